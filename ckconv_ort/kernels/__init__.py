@@ -1,0 +1,1 @@
+"""Chooses and compiles GPU kernels. Knows problems and targets, never graphs."""

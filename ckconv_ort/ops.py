@@ -1,0 +1,166 @@
+"""How a problem is spelled as a node of our domain, and read back. See docs/ops.md."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.problem import (
+    ConvProblem,
+    Dims,
+    DType,
+    Epilogue,
+    FlattenProblem,
+    GlobalAverageProblem,
+    LayoutProblem,
+    PoolKind,
+    PoolProblem,
+    Problem,
+    Window,
+)
+
+DOMAIN = "ai.ckconv"
+DOMAIN_VERSION = 1
+
+Attributes = dict[str, int | float | str | Dims]
+
+# The clamp is a launch argument, and the permutations serve the fallback functions alone.
+_NOT_IN_SIGNATURE = {"clamp_min", "clamp_max", "to_first", "to_last"}
+
+
+def to_last_perm(rank: int) -> Dims:
+    """The permutation that moves the channels behind `rank` spatial axes."""
+    return (0, *range(2, rank + 2), 1)
+
+
+def to_first_perm(rank: int) -> Dims:
+    return (0, rank + 1, *range(1, rank + 1))
+
+
+def encode(problem: Problem) -> tuple[str, Attributes]:
+    """The op type and the attributes of the node that computes `problem`."""
+    attributes: Attributes = {"dtype": int(problem.dtype)}
+    match problem:
+        case ConvProblem(window=window, epilogue=epilogue):
+            attributes |= {
+                "in_channels": problem.in_channels,
+                "out_channels": problem.out_channels,
+                "clamp_min": epilogue.clamp_min,
+                "clamp_max": epilogue.clamp_max,
+            }
+            if window.rank == 0:
+                return "CkGemm", attributes
+            attributes |= {"group": problem.groups, **_encode_window(window)}
+            return "CkConvAdd" if epilogue.residual else "CkConv", attributes
+        case PoolProblem():
+            attributes |= {"channels": problem.channels, **_encode_window(problem.window)}
+            if problem.kind == "max":
+                return "CkMaxPool", attributes
+            attributes["count_include_pad"] = int(problem.kind == "average_with_pads")
+            return "CkAveragePool", attributes
+        case GlobalAverageProblem():
+            attributes |= {"channels": problem.channels, **_permutations(problem.rank)}
+            return "CkGlobalAveragePool", attributes
+        case LayoutProblem():
+            perm = to_last_perm if problem.to_channels_last else to_first_perm
+            return "CkLayout", attributes | {
+                "in_dtype": int(problem.in_dtype),
+                "channels": problem.channels,
+                "channels_last": int(problem.to_channels_last),
+                "perm": perm(problem.rank),
+            }
+        case FlattenProblem():
+            return "CkFlatten", attributes
+
+
+def decode(op_type: str, attributes: Mapping[str, Any]) -> Problem:
+    """The inverse of `encode`. The attributes come from a file, so each is converted by type."""
+    try:
+        return _decode(op_type, attributes)
+    except KeyError as missing:
+        raise CkConvError(f"{op_type} lacks the attribute {missing}") from None
+    except (TypeError, ValueError) as error:
+        raise CkConvError(f"{op_type} has a bad attribute: {error}") from None
+
+
+def signature(problem: Problem) -> str:
+    """The key of `problem` in a kernel pack. The library builds the same text from the node."""
+    op_type, attributes = encode(problem)
+    fields = [
+        f"{name}={','.join(map(str, value)) if isinstance(value, tuple) else value}"
+        for name, value in sorted(attributes.items())
+        if name not in _NOT_IN_SIGNATURE
+    ]
+    return ";".join([op_type, *fields])
+
+
+def _permutations(rank: int) -> Attributes:
+    return {"to_first": to_first_perm(rank), "to_last": to_last_perm(rank)}
+
+
+def _encode_window(window: Window) -> Attributes:
+    attributes = _permutations(window.rank) | {
+        "kernel_shape": window.filter,
+        "strides": window.strides,
+        "dilations": window.dilations,
+    }
+    if window.auto_pad == "NOTSET":
+        return attributes | {"pads": window.pads_begin + window.pads_end}
+    return attributes | {"auto_pad": window.auto_pad}
+
+
+def _integer(name: str, value: object, least: int = 1) -> int:
+    if not isinstance(value, int) or value < least:
+        raise ValueError(f"{name} holds {value!r} where an integer of {least} or more belongs")
+    return value
+
+
+def _decode_window(attributes: Mapping[str, Any]) -> Window:
+    rank = len(attributes["kernel_shape"])
+    if not 1 <= rank <= 3:
+        raise ValueError(f"kernel_shape has {rank} axes, not 1 to 3")
+
+    def integers(name: str, count: int, least: int) -> Dims:
+        if len(attributes[name]) != count:
+            raise ValueError(f"{name} has {len(attributes[name])} values, not {count}")
+        return tuple(_integer(name, value, least) for value in attributes[name])
+
+    auto_pad = attributes.get("auto_pad", "NOTSET")
+    if auto_pad not in ("NOTSET", "SAME_UPPER", "SAME_LOWER"):
+        raise ValueError(f"auto_pad is {auto_pad!r}")
+    pads = integers("pads", 2 * rank, 0) if auto_pad == "NOTSET" else (0,) * (2 * rank)
+    filter_, strides, dilations = (
+        integers(name, rank, 1) for name in ("kernel_shape", "strides", "dilations")
+    )
+    return Window(filter_, strides, dilations, pads[:rank], pads[rank:], auto_pad)
+
+
+def _decode(op_type: str, attributes: Mapping[str, Any]) -> Problem:
+    def count(name: str) -> int:
+        return _integer(name, attributes[name])
+
+    dtype = DType(attributes["dtype"])
+    match op_type:
+        case "CkConv" | "CkConvAdd" | "CkGemm":
+            clamp = float(attributes["clamp_min"]), float(attributes["clamp_max"])
+            epilogue = Epilogue(op_type == "CkConvAdd", *clamp)
+            channels = count("in_channels"), count("out_channels")
+            if op_type == "CkGemm":
+                return ConvProblem(dtype, *channels, epilogue=epilogue)
+            if any(total % count("group") for total in channels):
+                raise ValueError(f"group is {count('group')}, which does not divide {channels}")
+            window = _decode_window(attributes)
+            return ConvProblem(dtype, *channels, count("group"), window, epilogue)
+        case "CkMaxPool":
+            return PoolProblem(dtype, count("channels"), "max", _decode_window(attributes))
+        case "CkAveragePool":
+            kind: PoolKind = "average_with_pads" if attributes["count_include_pad"] else "average"
+            return PoolProblem(dtype, count("channels"), kind, _decode_window(attributes))
+        case "CkGlobalAveragePool":
+            return GlobalAverageProblem(dtype, count("channels"), len(attributes["to_last"]) - 2)
+        case "CkLayout":
+            in_dtype, rank = DType(attributes["in_dtype"]), len(attributes["perm"]) - 2
+            to_last = bool(attributes["channels_last"])
+            return LayoutProblem(in_dtype, dtype, count("channels"), rank, to_last)
+        case "CkFlatten":
+            return FlattenProblem(dtype)
+    raise CkConvError(f"{DOMAIN} has no op {op_type}; a newer ckconv-ort may have written it")

@@ -1,0 +1,1 @@
+"""Loads the native library and attaches it to ONNX Runtime."""

@@ -1,0 +1,1 @@
+add_library(ckconv_core STATIC problem.cc)

@@ -1,0 +1,80 @@
+// What each op computes, apart from any device. The C++ side's geometry is worked out here alone.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+
+namespace ckconv {
+
+// The values are ONNX's element types.
+enum class DType { f32 = 1, f16 = 10, bf16 = 16 };
+
+constexpr size_t size_of(DType dtype) { return dtype == DType::f32 ? 4 : 2; }
+
+// Depth, height, width. A problem of lower rank fills the trailing axes.
+using Dims = std::array<int64_t, 3>;
+
+constexpr int64_t volume(const Dims& dims) { return dims[0] * dims[1] * dims[2]; }
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+enum class AutoPad { none, same_upper, same_lower };
+
+// The sizes of one run.
+struct Geometry {
+  int64_t batch = 0;
+  Dims in{1, 1, 1};
+  Dims out{1, 1, 1};
+  Dims pads_begin{0, 0, 0};
+};
+
+// A sliding window. Rank 0 is a matrix product.
+struct Window {
+  int rank = 0;
+  Dims filter{1, 1, 1};
+  Dims strides{1, 1, 1};
+  Dims dilations{1, 1, 1};
+  Dims pads_begin{0, 0, 0};
+  Dims pads_end{0, 0, 0};
+  AutoPad auto_pad = AutoPad::none;
+
+  // Throws std::invalid_argument if the padded image is smaller than the window.
+  Geometry over(int64_t batch, const Dims& image) const;
+};
+
+// y = clamp(accumulator + bias + residual), in fp32 and rounded once. NaN stays NaN.
+struct Epilogue {
+  bool residual = false;
+  float clamp_min = -std::numeric_limits<float>::infinity();
+  float clamp_max = std::numeric_limits<float>::infinity();
+};
+
+struct ConvProblem {
+  DType dtype = DType::f32;
+  int64_t in_channels = 0;  // Totals over all groups.
+  int64_t out_channels = 0;
+  int64_t groups = 1;
+  Window window;
+  Epilogue epilogue;
+};
+
+enum class PoolKind { max, average, average_with_pads };
+
+struct PoolProblem {
+  DType dtype = DType::f32;
+  int64_t channels = 0;
+  PoolKind kind = PoolKind::max;
+  Window window;
+};
+
+// Moves the channel axis to the other end, and casts.
+struct LayoutProblem {
+  DType in_dtype = DType::f32;
+  DType dtype = DType::f32;
+  int64_t channels = 0;
+  bool to_channels_last = true;
+};
+
+}  // namespace ckconv

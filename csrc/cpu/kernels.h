@@ -1,0 +1,42 @@
+// The CPU back end. Tensors are dense and channels-last; the caller has checked their shapes.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+
+#include "core/problem.h"
+
+namespace ckconv::cpu {
+
+// Runs task(0) to task(count - 1) on the host's thread pool and waits. Tasks do not throw.
+using ParallelFor = std::function<void(size_t count, const std::function<void(size_t)>& task)>;
+
+// The vector path in use: "avx512", "avx2" or "portable". CKCONV_CPU_ISA overrides the choice.
+const char* vector_path();
+
+// A convolution with its weights packed. `run` may be called from several threads at once.
+class Conv {
+ public:
+  // `weights` is [K, filter..., C / groups] in the problem's type, and is not kept.
+  Conv(const ConvProblem& problem, const void* weights);
+  ~Conv();
+
+  void run(const Geometry& geometry, const void* x, const float* bias, const void* residual,
+           void* y, const ParallelFor& parallel_for) const;
+
+ private:
+  struct Packed;
+  std::unique_ptr<const Packed> packed_;
+};
+
+void pool(const PoolProblem& problem, const Geometry& geometry, const void* x, void* y,
+          const ParallelFor& parallel_for);
+
+void global_average_pool(DType dtype, int64_t batch, int64_t pixels, int64_t channels,
+                         const void* x, void* y, const ParallelFor& parallel_for);
+
+void change_layout(const LayoutProblem& problem, int64_t batch, int64_t pixels, const void* x,
+                   void* y, const ParallelFor& parallel_for);
+
+}  // namespace ckconv::cpu
