@@ -1,0 +1,1 @@
+"""Convolutions as instances of AMD's CK Tile."""

@@ -1,0 +1,97 @@
+"""A CK Tile instance: its config, the source generated from it, and its compilation."""
+
+import functools
+import math
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.kernels.ck.headers import TREE_SHA256, ck_headers
+from ckconv_ort.kernels.launch import Binary
+from ckconv_ort.kernels.targets import Target
+from ckconv_ort.kernels.toolchain import find_toolchain, triton_folder
+from ckconv_ort.paths import installed
+from ckconv_ort.problem import DType
+
+Mnk = tuple[int, int, int]
+
+_ENTRY = "ck_tile_conv_forward"
+_ELEMENTS = {DType.fp32: "float", DType.fp16: "ck_tile::half_t", DType.bf16: "ck_tile::bf16_t"}
+_FLAGS = (
+    *("-x", "hip", "-std=c++20", "-O3", "--cuda-device-only", "--no-gpu-bundle-output"),
+    *("-nogpulib", "--hip-version=7.1.25424", "-Wno-deprecated-attributes", "-Wall", "-Wextra"),
+    "-mcode-object-version=5",  # The newest that every ROCm 6 loads.
+)
+
+
+@dataclass(frozen=True)
+class CkConfig:
+    """Channels, geometry and the epilogue are launch arguments: one instance serves many layers."""
+
+    family: ClassVar[str] = "ck_tile"
+
+    target: Target
+    dtype: DType
+    rank: int  # 2 or 3; lower ranks run as 2.
+    tile: Mnk
+    waves: Mnk
+    warp_tile: Mnk
+    vector_sizes: tuple[int, int, int]  # Of the GEMM's A, B and C, in elements.
+
+    @property
+    def threads(self) -> int:
+        return math.prod(self.waves) * self.target.wave_size
+
+    def source(self) -> str:
+        def sequence(values: Mnk) -> str:
+            return f"ck_tile::sequence<{', '.join(map(str, values))}>"
+
+        vector_a, vector_b, vector_c = self.vector_sizes
+        return f"""#include "ck/conv_forward.h"
+
+struct Config {{
+  using Element = {_ELEMENTS[self.dtype]};
+  using Tile = {sequence(self.tile)};
+  using Waves = {sequence(self.waves)};
+  using WarpTile = {sequence(self.warp_tile)};
+  static constexpr int kRank = {self.rank}, kThreads = {self.threads};
+  static constexpr int kVectorA = {vector_a}, kVectorB = {vector_b}, kVectorC = {vector_c};
+}};
+
+extern "C" __global__ __launch_bounds__(Config::kThreads)
+void {_ENTRY}(ckconv::ConvArguments arguments) {{
+  ckconv::conv_forward<Config>(arguments);
+}}
+"""
+
+    def fingerprint(self) -> str:
+        compiler = find_toolchain().version
+        return repr((self.source(), _wrappers(), TREE_SHA256, _FLAGS, self.target.name, compiler))
+
+    def compile(self) -> Binary:
+        hip, ours = triton_folder() / "backends/amd", installed("include")
+        command = [find_toolchain().clang, *_FLAGS, f"--offload-arch={self.target.name}"]
+        command += [f"--rocm-path={hip}", "-I", ours]
+        for folder in (hip / "include", ours / "ck/shim", ck_headers().resolve()):
+            command += ["-isystem", folder]
+        with tempfile.TemporaryDirectory() as scratch:
+            source, output = Path(scratch, "instance.hip"), Path(scratch, "instance.hsaco")
+            source.write_text(self.source())
+            result = subprocess.run([*command, source, "-o", output], capture_output=True)
+            if result.returncode:
+                cause = _first_error(result.stderr.decode(errors="replace"))
+                raise CkConvError(f"{command[0]} failed on {self}: {cause}")
+            return Binary(output.read_bytes(), _ENTRY, self.threads, shared_bytes=0)
+
+
+@functools.cache
+def _wrappers() -> list[str]:
+    return [header.read_text() for header in sorted(installed("include/ck").glob("*.h"))]
+
+
+def _first_error(log: str) -> str:
+    errors = (line for line in log.splitlines() if "error" in line)
+    return next(errors, "it stopped without a message")[:400]

@@ -1,0 +1,71 @@
+"""Builds a kernel pack in the user's cache. The format is in docs/packs.md."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from ckconv_ort.kernels.cache import compile_all, digest, locked, publishing
+from ckconv_ort.kernels.launch import Binary, Kernel, Variant
+from ckconv_ort.kernels.select import select
+from ckconv_ort.kernels.targets import Target
+from ckconv_ort.ops import signature
+from ckconv_ort.paths import cache_dir
+from ckconv_ort.problem import Problem
+
+FORMAT_VERSION = 1
+# Kernels use signed 32-bit offsets.
+_MAX_IMAGE_BYTES = 2**31 - 1
+
+
+def build_pack(uses: Collection[tuple[Problem, int | None]], target: Target) -> Path:
+    """A pack for the problems in `uses`, each with the rows it is expected to have, if known."""
+    problems: dict[str, tuple[Problem, set[int | None]]] = {}
+    for problem, rows in uses:
+        problems.setdefault(signature(problem), (problem, set()))[1].add(rows)
+    plans = {key: select(problem, target, rows) for key, (problem, rows) in problems.items()}
+    return write_pack({key: variants for key, variants in plans.items() if variants}, target)
+
+
+def write_pack(plans: Mapping[str, list[Variant]], target: Target) -> Path:
+    """A pack that runs each signature by the given variants."""
+    binaries = compile_all(
+        launch.kernel for variants in plans.values() for v in variants for launch in v.launches
+    )
+    files = _files(plans, binaries, target)
+    pack = cache_dir() / "packs" / digest(files["manifest.txt"])[:32]
+    if not _holds(pack, files):
+        with locked(pack):
+            if not _holds(pack, files):
+                with publishing(pack) as draft:
+                    for name, content in files.items():
+                        (draft / name).write_bytes(content)
+    return pack
+
+
+def _files(
+    plans: Mapping[str, list[Variant]], binaries: Mapping[Kernel, Binary], target: Target
+) -> dict[str, bytes]:
+    suffix = "hsaco" if target.vendor == "amd" else "cubin"
+    ids = {kernel: digest(binary.image)[:16] for kernel, binary in binaries.items()}
+    kernel_records = {
+        f"kernel {ids[kernel]} {kernel.family} {ids[kernel]}.{suffix} "
+        f"{binary.entry} {binary.threads} {binary.shared_bytes}"
+        for kernel, binary in binaries.items()
+    }
+    lines = [f"ckconv-pack {FORMAT_VERSION}", f"target {target.name}", *sorted(kernel_records)]
+    for key, variants in sorted(plans.items()):
+        lines.append(f"op {key}")
+        for variant in variants:
+            limit = "" if variant.max_rows is None else f" rows<={variant.max_rows}"
+            lines.append(f"variant image_bytes<={_MAX_IMAGE_BYTES}{limit}")
+            for launch in variant.launches:
+                fields = (ids[launch.kernel], *launch.grid, *launch.arguments)
+                lines.append(f"launch {' '.join(map(str, fields))}")
+    images = {f"{ids[kernel]}.{suffix}": binary.image for kernel, binary in binaries.items()}
+    return images | {"manifest.txt": "".join(f"{line}\n" for line in lines).encode()}
+
+
+def _holds(pack: Path, files: Mapping[str, bytes]) -> bool:
+    try:
+        return all((pack / name).read_bytes() == content for name, content in files.items())
+    except OSError:
+        return False

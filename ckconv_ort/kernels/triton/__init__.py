@@ -1,0 +1,1 @@
+"""Kernels written in Triton, compiled ahead of time for either vendor."""

@@ -1,0 +1,38 @@
+// The parts of CK Tile that we build on, made ready to compile with no ROCm installed.
+#pragma once
+
+#include <cassert>
+
+// CK truncates by default, which would double the rounding error.
+#define CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT CK_TILE_FLOAT_TO_BFLOAT16_STANDARD
+
+#include <ck_tile/core.hpp>
+#include <ck_tile/ops/gemm.hpp>
+
+// CK marks its convolution-to-GEMM transforms as host code, though they are plain arithmetic.
+// Running them in the kernel lets a launch pass sizes alone, with no host code in a pack.
+#pragma push_macro("CK_TILE_HOST")
+#undef CK_TILE_HOST
+#define CK_TILE_HOST inline
+#pragma clang force_cuda_host_device begin
+#include <ck_tile/ops/grouped_convolution/utils/transform_conv_fwd_to_gemm.hpp>
+#pragma clang force_cuda_host_device end
+#pragma pop_macro("CK_TILE_HOST")
+
+// HIP's headers call these three. ROCm's device library has them, but as bitcode that only a
+// matching compiler reads.
+extern "C" __device__ inline size_t __ockl_get_local_id(unsigned axis) {
+  return axis == 0   ? __builtin_amdgcn_workitem_id_x()
+         : axis == 1 ? __builtin_amdgcn_workitem_id_y()
+                     : __builtin_amdgcn_workitem_id_z();
+}
+
+extern "C" __device__ inline size_t __ockl_get_group_id(unsigned axis) {
+  return axis == 0   ? __builtin_amdgcn_workgroup_id_x()
+         : axis == 1 ? __builtin_amdgcn_workgroup_id_y()
+                     : __builtin_amdgcn_workgroup_id_z();
+}
+
+extern "C" __device__ inline unsigned __ockl_mul_hi_u32(unsigned a, unsigned b) {
+  return static_cast<unsigned long long>(a) * b >> 32;
+}
