@@ -1,0 +1,3 @@
+add_library(ckconv_gpu STATIC driver.cc)
+target_link_libraries(ckconv_gpu PUBLIC ckconv_core ${CMAKE_DL_LIBS})
+target_compile_options(ckconv_gpu PRIVATE $<$<CONFIG:Release>:-O2>)

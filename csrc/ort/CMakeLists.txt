@@ -1,0 +1,11 @@
+add_library(ckconv_ort SHARED
+  attributes.cc domain.cc exports.cc host.cc kernel.cc op.cc shape_inference.cc)
+target_link_libraries(ckconv_ort PRIVATE ckconv_gpu ckconv_cpu ckconv_core Threads::Threads)
+# Host code gains nothing from -O3, which takes longer to build.
+target_compile_options(ckconv_ort PRIVATE $<$<CONFIG:Release>:-O2>)
+# nodelete: the runtime unloads the library with its options, while tensors may still need it.
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(ckconv_ort PRIVATE
+  LINKER:--version-script=${exports} LINKER:--no-undefined LINKER:-z,nodelete)
+set_target_properties(ckconv_ort PROPERTIES LINK_DEPENDS ${exports})
+install(TARGETS ckconv_ort LIBRARY DESTINATION ${CKCONV_LIBRARY_DIR})

@@ -1,0 +1,84 @@
+"""The devices of this machine, and how the user spells them."""
+
+import contextlib
+import ctypes
+import os
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, cast, get_args
+
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.runtime import library
+
+Kind = Literal["cpu", "hip", "cuda", "sim"]
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: Kind
+    index: int
+    name: str
+    target: str | None
+    compute_units: int
+    vendor_id: int
+
+    def __str__(self) -> str:
+        if self.kind == "cpu":
+            return "cpu"
+        return f"{self.kind}:{self.target if self.kind == 'sim' else self.index}"
+
+
+def list_devices(kind: str) -> list[Device]:
+    """Every device of one kind. Raises CkConvError with the reason where there is none."""
+    if kind not in get_args(Kind):
+        raise _unknown(kind)
+    if kind == "cpu":
+        return [Device("cpu", 0, _cpu_name(), None, len(os.sched_getaffinity(0)), 0)]
+    count = ctypes.c_int()
+    try:
+        library.call("ckconvDeviceCount", kind.encode(), ctypes.byref(count))
+    except CkConvError as reason:
+        raise CkConvError(f"there is no {kind} device: {reason}") from None
+    return [_describe(cast(Kind, kind), index) for index in range(count.value)]
+
+
+def resolve_device(spec: str) -> Device:
+    """`auto`, `cpu`, `hip`, `cuda` or `sim`, with `:N` for an index or `sim:gfx90a` for a target."""
+    if spec == "auto":
+        for gpu in ("hip", "cuda"):
+            with contextlib.suppress(CkConvError):
+                return list_devices(gpu)[0]
+        return list_devices("cpu")[0]
+    kind, colon, choice = spec.partition(":")
+    if kind not in get_args(Kind) or (colon and (kind == "cpu" or not choice)):
+        raise _unknown(spec)
+    devices = list_devices(kind)
+    for device in devices:
+        if not colon or choice == str(device.index) or spec == str(device):
+            return device
+    raise CkConvError(f"there is no device {spec!r}, only {', '.join(map(str, devices))}")
+
+
+def _unknown(spec: str) -> CkConvError:
+    return CkConvError(
+        f"unknown device {spec!r}: use auto, cpu, hip, cuda or sim, "
+        "or one such as cuda:1 or sim:gfx90a"
+    )
+
+
+def _describe(kind: Kind, index: int) -> Device:
+    name, target = ctypes.c_char_p(), ctypes.c_char_p()
+    compute_units, vendor_id = ctypes.c_int(), ctypes.c_uint32()
+    fields = map(ctypes.byref, (name, target, compute_units, vendor_id))
+    library.call("ckconvDescribeDevice", kind.encode(), index, *fields)
+    name_text, target_text = ((text.value or b"").decode() for text in (name, target))
+    return Device(kind, index, name_text, target_text, compute_units.value, vendor_id.value)
+
+
+def _cpu_name() -> str:
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.machine()

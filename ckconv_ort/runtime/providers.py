@@ -1,0 +1,144 @@
+"""Attaches the library and a device's provider to session options, and moves arrays to a device."""
+
+import ctypes
+import functools
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.runtime import library
+from ckconv_ort.runtime.devices import Device
+
+PACK_ENTRY = "ckconv.pack"
+_DEVICE_ENTRY = "ckconv.device"
+# The library writes this one: the pack that the options named when it was registered.
+_REGISTERED_ENTRY = "ckconv.registered_pack"
+
+_CPU_PROVIDER = "CPUExecutionProvider"
+_ROCM_PROVIDER = "ROCMExecutionProvider"
+_FIRST_PLUGIN_RUNTIME = (1, 24)
+
+_registration_lock = threading.Lock()
+
+Providers = list[str | tuple[str, dict[str, str]]]
+
+
+def attach(sess_options: ort.SessionOptions, device: Device, pack: Path | None) -> Providers | None:
+    """Prepares `sess_options` for `device`, and returns InferenceSession's `providers` argument.
+
+    On a GPU, `pack=None` keeps the pack that the options name already.
+    """
+    attached = _entry(sess_options, _DEVICE_ENTRY)
+    if attached not in (None, str(device)):
+        raise CkConvError(
+            f"these session options are set up for {attached}; make new ones for {device}"
+        )
+    if device.kind == "cpu":
+        sess_options.register_custom_ops_library(library.get_library_path())
+        return [_CPU_PROVIDER]
+
+    # Every refusal comes before the first change to the options.
+    folder = str(Path(pack).absolute()) if pack is not None else _entry(sess_options, PACK_ENTRY)
+    if not folder:
+        raise CkConvError(
+            f"{device} needs a kernel pack: give the model, or name a folder that "
+            f"`ckconv build` wrote in the session config entry {PACK_ENTRY}"
+        )
+    plugin_device = None if _uses_rocm_provider(device) else _plugin_device(device)
+    if plugin_device is None and _entry(sess_options, _REGISTERED_ENTRY) not in (None, folder):
+        raise CkConvError(
+            f"{_ROCM_PROVIDER} keeps the pack that the session options had when the library was "
+            "registered; make new options for this one"
+        )
+
+    if _entry(sess_options, PACK_ENTRY) != folder:
+        sess_options.add_session_config_entry(PACK_ENTRY, folder)
+    sess_options.register_custom_ops_library(library.get_library_path())
+    if attached is None:
+        sess_options.add_session_config_entry(_DEVICE_ENTRY, str(device))
+    if plugin_device is None:
+        return [(_ROCM_PROVIDER, {"device_id": str(device.index)}), _CPU_PROVIDER]
+    if attached is None:
+        sess_options.add_provider_for_devices([plugin_device], {})
+    return None
+
+
+def device_value(array: NDArray[Any], device: Device) -> ort.OrtValue:
+    """A copy of `array` in the device's memory, for I/O binding."""
+    array = np.asarray(array, order="C")
+    element_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+    empty = functools.partial(ort.OrtValue.ortvalue_from_shape_and_type, array.shape)
+    if device.kind == "cpu":
+        return _host_value(array, element_type)
+    if _uses_rocm_provider(device):
+        value = empty(element_type, "cuda", device.index)
+        value.update_inplace(array)
+        return value
+    _plugin_device(device)
+    value = empty(element_type, "gpu", device.index, device.vendor_id)
+    ort.copy_tensors([_host_value(array, element_type)], [value])
+    return value
+
+
+def to_numpy(value: ort.OrtValue) -> NDArray[Any]:
+    """A copy on the host of a tensor on any device."""
+    element_type = value.element_type()
+    array = np.empty(value.shape(), onnx.helper.tensor_dtype_to_np_dtype(element_type))
+    if array.size == 0:
+        return array
+    if value.device_name() == "cpu":
+        ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
+    elif _ROCM_PROVIDER in ort.get_available_providers():
+        array[...] = value.numpy()
+    else:
+        ort.copy_tensors([value], [_view(array, element_type)])
+    return array
+
+
+def _view(array: NDArray[Any], element_type: int) -> ort.OrtValue:
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, element_type)
+
+
+def _host_value(array: NDArray[Any], element_type: int) -> ort.OrtValue:
+    return _view(array.copy(), element_type)
+
+
+def _entry(sess_options: ort.SessionOptions, key: str) -> str | None:
+    try:
+        return str(sess_options.get_session_config_entry(key))
+    except RuntimeError:
+        return None
+
+
+def _uses_rocm_provider(device: Device) -> bool:
+    return device.kind == "hip" and _ROCM_PROVIDER in ort.get_available_providers()
+
+
+def _plugin_device(device: Device) -> Any:  # noqa: ANN401
+    """The runtime's OrtEpDevice for `device`, with the plugin provider registered on first use."""
+    if tuple(map(int, ort.__version__.split(".")[:2])) < _FIRST_PLUGIN_RUNTIME:
+        raise CkConvError(
+            f"{device} needs onnxruntime 1.24 or later, not {ort.__version__}: "
+            "run `pip install --upgrade onnxruntime`"
+        )
+
+    def listed() -> dict[str, Any]:
+        ours = (found for found in ort.get_ep_devices() if found.ep_name == library.get_ep_name())
+        return {found.ep_metadata["device"]: found for found in ours}
+
+    with _registration_lock:
+        if not any(name.startswith(f"{device.kind}:") for name in listed()):
+            name = f"{library.get_ep_name()}.{device.kind}"
+            ort.register_execution_provider_library(name, library.get_library_path())
+    if (found := listed().get(str(device))) is None:
+        raise CkConvError(
+            f"onnxruntime lists at most 8 GPUs of a kind, and not {device}: "
+            "choose it with HIP_VISIBLE_DEVICES or CUDA_VISIBLE_DEVICES"
+        )
+    return found

@@ -1,0 +1,52 @@
+"""The simulator's controls and its record of what ran."""
+
+import ctypes
+import os
+from dataclasses import dataclass
+
+from ckconv_ort import paths
+from ckconv_ort.runtime import library
+
+
+@dataclass(frozen=True)
+class Counters:
+    """Running totals for the process."""
+
+    instructions: int
+    matrix_instructions: int
+    bytes_loaded: int
+    bytes_stored: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    entry: str
+    instructions: int
+    matrix_instructions: int
+
+
+def set_disassembler(path: str | os.PathLike[str]) -> None:
+    """Names the llvm-objdump that decodes code objects."""
+    _native().ckconvSimSetDisassembler(os.fsencode(path))
+
+
+def counters() -> Counters:
+    values = (ctypes.c_uint64 * 4)()
+    _native().ckconvSimCounters(values)
+    return Counters(*values)
+
+
+def launch_log() -> list[Launch]:
+    """The kernels that have run since the log was last cleared, in order."""
+    read_log = _native().ckconvSimLaunchLog
+    read_log.restype = ctypes.c_char_p
+    rows = (line.split() for line in read_log().decode().splitlines())
+    return [Launch(entry, int(total), int(matrix)) for entry, total, matrix in rows]
+
+
+def clear_launch_log() -> None:
+    _native().ckconvSimClearLaunchLog()
+
+
+def _native() -> ctypes.CDLL:
+    return library.load(str(paths.installed("lib/libckconv_sim.so")))

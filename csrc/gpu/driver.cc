@@ -1,0 +1,228 @@
+#include "gpu/driver.h"
+
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <stdexcept>
+
+namespace ckconv::gpu {
+namespace {
+
+constexpr uint32_t kAmdVendor = 0x1002;
+constexpr uint32_t kNvidiaVendor = 0x10DE;
+// No PCI vendor has this id, so simulated memory is never taken for a real AMD GPU's.
+constexpr uint32_t kSimulatedVendor = 0xFFFF;
+
+// A library that is never closed: drivers keep threads and exit handlers.
+class Library {
+ public:
+  // Prefers one that the process has loaded, whose streams and memory the host may hand us.
+  explicit Library(const std::vector<std::string>& candidates) {
+    std::string reason;
+    for (const int only_if_loaded : {RTLD_NOLOAD, 0}) {
+      for (const std::string& path : candidates) {
+        handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | only_if_loaded);
+        if (handle_ != nullptr) {
+          path_ = path;
+          return;
+        }
+        // A library that is there but lacks a dependency says more than one that is absent.
+        const char* error = dlerror();
+        if (!only_if_loaded && error != nullptr &&
+            (reason.empty() || !std::string(error).starts_with(path + ": cannot open"))) {
+          reason = error;
+        }
+      }
+    }
+    throw std::runtime_error(reason);
+  }
+
+  template <class Pointer>
+  bool find(const char* name, Pointer& function) const {
+    function = reinterpret_cast<Pointer>(dlsym(handle_, name));
+    return function != nullptr;
+  }
+
+  template <class Pointer>
+  void require(const char* name, Pointer& function) const {
+    if (!find(name, function)) throw std::runtime_error(path_ + " is too old: it lacks " + name);
+  }
+
+ private:
+  void* handle_ = nullptr;
+  std::string path_;
+};
+
+#define CKCONV_DECLARE(name, Result, ...) Result (*name)(__VA_ARGS__) = nullptr;
+#define CKCONV_REQUIRE(name, ...) library.require(#name, name);
+#define CKCONV_REQUIRE_HIP(name, hip, cuda, ...) library.require(#hip, name);
+#define CKCONV_REQUIRE_CUDA(name, hip, cuda, ...) library.require(#cuda, name);
+
+template <size_t kSize>
+std::string text_of(const char (&field)[kSize]) {
+  return {field, strnlen(field, kSize)};
+}
+
+class Hip final : public Driver {
+ public:
+  Hip(const std::string& device_kind, uint32_t vendor, const Library& library) {
+    kind = device_kind;
+    vendor_id = vendor;
+    arguments_end = kHipArgumentsEnd;
+    CKCONV_SHARED_CALLS(CKCONV_REQUIRE_HIP)
+    CKCONV_HIP_CALLS(CKCONV_REQUIRE)
+    library.find("ckconvSimLastError", simulator_error_);
+    find_devices();
+  }
+
+  Binding open(int index) const override { return index; }
+
+  Binding bound() const override {
+    int index = 0;
+    check(hipGetDevice(&index), "read the current device");
+    return index;
+  }
+
+  int bind(Binding binding) const override { return hipSetDevice(static_cast<int>(binding)); }
+
+  // HIP lets a launch ask for all of the shared memory.
+  void allow_shared_bytes(Function, int) const override {}
+
+ private:
+  DeviceInfo describe(int index) const override {
+    HipDeviceProperties properties{};
+    check(hipGetDevicePropertiesR0600(&properties, index), "describe the device");
+    const std::string with_features = text_of(properties.gcnArchName);  // "gfx942:sramecc+:xnack-"
+    return {text_of(properties.name), with_features.substr(0, with_features.find(':')),
+            properties.multiProcessorCount};
+  }
+
+  std::string explain(int code) const override {
+    const char* text = hipGetErrorString(code);
+    std::string reason = text != nullptr ? text : "error " + std::to_string(code);
+    const char* detail = simulator_error_ != nullptr ? simulator_error_() : nullptr;
+    return detail != nullptr && *detail != '\0' ? reason + ": " + detail : reason;
+  }
+
+  CKCONV_HIP_CALLS(CKCONV_DECLARE)
+  const char* (*simulator_error_)() = nullptr;
+};
+
+class Cuda final : public Driver {
+ public:
+  explicit Cuda(const Library& library) {
+    kind = "cuda";
+    vendor_id = kNvidiaVendor;
+    arguments_end = kCudaArgumentsEnd;
+    CKCONV_SHARED_CALLS(CKCONV_REQUIRE_CUDA)
+    CKCONV_CUDA_CALLS(CKCONV_REQUIRE)
+    find_devices();
+  }
+
+  // The primary context is the one that the CUDA runtime, and so PyTorch, uses.
+  Binding open(int index) const override {
+    Context context = nullptr;
+    check(cuDevicePrimaryCtxRetain(&context, handle_of(index)), "open the device");
+    return reinterpret_cast<Binding>(context);
+  }
+
+  Binding bound() const override {
+    Context context = nullptr;
+    check(cuCtxGetCurrent(&context), "read the current context");
+    return reinterpret_cast<Binding>(context);
+  }
+
+  int bind(Binding binding) const override {
+    return cuCtxSetCurrent(reinterpret_cast<Context>(binding));
+  }
+
+  void allow_shared_bytes(Function function, int bytes) const override {
+    if (bytes == 0) return;
+    // The default is 48 KB less the kernel's static share, so even a smaller size may need this.
+    check(cuFuncSetAttribute(function, kCudaDynamicSharedLimit, bytes), "grant the shared memory");
+  }
+
+ private:
+  int handle_of(int index) const {
+    int device = 0;
+    check(cuDeviceGet(&device, index), "find the device");
+    return device;
+  }
+
+  DeviceInfo describe(int index) const override {
+    const int device = handle_of(index);
+    const auto attribute = [&](int which) {
+      int value = 0;
+      check(cuDeviceGetAttribute(&value, which, device), "describe the device");
+      return value;
+    };
+    char name[256] = {};
+    check(cuDeviceGetName(name, sizeof name, device), "describe the device");
+    const int capability = attribute(kCudaMajorVersion) * 10 + attribute(kCudaMinorVersion);
+    return {text_of(name), "sm_" + std::to_string(capability), attribute(kCudaMultiprocessors)};
+  }
+
+  std::string explain(int code) const override {
+    const char* text = nullptr;
+    cuGetErrorString(code, &text);
+    return text != nullptr ? text : "error " + std::to_string(code);
+  }
+
+  CKCONV_CUDA_CALLS(CKCONV_DECLARE)
+};
+
+std::vector<std::string> hip_candidates() {
+  std::vector<std::string> folders{""};
+  if (const char* root = std::getenv("ROCM_PATH"); root != nullptr && *root != '\0') {
+    folders.push_back(std::string(root) + "/lib/");
+  }
+  folders.push_back("/opt/rocm/lib/");
+  std::vector<std::string> paths;
+  for (const std::string& folder : folders) {
+    for (const char* version : {".7", ".6", ""})
+      paths.push_back(folder + "libamdhip64.so" + version);
+  }
+  return paths;
+}
+
+std::string simulator_path() {
+  Dl_info ours{};
+  dladdr(reinterpret_cast<void*>(&simulator_path), &ours);
+  const std::string path = ours.dli_fname;
+  return path.substr(0, path.rfind('/') + 1) + "libckconv_sim.so";
+}
+
+const Driver* load(const std::string& kind) {
+  if (kind == "hip") return new Hip(kind, kAmdVendor, Library(hip_candidates()));
+  if (kind == "sim") return new Hip(kind, kSimulatedVendor, Library({simulator_path()}));
+  if (kind == "cuda") return new Cuda(Library({"libcuda.so.1"}));
+  throw std::invalid_argument("there is no driver of the kind " + kind);
+}
+
+}  // namespace
+
+void Driver::check(int code, const char* action) const {
+  if (code != 0) throw std::runtime_error(kind + " could not " + action + ": " + explain(code));
+}
+
+void Driver::find_devices() {
+  check(init(0), "start");
+  int count = 0;
+  check(device_count(&count), "count its devices");
+  if (count == 0) throw std::runtime_error("the driver reports no device");
+  for (int index = 0; index < count; ++index) devices_.push_back(describe(index));
+}
+
+const Driver& driver(const std::string& kind) {
+  static std::mutex mutex;
+  static auto* drivers = new std::map<std::string, const Driver*>;
+  const std::lock_guard lock(mutex);
+  const Driver*& loaded = (*drivers)[kind];
+  if (loaded == nullptr) loaded = load(kind);
+  return *loaded;
+}
+
+}  // namespace ckconv::gpu

@@ -1,0 +1,57 @@
+// HIP and CUDA behind one table of calls, loaded when first asked for.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "gpu/driver_abi.h"
+
+namespace ckconv::gpu {
+
+struct DeviceInfo {
+  std::string name;
+  std::string target;  // "gfx942" or "sm_90"
+  int compute_units = 0;
+};
+
+// What a thread's calls go to: a device index on HIP, a context on CUDA.
+using Binding = uintptr_t;
+
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  const std::vector<DeviceInfo>& devices() const { return devices_; }
+
+  // Throws the driver's reason unless `code` is 0.
+  void check(int code, const char* action) const;
+
+  virtual Binding open(int index) const = 0;
+  virtual Binding bound() const = 0;
+  [[nodiscard]] virtual int bind(Binding binding) const = 0;
+  virtual void allow_shared_bytes(Function function, int bytes) const = 0;
+
+#define CKCONV_DECLARE(name, hip, cuda, ...) int (*name)(__VA_ARGS__) = nullptr;
+  CKCONV_SHARED_CALLS(CKCONV_DECLARE)
+#undef CKCONV_DECLARE
+
+  std::string kind;
+  uint32_t vendor_id = 0;
+  uintptr_t arguments_end = 0;
+
+ protected:
+  void find_devices();
+
+ private:
+  virtual DeviceInfo describe(int index) const = 0;
+  virtual std::string explain(int code) const = 0;
+
+  std::vector<DeviceInfo> devices_;
+};
+
+// The driver of "hip", "cuda" or "sim", which lives as long as the process and has a device.
+// Throws the reason where there is none.
+const Driver& driver(const std::string& kind);
+
+}  // namespace ckconv::gpu

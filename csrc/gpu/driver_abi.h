@@ -1,0 +1,82 @@
+// The HIP and CUDA driver calls that we use. tests/runtime/test_declarations.py compares every
+// signature, field and constant here with the vendors' headers.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace ckconv::gpu {
+
+using Stream = struct OpaqueStream*;
+using Module = struct OpaqueModule*;
+using Function = struct OpaqueFunction*;
+using Context = struct OpaqueContext*;
+
+// CALL(our name, HIP's name, CUDA's name, parameters...). Each returns 0 or an error code. CUDA's
+// device addresses are 64-bit integers, which are passed as pointers are.
+#define CKCONV_SHARED_CALLS(CALL)                                                                  \
+  CALL(init, hipInit, cuInit, unsigned)                                                            \
+  CALL(device_count, hipGetDeviceCount, cuDeviceGetCount, int*)                                    \
+  CALL(allocate, hipMalloc, cuMemAlloc_v2, void**, size_t)                                         \
+  CALL(free, hipFree, cuMemFree_v2, void*)                                                         \
+  CALL(copy_to_device, hipMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2, void*, const void*, size_t,       \
+       Stream)                                                                                     \
+  CALL(copy_to_host, hipMemcpyDtoHAsync, cuMemcpyDtoHAsync_v2, void*, const void*, size_t, Stream) \
+  CALL(copy_on_device, hipMemcpyDtoDAsync, cuMemcpyDtoDAsync_v2, void*, const void*, size_t,       \
+       Stream)                                                                                     \
+  CALL(create_stream, hipStreamCreateWithFlags, cuStreamCreate, Stream*, unsigned)                 \
+  CALL(synchronize, hipStreamSynchronize, cuStreamSynchronize, Stream)                             \
+  CALL(load_module, hipModuleLoadData, cuModuleLoadData, Module*, const void*)                     \
+  CALL(unload_module, hipModuleUnload, cuModuleUnload, Module)                                     \
+  CALL(find_function, hipModuleGetFunction, cuModuleGetFunction, Function*, Module, const char*)   \
+  CALL(launch, hipModuleLaunchKernel, cuLaunchKernel, Function, unsigned, unsigned, unsigned,      \
+       unsigned, unsigned, unsigned, unsigned, Stream, void**, void**)
+
+// CALL(name, result, parameters...)
+#define CKCONV_HIP_CALLS(CALL)                                      \
+  CALL(hipGetDevice, int, int*)                                     \
+  CALL(hipSetDevice, int, int)                                      \
+  CALL(hipGetDevicePropertiesR0600, int, HipDeviceProperties*, int) \
+  CALL(hipGetErrorString, const char*, int)
+
+#define CKCONV_CUDA_CALLS(CALL)                      \
+  CALL(cuDeviceGet, int, int*, int)                  \
+  CALL(cuDeviceGetName, int, char*, int, int)        \
+  CALL(cuDeviceGetAttribute, int, int*, int, int)    \
+  CALL(cuDevicePrimaryCtxRetain, int, Context*, int) \
+  CALL(cuCtxGetCurrent, int, Context*)               \
+  CALL(cuCtxSetCurrent, int, Context)                \
+  CALL(cuFuncSetAttribute, int, Function, int, int)  \
+  CALL(cuGetErrorString, int, int, const char**)
+
+struct alignas(8) HipDeviceProperties {
+  char name[256];
+  char unused_after_name[132];
+  int multiProcessorCount;
+  char unused_after_count[768];
+  char gcnArchName[256];
+  char unused_tail[56];
+};
+
+// hipErrorOutOfMemory CUDA_ERROR_OUT_OF_MEMORY
+constexpr int kOutOfMemory = 2;
+// hipStreamDefault CU_STREAM_DEFAULT
+constexpr unsigned kBlockingStream = 0;
+// HIP_LAUNCH_PARAM_BUFFER_POINTER CU_LAUNCH_PARAM_BUFFER_POINTER
+constexpr uintptr_t kArgumentBuffer = 1;
+// HIP_LAUNCH_PARAM_BUFFER_SIZE CU_LAUNCH_PARAM_BUFFER_SIZE
+constexpr uintptr_t kArgumentSize = 2;
+// HIP_LAUNCH_PARAM_END
+constexpr uintptr_t kHipArgumentsEnd = 3;
+// CU_LAUNCH_PARAM_END
+constexpr uintptr_t kCudaArgumentsEnd = 0;
+// CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
+constexpr int kCudaMultiprocessors = 16;
+// CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
+constexpr int kCudaMajorVersion = 75;
+// CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
+constexpr int kCudaMinorVersion = 76;
+// CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+constexpr int kCudaDynamicSharedLimit = 8;
+
+}  // namespace ckconv::gpu

@@ -1,0 +1,146 @@
+#include "ort/attributes.h"
+
+#include <array>
+#include <cmath>
+
+#include "ort/host.h"
+
+namespace ckconv::ort {
+namespace {
+
+[[noreturn]] void refuse(const char* name, const std::string& fault) {
+  throw std::invalid_argument(std::string("the attribute ") + name + " " + fault);
+}
+
+void check_range(const char* name, int64_t value, int64_t least, int64_t most) {
+  if (value < least || value > most) {
+    refuse(name, "holds " + std::to_string(value) + ", outside " + std::to_string(least) + " to " +
+                     std::to_string(most));
+  }
+}
+
+// Reads up to `count` elements, and sets `count` to the number read. False if the attribute is
+// absent, longer, or of another type.
+bool read(const Attributes::Source& source, const char* name, int type, void* data, size_t& count) {
+  if (const auto* info = std::get_if<const OrtKernelInfo*>(&source)) {
+    switch (type) {
+      case kAttributeInt:
+        return succeeded(
+            api::KernelInfoGetAttribute_int64(*info, name, static_cast<int64_t*>(data)));
+      case kAttributeFloat:
+        return succeeded(api::KernelInfoGetAttribute_float(*info, name, static_cast<float*>(data)));
+      case kAttributeInts:
+        return succeeded(api::KernelInfoGetAttributeArray_int64(
+            *info, name, static_cast<int64_t*>(data), &count));
+      default:
+        return succeeded(
+            api::KernelInfoGetAttribute_string(*info, name, static_cast<char*>(data), &count));
+    }
+  }
+  const auto* context = std::get<const OrtShapeInferContext*>(source);
+  const size_t element = type == kAttributeString ? 1 : type == kAttributeFloat ? 4 : 8;
+  const OrtOpAttr* attribute = nullptr;
+  size_t bytes = 0;
+  const bool found = succeeded(api::ShapeInferContext_GetAttribute(context, name, &attribute)) &&
+                     attribute != nullptr &&
+                     succeeded(api::ReadOpAttr(attribute, type, data, count * element, &bytes));
+  count = bytes / element;
+  return found;
+}
+
+}  // namespace
+
+std::string joined(const std::vector<int64_t>& values) {
+  std::string text;
+  for (const int64_t value : values) {
+    if (!text.empty()) text += ',';
+    text += std::to_string(value);
+  }
+  return text;
+}
+
+int64_t Attributes::integer(const char* name, int64_t least, int64_t most) {
+  int64_t value = 0;
+  size_t count = 1;
+  if (!read(source_, name, kAttributeInt, &value, count))
+    refuse(name, "is missing or not an integer");
+  check_range(name, value, least, most);
+  read_[name] = std::to_string(value);
+  return value;
+}
+
+DType Attributes::dtype(const char* name) {
+  const auto type = static_cast<DType>(integer(name));
+  if (type != DType::f32 && type != DType::f16 && type != DType::bf16) {
+    refuse(name, "holds " + read_[name] + ", not 1 (fp32), 10 (fp16) or 16 (bf16)");
+  }
+  return type;
+}
+
+std::vector<int64_t> Attributes::integers(const char* name, size_t count, int64_t least) {
+  length(name, count, count);
+  const std::vector<int64_t> values = required_integers(name);
+  for (const int64_t value : values) check_range(name, value, least, kLargestSize);
+  read_[name] = joined(values);
+  return values;
+}
+
+AutoPad Attributes::auto_pad() {
+  std::array<char, 256> buffer{};
+  size_t count = buffer.size() - 1;
+  if (!read(source_, "auto_pad", kAttributeString, buffer.data(), count)) return AutoPad::none;
+  const std::string mode = buffer.data();
+  if (mode == "NOTSET") return AutoPad::none;
+  if (mode != "SAME_UPPER" && mode != "SAME_LOWER") {
+    refuse("auto_pad", "is not NOTSET, SAME_UPPER or SAME_LOWER");
+  }
+  if (find_integers("pads")) refuse("auto_pad", "cannot be given together with pads");
+  read_["auto_pad"] = mode;
+  return mode == "SAME_UPPER" ? AutoPad::same_upper : AutoPad::same_lower;
+}
+
+float Attributes::bound(const char* name) const {
+  float value = 0;
+  size_t count = 1;
+  if (!read(source_, name, kAttributeFloat, &value, count))
+    refuse(name, "is missing or not a float");
+  if (std::isnan(value)) refuse(name, "is NaN");
+  return value;
+}
+
+size_t Attributes::length(const char* name, size_t least, size_t most) const {
+  const size_t count = required_integers(name).size();
+  if (count < least || count > most) {
+    refuse(name, "has " + std::to_string(count) + " values, not " + std::to_string(least) +
+                     (most == least ? "" : " to " + std::to_string(most)));
+  }
+  return count;
+}
+
+void Attributes::expect(const char* name, const std::vector<int64_t>& values) const {
+  if (const auto actual = required_integers(name); actual != values) {
+    refuse(name, "is [" + joined(actual) + "], not [" + joined(values) + "]");
+  }
+}
+
+std::string Attributes::signature(const char* op_type) const {
+  std::string text = op_type;
+  for (const auto& [name, value] : read_) text += ";" + name + "=" + value;
+  return text;
+}
+
+std::optional<std::vector<int64_t>> Attributes::find_integers(const char* name) const {
+  std::vector<int64_t> values(16);
+  size_t count = values.size();
+  if (!read(source_, name, kAttributeInts, values.data(), count)) return std::nullopt;
+  values.resize(count);
+  return values;
+}
+
+std::vector<int64_t> Attributes::required_integers(const char* name) const {
+  auto values = find_integers(name);
+  if (!values) refuse(name, "is missing or not a short list of integers");
+  return *std::move(values);
+}
+
+}  // namespace ckconv::ort

@@ -1,0 +1,118 @@
+#include "ort/domain.h"
+
+#include <deque>
+#include <map>
+#include <mutex>
+
+#include "ort/kernel.h"
+#include "ort/shape_inference.h"
+
+namespace ckconv::ort {
+namespace {
+
+// Holds the pack that the options named when the ops were registered.
+constexpr const char* kRegisteredEntry = "ckconv.registered_pack";
+
+struct Provider {
+  const char* name;
+  MakeExecutor make_executor;
+};
+
+class TypedOp : public CustomOp {
+ public:
+  TypedOp(const OpType& type, DType x_dtype, DType dtype, const Provider& provider)
+      : CustomOp{}, type_(type), x_dtype_(x_dtype), dtype_(dtype), provider_(provider) {
+    version = kCustomOpApiVersion;
+    GetName = [](const CustomOp* op) { return self(op).type_.name; };
+    GetExecutionProviderType = [](const CustomOp* op) { return self(op).provider_.name; };
+    GetInputTypeCount = [](const CustomOp* op) { return self(op).type_.inputs.size(); };
+    GetInputType = [](const CustomOp* op, size_t index) {
+      const TypedOp& typed = self(op);
+      return static_cast<int>(typed.type_.inputs[index].type_given(typed.x_dtype_, typed.dtype_));
+    };
+    GetOutputTypeCount = [](const CustomOp*) -> size_t { return 1; };
+    GetOutputType = [](const CustomOp* op, size_t) { return static_cast<int>(self(op).dtype_); };
+    GetInputCharacteristic = [](const CustomOp*, size_t) { return kRequired; };
+    GetOutputCharacteristic = GetInputCharacteristic;
+    GetInputMemoryType = [](const CustomOp*, size_t) { return kProviderMemory; };
+    InferOutputShapeFn = [](const CustomOp* op, OrtShapeInferContext* context) {
+      return guarded([&] { infer_output(self(op).type_, context); });
+    };
+    CreateKernelV2 = [](const CustomOp* op, const OrtApi*, const OrtKernelInfo* info,
+                        void** kernel) {
+      const TypedOp& typed = self(op);
+      return guarded([&] {
+        *kernel = new Kernel(typed.type_, typed.x_dtype_, typed.dtype_, info,
+                             typed.provider_.make_executor);
+      });
+    };
+    KernelComputeV2 = [](void* kernel, OrtKernelContext* context) {
+      return guarded([&] { static_cast<const Kernel*>(kernel)->compute(context); });
+    };
+    KernelDestroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); };
+    if (type.is_view) {
+      GetAliasMap = [](int** inputs, int** outputs) -> size_t {
+        static int first = 0;
+        *inputs = *outputs = &first;
+        return 1;
+      };
+      ReleaseAliasMap = [](int*, int*) {};
+    }
+  }
+
+ private:
+  static const TypedOp& self(const CustomOp* op) { return *static_cast<const TypedOp*>(op); }
+
+  const OpType& type_;
+  DType x_dtype_;
+  DType dtype_;
+  const Provider& provider_;
+};
+
+// One domain holds the kernels of every provider, since the runtime drops a second of one name.
+class Domain {
+ public:
+  explicit Domain(const std::string& rocm_pack)
+      : providers_{{"CPUExecutionProvider", make_cpu_executor}} {
+    (void)rocm_pack;
+    check(api::CreateCustomOpDomain(kDomain, &handle_));
+    for (const Provider& provider : providers_) {
+      for (const OpType& type : op_types()) add(type, provider);
+    }
+  }
+
+  OrtCustomOpDomain* handle() const { return handle_; }
+
+ private:
+  void add(const OpType& type, const Provider& provider) {
+    constexpr DType kTypes[] = {DType::f32, DType::f16, DType::bf16};
+    for (const DType x_dtype : kTypes) {
+      for (const DType dtype : kTypes) {
+        if (dtype != x_dtype && !type.casts) continue;
+        check(api::CustomOpDomain_Add(handle_, &ops_.emplace_back(type, x_dtype, dtype, provider)));
+      }
+    }
+  }
+
+  std::vector<Provider> providers_;
+  std::deque<TypedOp> ops_;
+  OrtCustomOpDomain* handle_ = nullptr;
+};
+
+}  // namespace
+
+OrtCustomOpDomain* custom_op_domain(const std::string& rocm_pack) {
+  static std::mutex mutex;
+  static auto* domains = new std::map<std::string, Domain>;
+  const std::lock_guard lock(mutex);
+  return domains->try_emplace(rocm_pack, rocm_pack).first->second.handle();
+}
+
+void register_custom_ops(OrtSessionOptions* options) {
+  if (config_entry(options, kRegisteredEntry)) return;
+  const std::string pack = config_entry(options, kPackEntry).value_or("");
+  check(api::AddCustomOpDomain(options, custom_op_domain(pack)));
+  check(api::AddSessionConfigEntry(options, kRegisteredEntry, pack.c_str()));
+}
+
+}  // namespace ckconv::ort

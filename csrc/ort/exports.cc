@@ -1,0 +1,67 @@
+// The library's entry points: those that ONNX Runtime looks up, then those of ckconv_ort.runtime.
+#include <cstdio>
+
+#include "cpu/kernels.h"
+#include "gpu/counters.h"
+#include "gpu/driver.h"
+#include "ort/domain.h"
+#include "ort/host.h"
+
+namespace {
+
+using namespace ckconv;
+
+// Null, or the reason for the failure, which lasts until the thread's next one.
+template <class Body>
+const char* failure_of(Body&& body) noexcept {
+  thread_local char reason[2048];
+  try {
+    body();
+    return nullptr;
+  } catch (const std::exception& error) {
+    std::snprintf(reason, sizeof reason, "%s", error.what());
+    return reason;
+  }
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const ort::ApiBase* base) {
+  return ort::guarded([&] {
+    ort::connect(*base, ort::kCustomOpApiVersion);
+    ort::register_custom_ops(options);
+  });
+}
+
+const char* ckconvCpuVectorPath(const char** path) {
+  return failure_of([&] { *path = cpu::vector_path(); });
+}
+
+// Counter number `index`, or a null name past the last.
+const char* ckconvCounter(size_t index, uint64_t* value) {
+  if (index >= gpu::kCounterNames.size()) return nullptr;
+  *value = gpu::counters[index];
+  return gpu::kCounterNames[index];
+}
+
+const char* ckconvDeviceCount(const char* kind, int* count) {
+  return failure_of([&] { *count = static_cast<int>(gpu::driver(kind).devices().size()); });
+}
+
+const char* ckconvDescribeDevice(const char* kind, int index, const char** name,
+                                 const char** target, int* compute_units, uint32_t* vendor_id) {
+  return failure_of([&] {
+    const gpu::Driver& driver = gpu::driver(kind);
+    const gpu::DeviceInfo& device = driver.devices().at(index);
+    *name = device.name.c_str();
+    *target = device.target.c_str();
+    *compute_units = device.compute_units;
+    *vendor_id = driver.vendor_id;
+  });
+}
+
+}  // extern "C"
+#pragma GCC visibility pop

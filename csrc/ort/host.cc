@@ -1,0 +1,91 @@
+#include "ort/host.h"
+
+#include <atomic>
+
+namespace ckconv::ort {
+namespace {
+
+// The runtime's string getters give the size on a first call, and the text on a second.
+template <class Getter>
+std::string read_string(Getter get) {
+  size_t size = 0;
+  check(get(nullptr, &size));
+  std::string text(size, '\0');
+  check(get(text.data(), &size));
+  return text.c_str();
+}
+
+void* data_of(const OrtValue* value) {
+  void* data = nullptr;
+  check(api::GetTensorMutableData(const_cast<OrtValue*>(value), &data));
+  return data;
+}
+
+}  // namespace
+
+void connect(const ApiBase& base, uint32_t version) {
+  // Version 1 is always there, and can report that a later one is not.
+  const void* unset = nullptr;
+  std::atomic_ref(api_table).compare_exchange_strong(unset, base.GetApi(1));
+  if (base.GetApi(version) == nullptr) {
+    throw std::runtime_error("this use of ckconv needs ONNX Runtime 1." + std::to_string(version) +
+                             " or later, not " + base.GetVersionString());
+  }
+}
+
+void check(OrtStatus* status) {
+  if (const Owned<OrtStatus, api::ReleaseStatus> failure{status}) {
+    throw std::runtime_error(api::GetErrorMessage(status));
+  }
+}
+
+bool succeeded(OrtStatus* status) { return !Owned<OrtStatus, api::ReleaseStatus>(status); }
+
+Shape shape_of(const OrtTensorTypeAndShapeInfo* info) {
+  size_t rank = 0;
+  check(api::GetDimensionsCount(info, &rank));
+  Shape shape(rank);
+  check(api::GetDimensions(info, shape.data(), rank));
+  return shape;
+}
+
+Tensor tensor_of(const OrtValue* value) {
+  OrtTensorTypeAndShapeInfo* info = nullptr;
+  check(api::GetTensorTypeAndShape(value, &info));
+  const Owned<OrtTensorTypeAndShapeInfo, api::ReleaseTensorTypeAndShapeInfo> owner(info);
+  Tensor tensor{.shape = shape_of(info), .data = data_of(value)};
+  check(api::GetTensorElementType(info, &tensor.element_type));
+  return tensor;
+}
+
+Tensor input(const OrtKernelContext* context, size_t index) {
+  const OrtValue* value = nullptr;
+  check(api::KernelContext_GetInput(context, index, &value));
+  if (value == nullptr) {
+    throw std::invalid_argument("input " + std::to_string(index) + " is missing");
+  }
+  return tensor_of(value);
+}
+
+void* allocate_output(OrtKernelContext* context, const Shape& shape) {
+  OrtValue* value = nullptr;
+  check(api::KernelContext_GetOutput(context, 0, shape.data(), shape.size(), &value));
+  if (value == nullptr) throw std::invalid_argument("the output is missing");
+  return data_of(value);
+}
+
+std::string node_name(const OrtKernelInfo* info) {
+  return read_string(
+      [&](char* text, size_t* size) { return api::KernelInfo_GetNodeName(info, text, size); });
+}
+
+std::optional<std::string> config_entry(const OrtSessionOptions* options, const char* key) {
+  int present = 0;
+  check(api::HasSessionConfigEntry(options, key, &present));
+  if (!present) return std::nullopt;
+  return read_string([&](char* text, size_t* size) {
+    return api::GetSessionConfigEntry(options, key, text, size);
+  });
+}
+
+}  // namespace ckconv::ort

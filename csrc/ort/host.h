@@ -1,0 +1,55 @@
+// Calls into ONNX Runtime, with its statuses turned into exceptions and back.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "ort/abi.h"
+
+namespace ckconv::ort {
+
+// Binds `api` to the runtime. Throws if the runtime is older than `version`.
+void connect(const ApiBase& base, uint32_t version);
+
+// These two release the status.
+void check(OrtStatus* status);
+bool succeeded(OrtStatus* status);
+
+// Runs `body` at the C boundary, which no exception may cross.
+template <class Body>
+OrtStatus* guarded(Body&& body) noexcept {
+  try {
+    body();
+    return nullptr;
+  } catch (const std::invalid_argument& error) {
+    return api::CreateStatus(kInvalidArgument, error.what());
+  } catch (const std::exception& error) {
+    return api::CreateStatus(kFail, error.what());
+  }
+}
+
+// Owns an object of the runtime that `release` frees.
+template <class Object, auto& release>
+using Owned = std::unique_ptr<Object, std::remove_cvref_t<decltype(release)>>;
+
+using Shape = std::vector<int64_t>;
+
+struct Tensor {
+  int element_type = 0;
+  Shape shape;
+  void* data = nullptr;
+};
+
+Shape shape_of(const OrtTensorTypeAndShapeInfo* info);
+Tensor tensor_of(const OrtValue* value);
+Tensor input(const OrtKernelContext* context, size_t index);
+void* allocate_output(OrtKernelContext* context, const Shape& shape);
+
+std::string node_name(const OrtKernelInfo* info);
+std::optional<std::string> config_entry(const OrtSessionOptions* options, const char* key);
+
+}  // namespace ckconv::ort

@@ -1,0 +1,97 @@
+#include "ort/kernel.h"
+
+#include "gpu/counters.h"
+
+namespace ckconv::ort {
+namespace {
+
+void check_type(const Operand& operand, const Op& op, int actual) {
+  const auto expected = static_cast<int>(operand.type_given(op.x_dtype, op.dtype));
+  if (actual != expected) {
+    throw std::invalid_argument(std::string("the tensor ") + operand.name + " has element type " +
+                                std::to_string(actual) + ", but the attributes call for " +
+                                std::to_string(expected));
+  }
+}
+
+class CpuExecutor : public Executor {
+ public:
+  explicit CpuExecutor(const Node& node) : op_(node.op) {
+    for (size_t index = 0; index < node.type.inputs.size(); ++index) {
+      int is_constant = 0;
+      const OrtValue* value = nullptr;
+      check(api::KernelInfoGetConstantInput_tensor(node.info, index, &is_constant, &value));
+      if (!is_constant) continue;
+      const Tensor constant = tensor_of(value);
+      check_type(node.type.inputs[index], node.op, constant.element_type);
+      node.op.prepare_cpu(index, constant);
+    }
+  }
+
+  void run(OrtKernelContext* context, const Plan& plan, std::span<const Tensor> inputs,
+           void* y) const override {
+    using Task = std::function<void(size_t)>;
+    op_.run_cpu(plan, inputs, y, [context](size_t count, const Task& task) {
+      const auto call = [](void* state, size_t index) {
+        (*static_cast<const Task*>(state))(index);
+      };
+      check(api::KernelContext_ParallelFor(context, call, count, 0, const_cast<Task*>(&task)));
+    });
+    gpu::count(gpu::Counter::cpu);
+  }
+
+ private:
+  const Op& op_;
+};
+
+}  // namespace
+
+std::unique_ptr<Executor> make_cpu_executor(const Node& node) {
+  return std::make_unique<CpuExecutor>(node);
+}
+
+Kernel::Kernel(const OpType& type, DType x_dtype, DType dtype, const OrtKernelInfo* info,
+               const MakeExecutor& make_executor)
+    : type_(type), name_(node_name(info)) {
+  try {
+    Attributes attributes(info);
+    op_ = type.create(attributes);
+    check_type(type.inputs[0], *op_, static_cast<int>(x_dtype));
+    check_type({"y", TypeRule::dtype, true}, *op_, static_cast<int>(dtype));
+    executor_ = make_executor({info, type, *op_, attributes.signature(type.name)});
+  } catch (const std::exception&) {
+    rethrow_with_name();
+  }
+}
+
+void Kernel::compute(OrtKernelContext* context) const {
+  try {
+    std::vector<Tensor> inputs(type_.inputs.size());
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      inputs[index] = input(context, index);
+      check_type(type_.inputs[index], *op_, inputs[index].element_type);
+    }
+    const Plan plan = op_->plan(inputs[0].shape);
+    for (size_t index = 1; index < inputs.size(); ++index) {
+      op_->check_input(index, inputs[index].shape, plan);
+    }
+    void* y = allocate_output(context, plan.y);
+    if (element_count(plan.y) == 0 || (type_.is_view && y == inputs[0].data)) return;
+    executor_->run(context, plan, inputs, y);
+  } catch (const std::exception&) {
+    rethrow_with_name();
+  }
+}
+
+void Kernel::rethrow_with_name() const {
+  const std::string prefix = std::string(type_.name) + " node '" + name_ + "': ";
+  try {
+    throw;
+  } catch (const std::invalid_argument& error) {
+    throw std::invalid_argument(prefix + error.what());
+  } catch (const std::exception& error) {
+    throw std::runtime_error(prefix + error.what());
+  }
+}
+
+}  // namespace ckconv::ort

@@ -1,0 +1,49 @@
+// One node of an open model.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "ort/op.h"
+
+namespace ckconv::ort {
+
+// Runs a node's checked tensors on one kind of device. Runs may be concurrent.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+  virtual void run(OrtKernelContext* context, const Plan& plan, std::span<const Tensor> inputs,
+                   void* y) const = 0;
+};
+
+// What an executor is made from.
+struct Node {
+  const OrtKernelInfo* info;
+  const OpType& type;
+  Op& op;
+  std::string signature;
+};
+
+using MakeExecutor = std::function<std::unique_ptr<Executor>(const Node&)>;
+
+std::unique_ptr<Executor> make_cpu_executor(const Node& node);
+
+// Whatever it throws names the node.
+class Kernel {
+ public:
+  // The types are those of the tensors that the graph gives the node.
+  Kernel(const OpType& type, DType x_dtype, DType dtype, const OrtKernelInfo* info,
+         const MakeExecutor& make_executor);
+
+  void compute(OrtKernelContext* context) const;
+
+ private:
+  [[noreturn]] void rethrow_with_name() const;
+
+  const OpType& type_;
+  std::string name_;
+  std::unique_ptr<Op> op_;
+  std::unique_ptr<Executor> executor_;
+};
+
+}  // namespace ckconv::ort
