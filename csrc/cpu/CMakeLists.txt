@@ -1,0 +1,20 @@
+add_library(ckconv_cpu STATIC
+  conv.cc depthwise.cc implicit_gemm.cc layout.cc patches.cc pool.cc vector_path.cc window_runs.cc)
+target_link_libraries(ckconv_cpu PUBLIC ckconv_core)
+
+# Compiles the inner loops once more, with the flags that follow the path's name.
+function(add_vector_path name)
+  string(TOUPPER ${name} macro)
+  add_library(ckconv_cpu_${name} OBJECT vector/path.cc)
+  target_compile_definitions(ckconv_cpu_${name} PRIVATE CKCONV_PATH_${macro})
+  target_compile_options(ckconv_cpu_${name} PRIVATE -ffp-contract=off ${ARGN})
+  target_sources(ckconv_cpu PRIVATE $<TARGET_OBJECTS:ckconv_cpu_${name}>)
+endfunction()
+
+add_vector_path(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  set(avx2_flags -mavx2 -mfma -mf16c)
+  add_vector_path(avx2 ${avx2_flags})
+  add_vector_path(avx512 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  target_compile_definitions(ckconv_cpu PRIVATE CKCONV_X86_PATHS)
+endif()

@@ -1,0 +1,41 @@
+// Sizes, and memory whose element type is known only at run time.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <new>
+
+#include "core/problem.h"
+
+namespace ckconv::cpu {
+
+inline constexpr size_t kAlignment = 64;
+
+constexpr int64_t round_up(int64_t value, int64_t unit) { return ceil_div(value, unit) * unit; }
+
+// The size of the fewest near-equal pieces of `total` that are at most `limit` each.
+constexpr int64_t even_piece(int64_t total, int64_t limit) {
+  return ceil_div(total, ceil_div(total, limit));
+}
+
+inline const void* element(const void* base, DType dtype, int64_t index) {
+  return static_cast<const std::byte*>(base) + index * int64_t(size_of(dtype));
+}
+
+inline void* element(void* base, DType dtype, int64_t index) {
+  return static_cast<std::byte*>(base) + index * int64_t(size_of(dtype));
+}
+
+struct AlignedDelete {
+  void operator()(float* floats) const {
+    ::operator delete[](floats, std::align_val_t{kAlignment});
+  }
+};
+
+using AlignedFloats = std::unique_ptr<float[], AlignedDelete>;
+
+inline AlignedFloats aligned_zeros(int64_t count) {
+  return AlignedFloats(new (std::align_val_t{kAlignment}) float[count]());
+}
+
+}  // namespace ckconv::cpu

@@ -1,0 +1,137 @@
+#include "cpu/implicit_gemm.h"
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <new>
+
+#include "cpu/layout.h"
+
+namespace ckconv::cpu {
+namespace {
+
+constexpr int64_t kBlockColumns = 256;
+// The host's pool does not tell its size, so work is cut for many threads, down to this many
+// multiply-adds a task.
+constexpr int64_t kEnoughTasks = 16;
+constexpr int64_t kLeastTaskWork = 1 << 19;
+// With fewer rows than this, fetching a panel takes longer than using it.
+constexpr int64_t kLeastRows = 8 * kTileRows;
+
+}  // namespace
+
+struct ImplicitGemm::Workspace {
+  PatchBlock patches;
+  alignas(kAlignment) float sums[kBlockRows * kBlockColumns];
+};
+
+ImplicitGemm::ImplicitGemm(const ConvProblem& problem, const void* weights)
+    : path_(chosen_path()),
+      problem_(problem),
+      reduction_(problem),
+      columns_(problem.out_channels / problem.groups),
+      padded_columns_(round_up(columns_, path_.lanes)),
+      weights_(aligned_zeros(problem.groups * reduction_.depth * padded_columns_)) {
+  for (int64_t group = 0; group < problem.groups; ++group) {
+    for (int64_t column = 0; column < columns_; column += path_.panel_width) {
+      for (const Chunk& chunk : reduction_.chunks) {
+        const int64_t first = (group * columns_ + column) * reduction_.depth + chunk.start;
+        transpose(path_, {problem.dtype, element(weights, problem.dtype, first), reduction_.depth},
+                  std::min(path_.panel_width, columns_ - column), chunk.depth(),
+                  {DType::f32, panel(group, chunk, column), padded_width(column)});
+      }
+    }
+  }
+}
+
+int64_t ImplicitGemm::padded_width(int64_t column) const {
+  return std::min(path_.panel_width, padded_columns_ - column);
+}
+
+float* ImplicitGemm::panel(int64_t group, const Chunk& chunk, int64_t column) const {
+  return &weights_[(group * reduction_.depth + chunk.start) * padded_columns_ +
+                   column * chunk.depth()];
+}
+
+ImplicitGemm::Extent ImplicitGemm::task_size(int64_t pixels) const {
+  const int64_t panels = ceil_div(columns_, path_.panel_width);
+  const int64_t work = pixels * problem_.groups * padded_columns_ * reduction_.depth;
+  const int64_t wanted = std::min(kEnoughTasks, work / kLeastTaskWork);
+  // How many pieces each axis is cut into.
+  int64_t down = ceil_div(pixels, kBlockRows);
+  int64_t across = ceil_div(panels, kBlockColumns / path_.panel_width);
+  int64_t deep = ceil_div(problem_.groups, std::max<int64_t>(kBlockColumns / columns_, 1));
+  while (down * across * deep < wanted) {
+    const bool tall = pixels / down >= 2 * kLeastRows, wide = across < panels;
+    if (deep < problem_.groups) {
+      deep *= 2;
+    } else if (tall && (!wide || pixels / down > 2 * columns_ / across)) {
+      down *= 2;
+    } else if (wide) {
+      across *= 2;
+    } else {
+      break;
+    }
+  }
+  return {.rows = round_up(ceil_div(pixels, down), kTileRows),
+          .groups = ceil_div(problem_.groups, deep),
+          .columns = ceil_div(panels, across) * path_.panel_width};
+}
+
+void ImplicitGemm::run(const Geometry& geometry, const void* x, const Output& output,
+                       const ParallelFor& parallel_for) const {
+  const int64_t pixels = geometry.batch * volume(geometry.out);
+  if (pixels == 0) return;
+  const Extent size = task_size(pixels);
+  const int64_t across = ceil_div(columns_, size.columns);
+  const int64_t deep = ceil_div(problem_.groups, size.groups);
+  std::atomic<bool> out_of_memory = false;
+  const auto task = [&](int64_t index) {
+    thread_local std::unique_ptr<Workspace> workspace;
+    if (!workspace) workspace.reset(new (std::nothrow) Workspace);
+    if (!workspace) return out_of_memory.store(true);
+    const Extent begin{index / across / deep * size.rows, index / across % deep * size.groups,
+                       index % across * size.columns};
+    const Extent end{std::min(begin.rows + size.rows, pixels),
+                     std::min(begin.groups + size.groups, problem_.groups),
+                     std::min(begin.columns + size.columns, columns_)};
+    run_task(geometry, x, output, begin, end, *workspace);
+  };
+  parallel_for(ceil_div(pixels, size.rows) * deep * across, std::cref(task));
+  if (out_of_memory) throw std::bad_alloc();
+}
+
+void ImplicitGemm::run_task(const Geometry& geometry, const void* x, const Output& output,
+                            const Extent& begin, const Extent& end, Workspace& workspace) const {
+  Product product{};
+  product.rows = end.rows - begin.rows;
+  workspace.patches.select(problem_, geometry, begin.rows, product.rows);
+  product.row_offsets = workspace.patches.output_offsets();
+
+  for (int64_t group = begin.groups; group < end.groups; ++group) {
+    for (const Chunk& chunk : reduction_.chunks) {
+      const bool last_chunk = &chunk == &reduction_.chunks.back();
+      product.a = workspace.patches.gather(path_, reduction_, chunk, x, group);
+      product.segments = chunk.segments;
+      product.length = chunk.length;
+      product.resume = chunk.start > 0;
+      product.output = last_chunk ? &output : nullptr;
+      for (int64_t column = begin.columns; column < end.columns; column += path_.panel_width) {
+        product.b = panel(group, chunk, column);
+        product.columns = std::min(path_.panel_width, end.columns - column);
+        product.sums = workspace.sums + (column - begin.columns) * product.rows;
+        product.first_channel = group * columns_ + column;
+
+        const bool last_panel = column + product.columns == end.columns;
+        const Chunk& next_chunk = last_panel && !last_chunk ? (&chunk)[1] : chunk;
+        const int64_t next_column = last_panel ? begin.columns : column + product.columns;
+        product.next_b = panel(group, next_chunk, next_column);
+        product.next_b_size =
+            last_panel && last_chunk ? 0 : next_chunk.depth() * padded_width(next_column);
+        path_.multiply(product);
+      }
+    }
+  }
+}
+
+}  // namespace ckconv::cpu

@@ -1,0 +1,40 @@
+// What happens to a convolution's sums on their way to memory.
+#pragma once
+
+#include "cpu/vector/simd.h"
+#include "cpu/vector_path.h"
+
+namespace ckconv::cpu {
+namespace {
+
+// A local copy of an Output, which the compiler knows that no store can change.
+template <class T>
+class Finisher {
+ public:
+  CKCONV_INLINE explicit Finisher(const Output& output)
+      : y_(static_cast<T*>(output.y)),
+        residual_(static_cast<const T*>(output.residual)),
+        bias_(output.bias),
+        low_(splat(output.clamp_min)),
+        high_(splat(output.clamp_max)) {}
+
+  template <class Lanes>
+  CKCONV_INLINE void operator()(Vec sum, int64_t row_offset, int64_t channel, Lanes lanes) const {
+    sum += load(bias_ + channel, lanes);
+    if (residual_) sum += load(residual_ + row_offset + channel, lanes);
+    // Both comparisons are false for NaN, which therefore stays.
+    sum = low_ > sum ? low_ : sum;
+    sum = high_ < sum ? high_ : sum;
+    store(y_ + row_offset + channel, sum, lanes);
+  }
+
+ private:
+  T* y_;
+  const T* residual_;
+  const float* bias_;
+  Vec low_;
+  Vec high_;
+};
+
+}  // namespace
+}  // namespace ckconv::cpu

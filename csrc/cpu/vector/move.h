@@ -1,0 +1,54 @@
+// Casts and transposes.
+#pragma once
+
+#include "cpu/vector/simd.h"
+
+namespace ckconv::cpu {
+namespace {
+
+template <class From, class To>
+void cast(const From* from, To* to, int64_t count) {
+  for_each_vector(count,
+                  [&](int64_t i, auto lanes) { store(to + i, load(from + i, lanes), lanes); });
+}
+
+void widen(DType dtype, const void* from, float* to, int64_t count) {
+  with_type(dtype, [&]<class T>(T) { cast(static_cast<const T*>(from), to, count); });
+}
+
+void narrow(DType dtype, const float* from, void* to, int64_t count) {
+  with_type(dtype, [&]<class T>(T) { cast(from, static_cast<T*>(to), count); });
+}
+
+// Zipping the two halves of a square log2(lanes) times transposes it.
+template <int Done = 1>
+CKCONV_INLINE void transpose_square(Vec (&square)[kLanes]) {
+  constexpr int kHalf = kLanes / 2;
+  constexpr std::make_integer_sequence<int, kLanes> kEachLane;
+  Vec zipped[kLanes];
+  CKCONV_UNROLL for (int i = 0; i < kHalf; ++i) {
+    zipped[2 * i] = zip<0>(square[i], square[i + kHalf], kEachLane);
+    zipped[2 * i + 1] = zip<kHalf>(square[i], square[i + kHalf], kEachLane);
+  }
+  CKCONV_UNROLL for (int i = 0; i < kLanes; ++i) square[i] = zipped[i];
+  if constexpr (Done < kHalf) transpose_square<2 * Done>(square);
+}
+
+void transpose(const float* from, int64_t rows, int64_t columns, float* to) {
+  // Ragged squares move whole vectors too. They go first, so that what they spill into the next
+  // row of `to` is overwritten.
+  for (int64_t row = (rows - 1) / kLanes * kLanes; row >= 0; row -= kLanes) {
+    for (int64_t column = 0; column < columns; column += kLanes) {
+      Vec square[kLanes];
+      CKCONV_UNROLL for (int i = 0; i < kLanes; ++i) {
+        square[i] = load(from + smaller(row + i, rows - 1) * columns + column);
+      }
+      transpose_square(square);
+      CKCONV_UNROLL for (int i = 0; i < kLanes; ++i)
+          store(to + (column + i) * rows + row, square[i]);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace ckconv::cpu

@@ -1,0 +1,132 @@
+// The register-tiled matrix product. It knows nothing of convolutions.
+#pragma once
+
+#include "cpu/vector/epilogue.h"
+#include "cpu/vector/simd.h"
+#include "cpu/vector_path.h"
+
+namespace ckconv::cpu {
+namespace {
+
+constexpr int kCacheLine = 64;
+
+// Walks over the next panel of B, a little with each step of the reduction.
+struct Prefetcher {
+  uintptr_t address;
+  int64_t step;
+
+  CKCONV_INLINE void advance() {
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+    address += step;
+  }
+};
+
+template <int Rows, int Vectors>
+CKCONV_INLINE void accumulate(const Product& product, int64_t first_row, Prefetcher next_b,
+                              Vec (&sums)[Rows][Vectors]) {
+  const int64_t length = product.length;
+  for (int64_t segment = 0; segment < product.segments; ++segment) {
+    const float* const* starts = product.a + segment * product.rows + first_row;
+    if (!starts[0]) continue;
+    const float* a[Rows];
+    CKCONV_UNROLL for (int r = 0; r < Rows; ++r) a[r] = starts[r];
+    const float* b = product.b + segment * length * Vectors * kLanes;
+    for (int64_t k = 0; k < length; ++k, b += Vectors * kLanes) {
+      Vec weights[Vectors];
+      CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = load(b + v * kLanes);
+      next_b.advance();
+      CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
+        const Vec value = splat(a[r][k]);
+        CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) {
+          sums[r][v] = multiply_add(value, weights[v], sums[r][v]);
+        }
+      }
+    }
+  }
+}
+
+// Asks for a tile's lines of y and of the residual, which then arrive while it is computed.
+CKCONV_INLINE void prefetch_output(const Product& product, int64_t first_row, int rows) {
+  const Output& output = *product.output;
+  const int64_t size = output.dtype == DType::f32 ? 4 : 2;
+  for (int r = 0; r < rows; ++r) {
+    const int64_t start = (product.row_offsets[first_row + r] + product.first_channel) * size;
+    for (int64_t at = start; at < start + product.columns * size; at += kCacheLine) {
+      __builtin_prefetch(static_cast<char*>(output.y) + at, 1);
+      if (output.residual) __builtin_prefetch(static_cast<const char*>(output.residual) + at);
+    }
+  }
+}
+
+// The epilogue of 16-bit types and of ragged panels, shared by all tile shapes.
+__attribute__((noinline)) void finish_rows(const Product& product, int64_t first_row, int rows,
+                                           const float* sums, int64_t stride) {
+  with_type(product.output->dtype, [&]<class T>(T) {
+    const Finisher<T> finish(*product.output);
+    for (int r = 0; r < rows; ++r) {
+      const int64_t offset = product.row_offsets[first_row + r];
+      for_each_vector(product.columns, [&](int64_t column, auto lanes) {
+        finish(load(sums + r * stride + column), offset, product.first_channel + column, lanes);
+      });
+    }
+  });
+}
+
+template <int Rows, int Vectors>
+__attribute__((noinline)) void multiply_tile(const Product& product, int64_t first_row,
+                                             Prefetcher next_b) {
+  constexpr int kWidth = Vectors * kLanes;
+  float* kept = product.sums + first_row * kWidth;
+  if (product.output) prefetch_output(product, first_row, Rows);
+
+  Vec sums[Rows][Vectors];
+  CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
+    CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) {
+      sums[r][v] = product.resume ? load(kept + r * kWidth + v * kLanes) : Vec{};
+    }
+  }
+  accumulate(product, first_row, next_b, sums);
+
+  if (product.output && product.output->dtype == DType::f32 && product.columns == kWidth) {
+    const Finisher<float> finish(*product.output);
+    const int64_t channel = product.first_channel;
+    CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
+      const int64_t offset = product.row_offsets[first_row + r];
+      CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) {
+        finish(sums[r][v], offset, channel + v * kLanes, Whole{});
+      }
+    }
+    return;
+  }
+  CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
+    CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) {
+      store(kept + r * kWidth + v * kLanes, sums[r][v]);
+    }
+  }
+  if (product.output) finish_rows(product, first_row, Rows, kept, kWidth);
+}
+
+// Covers the rows from `row` on with tiles of `Rows`, and what is left with one smaller tile.
+template <int Rows, int Vectors>
+void multiply_rows(const Product& product, int64_t row, Prefetcher next_b) {
+  for (; row + Rows <= product.rows; row += Rows) {
+    multiply_tile<Rows, Vectors>(product, row, next_b);
+    next_b.address += next_b.step * product.segments * product.length;
+  }
+  if constexpr (Rows > 1) multiply_rows<Rows - 1, Vectors>(product, row, next_b);
+}
+
+template <int Vectors = kTileVectors>
+void multiply(const Product& product) {
+  if constexpr (Vectors > 1) {
+    if (product.columns <= (Vectors - 1) * kLanes) return multiply<Vectors - 1>(product);
+  }
+  const int64_t tiles = (product.rows + kTileRows - 1) / kTileRows;
+  const int64_t steps = tiles * product.segments * product.length;
+  const int64_t step = smaller((product.next_b_size * 4 + steps - 1) / steps, kCacheLine);
+  multiply_rows<kTileRows, Vectors>(product, 0,
+                                    {reinterpret_cast<uintptr_t>(product.next_b), step});
+}
+
+}  // namespace
+}  // namespace ckconv::cpu

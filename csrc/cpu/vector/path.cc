@@ -1,0 +1,31 @@
+// One vector path. The table below is the only symbol that this file may give to the linker.
+#include "cpu/vector/channelwise.h"
+#include "cpu/vector/move.h"
+#include "cpu/vector/multiply.h"
+#include "cpu/vector_path.h"
+
+namespace ckconv::cpu {
+
+#if defined(CKCONV_PATH_AVX512)
+constinit const VectorPath avx512_path = {
+    .name = "avx512",
+#elif defined(CKCONV_PATH_AVX2)
+constinit const VectorPath avx2_path = {
+    .name = "avx2",
+#else
+constinit const VectorPath portable_path = {
+    .name = "portable",
+#endif
+    .lanes = kLanes,
+    .panel_width = kTileVectors * kLanes,
+    .multiply = multiply<>,
+    .depthwise = depthwise,
+    .max_pool = max_pool,
+    .average_pool = average_pool,
+    .column_means = column_means,
+    .widen = widen,
+    .narrow = narrow,
+    .transpose = transpose,
+};
+
+}  // namespace ckconv::cpu

@@ -1,0 +1,86 @@
+// The inner loops, which vector/path.cc compiles once for each instruction set. They see pointers
+// and strides only, in elements; geometry, blocking and threads are the callers' business.
+#pragma once
+
+#include <cstdint>
+
+#include "core/problem.h"
+
+namespace ckconv::cpu {
+
+// The rows of a register tile, on every path.
+inline constexpr int64_t kTileRows = 6;
+inline constexpr int64_t kMaxLanes = 16;
+
+// Where sums end up: y = clamp(sum + bias + residual), rounded to `dtype`.
+struct Output {
+  DType dtype;
+  void* y;
+  const void* residual;  // Laid out like y, or null.
+  const float* bias;     // One for each channel. Pools have none, and no clamp.
+  float clamp_min;
+  float clamp_max;
+};
+
+// A times one panel of B. A row of A is `segments` runs of `length` floats that may lie anywhere.
+struct Product {
+  // [segments][rows]. A null in a tile's first row says that the whole tile is zero there.
+  const float* const* a;
+  int64_t rows;
+  int64_t segments;
+  int64_t length;
+  const float* b;   // [segments * length][columns, rounded up to whole vectors]
+  int64_t columns;  // At most the path's `panel_width`.
+  float* sums;      // [rows][columns, rounded up], kept between the pieces of a long reduction.
+  bool resume;      // Whether to start from `sums`, or from zero.
+  const Output* output;        // Null leaves the result in `sums`.
+  const int64_t* row_offsets;  // Of each row's channel 0 in y.
+  int64_t first_channel;
+  const float* next_b;  // Fetched into the cache meanwhile.
+  int64_t next_b_size;
+};
+
+// Neighbouring output pixels of a channel-wise op whose windows all keep the same taps.
+struct WindowRun {
+  const void* x;  // The first pixel's first tap inside the image.
+  int64_t taps[3];
+  int64_t tap_strides[3];
+  int64_t first_tap;  // Its index in the whole filter.
+  int64_t pixels;
+  int64_t pixel_stride;
+  int64_t channels;  // Of the output.
+  int64_t y_offset;
+};
+
+struct DepthwiseFilter {
+  const float* weights;  // [filter..., channels rounded up to whole vectors]
+  int64_t tap_strides[3];
+  const int32_t* sources;  // Each output's input channel, padded alike; null with no multiplier.
+};
+
+struct VectorPath {
+  const char* name;
+  int64_t lanes;
+  int64_t panel_width;
+
+  void (*multiply)(const Product& product);
+  void (*depthwise)(const WindowRun& run, const DepthwiseFilter& filter, const Output& output);
+  void (*max_pool)(const WindowRun& run, DType dtype, void* y);
+  void (*average_pool)(const WindowRun& run, float divisor, DType dtype, void* y);
+  // y[c] is the mean of x[row * stride + c] over the rows.
+  void (*column_means)(DType dtype, const void* x, int64_t rows, int64_t stride, int64_t columns,
+                       void* y);
+  void (*widen)(DType dtype, const void* from, float* to, int64_t count);
+  void (*narrow)(DType dtype, const float* from, void* to, int64_t count);
+  // Both matrices are dense, and need room for `rows` and `columns` rounded up to whole vectors.
+  void (*transpose)(const float* from, int64_t rows, int64_t columns, float* to);
+};
+
+extern const VectorPath avx512_path;
+extern const VectorPath avx2_path;
+extern const VectorPath portable_path;
+
+// Throws std::invalid_argument if CKCONV_CPU_ISA names no path that this processor runs.
+const VectorPath& chosen_path();
+
+}  // namespace ckconv::cpu
