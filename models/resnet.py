@@ -33,7 +33,7 @@ def build(
     seed: int = 0,
     opset: int = 17,
 ) -> onnx.ModelProto:
-    """A model from "x", [batch, 3, size, size], to "logits". The size defaults to 224 (tiny: 32)."""
+    """From "x", [batch, 3, size, size], to "logits". The size defaults to 224 (tiny: 32)."""
     state = weights(name, pretrained, seed=seed)
     architecture = ARCHITECTURES[name]
     nodes: list[onnx.NodeProto] = []

@@ -1,0 +1,255 @@
+"""What is certain about each value: its type, its shape, and its data if it is a constant.
+
+Shapes are worked out from the graph's inputs alone. A file's own value_info goes stale when someone
+edits an input, and exporters give one name, such as "?", to sizes that differ.
+"""
+
+import contextlib
+import copy
+import itertools
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from ckconv_ort.passes import nodes
+from ckconv_ort.passes.nodes import Refusal, get_int, get_string, optional_input, standard_op
+from ckconv_ort.passes.sizes import Dynamic, Shape, Size, after_window, static
+from ckconv_ort.passes.windows import conv_window, pool_window
+
+Array = NDArray[Any]
+
+_SAME_ELEMENTS = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
+_CASTS_NUMPY_MATCHES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE)
+# Shapes, axes, pads and scales are no longer than this.
+_SHORT = 16
+_MAPPED_BYTES = 1 << 24
+
+
+def read_tensor(tensor: ir.TensorProtocol) -> Array:
+    if not isinstance(tensor, ir.ExternalTensor):
+        return tensor.numpy()
+    # A mapping holds a file descriptor for as long as its tensor or array lives.
+    mapped = copy.copy(tensor).numpy()
+    return mapped if mapped.nbytes >= _MAPPED_BYTES else mapped.copy()
+
+
+class Facts:
+    """One walk over a sorted model. It knows nothing of values that are made later."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._opset = nodes.opset(model)
+        self._dtypes: dict[ir.Value, ir.DataType | None] = {}
+        self._shapes: dict[ir.Value, Shape] = {}
+        self._tensors: dict[ir.Value, ir.TensorProtocol] = {}
+        self._sizes_held: dict[ir.Value, Shape] = {}
+        self._symbols = itertools.count()
+        self._size_names: dict[Size, str] = {}
+        self._read_inputs(model.graph)
+        self._walk(model.graph)
+
+    def dtype(self, value: ir.Value) -> ir.DataType | None:
+        return self._dtypes.get(value) or value.dtype
+
+    def shape(self, value: ir.Value) -> Shape | None:
+        return self._shapes.get(value)
+
+    def tensor(self, value: ir.Value) -> ir.TensorProtocol | None:
+        """The stored tensor with a constant's elements, perhaps in another shape."""
+        return self._tensors.get(value)
+
+    def constant(self, value: ir.Value) -> Array | None:
+        """The data, unless it is computed or the caller may override it."""
+        if (tensor := self.tensor(value)) is None:
+            return None
+        return read_tensor(tensor).reshape(static(self.shape(value)) or ())
+
+    def sizes_held(self, value: ir.Value) -> Shape | None:
+        """The elements of a short integer tensor, such as one computed from a Shape node."""
+        tensor = self.tensor(value)
+        if tensor is not None and tensor.dtype.is_integer() and tensor.size <= _SHORT:
+            return tuple(read_tensor(tensor).ravel().tolist())
+        return self._sizes_held.get(value)
+
+    def declaration(self, shape: Shape) -> ir.Shape:
+        """The shape for a value_info: a dynamic size has a name only where that is unambiguous."""
+        return ir.Shape([s if isinstance(s, int) else self._size_names.get(s) for s in shape])
+
+    def learn(self, value: ir.Value, dtype: ir.DataType | None, shape: Shape) -> None:
+        """Takes what a rule proved, which may be more than the walk found."""
+        self._dtypes[value], self._shapes[value] = dtype, shape
+
+    def unknown(self, count: int) -> Shape:
+        return tuple(Dynamic(next(self._symbols)) for _ in range(count))
+
+    def _read_inputs(self, graph: ir.Graph) -> None:
+        named: dict[Size, str] = {}
+        for value in graph.inputs:
+            if value.shape is None:
+                continue
+            sizes = list(self.unknown(len(value.shape)))
+            for axis, dim in enumerate(value.shape):
+                if isinstance(dim, int) and dim >= 0:
+                    sizes[axis] = dim
+                elif isinstance(dim, ir.SymbolicDim) and dim.value:
+                    named[sizes[axis]] = dim.value
+            self._shapes[value] = tuple(sizes)
+        counts = Counter(named.values())
+        self._size_names = {size: name for size, name in named.items() if counts[name] == 1}
+
+    def _walk(self, graph: ir.Graph) -> None:
+        for value in graph.initializers.values():
+            if value.const_value is not None and not value.is_graph_input():
+                self._set_constant(value, value.const_value)
+        for node in graph:
+            if bodies := list(nodes.subgraphs(node)):
+                for body in bodies:
+                    self._walk(body)
+            elif standard_op(node) and node.outputs:
+                self._visit(node)
+
+    def _set_constant(self, value: ir.Value, tensor: ir.TensorProtocol) -> None:
+        self._tensors[value] = tensor
+        self._dtypes[value] = tensor.dtype
+        self._shapes[value] = tuple(tensor.shape.numpy())
+
+    def _visit(self, node: ir.Node) -> None:
+        if node.op_type == "Constant":
+            if (tensor := _constant_tensor(node)) is not None:
+                self._set_constant(node.outputs[0], tensor)
+        elif node.op_type == "Conv":
+            self._visit_conv(node)
+        elif (x := optional_input(node, 0)) is not None:
+            self._infer(node)
+            self._correct_image(node, x)
+            self._follow_constant(node, x)
+            if (sizes := self._follow_sizes(node, x)) is not None and len(sizes) <= _SHORT:
+                self._sizes_held[node.outputs[0]] = sizes
+
+    def _visit_conv(self, node: ir.Node) -> None:
+        x, w, y = nodes.required_input(node, 0), nodes.required_input(node, 1), node.outputs[0]
+        self._dtypes[y] = self.dtype(x) or self.dtype(w)
+        weight = static(self.shape(w))
+        if weight is None or len(weight) < 3 or 0 in weight:
+            return
+        shape = self.shape(x)
+        if shape is None:
+            batch, *image = self.unknown(len(weight) - 1)
+            shape = (batch, weight[1] * get_int(node, "group", 1), *image)
+            # A branch that may never run proves nothing about a value from outside it.
+            if x.graph is node.graph:
+                self._shapes[x], self._dtypes[x] = shape, self.dtype(y)
+        if len(shape) != len(weight):
+            return
+        try:
+            output_image = after_window(conv_window(node, weight[2:], shape[2:]), shape[2:])
+        except Refusal:
+            output_image = self.unknown(len(weight) - 2)
+        self._shapes[y] = (shape[0], weight[0], *output_image)
+
+    def _infer(self, node: ir.Node) -> None:
+        """Asks ONNX about one node, with each dynamic size under a name of its own."""
+        types, data = {}, {}
+        sizes: dict[str, Size] = {}
+        for value in filter(None, node.inputs):
+            dtype, shape, name = self.dtype(value), self.shape(value), value.name or ""
+            if dtype is None or not isinstance(value.type, ir.TensorType | None):
+                return
+            dims = None if shape is None else [s if isinstance(s, int) else repr(s) for s in shape]
+            sizes |= {repr(size): size for size in shape or ()}
+            types[name] = onnx.helper.make_tensor_type_proto(dtype, dims)
+            if (tensor := self.tensor(value)) is not None and tensor.size <= _SHORT:
+                data[name] = onnx.numpy_helper.from_array(np.asarray(self.constant(value)))
+        try:
+            schema = onnx.defs.get_schema(node.op_type, self._opset)
+            inferred = onnx.shape_inference.infer_node_outputs(
+                schema, ir.serde.serialize_node(node), types, data
+            )
+        except (
+            onnx.defs.SchemaError,
+            onnx.checker.ValidationError,
+            onnx.shape_inference.InferenceError,
+            ValueError,
+        ):
+            return  # The outputs stay unknown, and so nothing is fused on their account.
+        for value in node.outputs:
+            tensor_type = inferred.get(value.name or "", onnx.TypeProto()).tensor_type
+            if tensor_type.elem_type:
+                self._dtypes[value] = ir.DataType(tensor_type.elem_type)
+            if tensor_type.HasField("shape"):
+                self._shapes[value] = tuple(
+                    dim.dim_value
+                    if dim.HasField("dim_value") and dim.dim_value >= 0
+                    else sizes.get(dim.dim_param) or self.unknown(1)[0]
+                    for dim in tensor_type.shape.dim
+                )
+
+    def _correct_image(self, node: ir.Node, x: ir.Value) -> None:
+        """ONNX loses dynamic sizes at a window, and can differ from the runtime on others."""
+        shape = self.shape(node.outputs[0])
+        if shape is None or len(shape) < 3:
+            return
+        image = self.unknown(len(shape) - 2)
+        if node.op_type in ("MaxPool", "AveragePool") and (source := self.shape(x)):
+            with contextlib.suppress(Refusal):
+                image = after_window(pool_window(node, source[2:]), source[2:])
+        elif not (get_int(node, "ceil_mode", 0) or "SAME" in get_string(node, "auto_pad", "")):
+            return
+        for value in node.outputs:
+            self._shapes[value] = shape[:2] + image
+
+    def _follow_constant(self, node: ir.Node, x: ir.Value) -> None:
+        y, tensor = node.outputs[0], self.tensor(x)
+        if tensor is None or (shape := static(self.shape(y))) is None:
+            return
+        if node.op_type in _SAME_ELEMENTS and math.prod(shape) == tensor.size:
+            self._tensors[y] = tensor
+        elif node.op_type in ("Cast", "CastLike") and tensor.dtype != ir.DataType.STRING:
+            to = self.dtype(y)
+            if to is not None and to in _CASTS_NUMPY_MATCHES:
+                with np.errstate(over="ignore"):
+                    self._tensors[y] = ir.tensor(read_tensor(tensor).astype(to.numpy()))
+
+    def _follow_sizes(self, node: ir.Node, x: ir.Value) -> Shape | None:
+        if node.op_type == "Shape":
+            shape = self.shape(x)
+            return shape and shape[get_int(node, "start", 0) : get_int(node, "end", len(shape))]
+        if node.op_type not in (*_SAME_ELEMENTS, "Cast", "Concat", "Gather", "Slice"):
+            return None
+        if (sizes := self.sizes_held(x)) is None:
+            return None
+        if node.op_type in _SAME_ELEMENTS:
+            return sizes
+        if node.op_type == "Cast":
+            wide = self.dtype(node.outputs[0]) in (ir.DataType.INT32, ir.DataType.INT64)
+            return sizes if wide else None
+        if len(self.shape(x) or ()) != 1:
+            return None
+        operands = [self.sizes_held(value) for value in node.inputs[1:] if value is not None]
+        if None in operands:
+            return None
+        if node.op_type == "Concat":
+            return sum(filter(None, operands), sizes)
+        match node.op_type, [static(operand) for operand in operands]:
+            case "Gather", [tuple(indices)] if all(-len(sizes) <= i < len(sizes) for i in indices):
+                return tuple(sizes[index] for index in indices)
+            case "Slice", [(start,), (end,)] | [(start,), (end,), _] if len(node.inputs) < 5:
+                return sizes[start:end]
+            case "Slice", [(start,), (end,), _, (1,)]:
+                return sizes[start:end]
+        return None
+
+
+def _constant_tensor(node: ir.Node) -> ir.TensorProtocol | None:
+    for name, attribute in node.attributes.items():
+        if name == "value":
+            return attribute.as_tensor()
+        if name in ("value_float", "value_floats"):
+            return ir.tensor(np.array(attribute.value, np.float32))
+        if name in ("value_int", "value_ints"):
+            return ir.tensor(np.array(attribute.value, np.int64))
+    return None

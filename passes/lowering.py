@@ -1,0 +1,67 @@
+"""The pass that replaces convolutions, and what follows them, with our ops."""
+
+import onnx_ir as ir
+
+from ckconv_ort.ops import DOMAIN, DOMAIN_VERSION
+from ckconv_ort.passes.nodes import Refusal, is_convolution, opset, optional_input, standard_op
+from ckconv_ort.passes.report import Fate, Report
+from ckconv_ort.passes.rewriter import Match, Rewriter
+from ckconv_ort.passes.rules import FOLLOWERS, LEADERS
+from ckconv_ort.passes.versions import OLDEST_OPSET
+from ckconv_ort.problem import DType
+
+
+class LowerToCkOps(ir.passes.InPlacePass):
+    """Applies the rules to a sorted graph and its subgraphs, and records each fate in `report`.
+
+    `dtype` is the type to compute in; None keeps each node's own.
+    """
+
+    def __init__(self, dtype: DType | None = None, report: Report | None = None) -> None:
+        self.dtype = dtype
+        self.report = report or Report()
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        rewriter = Rewriter(model, self.dtype)
+        # A match waits for its last node: a residual may be computed after the convolution.
+        waiting: dict[ir.Node, Match] = {}
+        for node in list(model.graph.all_nodes()):
+            if node not in rewriter.claimed and (match := self._visit(node, rewriter, model)):
+                rewriter.claimed.update(match.nodes)
+                waiting[match.nodes[-1]] = match
+            if node in waiting:
+                rewriter.apply(waiting.pop(node))
+        rewriter.finish()
+        if rewriter.claimed:
+            model.opset_imports[DOMAIN] = DOMAIN_VERSION
+        return ir.passes.PassResult(model, modified=bool(rewriter.claimed))
+
+    def _visit(self, node: ir.Node, rewriter: Rewriter, model: ir.Model) -> Match | None:
+        if not is_convolution(node) and not any(map(rewriter.is_ours, node.inputs)):
+            return None
+        fates = self.report.convolutions if is_convolution(node) else self.report.others
+        name = node.name or ""
+        if node.domain == DOMAIN:
+            fates.append(Fate(name, node.op_type, replaced=True))
+            return None
+        try:
+            if opset(model) < OLDEST_OPSET:
+                raise Refusal(f"the model's opset is {opset(model)}, and ours need {OLDEST_OPSET}")
+            match = _match(node, rewriter)
+        except Refusal as refusal:
+            fates.append(Fate(name, node.op_type, replaced=False, reason=str(refusal)))
+            return None
+        fused = tuple(follower.op_type for follower in match.nodes[1:])
+        fates.append(Fate(name, node.op_type, replaced=True, fused=fused))
+        return match
+
+
+def _match(node: ir.Node, rewriter: Rewriter) -> Match:
+    op_type = standard_op(node)
+    if op_type in LEADERS:
+        return LEADERS[op_type](node, rewriter)
+    if op_type in FOLLOWERS and node.outputs:
+        if not rewriter.is_ours(optional_input(node, 0)):
+            raise Refusal("its first input does not come from one of our ops")
+        return FOLLOWERS[op_type](node, rewriter)
+    raise Refusal(rewriter.reasons.get(node, f"there is no kernel for {node.op_type}"))

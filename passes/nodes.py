@@ -1,0 +1,100 @@
+"""Reading nodes, and the two ways to turn one down."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import onnx_ir as ir
+
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.ops import DOMAIN
+
+
+class Refusal(Exception):
+    """A valid node that stays as it is. The message is the reason that the report shows."""
+
+
+def malformed(node: ir.Node, fault: str) -> CkConvError:
+    return CkConvError(f"{node.op_type} node {node.name!r} is malformed: {fault}")
+
+
+def standard_op(node: ir.Node) -> str:
+    """The op type of a node of ONNX's own domain, and "" for any other node."""
+    return node.op_type if node.domain in ("", "ai.onnx") else ""
+
+
+def opset(model: ir.Model) -> int:
+    return model.opset_imports.get("", model.opset_imports.get("ai.onnx", 0))
+
+
+def is_convolution(node: ir.Node) -> bool:
+    """Whether the report owes the user this node's fate."""
+    if node.domain == DOMAIN:
+        return node.op_type.startswith("CkConv")
+    known_domain = standard_op(node) or node.domain.startswith("com.microsoft")
+    return bool(known_domain) and "Conv" in node.op_type
+
+
+def optional_input(node: ir.Node, index: int) -> ir.Value | None:
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def required_input(node: ir.Node, index: int) -> ir.Value:
+    if (value := optional_input(node, index)) is None:
+        raise malformed(node, f"input {index} is missing")
+    return value
+
+
+def is_used(value: ir.Value) -> bool:
+    return value.is_graph_output() or bool(value.uses())
+
+
+def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH:
+            yield attribute.as_graph()
+        elif attribute.type == ir.AttributeType.GRAPHS:
+            yield from attribute.as_graphs()
+
+
+def get_int(node: ir.Node, name: str, default: int) -> int:
+    return int(_get(node, name, ir.AttributeType.INT, default))
+
+
+def get_float(node: ir.Node, name: str, default: float) -> float:
+    return float(_get(node, name, ir.AttributeType.FLOAT, default))
+
+
+def get_string(node: ir.Node, name: str, default: str) -> str:
+    return str(_get(node, name, ir.AttributeType.STRING, default))
+
+
+def get_ints(node: ir.Node, name: str, default: tuple[int, ...] = ()) -> tuple[int, ...]:
+    return tuple(_get(node, name, ir.AttributeType.INTS, default)) or default
+
+
+def _get(node: ir.Node, name: str, kind: ir.AttributeType, default: object) -> Any:  # noqa: ANN401
+    if (attribute := node.attributes.get(name)) is None:
+        return default
+    if attribute.type != kind:
+        raise malformed(node, f"{name} is of type {attribute.type.name}, not {kind.name}")
+    return attribute.value
+
+
+class Names:
+    """Hands out names that no value or node of the model has, in any subgraph."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._taken: set[str | None] = set()
+        self._next_suffix: dict[str, int] = {}
+        for graph in model.graphs():
+            self._taken.update(graph.initializers, (value.name for value in graph.inputs))
+            for node in graph:
+                self._taken.update([node.name], (value.name for value in node.outputs))
+
+    def fresh(self, wish: str) -> str:
+        name = wish
+        while name in self._taken:
+            self._next_suffix[wish] = self._next_suffix.get(wish, 0) + 1
+            name = f"{wish}_{self._next_suffix[wish]}"
+        self._taken.add(name)
+        return name

@@ -1,0 +1,50 @@
+"""What became of each convolution, for people and for programs."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Fate:
+    name: str
+    op_type: str
+    replaced: bool
+    fused: tuple[str, ...] = ()
+    """The op types of the nodes that were folded or fused into it, in order."""
+    reason: str | None = None
+    """Why it was left."""
+
+    def __str__(self) -> str:
+        if not self.replaced:
+            return f"{self.op_type} left: {self.reason}"
+        return " + ".join([self.op_type, *self.fused])
+
+
+@dataclass
+class Report:
+    convolutions: list[Fate] = field(default_factory=list)
+    others: list[Fate] = field(default_factory=list)
+    """The other nodes that read what our ops compute, and were not fused."""
+    notes: list[str] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        def plain(fates: list[Fate]) -> list[dict[str, Any]]:
+            return [asdict(fate) | {"fused": list(fate.fused)} for fate in fates]
+
+        return {
+            "convolutions": plain(self.convolutions),
+            "others": plain(self.others),
+            "notes": list(self.notes),
+        }
+
+    def __str__(self) -> str:
+        replaced = sum(fate.replaced for fate in self.convolutions)
+        shown = self.convolutions + [fate for fate in self.others if not fate.replaced]
+        width = max((len(fate.name) for fate in shown), default=0)
+        return "\n".join(
+            [
+                f"Replaced {replaced} of {len(self.convolutions)} convolutions.",
+                *(f"  {fate.name:{width}}  {fate}" for fate in shown),
+                *self.notes,
+            ]
+        )
