@@ -1,9 +1,20 @@
 """Which devices a test may use on this machine."""
 
+import os
+
 import pytest
 
 from ckconv_ort.errors import CkConvError
+from ckconv_ort.kernels.toolchain import find_toolchain
 from ckconv_ort.runtime.devices import resolve_device
+
+
+def require_amd_compiler():
+    """Skips the test if there is none, except in CI, where that is a failure."""
+    try:
+        return find_toolchain()
+    except CkConvError as absent:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(absent))
 
 
 def require(device):
@@ -13,3 +24,5 @@ def require(device):
             resolve_device(device)
         except CkConvError as absent:
             pytest.skip(str(absent))
+    if device.startswith(("sim", "hip")):
+        require_amd_compiler()

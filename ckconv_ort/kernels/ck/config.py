@@ -73,8 +73,8 @@ void {_ENTRY}(ckconv::ConvArguments arguments) {{
 
     def compile(self) -> Binary:
         hip, ours = triton_folder() / "backends/amd", installed("include")
-        command = [find_toolchain().clang, *_FLAGS, f"--offload-arch={self.target.name}"]
-        command += [f"--rocm-path={hip}", "-I", ours]
+        command: list[str | Path] = [find_toolchain().clang, *_FLAGS]
+        command += [f"--offload-arch={self.target.name}", f"--rocm-path={hip}", "-I", ours]
         for folder in (hip / "include", ours / "ck/shim", ck_headers().resolve()):
             command += ["-isystem", folder]
         with tempfile.TemporaryDirectory() as scratch:

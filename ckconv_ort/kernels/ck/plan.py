@@ -49,7 +49,7 @@ def _launch(problem: ConvProblem, config: CkConfig) -> Launch:
     window, size = problem.window, problem.dtype.size
     channels = problem.in_channels // problem.groups, problem.out_channels // problem.groups
     vector_a, vector_b, vector_c = config.vector_sizes
-    arguments = (
+    arguments: tuple[str | int, ...] = (
         f"x@{vector_a * size}",
         f"w@{vector_b * size}",
         f"b@{vector_length(DType.fp32, vector_c) * 4}",

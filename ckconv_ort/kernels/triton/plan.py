@@ -119,7 +119,7 @@ def _gemm_tiles(problem: ConvProblem, target: Target) -> tuple[GemmTile, GemmTil
 
 
 def _row_tile(channels: int) -> tuple[tuple[int, int], str]:
-    """A tile of rows by channels for a kernel that memory bounds, and how many programs it takes."""
+    """A tile of rows by channels for a kernel that memory bounds, and its grid."""
     width = min(_power_of_two(channels), 64)
     height = 1024 // width
     return (height, width), f"rows/{height}*{-(-channels // width)}"

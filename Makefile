@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+NATIVE := CMakeLists.txt $(shell find csrc -type f)
+CXX_SOURCES = $(shell find csrc tests -name '*.cc' -o -name '*.h')
+PYTEST = $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal --durations 5
+
+.PHONY: demo test test-full lint install compiler
+
+demo: install compiler
+	$(BIN)/python -m examples.demo build/demo
+
+test: install compiler
+	$(PYTEST)
+
+test-full: install compiler
+	$(BIN)/pip install -e '.[export]' $(BUILD_OPTIONS)
+	$(PYTEST) -m full
+
+lint: install
+	$(BIN)/pip install --quiet -e '.[lint]' $(BUILD_OPTIONS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+	scripts/check-types $(BIN)/python
+
+install: $(VENV)/installed
+
+compiler: install
+	@scripts/install-compiler $(BIN)/python
+
+BUILD_OPTIONS = -C build-dir=build/native -C cmake.define.CKCONV_WERROR=$(if $(CI),ON,OFF)
+
+$(VENV)/installed: pyproject.toml $(NATIVE) | $(BIN)/pip
+	@echo "== installing the dependencies and building the native library"
+	$(BIN)/pip install -e '.[test]' $(BUILD_OPTIONS)
+	touch $@
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)

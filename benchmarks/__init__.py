@@ -1,0 +1,1 @@
+"""Comparisons with peers, to run from the checkout as `python -m benchmarks.NAME`."""

@@ -1,0 +1,5 @@
+import sys
+
+from ckconv_ort.cli import main
+
+sys.exit(main())

@@ -1,0 +1,126 @@
+"""The `ckconv` command. Exit status: 0 good, 1 a failed check, 2 bad input."""
+
+import json
+import re
+import sys
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import click
+import onnxruntime as ort
+
+from ckconv_ort.commands.bench import bench
+from ckconv_ort.commands.doctor import doctor
+from ckconv_ort.commands.verify import verify
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.model_inputs import Shapes
+from ckconv_ort.optimize import optimize
+
+_FATAL_ONLY = 4
+
+
+class _Result(Protocol):
+    def to_dict(self) -> dict[str, Any]: ...
+
+
+def _show(result: _Result, as_json: bool) -> None:
+    click.echo(json.dumps(result.to_dict(), indent=2) if as_json else str(result))
+
+
+def _parse_shapes(_context: click.Context, _option: click.Parameter, texts: list[str]) -> Shapes:
+    shapes = {}
+    for text in texts:
+        name, _, sizes = text.rpartition("=")
+        if not name or not re.fullmatch(r"[0-9]+([x,][0-9]+)*", sizes):
+            raise click.BadParameter(f"{text!r} is not of the form x=8x3x224x224")
+        shapes[name] = [int(size) for size in re.split("[x,]", sizes)]
+    return shapes
+
+
+_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+_dtype = click.option("--dtype", metavar="T", help="fp32, fp16 or bf16. Default: the model's own.")
+_device = click.option(
+    "--device",
+    default="auto",
+    show_default=True,
+    metavar="D",
+    help="auto, cpu, hip, cuda or sim; also cuda:1 or sim:gfx90a.",
+)
+_shapes = click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    callback=_parse_shapes,
+    metavar="x=8x3x224x224",
+    help="The size of a dynamic input. Default: a batch of 1, and 64 on other axes.",
+)
+
+
+@click.group(no_args_is_help=False, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="ckconv-ort")
+def ckconv() -> None:
+    """Rewrite ONNX convolutions into custom ops backed by AMD CK Tile kernels."""
+
+
+@ckconv.command("optimize")
+@click.argument("source", metavar="IN")
+@click.option("-o", "--output", required=True, metavar="OUT", help="Where to write the result.")
+@_dtype
+@_json
+def _optimize(source: str, output: str, dtype: str | None, as_json: bool) -> int:
+    """Rewrite a model, and report each convolution's fate."""
+    result = optimize(source, dtype)
+    result.save(output)
+    _show(result.report, as_json)
+    return 0
+
+
+@ckconv.command("verify")
+@click.argument("original", metavar="IN")
+@click.argument("optimized", metavar="OUT")
+@_device
+@_shapes
+@_json
+def _verify(original: str, optimized: str, device: str, shapes: Shapes, as_json: bool) -> int:
+    """Compare OUT on a device with IN on the stock runtime."""
+    result = verify(original, optimized, device, shapes)
+    _show(result, as_json)
+    return 0 if result.passed else 1
+
+
+@ckconv.command("bench")
+@click.argument("model")
+@_device
+@_dtype
+@_shapes
+@click.option("--threads", type=click.IntRange(0), default=0, help="CPU threads. Default: all.")
+@click.option("--seconds", type=click.FloatRange(0), default=3.0, help="How long. Default: 3.")
+@_json
+def _bench(as_json: bool, **arguments: Any) -> int:  # noqa: ANN401
+    """Time MODEL, rewritten, beside the stock runtime."""
+    _show(bench(**arguments), as_json)
+    return 0
+
+
+@ckconv.command("doctor")
+@_json
+def _doctor(as_json: bool) -> int:
+    """Show the devices and tools that were found, and how to get the rest."""
+    result = doctor()
+    _show(result, as_json)
+    return 0 if result.passed else 1
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    # The runtime logs each error that it also raises, and we print that one.
+    ort.set_default_logger_severity(_FATAL_ONLY)
+    try:
+        return int(ckconv.main(arguments, "ckconv", standalone_mode=False))
+    except click.UsageError as error:
+        message = f"{error.format_message()} See `ckconv --help`."
+    except CkConvError as error:
+        message = str(error)
+    except click.Abort:
+        return 130
+    print(f"ckconv: {' '.join(message.split())}", file=sys.stderr)
+    return 2

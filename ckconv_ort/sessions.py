@@ -1,0 +1,83 @@
+"""Opens an optimized model in ONNX Runtime, on a device, with the kernels that it needs."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import onnx
+import onnxruntime as ort
+
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.kernels.pack import build_pack
+from ckconv_ort.kernels.targets import find_target
+from ckconv_ort.kernels.toolchain import find_toolchain
+from ckconv_ort.model_inputs import Shapes, check_shapes
+from ckconv_ort.model_io import ModelSource, load_model
+from ckconv_ort.model_problems import expected_uses, our_nodes
+from ckconv_ort.runtime import providers, simulator
+from ckconv_ort.runtime.devices import resolve_device
+
+
+def session(
+    model: ModelSource,
+    device: str = "auto",
+    sess_options: ort.SessionOptions | None = None,
+    shapes: Shapes | None = None,
+) -> ort.InferenceSession:
+    """An inference session that runs an optimized model on `device`.
+
+    `device` is auto, cpu, hip, cuda or sim, with `:N` for a GPU's index or `sim:gfx90a` for another
+    architecture. `shapes` gives the expected sizes of dynamic inputs; other sizes still run.
+    Kernels that the cache lacks are compiled here, never in a run.
+    """
+    options = ort.SessionOptions() if sess_options is None else sess_options
+    return open_session(model, options, register(options, model, device, shapes))
+
+
+def register(
+    sess_options: ort.SessionOptions,
+    model: ModelSource | None = None,
+    device: str | None = None,
+    shapes: Shapes | None = None,
+) -> providers.Providers | None:
+    """Adds our ops to `sess_options`, for code that makes its own session.
+
+    A GPU needs `model`, to build its kernels; `device` defaults to auto with one, and to the CPU
+    without. Returns the `providers` argument for the session. It is None where the options
+    carry the provider, and only ROCMExecutionProvider cannot do without it.
+    """
+    chosen = resolve_device(device or ("cpu" if model is None else "auto"))
+    pack = None
+    if chosen.kind == "sim":
+        simulator.set_disassembler(find_toolchain().objdump)
+    if model is not None:
+        loaded = load_model(model)
+        check_shapes(loaded, shapes)
+        if next(our_nodes(loaded), None) is None:
+            warnings.warn("the model holds no ckconv op; has it been optimized?", stacklevel=2)
+        if chosen.target is not None:
+            pack = build_pack(expected_uses(loaded, shapes), find_target(chosen.target))
+    return providers.attach(sess_options, chosen, pack)
+
+
+def open_session(
+    model: ModelSource, options: ort.SessionOptions, provider_list: providers.Providers | None
+) -> ort.InferenceSession:
+    """A session that reports a provider's failure, where the runtime would retry on the CPU."""
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else os.fspath(model)
+    with runtime_errors("cannot open the model"):
+        opened = ort.InferenceSession(source, options, provider_list, enable_fallback=False)
+    opened.disable_fallback()
+    return opened
+
+
+@contextmanager
+def runtime_errors(what: str) -> Iterator[None]:
+    """Turns ONNX Runtime's exceptions, which share no base class of their own, into ours."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, RuntimeError) or type(error).__module__.startswith("onnxruntime"):
+            raise CkConvError(f"{what}: {' '.join(str(error).split())}") from error
+        raise
