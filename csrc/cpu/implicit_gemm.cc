@@ -122,12 +122,15 @@ void ImplicitGemm::run_task(const Geometry& geometry, const void* x, const Outpu
         product.sums = workspace.sums + (column - begin.columns) * product.rows;
         product.first_channel = group * columns_ + column;
 
-        const bool last_panel = column + product.columns == end.columns;
-        const Chunk& next_chunk = last_panel && !last_chunk ? (&chunk)[1] : chunk;
-        const int64_t next_column = last_panel ? begin.columns : column + product.columns;
-        product.next_b = panel(group, next_chunk, next_column);
-        product.next_b_size =
-            last_panel && last_chunk ? 0 : next_chunk.depth() * padded_width(next_column);
+        // After its last panel, a thread most often goes on to the neighbouring task.
+        const Chunk* next_chunk = &chunk;
+        int64_t next_column = column + product.columns;
+        if (next_column == end.columns) {
+          next_chunk = last_chunk ? &reduction_.chunks.front() : &chunk + 1;
+          next_column = last_chunk ? end.columns % columns_ : begin.columns;
+        }
+        product.next_b = panel(group, *next_chunk, next_column);
+        product.next_b_size = next_chunk->depth() * padded_width(next_column);
         path_.multiply(product);
       }
     }

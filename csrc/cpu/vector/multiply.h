@@ -9,6 +9,12 @@ namespace ckconv::cpu {
 namespace {
 
 constexpr int kCacheLine = 64;
+constexpr int kLineFloats = kCacheLine / sizeof(float);
+
+// The address may be null or past its tensor, so it is worked out as an integer.
+CKCONV_INLINE void prefetch(const void* base, int64_t bytes) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes));
+}
 
 // Walks over the next panel of B, a little with each step of the reduction.
 struct Prefetcher {
@@ -21,39 +27,50 @@ struct Prefetcher {
   }
 };
 
+// Asks for one row's lines of y and of the residual.
+template <int Vectors>
+CKCONV_INLINE void prefetch_output(const Product& product, int64_t row) {
+  const Output& output = *product.output;
+  const int64_t size = output.dtype == DType::f32 ? 4 : 2;
+  const int64_t start = (product.row_offsets[row] + product.first_channel) * size;
+  CKCONV_UNROLL for (int column = 0; column < Vectors * kLanes; column += kLineFloats) {
+    const int64_t at = start + column * size;
+    __builtin_prefetch(static_cast<char*>(output.y) + at, 1);
+    if (output.residual) __builtin_prefetch(static_cast<const char*>(output.residual) + at);
+  }
+}
+
+// All that will soon be needed is prefetched along the way: bursts would stall the arithmetic.
 template <int Rows, int Vectors>
 CKCONV_INLINE void accumulate(const Product& product, int64_t first_row, Prefetcher next_b,
                               Vec (&sums)[Rows][Vectors]) {
   const int64_t length = product.length;
+  const int next_tile = first_row + 2 * Rows <= product.rows ? Rows : 0;
+  int64_t output_row = first_row + next_tile;
+  const int64_t output_end = product.output ? output_row + Rows : 0;
   for (int64_t segment = 0; segment < product.segments; ++segment) {
     const float* const* starts = product.a + segment * product.rows + first_row;
     if (!starts[0]) continue;
     const float* a[Rows];
     CKCONV_UNROLL for (int r = 0; r < Rows; ++r) a[r] = starts[r];
     const float* b = product.b + segment * length * Vectors * kLanes;
-    for (int64_t k = 0; k < length; ++k, b += Vectors * kLanes) {
-      Vec weights[Vectors];
-      CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = load(b + v * kLanes);
-      next_b.advance();
-      CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
-        const Vec value = splat(a[r][k]);
-        CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) {
-          sums[r][v] = multiply_add(value, weights[v], sums[r][v]);
+    for (int64_t k = 0; k < length;) {
+      CKCONV_UNROLL for (int r = 0; r < Rows; ++r) { prefetch(starts[next_tile + r], k * 4); }
+      for (int i = 0; i < 2 && output_row < output_end; ++i) {
+        prefetch_output<Vectors>(product, output_row++);
+      }
+      for (const int64_t end = smaller(k + kLineFloats, length); k < end; ++k) {
+        Vec weights[Vectors];
+        CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = load(b + v * kLanes);
+        b += Vectors * kLanes;
+        next_b.advance();
+        CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
+          const Vec value = splat(a[r][k]);
+          CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) {
+            sums[r][v] = multiply_add(value, weights[v], sums[r][v]);
+          }
         }
       }
-    }
-  }
-}
-
-// Asks for a tile's lines of y and of the residual, which then arrive while it is computed.
-CKCONV_INLINE void prefetch_output(const Product& product, int64_t first_row, int rows) {
-  const Output& output = *product.output;
-  const int64_t size = output.dtype == DType::f32 ? 4 : 2;
-  for (int r = 0; r < rows; ++r) {
-    const int64_t start = (product.row_offsets[first_row + r] + product.first_channel) * size;
-    for (int64_t at = start; at < start + product.columns * size; at += kCacheLine) {
-      __builtin_prefetch(static_cast<char*>(output.y) + at, 1);
-      if (output.residual) __builtin_prefetch(static_cast<const char*>(output.residual) + at);
     }
   }
 }
@@ -77,7 +94,6 @@ __attribute__((noinline)) void multiply_tile(const Product& product, int64_t fir
                                              Prefetcher next_b) {
   constexpr int kWidth = Vectors * kLanes;
   float* kept = product.sums + first_row * kWidth;
-  if (product.output) prefetch_output(product, first_row, Rows);
 
   Vec sums[Rows][Vectors];
   CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {

@@ -1,0 +1,84 @@
+"""What only the CPU back end has: its block sizes, its threads and its vector paths."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from kernels.cases import CONVS, CPU_BLOCKS, FP16, cpu_cases, global_average, parameters, typed
+from kernels.vector_paths import NEEDS, runnable_paths
+
+from support import reference
+from support.single_op import SingleOp, check
+
+HERE = Path(__file__).parent
+
+
+@pytest.mark.parametrize("case", parameters(cpu_cases()))
+def test_matches_the_reference(case):
+    check(case, "cpu")
+
+
+@pytest.mark.parametrize("case", parameters(CPU_BLOCKS))
+def test_any_number_of_threads_gives_the_same_bits(case):
+    inputs = case.inputs()
+    alone = check(case, "cpu", inputs)
+    for threads in (2, 5):
+        op = SingleOp(case.problem, inputs, "cpu", threads=threads)
+        reference.assert_identical(op.run(inputs, alone.shape), alone)
+
+
+def test_an_image_gives_the_same_bits_in_any_batch():
+    case = replace(CONVS["residual-block"], batch=9)
+    inputs = case.inputs()
+    op = SingleOp(case.problem, inputs, "cpu")
+    together = op.check(inputs)
+    for i in range(case.batch):
+        alone = op.check(inputs | {name: inputs[name][i : i + 1] for name in "xz"})
+        reference.assert_identical(alone[0], together[i])
+
+
+def test_runs_of_one_session_may_overlap():
+    case = typed(CPU_BLOCKS["many-rows"], FP16)
+    first = case.inputs()
+    op = SingleOp(case.problem, first, "cpu", threads=2)
+    feeds = [first | {"x": case.inputs(seed)["x"]} for seed in range(4)]
+    expected = [op.check(feed) for feed in feeds]
+    with ThreadPoolExecutor(4) as threads:
+        outputs = list(threads.map(lambda feed: op.run(feed, expected[0].shape), feeds * 8))
+    reference.assert_identical(np.stack(outputs), np.stack(expected * 8))
+
+
+def test_the_average_of_a_large_image_does_not_drift():
+    x = np.full((1, 2000, 2000, 1), 0.1, np.float32)
+    check(global_average(1, x.shape[1:3]), "cpu", {"x": x})
+
+
+def pytest_on_path(path, *arguments):
+    """The path is chosen once in a process, so each needs a process of its own."""
+    return subprocess.run(
+        [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", *arguments],
+        env=os.environ | {"CKCONV_CPU_ISA": path},
+        capture_output=True,
+        text=True,
+    )
+
+
+@pytest.mark.parametrize("path", NEEDS)
+def test_each_vector_path(path):
+    if path not in runnable_paths():
+        pytest.skip(f"this processor lacks {path}")
+    result = pytest_on_path(path, HERE, "-k", "cpu and not vector_path")
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("path", ["avx9000", *(set(NEEDS) - set(runnable_paths()))])
+def test_a_vector_path_that_cannot_run_is_an_error(path):
+    result = pytest_on_path(path, f"{__file__}::test_matches_the_reference[stem-fp32]")
+    assert result.returncode == pytest.ExitCode.TESTS_FAILED
+    assert f"CKCONV_CPU_ISA is '{path}'" in result.stdout
+    assert ", ".join(runnable_paths()) in result.stdout

@@ -1,0 +1,119 @@
+"""Runs one problem as a one-node model, and checks it against the reference."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import onnxruntime
+from onnx import helper, numpy_helper
+
+import ckconv_ort
+from ckconv_ort import ops
+from ckconv_ort.problem import ConvProblem, FlattenProblem, LayoutProblem, Problem, Window
+from support import reference
+from support.reference import NUMPY_TYPE
+
+
+def window(filter_, strides=1, dilations=1, pads=0, pads_end=None, auto_pad="NOTSET"):
+    """A Window in few words: an integer stands for every axis, and pads are even unless told."""
+
+    def each_axis(value):
+        return (value,) * len(filter_) if isinstance(value, int) else tuple(value)
+
+    pads_end = pads if pads_end is None else pads_end
+    return Window(*map(each_axis, (filter_, strides, dilations, pads, pads_end)), auto_pad)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A problem with the sizes of one run."""
+
+    problem: Problem
+    image: tuple[int, ...] = ()
+    batch: int = 2
+
+    def inputs(self, seed=0):
+        """Random inputs, in the node's order, scaled so that the outputs are near one."""
+        problem, rng = self.problem, np.random.default_rng(seed)
+
+        def normal(shape, dtype=NUMPY_TYPE[problem.dtype], scale=1.0):
+            return (rng.standard_normal(shape) * scale).astype(dtype)
+
+        match problem:
+            case ConvProblem():
+                kernel = (*problem.window.filter, problem.in_channels // problem.groups)
+                inputs = {
+                    "x": normal((self.batch, *self.image, problem.in_channels)),
+                    "w": normal((problem.out_channels, *kernel), scale=math.prod(kernel) ** -0.5),
+                    "b": normal(problem.out_channels, np.float32),
+                }
+                if problem.epilogue.residual:
+                    image = reference.output_image(problem.window, self.image)
+                    inputs["z"] = normal((self.batch, *image, problem.out_channels))
+                return inputs
+            case LayoutProblem(channels=channels):
+                first, last = (channels, *self.image), (*self.image, channels)
+                shape = (self.batch, *(first if problem.to_channels_last else last))
+                return {"x": normal(shape, NUMPY_TYPE[problem.in_dtype])}
+            case FlattenProblem():
+                return {"x": normal((self.batch, *self.image))}
+        return {"x": normal((self.batch, *self.image, problem.channels))}
+
+
+def _element_type(array):
+    return helper.np_dtype_to_tensor_dtype(array.dtype)
+
+
+def build_model(problem, inputs, constants=("w", "b")):
+    """The inputs named in `constants` become initializers. The others have free sizes."""
+    op_type, attributes = ops.encode(problem)
+    node = helper.make_node(op_type, list(inputs), ["y"], "op", domain=ops.DOMAIN, **attributes)
+    graph = helper.make_graph(
+        [node],
+        "single_op",
+        [
+            helper.make_tensor_value_info(name, _element_type(array), [None] * array.ndim)
+            for name, array in inputs.items()
+            if name not in constants
+        ],
+        [helper.make_tensor_value_info("y", int(problem.dtype), None)],
+        [numpy_helper.from_array(inputs[name], name) for name in inputs if name in constants],
+    )
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid(ops.DOMAIN, ops.DOMAIN_VERSION)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=8)
+
+
+class SingleOp:
+    """An inference session for one problem."""
+
+    def __init__(self, problem, inputs, device, constants=("w", "b"), threads=1):
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        model = build_model(problem, inputs, constants)
+        self.problem = problem
+        self.session = ckconv_ort.session(model, device=device, sess_options=options)
+
+    def run(self, inputs, output_shape):
+        """The output starts as NaN, and the runtime refuses it if its shape is wrong."""
+        y = np.full(output_shape, np.nan, NUMPY_TYPE[self.problem.dtype])
+        fed = {i.name: np.ascontiguousarray(inputs[i.name]) for i in self.session.get_inputs()}
+        # Binding by address is also the one way to pass bf16.
+        binding = self.session.io_binding()
+        for name, array in fed.items():
+            binding.bind_input(name, "cpu", 0, _element_type(array), array.shape, array.ctypes.data)
+        binding.bind_output("y", "cpu", 0, _element_type(y), y.shape, y.ctypes.data)
+        self.session.run_with_iobinding(binding)
+        binding.synchronize_outputs()
+        return y
+
+    def check(self, inputs):
+        """Runs, compares with the reference, and returns the output."""
+        expected = reference.evaluate(self.problem, inputs)
+        y = self.run(inputs, expected.shape)
+        reference.assert_close(y, expected, self.problem.dtype)
+        return y
+
+
+def check(case, device, inputs=None):
+    inputs = inputs or case.inputs()
+    return SingleOp(case.problem, inputs, device).check(inputs)
