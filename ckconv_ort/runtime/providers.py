@@ -17,7 +17,7 @@ from ckconv_ort.runtime.devices import Device
 
 PACK_ENTRY = "ckconv.pack"
 _DEVICE_ENTRY = "ckconv.device"
-# The library writes this one: the pack that the options named when it was registered.
+# The pack that the options named when they got our ops. With it, the library adds them no more.
 _REGISTERED_ENTRY = "ckconv.registered_pack"
 
 _CPU_PROVIDER = "CPUExecutionProvider"
@@ -51,7 +51,8 @@ def attach(sess_options: ort.SessionOptions, device: Device, pack: Path | None) 
             f"`ckconv build` wrote in the session config entry {PACK_ENTRY}"
         )
     plugin_device = None if _uses_rocm_provider(device) else _plugin_device(device)
-    if plugin_device is None and _entry(sess_options, _REGISTERED_ENTRY) not in (None, folder):
+    registered_pack = _entry(sess_options, _REGISTERED_ENTRY)
+    if plugin_device is None and registered_pack not in (None, folder):
         raise CkConvError(
             f"{_ROCM_PROVIDER} keeps the pack that the session options had when the library was "
             "registered; make new options for this one"
@@ -59,13 +60,15 @@ def attach(sess_options: ort.SessionOptions, device: Device, pack: Path | None) 
 
     if _entry(sess_options, PACK_ENTRY) != folder:
         sess_options.add_session_config_entry(PACK_ENTRY, folder)
-    sess_options.register_custom_ops_library(library.get_library_path())
     if attached is None:
         sess_options.add_session_config_entry(_DEVICE_ENTRY, str(device))
     if plugin_device is None:
+        sess_options.register_custom_ops_library(library.get_library_path())
         return [(_ROCM_PROVIDER, {"device_id": str(device.index)}), _CPU_PROVIDER]
     if attached is None:
         sess_options.add_provider_for_devices([plugin_device], {})
+    if registered_pack is None:  # The plugin provider brought the ops along.
+        sess_options.add_session_config_entry(_REGISTERED_ENTRY, folder)
     return None
 
 

@@ -18,8 +18,8 @@ enum class Counter {
   syncs
 };
 
-constexpr std::array kCounterNames{"ck_tile",        "triton",           "cpu",  "host_to_device",
-                                   "device_to_host", "device_to_device", "syncs"};
+inline constexpr std::array kCounterNames{
+    "ck_tile", "triton", "cpu", "host_to_device", "device_to_host", "device_to_device", "syncs"};
 
 inline std::array<std::atomic<uint64_t>, kCounterNames.size()> counters;
 

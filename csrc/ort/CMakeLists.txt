@@ -1,5 +1,11 @@
 add_library(ckconv_ort SHARED
-  attributes.cc domain.cc exports.cc host.cc kernel.cc op.cc shape_inference.cc)
+  attributes.cc domain.cc exports.cc gpu_executor.cc host.cc kernel.cc op.cc plugin_device.cc
+  plugin_factory.cc plugin_provider.cc shape_inference.cc)
+# scikit-build-core passes the package's version; a bare CMake build has none.
+if(NOT SKBUILD_PROJECT_VERSION)
+  set(SKBUILD_PROJECT_VERSION 0.0.0)
+endif()
+target_compile_definitions(ckconv_ort PRIVATE CKCONV_VERSION="${SKBUILD_PROJECT_VERSION}")
 target_link_libraries(ckconv_ort PRIVATE ckconv_gpu ckconv_cpu ckconv_core Threads::Threads)
 # Host code gains nothing from -O3, which takes longer to build.
 target_compile_options(ckconv_ort PRIVATE $<$<CONFIG:Release>:-O2>)

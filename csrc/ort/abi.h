@@ -21,14 +21,22 @@ namespace ckconv::ort {
 
 constexpr uint32_t kCustomOpApiVersion = 18;
 
-constexpr int kFail = 1;             // ORT_FAIL
-constexpr int kInvalidArgument = 2;  // ORT_INVALID_ARGUMENT
-constexpr int kAttributeInt = 1;     // ORT_OP_ATTR_INT
-constexpr int kAttributeInts = 2;    // ORT_OP_ATTR_INTS
-constexpr int kAttributeFloat = 3;   // ORT_OP_ATTR_FLOAT
-constexpr int kAttributeString = 5;  // ORT_OP_ATTR_STRING
-constexpr int kRequired = 0;         // INPUT_OUTPUT_REQUIRED
-constexpr int kProviderMemory = 0;   // OrtMemTypeDefault
+// ORT_FAIL
+constexpr int kFail = 1;
+// ORT_INVALID_ARGUMENT
+constexpr int kInvalidArgument = 2;
+// ORT_OP_ATTR_INT
+constexpr int kAttributeInt = 1;
+// ORT_OP_ATTR_INTS
+constexpr int kAttributeInts = 2;
+// ORT_OP_ATTR_FLOAT
+constexpr int kAttributeFloat = 3;
+// ORT_OP_ATTR_STRING
+constexpr int kAttributeString = 5;
+// INPUT_OUTPUT_REQUIRED
+constexpr int kRequired = 0;
+// OrtMemTypeDefault
+constexpr int kProviderMemory = 0;
 
 struct ApiBase {
   const OrtApi* (*GetApi)(uint32_t);

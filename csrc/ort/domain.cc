@@ -4,7 +4,9 @@
 #include <map>
 #include <mutex>
 
+#include "ort/gpu_executor.h"
 #include "ort/kernel.h"
+#include "ort/plugin_provider.h"
 #include "ort/shape_inference.h"
 
 namespace ckconv::ort {
@@ -73,8 +75,10 @@ class TypedOp : public CustomOp {
 class Domain {
  public:
   explicit Domain(const std::string& rocm_pack)
-      : providers_{{"CPUExecutionProvider", make_cpu_executor}} {
-    (void)rocm_pack;
+      : providers_{{"CPUExecutionProvider", make_cpu_executor},
+                   {"ROCMExecutionProvider",
+                    [rocm_pack](const Node& node) { return make_rocm_executor(node, rocm_pack); }},
+                   {kPluginProvider, PluginProvider::make_executor}} {
     check(api::CreateCustomOpDomain(kDomain, &handle_));
     for (const Provider& provider : providers_) {
       for (const OpType& type : op_types()) add(type, provider);

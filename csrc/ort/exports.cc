@@ -1,4 +1,5 @@
 // The library's entry points: those that ONNX Runtime looks up, then those of ckconv_ort.runtime.
+#include <algorithm>
 #include <cstdio>
 
 #include "cpu/kernels.h"
@@ -6,6 +7,7 @@
 #include "gpu/driver.h"
 #include "ort/domain.h"
 #include "ort/host.h"
+#include "ort/plugin_factory.h"
 
 namespace {
 
@@ -35,6 +37,18 @@ OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const ort::ApiBase* bas
     ort::register_custom_ops(options);
   });
 }
+
+OrtStatus* CreateEpFactories(const char* registration_name, const ort::ApiBase* base,
+                             const OrtLogger*, ort::EpFactory** factories, size_t room,
+                             size_t* count) {
+  return ort::guarded([&] {
+    const auto made = ort::plugin_factories(*base, registration_name);
+    *count = std::min(room, made.size());
+    std::copy_n(made.begin(), *count, factories);
+  });
+}
+
+OrtStatus* ReleaseEpFactory(ort::EpFactory*) { return nullptr; }
 
 const char* ckconvCpuVectorPath(const char** path) {
   return failure_of([&] { *path = cpu::vector_path(); });

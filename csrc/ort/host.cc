@@ -15,12 +15,6 @@ std::string read_string(Getter get) {
   return text.c_str();
 }
 
-void* data_of(const OrtValue* value) {
-  void* data = nullptr;
-  check(api::GetTensorMutableData(const_cast<OrtValue*>(value), &data));
-  return data;
-}
-
 }  // namespace
 
 void connect(const ApiBase& base, uint32_t version) {
@@ -58,20 +52,26 @@ Tensor tensor_of(const OrtValue* value) {
   return tensor;
 }
 
-Tensor input(const OrtKernelContext* context, size_t index) {
+void* data_of(const OrtValue* value) {
+  void* data = nullptr;
+  check(api::GetTensorMutableData(const_cast<OrtValue*>(value), &data));
+  return data;
+}
+
+const OrtValue* input(const OrtKernelContext* context, size_t index) {
   const OrtValue* value = nullptr;
   check(api::KernelContext_GetInput(context, index, &value));
   if (value == nullptr) {
     throw std::invalid_argument("input " + std::to_string(index) + " is missing");
   }
-  return tensor_of(value);
+  return value;
 }
 
-void* allocate_output(OrtKernelContext* context, const Shape& shape) {
+OrtValue* output(OrtKernelContext* context, const Shape& shape) {
   OrtValue* value = nullptr;
   check(api::KernelContext_GetOutput(context, 0, shape.data(), shape.size(), &value));
   if (value == nullptr) throw std::invalid_argument("the output is missing");
-  return data_of(value);
+  return value;
 }
 
 std::string node_name(const OrtKernelInfo* info) {

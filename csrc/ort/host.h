@@ -46,8 +46,9 @@ struct Tensor {
 
 Shape shape_of(const OrtTensorTypeAndShapeInfo* info);
 Tensor tensor_of(const OrtValue* value);
-Tensor input(const OrtKernelContext* context, size_t index);
-void* allocate_output(OrtKernelContext* context, const Shape& shape);
+void* data_of(const OrtValue* value);
+const OrtValue* input(const OrtKernelContext* context, size_t index);
+OrtValue* output(OrtKernelContext* context, const Shape& shape);
 
 std::string node_name(const OrtKernelInfo* info);
 std::optional<std::string> config_entry(const OrtSessionOptions* options, const char* key);

@@ -68,15 +68,19 @@ void Kernel::compute(OrtKernelContext* context) const {
   try {
     std::vector<Tensor> inputs(type_.inputs.size());
     for (size_t index = 0; index < inputs.size(); ++index) {
-      inputs[index] = input(context, index);
+      inputs[index] = tensor_of(input(context, index));
       check_type(type_.inputs[index], *op_, inputs[index].element_type);
     }
     const Plan plan = op_->plan(inputs[0].shape);
     for (size_t index = 1; index < inputs.size(); ++index) {
       op_->check_input(index, inputs[index].shape, plan);
     }
-    void* y = allocate_output(context, plan.y);
-    if (element_count(plan.y) == 0 || (type_.is_view && y == inputs[0].data)) return;
+    void* y = data_of(output(context, plan.y));
+    if (element_count(plan.y) == 0) return;
+    if (y == nullptr) {
+      throw std::runtime_error("out of memory for an output of shape [" + joined(plan.y) + "]");
+    }
+    if (type_.is_view && y == inputs[0].data) return;
     executor_->run(context, plan, inputs, y);
   } catch (const std::exception&) {
     rethrow_with_name();

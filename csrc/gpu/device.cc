@@ -1,0 +1,99 @@
+#include "gpu/device.h"
+
+#include <map>
+#include <stdexcept>
+
+#include "gpu/counters.h"
+
+namespace ckconv::gpu {
+
+Device::Scope::Scope(Device& device)
+    : driver_(device.driver_), before_(driver_.bound()), during_(device.binding()) {
+  if (during_ != before_) driver_.check(driver_.bind(during_), "select the device");
+}
+
+Device::Scope::~Scope() {
+  if (during_ != before_) static_cast<void>(driver_.bind(before_));
+}
+
+Device& Device::get(const Driver& driver, int index) {
+  if (index < 0 || index >= std::ssize(driver.devices())) {
+    throw std::runtime_error("there is no device " + driver.kind + ":" + std::to_string(index));
+  }
+  static std::mutex mutex;
+  static auto* devices = new std::map<std::pair<const Driver*, int>, Device*>;
+  const std::lock_guard lock(mutex);
+  Device*& device = (*devices)[{&driver, index}];
+  if (device == nullptr) device = new Device(driver, index);
+  return *device;
+}
+
+std::string Device::spec() const {
+  return driver_.kind + ":" + (simulated() ? info().target : std::to_string(index_));
+}
+
+Binding Device::binding() {
+  if (!open_) {
+    const std::lock_guard lock(setup_mutex_);
+    if (!open_) binding_ = driver_.open(index_);
+    open_ = true;
+  }
+  return binding_;
+}
+
+Stream Device::stream() {
+  if (stream_ == nullptr) {
+    const Scope scope(*this);
+    const std::lock_guard lock(setup_mutex_);
+    if (stream_ == nullptr) {
+      // A blocking stream waits for the default one, where a host may still be writing our input.
+      Stream created = nullptr;
+      driver_.check(driver_.create_stream(&created, kBlockingStream), "create a stream");
+      stream_ = created;
+    }
+  }
+  return stream_;
+}
+
+void Device::synchronize() {
+  const uint64_t queued = queued_;
+  if (stream_ == nullptr || finished_ >= queued) return;
+  const Scope scope(*this);
+  count(Counter::syncs);
+  driver_.check(driver_.synchronize(stream_), "finish its work");
+  // A racing thread may store an older count, which costs one needless wait.
+  finished_ = queued;
+}
+
+void Device::copy(Direction direction, void* to, const void* from, size_t bytes, Stream on) {
+  const Scope scope(*this);
+  switch (direction) {
+    case Direction::to_device:
+      driver_.check(driver_.copy_to_device(to, from, bytes, on), "copy to the device");
+      count(Counter::host_to_device);
+      break;
+    case Direction::to_host:
+      driver_.check(driver_.copy_to_host(to, from, bytes, on), "copy to the host");
+      count(Counter::device_to_host);
+      break;
+    case Direction::on_device:
+      driver_.check(driver_.copy_on_device(to, from, bytes, on), "copy on the device");
+      count(Counter::device_to_device);
+      break;
+  }
+  ++queued_;
+}
+
+void Device::launch(Function function, const Grid& grid, unsigned threads, unsigned shared_bytes,
+                    std::span<std::byte> arguments, Stream on) {
+  size_t size = arguments.size();
+  void* extra[] = {reinterpret_cast<void*>(kArgumentBuffer), arguments.data(),
+                   reinterpret_cast<void*>(kArgumentSize), &size,
+                   reinterpret_cast<void*>(driver_.arguments_end)};
+  driver_.check(driver_.launch(function, grid[0], grid[1], grid[2], threads, 1, 1, shared_bytes, on,
+                               nullptr, extra),
+                "launch a kernel");
+  ++queued_;
+}
+
+}  // namespace ckconv::gpu

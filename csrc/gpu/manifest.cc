@@ -1,0 +1,198 @@
+#include "gpu/manifest.h"
+
+#include <algorithm>
+#include <charconv>
+#include <limits>
+#include <span>
+#include <stdexcept>
+
+namespace ckconv::gpu {
+namespace {
+
+constexpr std::string_view kFormatVersion = "1";
+constexpr int64_t kInt32Min = std::numeric_limits<int32_t>::min();
+constexpr int64_t kInt32Max = std::numeric_limits<int32_t>::max();
+
+using Fields = std::span<const std::string_view>;
+
+[[noreturn]] void refuse(std::string_view field, const std::string& fault) {
+  throw std::runtime_error("'" + std::string(field.substr(0, 200)) + "' " + fault);
+}
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  for (size_t start = 0; start <= text.size();) {
+    const size_t end = std::min(text.find(separator, start), text.size());
+    parts.push_back(text.substr(start, end - start));
+    start = end + 1;
+  }
+  return parts;
+}
+
+Size parse_size(std::string_view field) {
+  const auto name = std::ranges::find(kSizeNames, field);
+  if (name == kSizeNames.end()) refuse(field, "is not the name of a size");
+  return static_cast<Size>(name - kSizeNames.begin());
+}
+
+Number parse_number(std::string_view field, int64_t least) {
+  if (field.find_first_of("-0123456789") == 0) return parse_integer(field, least, kInt32Max);
+  return parse_size(field);
+}
+
+std::vector<Factor> parse_product(std::string_view field) {
+  std::vector<Factor> factors;
+  for (const std::string_view factor : split(field, '*')) {
+    if (const size_t slash = factor.find('/'); slash != factor.npos) {
+      factors.push_back({parse_size(factor.substr(0, slash)),
+                         parse_integer(factor.substr(slash + 1), 1, kInt32Max)});
+    } else {
+      factors.push_back({parse_number(factor, 1)});
+    }
+  }
+  return factors;
+}
+
+Argument parse_argument(std::string_view field) {
+  if (field == "null") return nullptr;
+  if (field == "clamp_min") return Clamp::min;
+  if (field == "clamp_max") return Clamp::max;
+  const size_t at = field.find('@');
+  if (at == field.npos) return parse_number(field, kInt32Min);
+  const int64_t alignment = parse_integer(field.substr(at + 1), 1, 256);
+  if ((alignment & (alignment - 1)) != 0) refuse(field, "has an alignment that is no power of two");
+  return TensorArgument{std::string(field.substr(0, at)), alignment};
+}
+
+Condition parse_condition(std::string_view field) {
+  const size_t equals = field.find('=');
+  if (equals == field.npos || equals == 0) refuse(field, "is not a condition");
+  const bool exact = field[equals - 1] != '<';
+  return {parse_size(field.substr(0, exact ? equals : equals - 1)),
+          parse_integer(field.substr(equals + 1), 0, std::numeric_limits<int64_t>::max()), exact};
+}
+
+class Parser {
+ public:
+  void record(Fields fields) {
+    const std::string_view kind = fields[0];
+    if (!has_header_) return header(fields);
+    if (kind == "target") return target(fields);
+    if (kind == "kernel") return kernel(fields);
+    if (kind == "op") return op(fields);
+    if (kind == "variant") return variant(fields);
+    if (kind == "launch") return launch(fields);
+    refuse(kind, "is not a kind of record");
+  }
+
+  Manifest finish() {
+    if (manifest_.target.empty()) throw std::runtime_error("no target is named");
+    for (const auto& [signature, variants] : manifest_.ops) {
+      if (variants.empty()) refuse(signature, "has no variant");
+      for (const VariantRecord& each : variants) {
+        if (each.launches.empty()) refuse(signature, "has a variant with no launch");
+      }
+    }
+    return std::move(manifest_);
+  }
+
+ private:
+  static void expect_count(Fields fields, size_t least, size_t most) {
+    if (fields.size() - 1 < least) refuse(fields[0], "has too few fields");
+    if (fields.size() - 1 > most) refuse(fields[0], "has too many fields");
+  }
+
+  void header(Fields fields) {
+    if (fields[0] != "ckconv-pack") refuse(fields[0], "is not the start of a manifest");
+    expect_count(fields, 1, 1);
+    if (fields[1] != kFormatVersion) {
+      refuse(fields[1], "is its format version, but this library reads version " +
+                            std::string(kFormatVersion) + "; build the pack again");
+    }
+    has_header_ = true;
+  }
+
+  void target(Fields fields) {
+    expect_count(fields, 1, 1);
+    if (!manifest_.target.empty()) refuse(fields[1], "is a second target");
+    manifest_.target = fields[1];
+  }
+
+  void kernel(Fields fields) {
+    expect_count(fields, 6, 6);
+    const std::string_view id = fields[1], family = fields[2], file = fields[3];
+    if (family != "ck_tile" && family != "triton") refuse(family, "is not a kernel family");
+    if (file.starts_with('.') || file.find_first_of("/\\") != file.npos) {
+      refuse(file, "is not the plain name of a file in the pack");
+    }
+    const KernelRecord parsed{family == "triton" ? Counter::triton : Counter::ck_tile,
+                              std::string(file), std::string(fields[4]),
+                              static_cast<unsigned>(parse_integer(fields[5], 1, 1024)),
+                              static_cast<unsigned>(parse_integer(fields[6], 0, kInt32Max))};
+    if (!manifest_.kernels.emplace(id, parsed).second) refuse(id, "is defined twice");
+  }
+
+  void op(Fields fields) {
+    expect_count(fields, 1, 1);
+    const auto [entry, is_new] = manifest_.ops.try_emplace(std::string(fields[1]));
+    if (!is_new) refuse(fields[1], "is defined twice");
+    variants_ = &entry->second;
+  }
+
+  void variant(Fields fields) {
+    if (variants_ == nullptr) refuse(fields[0], "comes before any op");
+    VariantRecord& added = variants_->emplace_back();
+    for (const std::string_view field : fields.subspan(1))
+      added.conditions.push_back(parse_condition(field));
+  }
+
+  void launch(Fields fields) {
+    if (variants_ == nullptr || variants_->empty()) refuse(fields[0], "comes before any variant");
+    expect_count(fields, 5, 4 + kMostArguments);
+    LaunchRecord& added = variants_->back().launches.emplace_back();
+    added.kernel = fields[1];
+    if (!manifest_.kernels.contains(added.kernel))
+      refuse(fields[1], "is not a kernel defined above");
+    for (size_t axis = 0; axis < 3; ++axis) added.grid[axis] = parse_product(fields[2 + axis]);
+    for (const std::string_view field : fields.subspan(5))
+      added.arguments.push_back(parse_argument(field));
+  }
+
+  Manifest manifest_;
+  bool has_header_ = false;
+  std::vector<VariantRecord>* variants_ = nullptr;
+};
+
+}  // namespace
+
+int64_t parse_integer(std::string_view text, int64_t least, int64_t most) {
+  int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc{} || end != text.data() + text.size() || value < least || value > most) {
+    refuse(text, "is not an integer from " + std::to_string(least) + " to " + std::to_string(most));
+  }
+  return value;
+}
+
+Manifest parse_manifest(std::string_view text) {
+  // A record that lost its last fields would still parse, and launch with too few arguments.
+  if (!text.ends_with('\n')) throw std::runtime_error("it is cut short: no newline ends it");
+  Parser parser;
+  size_t number = 0;
+  for (const std::string_view line : split(text, '\n')) {
+    ++number;
+    try {
+      if (std::ranges::any_of(line, [](unsigned char c) { return c < ' ' || c > '~'; })) {
+        throw std::runtime_error("a character is not printable ASCII");
+      }
+      std::vector<std::string_view> fields = split(line, ' ');
+      std::erase(fields, std::string_view());
+      if (!fields.empty()) parser.record(fields);
+    } catch (const std::runtime_error& error) {
+      throw std::runtime_error("line " + std::to_string(number) + ": " + error.what());
+    }
+  }
+  return parser.finish();
+}
+
+}  // namespace ckconv::gpu

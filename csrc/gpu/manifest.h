@@ -1,0 +1,95 @@
+// A kernel pack's manifest, parsed. The format is in docs/packs.md.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "gpu/counters.h"
+
+namespace ckconv::gpu {
+
+enum class Size {
+  batch,
+  in_d,
+  in_h,
+  in_w,
+  out_d,
+  out_h,
+  out_w,
+  pad_d,
+  pad_h,
+  pad_w,
+  in_pixels,
+  out_pixels,
+  rows,
+  image_bytes
+};
+
+inline constexpr std::array kSizeNames{"batch",     "in_d",       "in_h",  "in_w",       "out_d",
+                                       "out_h",     "out_w",      "pad_d", "pad_h",      "pad_w",
+                                       "in_pixels", "out_pixels", "rows",  "image_bytes"};
+
+// An integer or a size.
+using Number = std::variant<int64_t, Size>;
+
+struct Factor {
+  Number number;
+  int64_t divisor = 1;  // Rounds up.
+};
+
+struct TensorArgument {
+  std::string name;
+  int64_t alignment = 1;
+  size_t index = 0;  // Among the op's tensors, once the op is known.
+};
+
+enum class Clamp { min, max };
+
+using Argument = std::variant<Number, TensorArgument, std::nullptr_t, Clamp>;
+
+// So that a launch can lay its arguments out on the stack.
+constexpr size_t kMostArguments = 128;
+
+struct KernelRecord {
+  Counter family;
+  std::string file;
+  std::string entry;
+  unsigned threads;
+  unsigned shared_bytes;
+};
+
+struct LaunchRecord {
+  std::string kernel;
+  std::array<std::vector<Factor>, 3> grid;
+  std::vector<Argument> arguments;
+};
+
+struct Condition {
+  Size size;
+  int64_t value;
+  bool exact;
+};
+
+struct VariantRecord {
+  std::vector<Condition> conditions;
+  std::vector<LaunchRecord> launches;
+};
+
+struct Manifest {
+  std::string target;
+  std::map<std::string, KernelRecord> kernels;
+  std::map<std::string, std::vector<VariantRecord>> ops;
+};
+
+// Throws std::runtime_error, naming the line.
+Manifest parse_manifest(std::string_view text);
+
+// Throws unless all of `text` is a decimal integer from `least` to `most`.
+int64_t parse_integer(std::string_view text, int64_t least, int64_t most);
+
+}  // namespace ckconv::gpu

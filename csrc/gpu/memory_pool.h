@@ -1,0 +1,47 @@
+// Device memory that is kept for reuse, since the drivers' own calls are slow and wait for the GPU.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <unordered_map>
+
+#include "gpu/device.h"
+
+namespace ckconv::gpu {
+
+// For work on the device's own stream alone: a freed block is handed out again at once. The pool
+// grows only while its idle blocks total at most twice the most that was ever in use (or 16 MiB).
+class MemoryPool {
+ public:
+  explicit MemoryPool(Device& device) : device_(device) {}
+
+  // Throws where the device has no room, even with every idle block given back.
+  void* allocate(size_t bytes);
+  void free(void* address);
+  // Gives every idle block back to the driver.
+  void trim();
+
+ private:
+  struct Idle {
+    void* address;
+    uint64_t freed_at;
+  };
+
+  void* take_idle(size_t bytes);
+  void* take_fresh(size_t bytes);
+  void mark_in_use(void* address, size_t bytes);
+  void release_oldest_down_to(size_t idle_bytes);
+
+  Device& device_;
+  std::mutex mutex_;
+  std::unordered_map<void*, size_t> in_use_;
+  std::multimap<size_t, Idle> idle_;
+  size_t bytes_in_use_ = 0;
+  size_t peak_bytes_in_use_ = 0;
+  size_t idle_bytes_ = 0;
+  uint64_t frees_ = 0;
+};
+
+}  // namespace ckconv::gpu

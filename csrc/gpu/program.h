@@ -1,0 +1,53 @@
+// One op's entry in a pack, resolved so that a run does no look-up and no allocation.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/problem.h"
+#include "gpu/pack.h"
+
+namespace ckconv::gpu {
+
+struct Buffer {
+  void* address = nullptr;
+  int64_t bytes = 0;
+  bool batched = false;  // Its first axis is the batch.
+};
+
+// Runs may be concurrent.
+class Program {
+ public:
+  // `tensor_names` are the op's tensors as the manifest spells them, in the order that `run` takes.
+  Program(std::shared_ptr<Pack> pack, const std::string& signature,
+          const std::vector<std::string>& tensor_names, const Epilogue& epilogue);
+
+  // Queues the launches, with the batch cut into pieces that 32-bit offsets can reach.
+  void run(const Geometry& geometry, std::span<const Buffer> tensors, Stream stream) const;
+
+ private:
+  struct Launch {
+    LaunchRecord record;
+    LoadedKernel kernel;
+  };
+  struct Variant {
+    std::vector<Condition> conditions;
+    std::vector<Launch> launches;
+  };
+  class Piece;
+
+  int64_t aligned_step(std::span<const Buffer> tensors, int64_t batch) const;
+  const Variant& choose(const Piece& piece) const;
+  void launch(const Launch& launch, const Piece& piece, Stream stream) const;
+
+  std::shared_ptr<Pack> pack_;
+  std::vector<Variant> variants_;
+  std::vector<int64_t> alignments_;  // The most that any variant asks of each tensor.
+  Epilogue epilogue_;
+  int64_t piece_bytes_;
+};
+
+}  // namespace ckconv::gpu

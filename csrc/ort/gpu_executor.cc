@@ -1,0 +1,91 @@
+#include "ort/gpu_executor.h"
+
+#include "gpu/program.h"
+#include "ort/domain.h"
+
+namespace ckconv::ort {
+namespace {
+
+gpu::Stream stream_of(const OrtKernelContext* context) {
+  void* stream = nullptr;
+  check(api::KernelContext_GetGPUComputeStream(context, &stream));
+  return static_cast<gpu::Stream>(stream);
+}
+
+gpu::Buffer buffer(void* address, const Shape& shape, DType dtype, bool batched) {
+  return {address, element_count(shape) * static_cast<int64_t>(size_of(dtype)), batched};
+}
+
+std::vector<std::string> tensor_names(const OpType& type) {
+  std::vector<std::string> names;
+  for (const Operand& operand : type.inputs) names.emplace_back(operand.name);
+  names.emplace_back("y");
+  return names;
+}
+
+class PackExecutor : public Executor {
+ public:
+  PackExecutor(const Node& node, std::shared_ptr<gpu::Pack> pack)
+      : type_(node.type),
+        dtype_(node.op.dtype),
+        program_(std::move(pack), node.signature, tensor_names(node.type), node.op.epilogue) {}
+
+  void run(OrtKernelContext* context, const Plan& plan, std::span<const Tensor> inputs,
+           void* y) const override {
+    std::vector<gpu::Buffer> buffers;
+    buffers.reserve(inputs.size() + 1);
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      const Tensor& tensor = inputs[index];
+      buffers.push_back(buffer(tensor.data, tensor.shape, static_cast<DType>(tensor.element_type),
+                               type_.inputs[index].batched));
+    }
+    buffers.push_back(buffer(y, plan.y, dtype_, true));
+    program_.run(plan.geometry, buffers, stream_of(context));
+  }
+
+ private:
+  const OpType& type_;
+  DType dtype_;
+  gpu::Program program_;
+};
+
+// For a view whose output the runtime could not place on its input.
+class CopyExecutor : public Executor {
+ public:
+  CopyExecutor(gpu::Device& device, DType dtype) : device_(device), dtype_(dtype) {}
+
+  void run(OrtKernelContext* context, const Plan& plan, std::span<const Tensor> inputs,
+           void* y) const override {
+    device_.copy(gpu::Direction::on_device, y, inputs[0].data,
+                 element_count(plan.y) * size_of(dtype_), stream_of(context));
+  }
+
+ private:
+  gpu::Device& device_;
+  DType dtype_;
+};
+
+}  // namespace
+
+std::unique_ptr<Executor> make_gpu_executor(const Node& node, gpu::Device& device,
+                                            const std::string& pack_folder) {
+  if (node.type.is_view) return std::make_unique<CopyExecutor>(device, node.op.dtype);
+  if (pack_folder.empty()) {
+    throw std::invalid_argument(device.spec() +
+                                " needs a kernel pack: set the session config entry " + kPackEntry +
+                                " before registering the library");
+  }
+  return std::make_unique<PackExecutor>(node, gpu::Pack::open(device, pack_folder));
+}
+
+std::unique_ptr<Executor> make_rocm_executor(const Node& node, const std::string& pack_folder) {
+  // The provider's allocator is all that tells a kernel which GPU it is on.
+  Allocator* allocator = nullptr;
+  check(api::KernelInfoGetAllocator(node.info, kProviderMemory, &allocator));
+  const Owned<Allocator, api::ReleaseAllocator> owner(allocator);
+  int index = 0;
+  check(api::MemoryInfoGetId(allocator->Info(allocator), &index));
+  return make_gpu_executor(node, gpu::Device::get(gpu::driver("hip"), index), pack_folder);
+}
+
+}  // namespace ckconv::ort

@@ -1,0 +1,30 @@
+// The plugin provider of one session. It takes our nodes, which then run as custom ops.
+#pragma once
+
+#include <string>
+
+#include "ort/kernel.h"
+#include "ort/plugin_device.h"
+
+namespace ckconv::ort {
+
+constexpr const char* kPluginProvider = "CkConvExecutionProvider";
+
+class PluginProvider : public Ep {
+ public:
+  PluginProvider(PluginDevice& device, const OrtSessionOptions* options);
+  ~PluginProvider() { device_.release_idle_memory(); }
+
+  static std::unique_ptr<Executor> make_executor(const Node& node);
+
+ private:
+  static const PluginProvider& of(const OrtKernelInfo* info);
+  static const OrtKernelRegistry* copy_kernels();
+  void claim_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* support) const;
+
+  PluginDevice& device_;
+  std::string pack_folder_;
+  bool takes_nodes_;
+};
+
+}  // namespace ckconv::ort

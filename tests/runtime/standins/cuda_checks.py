@@ -1,0 +1,230 @@
+"""What the library asks of a driver. test_standins.py runs this over the stand-in libcuda."""
+
+import ctypes
+import gc
+import struct
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+from runtime.nodes import CONV, counting, model, node, open_on
+
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.ops import signature
+from ckconv_ort.problem import DType, Epilogue, FlattenProblem, LayoutProblem, Window
+from ckconv_ort.runtime import providers
+from ckconv_ort.runtime.devices import Device, list_devices, resolve_device
+
+driver = ctypes.CDLL("libcuda.so.1")
+driver.standinTakeLaunches.restype = ctypes.c_char_p
+driver.standinAllocatedBytes.restype = ctypes.c_size_t
+
+EMPTY_ELF = b"\x7fELF".ljust(64, b"\0")
+LAYOUT = LayoutProblem(DType.fp32, DType.fp32, 1, 1, True)
+LAYOUT_MODEL = model([node(LAYOUT, ["x"], "y")], {"x": DType.fp32}, {"y": DType.fp32})
+PLAIN = "variant\nlaunch k0 1 1 1 x@4 y@4 batch"
+MIB = 2**20
+
+
+@dataclass
+class Launch:
+    entry: str
+    grid: tuple
+    threads: int
+    shared_bytes: int
+    arguments: bytes
+
+
+def launches():
+    rows = [line.split() for line in driver.standinTakeLaunches().decode().splitlines()]
+    return [
+        Launch(entry, (int(x), int(y), int(z)), int(threads), int(shared), bytes.fromhex(arguments))
+        for entry, x, y, z, threads, shared, arguments in rows
+    ]
+
+
+@pytest.fixture
+def opened(tmp_path):
+    def open_with(records, problem=LAYOUT, onnx_model=LAYOUT_MODEL, device="cuda", entry="first"):
+        (tmp_path / "k.cubin").write_bytes(EMPTY_ELF)
+        (tmp_path / "manifest.txt").write_text(
+            f"ckconv-pack 1\ntarget {resolve_device(device).target}\n"
+            f"kernel k0 triton k.cubin {entry} 128 0\nkernel k1 ck_tile k.cubin second 256 98304\n"
+            f"op {signature(problem)}\n{records}\n"
+        )
+        return open_on(onnx_model, device, tmp_path)
+
+    gc.collect()
+    launches()
+    return open_with
+
+
+def untouched(shape):
+    return ort.OrtValue.ortvalue_from_shape_and_type(shape, np.float32, "gpu", 0, 0x10DE)
+
+
+def run_bound(session, x, y):
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("x", x)
+    binding.bind_ortvalue_output("y", y)
+    session.run_with_iobinding(binding)
+
+
+def pieces(session, batch, pixels):
+    """The offset in bytes and the batch of each launch of a layout change."""
+    x, y = untouched((batch, 1, pixels)), untouched((batch, pixels, 1))
+    run_bound(session, x, y)
+    fields = [struct.unpack("QQi", launch.arguments) for launch in launches()]
+    assert all(at_x - x.data_ptr() == at_y - y.data_ptr() for at_x, at_y, _ in fields)
+    return [(at_x - x.data_ptr(), images) for at_x, _, images in fields]
+
+
+def test_devices_are_described():
+    assert list_devices("cuda") == [
+        Device("cuda", 0, "Stand-in 0", "sm_90", 132, 0x10DE),
+        Device("cuda", 1, "Stand-in 1", "sm_86", 132, 0x10DE),
+    ]
+    assert resolve_device("auto").kind != "cpu"
+    with pytest.raises(CkConvError, match="no device 'cuda:2', only cuda:0, cuda:1"):
+        resolve_device("cuda:2")
+
+
+def test_grids_and_arguments_follow_the_manifest(opened):
+    window = Window((3, 3), (2, 1), (1, 1), (1, 2), (0, 0))
+    conv = replace(CONV, window=window, epilogue=Epilogue(clamp_min=-1.5, clamp_max=6.0))
+    weights = {"w": np.ones((8, 3, 3, 8), np.float32), "b": np.ones(8, np.float32)}
+    session = opened(
+        "variant\nlaunch k0 rows/64*3 batch 2 -7 x@16 clamp_min null y@16 clamp_max\n"
+        "launch k1 1 1 1 in_d in_h in_w out_d out_h out_w pad_d pad_h pad_w in_pixels out_pixels "
+        "rows image_bytes",
+        conv,
+        model([node(conv, ["x", "w", "b"], "y")], {"x": DType.fp32}, {"y": DType.fp32}, weights),
+    )
+    x, y = untouched((5, 9, 7, 8)), untouched((5, 4, 7, 8))
+    with counting() as counts:
+        run_bound(session, x, y)
+    mixed = struct.pack("iPfPPf", -7, x.data_ptr(), -1.5, 0, y.data_ptr(), 6.0)
+    sizes = struct.pack("13i", 1, 9, 7, 1, 4, 7, 0, 1, 2, 63, 28, 140, 63 * 32)
+    assert launches() == [
+        Launch("first", (9, 5, 2), 128, 0, mixed),
+        Launch("second", (1, 1, 1), 256, 98304, sizes),
+    ]
+    assert counts == {"triton": 1, "ck_tile": 1, "syncs": 1}
+
+
+def test_the_first_variant_that_holds_runs(opened):
+    conditions = ["batch=2 in_w<=4", "rows<=6", ""]
+    session = opened(
+        "\n".join(f"variant {c}\nlaunch k0 {i + 1} 1 1 x@4" for i, c in enumerate(conditions))
+    )
+    for batch, pixels in [(2, 3), (1, 6), (2, 5), (1, 7)]:
+        session.run(None, {"x": np.zeros((batch, 1, pixels), np.float32)})
+    assert [launch.grid[0] for launch in launches()] == [1, 2, 3, 3]
+
+
+def test_a_batch_past_2_gib_is_cut(opened):
+    assert pieces(opened(PLAIN), 9, 128 * MIB) == [(0, 3), (1536 * MIB, 3), (3072 * MIB, 3)]
+
+
+def test_pieces_stay_aligned(opened, monkeypatch):
+    records = "variant\nlaunch k0 1 1 1 x@16 y@4 batch"
+    monkeypatch.setenv("CKCONV_MAX_TENSOR_BYTES", str(7 * 12))
+    assert pieces(opened(records), 9, 3) == [(0, 4), (48, 4), (96, 1)]
+    monkeypatch.setenv("CKCONV_MAX_TENSOR_BYTES", "1")
+    assert pieces(opened(records), 5, 3) == [(0, 4), (48, 1)]
+
+
+def test_a_grid_past_the_drivers_limit_is_cut(opened):
+    session = opened("variant\nlaunch k0 1 batch 1 x@4 y@4 batch")
+    assert pieces(session, 70000, 1) == [(0, 35000), (140000, 35000)]
+
+
+@pytest.mark.parametrize(
+    ("records", "pixels", "reason"),
+    [
+        ("variant image_bytes<=2147483647\nlaunch k0 1 1 1 x@4", 2**29, "one image alone is too"),
+        ("variant\nlaunch k0 1 1 1 image_bytes", 2**29, "32-bit sizes reach"),
+        ("variant\nlaunch k0 1 rows 1 x@4", 65536, "whose grid"),
+        ("variant batch=3\nlaunch k0 1 1 1 x@4", 4, "no kernel for batch=1 rows=4"),
+    ],
+)
+def test_a_size_that_no_kernel_takes_is_refused(opened, records, pixels, reason):
+    with pytest.raises(Exception, match=f"y_node.*{reason}"):
+        pieces(opened(records), 1, pixels)
+    assert launches() == []
+
+
+def test_a_misaligned_tensor_is_refused(opened):
+    session = opened("variant\nlaunch k0 1 1 1 x@16")
+    x = untouched((8,))
+    binding = session.io_binding()
+    place = ort.OrtDevice.make("gpu", 0, 0x10DE)._get_c_device()
+    binding._iobinding.bind_input("x", place, np.float32, (1, 1, 4), x.data_ptr() + 4)
+    binding.bind_output("y")
+    with pytest.raises(Exception, match="tensor x at an address that is a multiple of 16"):
+        session.run_with_iobinding(binding)
+
+
+def test_a_missing_entry_point_is_refused_with_the_drivers_reason(opened):
+    with pytest.raises(CkConvError, match="could not find absent: named symbol not found"):
+        opened(PLAIN, entry="absent")
+
+
+def test_any_thread_may_run_and_keeps_its_own_context(opened):
+    sessions = [opened(PLAIN, device=device) for device in ("cuda:0", "cuda:1")]
+    hosts_context = ctypes.c_void_p()
+    driver.cuDevicePrimaryCtxRetain(ctypes.byref(hosts_context), 101)
+
+    def context_after_runs(before):
+        driver.cuCtxSetCurrent(before)
+        for session in sessions:
+            session.run(None, {"x": np.zeros((1, 1, 4), np.float32)})
+        after = ctypes.c_void_p()
+        driver.cuCtxGetCurrent(ctypes.byref(after))
+        return after.value
+
+    with ThreadPoolExecutor(2) as pool:
+        contexts = list(pool.map(context_after_runs, [None, hosts_context]))
+    assert contexts == [None, hosts_context.value]
+    assert len(launches()) == 4
+
+
+def test_data_survives_every_kind_of_copy(opened):
+    flatten = [node(FlattenProblem(DType.fp32), ["x"], "y")]
+    session = opened(PLAIN, onnx_model=model(flatten, {"x": DType.fp32}, {"y": DType.fp32}))
+    x = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    np.testing.assert_array_equal(session.run(None, {"x": x})[0], x.reshape(2, 12))
+    value = providers.device_value(x, resolve_device("cuda"))
+    np.testing.assert_array_equal(providers.to_numpy(value), x)
+
+
+def test_memory_is_reused_and_given_back(opened):
+    session = opened(PLAIN)
+    feed = {"x": np.zeros((2, 1, 100), np.float32)}
+    session.run(None, feed)
+    calls = driver.standinAllocationCalls()
+    session.run(None, feed)
+    assert driver.standinAllocationCalls() == calls
+    del session
+    assert (driver.standinAllocatedBytes(), driver.standinLoadedModules()) == (0, 0)
+
+
+def test_memory_stays_bounded_as_shapes_grow(opened):
+    session = opened(PLAIN)
+    for mebibytes in range(1, 200):
+        pieces(session, 1, mebibytes * MIB // 4)
+    in_use = 2 * 199 * MIB
+    assert driver.standinAllocatedBytes() <= 4 * in_use
+
+
+def test_idle_memory_makes_room_and_a_full_device_is_an_error(opened):
+    session = opened(PLAIN)
+    pieces(session, 6, 256 * MIB)
+    assert len(pieces(session, 7, 256 * MIB)) == 7
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("x", untouched((9, 1, 256 * MIB)))
+    binding._iobinding.bind_output("y", ort.OrtDevice.make("gpu", 0, 0x10DE)._get_c_device())
+    with pytest.raises(Exception, match="y_node.*(out of memory|allocat)"):
+        session.run_with_iobinding(binding)

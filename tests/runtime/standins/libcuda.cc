@@ -1,0 +1,229 @@
+// A stand-in for the CUDA driver, built against the real cuda.h. It runs no kernel: it records the
+// launches, and refuses the calls that the real driver would.
+#include <cuda.h>
+#include <sys/mman.h>
+
+#include <cstdio>
+#include <cstring>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+struct CUctx_st {};
+struct CUmod_st {};
+struct CUstream_st {
+  CUcontext context;
+  std::vector<std::function<void()>> pending;
+};
+struct CUfunc_st {
+  CUcontext context;
+  std::string name;
+  unsigned shared_limit = 48 << 10;
+};
+
+namespace {
+
+constexpr int kDevices = 2;
+constexpr size_t kMemoryBytes = size_t{16} << 30;
+// Makes a device address fault on the host.
+constexpr CUdeviceptr kTag = CUdeviceptr{1} << 62;
+
+bool initialized = false;
+CUctx_st contexts[kDevices];
+thread_local CUcontext current = nullptr;
+std::mutex mutex;
+std::map<CUdeviceptr, size_t> allocations;
+size_t allocated_bytes = 0, allocation_calls = 0, loaded_modules = 0;
+std::string launches;
+
+void* host(CUdeviceptr address) { return reinterpret_cast<void*>(address ^ kTag); }
+
+template <class Body>
+CUresult in_context(CUcontext needed, Body body) {
+  if (current == nullptr || current != needed) return CUDA_ERROR_INVALID_CONTEXT;
+  const std::lock_guard lock(mutex);
+  return body();
+}
+
+CUresult defer(CUstream stream, std::function<void()> work) {
+  return in_context(stream->context, [&] {
+    stream->pending.push_back(std::move(work));
+    return CUDA_SUCCESS;
+  });
+}
+
+}  // namespace
+
+extern "C" {
+
+size_t standinAllocatedBytes() { return allocated_bytes; }
+size_t standinAllocationCalls() { return allocation_calls; }
+size_t standinLoadedModules() { return loaded_modules; }
+
+// One line for each launch that has finished since the last call.
+const char* standinTakeLaunches() {
+  static std::string taken;
+  taken.clear();
+  taken.swap(launches);
+  return taken.c_str();
+}
+
+CUresult cuInit(unsigned flags) {
+  initialized = flags == 0;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorString(CUresult code, const char** text) {
+  *text = code == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory"
+          : code == CUDA_ERROR_NOT_FOUND   ? "named symbol not found"
+                                           : nullptr;
+  return *text != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuDeviceGetCount(int* count) {
+  *count = kDevices;
+  return initialized ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+}
+
+// A handle need not be the index.
+CUresult cuDeviceGet(CUdevice* device, int index) {
+  *device = 100 + index;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
+  std::snprintf(name, size, "Stand-in %d", device - 100);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  const std::map<CUdevice_attribute, int> values{
+      {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 132},
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device == 100 ? 9 : 8},
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device == 100 ? 0 : 6}};
+  *value = values.at(attribute);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  *context = &contexts[device - 100];
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  *context = current;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+  current = context;
+  return CUDA_SUCCESS;
+}
+
+// Pages that nobody touches cost nothing, so a test may have tensors of several GiB.
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  return in_context(current, [&] {
+    if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
+    if (allocated_bytes + bytes > kMemoryBytes) return CUDA_ERROR_OUT_OF_MEMORY;
+    void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (pages == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
+    *address = reinterpret_cast<CUdeviceptr>(pages) ^ kTag;
+    allocated_bytes += allocations[*address] = bytes;
+    ++allocation_calls;
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  return in_context(current, [&] {
+    const size_t bytes = allocations.at(address);
+    munmap(host(address), bytes);
+    allocated_bytes -= bytes;
+    allocations.erase(address);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
+  return defer(stream, [=] { std::memcpy(host(to), from, bytes); });
+}
+
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return defer(stream, [=] { std::memcpy(to, host(from), bytes); });
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return defer(stream, [=] { std::memcpy(host(to), host(from), bytes); });
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned) {
+  return in_context(current, [&] {
+    *stream = new CUstream_st{current, {}};
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  return in_context(stream->context, [&] {
+    for (const auto& work : stream->pending) work();
+    stream->pending.clear();
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuModuleLoadData(CUmodule* module, const void*) {
+  return in_context(current, [&] {
+    *module = new CUmod_st;
+    ++loaded_modules;
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+  return in_context(current, [&] {
+    delete module;
+    --loaded_modules;
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
+  return in_context(current, [&] {
+    if (std::string(name) == "absent") return CUDA_ERROR_NOT_FOUND;
+    *function = new CUfunc_st{current, name};
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  return in_context(function->context, [&] {
+    if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
+      return CUDA_ERROR_INVALID_VALUE;
+    function->shared_limit = value;
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void** parameters, void** extra) {
+  if (function->context != stream->context || parameters != nullptr || grid_y > 65535 ||
+      grid_z > 65535 || block_y * block_z != 1 || shared_bytes > function->shared_limit ||
+      extra[0] != CU_LAUNCH_PARAM_BUFFER_POINTER || extra[2] != CU_LAUNCH_PARAM_BUFFER_SIZE ||
+      extra[4] != CU_LAUNCH_PARAM_END) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  std::string line = function->name + " ";
+  for (const unsigned value : {grid_x, grid_y, grid_z, block_x, shared_bytes})
+    line += std::to_string(value) + " ";
+  for (size_t index = 0; index < *static_cast<size_t*>(extra[3]); ++index) {
+    const unsigned char byte = static_cast<unsigned char*>(extra[1])[index];
+    line += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
+  }
+  return defer(stream, [line] { launches += line + "\n"; });
+}
+
+}  // extern "C"
