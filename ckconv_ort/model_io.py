@@ -39,6 +39,8 @@ def load_model(source: ModelSource) -> ir.Model:
     try:
         _densify(proto.graph)
         model = ir.serde.deserialize_model(proto)
+        if "ai.onnx" in model.opset_imports:  # The other spelling, which nodes lose on loading.
+            model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
         model.graph.sort()
         _check_tensors(model, folder)
     except (ir.serde.SerdeError, IndexError, TypeError, ValueError) as error:
@@ -158,8 +160,9 @@ def _check_tensors(model: ir.Model, folder: Path) -> None:
         if isinstance(value.const_value, ir.ExternalTensor):
             _locate(value.const_value, folder)
     # Only initializers are written back as external data, so a Constant's is taken in now.
-    for body in (model.graph, *model.functions.values()):
-        for node in body.all_nodes():
+    bodies: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    for body in bodies:
+        for node in ir.traversal.RecursiveGraphIterator(body):
             for name, attribute in list(node.attributes.items()):
                 if isinstance(attribute.value, ir.ExternalTensor):
                     _locate(attribute.value, folder)
@@ -181,6 +184,20 @@ def _locate(tensor: ir.ExternalTensor, folder: Path) -> None:
         raise CkConvError(f"{subject} is a Git LFS pointer: run `git lfs pull`")
     if size < (needed := (tensor.offset or 0) + tensor.nbytes):
         raise CkConvError(f"{subject} is cut off: it has {size} bytes of at least {needed}")
+    try:
+        # onnx-ir has its own rules for links, and applies them on the first read.
+        first_byte = ir.ExternalTensor(
+            tensor.location,
+            0,
+            1,
+            ir.DataType.UINT8,
+            shape=ir.Shape([min(size, 1)]),
+            name="",
+            base_dir=folder,
+        )
+        first_byte.numpy()
+    except ValueError as error:
+        raise CkConvError(f"{subject} is refused: {error}") from None
 
 
 def _in_memory(tensor: ir.ExternalTensor) -> ir.TensorProtocol:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ckconv_ort import model_io, passes
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.ops import DOMAIN
-from ckconv_ort.passes.nodes import is_convolution
+from ckconv_ort.passes.nodes import is_convolution, label
 from ckconv_ort.problem import DType
 
 
@@ -66,7 +66,7 @@ def _rewrite(model: ir.Model, dtype: DType | None, report: passes.Report) -> boo
         passes.RaiseVersions(report)(model)
     except passes.Refusal as refusal:
         report.convolutions += [
-            passes.Fate(node.name or "", node.op_type, replaced=False, reason=str(refusal))
+            passes.Fate(label(node), node.op_type, replaced=False, reason=str(refusal))
             for node in filter(is_convolution, model.graph.all_nodes())
         ]
         return False

@@ -16,6 +16,7 @@ import onnx
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from ckconv_ort.errors import CkConvError
 from ckconv_ort.passes import nodes
 from ckconv_ort.passes.nodes import Refusal, get_int, get_string, optional_input, standard_op
 from ckconv_ort.passes.sizes import Dynamic, Shape, Size, after_window, static
@@ -31,10 +32,13 @@ _MAPPED_BYTES = 1 << 24
 
 
 def read_tensor(tensor: ir.TensorProtocol) -> Array:
-    if not isinstance(tensor, ir.ExternalTensor):
-        return tensor.numpy()
-    # A mapping holds a file descriptor for as long as its tensor or array lives.
-    mapped = copy.copy(tensor).numpy()
+    try:
+        if not isinstance(tensor, ir.ExternalTensor):
+            return tensor.numpy()
+        # A mapping holds a file descriptor for as long as its tensor or array lives.
+        mapped = copy.copy(tensor).numpy()
+    except (OSError, ValueError) as error:
+        raise CkConvError(f"the data of tensor {tensor.name!r} cannot be read: {error}") from None
     return mapped if mapped.nbytes >= _MAPPED_BYTES else mapped.copy()
 
 

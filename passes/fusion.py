@@ -11,6 +11,7 @@ from ckconv_ort.passes.nodes import (
     Refusal,
     get_float,
     get_int,
+    label,
     malformed,
     optional_input,
     required_input,
@@ -155,11 +156,11 @@ def match_product(product: Product, rewriter: Rewriter) -> Match:
             shape = (problem.out_channels, problem.in_channels // problem.groups)
             inputs.append(rewriter.twin(product.weight, shape + problem.window.filter, stored))
         else:
-            inputs.append(rewriter.initializer(packed, f"{head.name}.ck_weight"))
+            inputs.append(rewriter.initializer(packed, f"{label(head)}.ck_weight"))
         if isinstance(bias, ir.Value):
             inputs.append(rewriter.in_fp32(bias, stored))
         else:
-            inputs.append(rewriter.initializer(bias, f"{head.name}.ck_bias"))
+            inputs.append(rewriter.initializer(bias, f"{label(head)}.ck_bias"))
         if product.residual is not None:
             inputs.append(rewriter.twin(product.residual, product.output_shape, stored))
         return rewriter.add(problem, inputs, channels_last(product.output_shape), head)
@@ -190,7 +191,7 @@ def _packed_weight(product: Product, rewriter: Rewriter) -> Array | None:
     """None for a weight that is converted at run time."""
     facts, dtype = rewriter.facts, product.problem.dtype
     if (weight := facts.constant(product.weight)) is None:
-        if (default := product.weight.const_value) is not None and default.dtype != dtype:
+        if (default := product.weight.const_value) is not None and default.dtype != int(dtype):
             pack_weight(read_tensor(default), None, dtype)  # Refuses a default that overflows.
         return None
     if product.weight_is_transposed:

@@ -3,7 +3,14 @@
 import onnx_ir as ir
 
 from ckconv_ort.ops import DOMAIN, DOMAIN_VERSION
-from ckconv_ort.passes.nodes import Refusal, is_convolution, opset, optional_input, standard_op
+from ckconv_ort.passes.nodes import (
+    Refusal,
+    is_convolution,
+    label,
+    opset,
+    optional_input,
+    standard_op,
+)
 from ckconv_ort.passes.report import Fate, Report
 from ckconv_ort.passes.rewriter import Match, Rewriter
 from ckconv_ort.passes.rules import FOLLOWERS, LEADERS
@@ -40,7 +47,7 @@ class LowerToCkOps(ir.passes.InPlacePass):
         if not is_convolution(node) and not any(map(rewriter.is_ours, node.inputs)):
             return None
         fates = self.report.convolutions if is_convolution(node) else self.report.others
-        name = node.name or ""
+        name = label(node)
         if node.domain == DOMAIN:
             fates.append(Fate(name, node.op_type, replaced=True))
             return None

@@ -13,17 +13,22 @@ class Refusal(Exception):
     """A valid node that stays as it is. The message is the reason that the report shows."""
 
 
+def label(node: ir.Node) -> str:
+    """The node's name or, as it need not have one, its output's."""
+    return next(filter(None, [node.name, *(value.name for value in node.outputs)]), node.op_type)
+
+
 def malformed(node: ir.Node, fault: str) -> CkConvError:
-    return CkConvError(f"{node.op_type} node {node.name!r} is malformed: {fault}")
+    return CkConvError(f"{node.op_type} node {label(node)!r} is malformed: {fault}")
 
 
 def standard_op(node: ir.Node) -> str:
     """The op type of a node of ONNX's own domain, and "" for any other node."""
-    return node.op_type if node.domain in ("", "ai.onnx") else ""
+    return "" if node.domain else node.op_type
 
 
 def opset(model: ir.Model) -> int:
-    return model.opset_imports.get("", model.opset_imports.get("ai.onnx", 0))
+    return model.opset_imports.get("", 0)
 
 
 def is_convolution(node: ir.Node) -> bool:

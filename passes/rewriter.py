@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from ckconv_ort.ops import DOMAIN, encode
 from ckconv_ort.passes.facts import Array, Facts
-from ckconv_ort.passes.nodes import Names, Refusal, is_used, required_input, subgraphs
+from ckconv_ort.passes.nodes import Names, Refusal, is_used, label, required_input, subgraphs
 from ckconv_ort.passes.sizes import Shape
 from ckconv_ort.problem import DType, LayoutProblem, Problem
 
@@ -48,7 +48,7 @@ class Rewriter:
     def stored_dtype(self, value: ir.Value) -> DType:
         if (dtype := self.facts.dtype(value)) is None:
             raise Refusal(f"the type of {value.name!r} is not known")
-        if dtype not in tuple(DType):
+        if dtype not in [int(known) for known in DType]:
             raise Refusal(f"its type is {dtype.name.lower()}, not fp32, fp16 or bf16")
         return DType(dtype)
 
@@ -109,7 +109,8 @@ class Rewriter:
         if isinstance(name, str):
             node.name = self._names.fresh(name)
         else:
-            node.name, node.doc_string = name.name, name.doc_string
+            node.name = name.name or self._names.fresh(f"{label(name)}.{op_type}")
+            node.doc_string = name.doc_string
             node.metadata_props.update(name.metadata_props)
         return self._insert(node, problem.dtype, shape)
 
@@ -136,7 +137,7 @@ class Rewriter:
         assert producer is not None and twin.dtype is not None
         channels, stored = shape[1], self.stored_dtype(original)
         restored = twin
-        if len(shape) > 2 or twin.dtype != stored:
+        if len(shape) > 2 or DType(twin.dtype) is not stored:
             assert isinstance(channels, int)
             self._place = producer
             problem = LayoutProblem(DType(twin.dtype), stored, channels, len(shape) - 2, False)
@@ -169,7 +170,7 @@ def _graph(node: ir.Node) -> ir.Graph:
 
 
 def _detach(nodes: Iterable[ir.Node]) -> list[ir.Value]:
-    inputs = []
+    inputs: list[ir.Value] = []
     for node in nodes:
         inputs += filter(None, node.inputs)
         for index in range(len(node.inputs)):

@@ -14,6 +14,7 @@ from ckconv_ort.passes.nodes import (
     get_int,
     get_string,
     is_used,
+    label,
     opset,
     optional_input,
     required_input,
@@ -64,7 +65,6 @@ class RaiseVersions(ir.passes.InPlacePass):
             upgrade = _Upgrade(model)
             for node in list(model.graph.all_nodes()):
                 upgrade.edit(node)
-            model.opset_imports.pop("ai.onnx", None)
             model.opset_imports[""] = OLDEST_OPSET
             self.report.notes.append(f"Raised the opset from {version} to {OLDEST_OPSET}.")
         return ir.passes.PassResult(
@@ -108,7 +108,7 @@ class _Upgrade:
 
     def _refusal(self, node: ir.Node) -> Refusal:
         return Refusal(
-            f"{node.op_type} node {node.name!r} cannot be raised "
+            f"{node.op_type} node {label(node)!r} cannot be raised "
             f"from opset {self._opset} to {OLDEST_OPSET}"
         )
 
@@ -168,7 +168,7 @@ class _Upgrade:
         return self._before(node, ir.node("Constant", [], {"value": ir.tensor(array)}))
 
     def _before(self, node: ir.Node, new: ir.Node) -> ir.Value:
-        new.name = self._names.fresh(f"{node.name}.{new.op_type}")
+        new.name = self._names.fresh(f"{label(node)}.{new.op_type}")
         new.outputs[0].name = self._names.fresh(f"{new.name}.out")
         node.prepend(new)
         return new.outputs[0]

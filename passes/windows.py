@@ -77,8 +77,8 @@ def _same_pads(window: Window, axis: int, size: Size) -> tuple[int, int] | None:
     # A multiple of the stride leaves the most elements behind the last window.
     worst_size = size if isinstance(size, int) else stride
     unread = (worst_size - 1) % stride + 1 - span
-    # ONNX Runtime spreads unread elements over both ends as negative padding; ONNX's reference
-    # leaves them all at the end.
+    # ONNX's reference leaves unread elements at the end. ONNX Runtime spreads them over both
+    # ends, and how it rounds depends on the release: this is the least that any release moves.
     if unread >= (2 if window.auto_pad == "SAME_UPPER" else 3):
         raise Refusal(
             f"runtimes disagree on {window.auto_pad} with a stride of {stride} "

@@ -4,7 +4,7 @@ import math
 
 import onnx_ir as ir
 
-from ckconv_ort.passes.nodes import Refusal, get_int, required_input
+from ckconv_ort.passes.nodes import Refusal, get_int, label, required_input
 from ckconv_ort.passes.rewriter import Match, Rewriter
 from ckconv_ort.passes.sizes import static
 from ckconv_ort.problem import FlattenProblem, LayoutProblem
@@ -54,7 +54,7 @@ def _match(node: ir.Node, rewriter: Rewriter) -> Match:
         # CkFlatten keeps the stored order, which is ONNX's only for one pixel or one channel.
         if channels not in (1, features):
             layout = LayoutProblem(dtype, dtype, channels, len(shape) - 2, to_channels_last=False)
-            source = rewriter.add(layout, [source], shape, f"{node.name}.to_first")
+            source = rewriter.add(layout, [source], shape, f"{label(node)}.to_first")
         return rewriter.add(FlattenProblem(dtype), [source], (shape[0], features), node)
 
     return Match([node], (shape[0], features), emit)

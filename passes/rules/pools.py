@@ -7,6 +7,7 @@ from ckconv_ort.passes.nodes import (
     get_int,
     get_ints,
     is_used,
+    label,
     optional_input,
     required_input,
 )
@@ -40,7 +41,7 @@ def global_average(node: ir.Node, rewriter: Rewriter, keep_axes: bool = True) ->
         if keep_axes:
             return mean
         return rewriter.add(
-            FlattenProblem(problem.dtype), [mean], shape[:2], f"{node.name}.flatten"
+            FlattenProblem(problem.dtype), [mean], shape[:2], f"{label(node)}.flatten"
         )
 
     return Match([node], pooled if keep_axes else shape[:2], emit)

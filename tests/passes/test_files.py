@@ -1,0 +1,188 @@
+"""Reading and writing: external data, broken files, and outputs that cannot be written."""
+
+import errno
+import os
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.model_io import load_model
+from ckconv_ort.optimize import optimize
+from support.graphs import noise, parse, relative_error, run, same_outputs
+
+FEED = {"x": noise(1, 32, 4)}
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n"
+
+
+def small_model():
+    """`k` is a weight that no rule touches, and `j` one inside a node."""
+    text = """(float[1,32,4] x) => (float[1,32,4] y) {
+        j = Constant <value = float {0}> ()  c = Conv(x, w)  m = Mul(c, k)  y = Sub(m, j) }"""
+    model = parse(text, w=(32, 32, 1), k=(32, 4))
+    model.graph.node[0].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(noise(32, 4), "j"))
+    return model
+
+
+@pytest.fixture
+def source(tmp_path):
+    path = tmp_path / "in" / "m.onnx"
+    path.parent.mkdir()
+    options = {"location": "weights.data", "size_threshold": 0, "convert_attribute": True}
+    onnx.save(small_model(), path, save_as_external_data=True, **options)
+    return path
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def error_of(action, *arguments):
+    with pytest.raises(CkConvError) as caught:
+        action(*arguments)
+    assert "\n" not in str(caught.value)
+    return str(caught.value)
+
+
+def test_external_data_is_left_unread(source):
+    tensors = [value.const_value for value in load_model(source).graph.initializers.values()]
+    assert [type(tensor) for tensor in tensors] == [ir.ExternalTensor] * 2
+
+
+def test_external_data_stays_external_and_the_result_stands_alone(source, tmp_path):
+    before, result = contents(source.parent), optimize(source)
+    proto = result.model
+    for _ in range(2):
+        result.save(tmp_path / "out.onnx")
+    assert contents(source.parent) == before
+    source.with_name("weights.data").unlink()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "out.onnx", "out.onnx.data"]
+    for model in (proto, tmp_path / "out.onnx"):
+        assert relative_error(run(model, FEED)[0], run(small_model(), FEED)[0]) < 2e-5
+
+
+def test_a_plain_model_is_one_binary_file_whatever_its_suffix(tmp_path):
+    result = optimize(small_model())
+    result.save(tmp_path / "out.json")
+    assert contents(tmp_path) == {tmp_path / "out.json": result.model.SerializeToString()}
+
+
+def test_sparse_initializers_survive():
+    model = parse("(float[1,2,3] x) => (float[1,2,3] y) { y = Conv(x, w) }")
+    values = onnx.numpy_helper.from_array(np.float32([2, 5]), "w")
+    indices = onnx.numpy_helper.from_array(np.int64([1, 2]))
+    model.graph.sparse_initializer.append(
+        onnx.helper.make_sparse_tensor(values, indices, [2, 2, 1])
+    )
+    assert same_outputs(model).report.convolutions[0].replaced
+
+
+@pytest.mark.parametrize(
+    ("content", "fault"),
+    [(b"", "is empty"), (LFS_POINTER, "Git LFS pointer"), (b"<html>", "not an ONNX model")],
+)
+def test_files_that_are_no_model(tmp_path, content, fault):
+    (tmp_path / "m.onnx").write_bytes(content)
+    assert fault in error_of(optimize, tmp_path / "m.onnx")
+
+
+def test_a_file_cut_anywhere_before_its_opsets(tmp_path):
+    model = parse("(float[1,1,1] x) => (float[1,1,1] y) { y = Conv(x, w) }", w=[[[1]]])
+    del model.opset_import[1:]
+    whole = model.SerializeToString()
+    for length in range(1, len(whole)):
+        (tmp_path / "m.onnx").write_bytes(whole[:length])
+        assert "cut off" in error_of(optimize, tmp_path / "m.onnx")
+
+
+def test_sources_that_cannot_be_read(tmp_path):
+    assert "No such file" in error_of(optimize, tmp_path / "absent.onnx")
+    assert "Is a directory" in error_of(optimize, tmp_path)
+    assert "not bytes" in error_of(optimize, b"model")
+
+
+@pytest.mark.parametrize(
+    ("body", "fault"),
+    [("a = Conv(y, w)  y = Relu(a)", "cycle"), ("y = Conv(x, w)  y = Relu(x)", "redeclared")],
+)
+def test_broken_graphs(body, fault):
+    model = parse(f"(float[1,1,1] x) => (float[1,1,1] y) {{ {body} }}", w=[[[1]]])
+    assert fault in error_of(optimize, model)
+
+
+def test_a_weight_with_too_few_bytes():
+    model = small_model()
+    model.graph.initializer[0].raw_data = bytes(8)
+    assert "'w'" in error_of(optimize, model)
+
+
+@pytest.mark.parametrize(
+    ("content", "fault"),
+    [(None, "No such file"), (bytes(100), "cut off"), (LFS_POINTER, "Git LFS pointer")],
+)
+def test_broken_external_data(source, content, fault):
+    data = source.with_name("weights.data")
+    data.unlink()
+    if content is not None:
+        data.write_bytes(content)
+    message = error_of(optimize, source)
+    assert fault in message
+    assert str(data) in message
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("m.onnx", "it is the input"),
+        ("../in/weights.data", "it is the input"),
+        ("weights", "it is the input"),
+        ("absent/out.onnx", "No such file"),
+        (".", "not a regular file"),
+    ],
+)
+def test_outputs_that_are_refused(source, tmp_path, name, fault):
+    before = contents(tmp_path)
+    assert fault in error_of(optimize(source).save, source.parent / name)
+    assert contents(tmp_path) == before
+
+
+def test_external_data_outside_the_folder(source, tmp_path):
+    data = source.with_name("weights.data")
+    data.symlink_to(data.rename(tmp_path / "elsewhere"))
+    assert "outside the model's folder" in error_of(optimize, source)
+
+
+def test_a_full_disk_leaves_the_earlier_output(source, tmp_path, monkeypatch):
+    optimize(source).save(tmp_path / "out.onnx")
+    before = contents(tmp_path)
+
+    def fill_the_disk(proto, path, **options):
+        path.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(onnx, "save", fill_the_disk)
+    assert "No space left" in error_of(optimize(source, "fp16").save, tmp_path / "out.onnx")
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.full
+def test_a_weight_past_2_gb(tmp_path):
+    side = 24000
+    model = parse(f"(float[1,{side},1,1] x) => (float[1,{side},1,1] y) {{ y = Conv(x, w) }}")
+    weight = model.graph.initializer.add(name="w", data_type=1, dims=[side, side, 1, 1])
+    weight.data_location = onnx.TensorProto.EXTERNAL
+    weight.external_data.add(key="location", value="w.data")
+    data = np.memmap(tmp_path / "w.data", np.float32, "w+", shape=(side, side))
+    data[-1, -2] = 7
+    data.flush()
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    result = optimize(tmp_path / "m.onnx")
+    assert "past 2 GB" in error_of(lambda: result.model)
+    result.save(tmp_path / "out.onnx")
+    saved = load_model(tmp_path / "out.onnx").graph.node(1)
+    assert saved.op_type == "CkConv"
+    assert isinstance(saved.inputs[1].const_value, ir.ExternalTensor)
+    assert saved.inputs[1].const_value.numpy()[-1, 0, 0, -3:].tolist() == [0, 7, 0]
+    (tmp_path / "out.onnx.data").unlink()
