@@ -1,0 +1,103 @@
+// The state behind the HIP entry points, and the boundary that each of them passes through.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "sim/hip/stream.h"
+#include "sim/isa/wave.h"
+#include "sim/loader/module.h"
+#include "sim/status.h"
+
+#define CKCONV_SIM_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace ckconv::sim {
+
+// Objects that the caller knows by their address, which is checked on every use.
+template <class T>
+class Handles {
+ public:
+  explicit Handles(const char* noun) : noun_(noun) {}
+
+  void* add(std::shared_ptr<T> object) {
+    void* handle = object.get();
+    objects_[handle] = std::move(object);
+    return handle;
+  }
+
+  const std::shared_ptr<T>& at(const void* handle) const {
+    const auto found = objects_.find(handle);
+    if (found != objects_.end()) return found->second;
+    throw Error(Status::InvalidHandle,
+                hex(reinterpret_cast<u64>(handle)) + " is not a live " + noun_);
+  }
+
+  std::shared_ptr<T> remove(const void* handle) {
+    std::shared_ptr<T> object = at(handle);
+    objects_.erase(handle);
+    return object;
+  }
+
+  auto begin() const { return objects_.begin(); }
+  auto end() const { return objects_.end(); }
+
+ private:
+  const char* noun_;
+  std::map<const void*, std::shared_ptr<T>> objects_;
+};
+
+struct Function {
+  std::shared_ptr<const Module> module;
+  const Kernel* kernel;
+};
+
+struct ThreadState {
+  int device = 0;
+  Status last_status = Status::Success;
+  std::string last_error;
+};
+
+ThreadState& this_thread();
+const Target& target_of(int device);
+inline const Target& current_target() { return kTargets[this_thread().device]; }
+
+class Runtime {
+ public:
+  Runtime();
+
+  // A null handle is the current device's null stream.
+  const std::shared_ptr<Stream>& stream(const void* handle) const;
+  // Orders the stream's next work as HIP does: the null stream and blocking streams wait for
+  // each other.
+  const std::shared_ptr<Stream>& ordered_stream(const void* handle);
+  // With no target, every device.
+  void synchronize(const Target* target);
+
+  Memory memory;
+  Handles<Stream> streams{"stream"};
+  Handles<Event> events{"event"};
+  Handles<Module> modules{"module"};
+  Handles<Function> functions{"function"};
+  std::string objdump;
+  Counters counters;
+  std::deque<std::string> launch_log;
+
+ private:
+  std::shared_ptr<Stream> null_streams_[kTargets.size()];
+};
+
+// Runs `body` under the runtime's one lock, and turns what it throws into a status.
+Status guarded(const std::function<void(Runtime&)>& body);
+
+void require(bool condition, const char* otherwise);
+
+template <class T>
+T& output(T* pointer) {
+  require(pointer, "a pointer for a result is null");
+  return *pointer;
+}
+
+}  // namespace ckconv::sim

@@ -1,0 +1,138 @@
+// Branches, calls, barriers, and the instructions that only order or time things.
+#include <algorithm>
+
+#include "sim/isa/families.h"
+#include "sim/isa/program.h"
+#include "sim/isa/wave.h"
+#include "sim/status.h"
+
+namespace ckconv::sim {
+namespace {
+
+void jump(Wave& wave, u64 address) {
+  const Instruction* target = wave.program->find(address);
+  if (!target) throw Error(Status::IllegalAddress, "no instruction is at " + hex(address));
+  wave.next = target;
+}
+
+template <auto Taken>
+void branch(Wave& wave, const Instruction& instruction) {
+  if (Taken(wave)) jump(wave, instruction.src[0].constant);
+}
+
+bool always(const Wave&) { return true; }
+template <bool Set>
+bool scc_is(const Wave& wave) {
+  return wave.scc == Set;
+}
+template <u16 Pair, bool Set>
+bool any_bit_is(const Wave& wave) {
+  return (wave.pair(Pair) != 0) == Set;
+}
+
+// Saves the return address in `dst` and jumps to `src[0]`, each where there is one.
+void link_and_jump(Wave& wave, const Instruction& instruction) {
+  const u64 target = wave.uniform(instruction.src[0]);
+  if (instruction.dst) wave.set_scalar(instruction.dst, instruction.src[1].constant);
+  if (instruction.src[0]) jump(wave, target);
+}
+
+template <Wave::State State>
+void enter(Wave& wave, const Instruction&) {
+  wave.state = State;
+}
+
+void do_nothing(Wave&, const Instruction&) {}
+void trap(Wave&, const Instruction&) { throw Error(Status::LaunchFailure, "the kernel trapped"); }
+
+void set_register_indexing(Wave& wave, const Instruction& instruction) {
+  wave.indexed_operands = instruction.src[1].constant;
+  if (!instruction.src[0]) return;
+  const u32 index = wave.uniform(instruction.src[0]) & 0xff;
+  wave.sgprs[kM0] = (wave.sgprs[kM0] & ~0xf0ffu) | wave.indexed_operands << 12 | index;
+}
+
+struct NamedExecute {
+  std::string_view name;
+  Execute execute;
+};
+
+constexpr NamedExecute kBranches[] = {
+    {"s_branch", branch<always>},
+    {"s_cbranch_scc0", branch<scc_is<false>>},
+    {"s_cbranch_scc1", branch<scc_is<true>>},
+    {"s_cbranch_vccz", branch<any_bit_is<kVcc, false>>},
+    {"s_cbranch_vccnz", branch<any_bit_is<kVcc, true>>},
+    {"s_cbranch_execz", branch<any_bit_is<kExec, false>>},
+    {"s_cbranch_execnz", branch<any_bit_is<kExec, true>>},
+};
+
+// Every instruction completes at once and there are no caches, so these operands change nothing.
+constexpr NamedExecute kSequencing[] = {
+    {"s_endpgm", enter<Wave::State::Ended>},
+    {"s_barrier", enter<Wave::State::AtBarrier>},
+    {"s_sleep", enter<Wave::State::Sleeping>},
+    {"s_trap", trap},
+    {"s_nop", do_nothing},
+    {"v_nop", do_nothing},
+    {"s_waitcnt", do_nothing},
+    {"s_setprio", do_nothing},
+    {"s_wakeup", do_nothing},
+    {"s_icache_inv", do_nothing},
+    {"s_dcache_inv", do_nothing},
+    {"s_dcache_wb", do_nothing},
+    {"buffer_inv", do_nothing},
+    {"buffer_invl2", do_nothing},
+    {"buffer_wbl2", do_nothing},
+    {"buffer_wbinvl1", do_nothing},
+    {"buffer_wbinvl1_vol", do_nothing},
+};
+
+Operand branch_target(const Statement& statement) {
+  const i64 words = static_cast<i16>(statement.first_word);
+  return {.constant = statement.address + 4 + 4 * words, .place = Place::Constant};
+}
+
+bool decode_call(Statement& statement, Instruction& instruction) {
+  const std::string_view name = statement.mnemonic;
+  if (name == "s_getpc_b64") {
+    instruction.dst = statement.scalar(0);
+  } else if (name == "s_setpc_b64") {
+    instruction.src[0] = statement.scalar(0);
+  } else if (name == "s_swappc_b64" || name == "s_call_b64") {
+    instruction.dst = statement.scalar(0);
+    instruction.src[0] = name == "s_call_b64" ? branch_target(statement) : statement.scalar(1);
+  } else {
+    return false;
+  }
+  instruction.src[1].constant = statement.address + 4;
+  instruction.execute = link_and_jump;
+  return true;
+}
+
+}  // namespace
+
+bool decode_control(Statement& statement, Instruction& instruction) {
+  for (const auto& [name, execute] : kSequencing) {
+    if (name != statement.mnemonic) continue;
+    statement.take_all();
+    instruction.execute = execute;
+    return true;
+  }
+  for (const auto& [name, execute] : kBranches) {
+    if (name != statement.mnemonic) continue;
+    instruction.src[0] = branch_target(statement);
+    instruction.execute = execute;
+    return true;
+  }
+  if (statement.mnemonic == "s_set_gpr_idx_on") {
+    instruction.src[0] = statement.uniform(0, Type::U32);
+    instruction.src[1].constant = statement.first_word >> 8 & 15;
+  } else if (statement.mnemonic != "s_set_gpr_idx_off") {
+    return decode_call(statement, instruction);
+  }
+  instruction.execute = set_register_indexing;
+  return true;
+}
+
+}  // namespace ckconv::sim

@@ -1,0 +1,115 @@
+// Instructions that move values between lanes, or between a lane and a scalar register.
+#include <utility>
+
+#include "sim/isa/families.h"
+#include "sim/isa/lanes.h"
+
+namespace ckconv::sim {
+namespace {
+
+void read_lane(Wave& wave, const Instruction& instruction) {
+  const int lane =
+      instruction.src[1] ? wave.uniform(instruction.src[1]) : std::countr_zero(wave.exec());
+  wave.set_scalar(instruction.dst, wave.row(instruction.src[0].reg)[lane & (kLanes - 1)]);
+}
+
+void write_lane(Wave& wave, const Instruction& instruction) {
+  const int lane = wave.uniform(instruction.src[1]) % kLanes;
+  wave.row(instruction.dst.reg)[lane] = wave.uniform(instruction.src[0]);
+}
+
+// Swaps the first register's odd groups of `Distance` lanes with the second's even groups.
+template <int Distance>
+void swap_lanes(Wave& wave, const Instruction& instruction) {
+  u32 *first = wave.row(instruction.dst.reg), *second = wave.row(instruction.src[0].reg);
+  const u64 exec = wave.exec();
+  for (int even = 0; even < kLanes; ++even) {
+    const int odd = even + Distance;
+    if (!(even & Distance) && has_lane(exec, even) && has_lane(exec, odd)) {
+      std::swap(first[odd], second[even]);
+    }
+  }
+}
+
+// Fills the destination's active lanes from `source_of(lane)`; an inactive source gives zero.
+template <class F>
+void gather_lanes(Wave& wave, const Instruction& instruction, F source_of) {
+  const u32* data = wave.row(instruction.src[1].reg);
+  u32 result[kLanes];
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const int from = source_of(lane);
+    result[lane] = has_lane(wave.exec(), from) ? data[from] : 0;
+  }
+  write_row(wave.row(instruction.dst.reg), result, wave.exec());
+}
+
+int addressed_lane(Wave& wave, const Instruction& instruction, int lane) {
+  return (wave.row(instruction.src[0].reg)[lane] + instruction.memory.offset) / 4 % kLanes;
+}
+
+void permute_backward(Wave& wave, const Instruction& instruction) {
+  gather_lanes(wave, instruction,
+               [&](int lane) { return addressed_lane(wave, instruction, lane); });
+}
+
+void permute_forward(Wave& wave, const Instruction& instruction) {
+  u32 result[kLanes] = {};
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if (!has_lane(wave.exec(), lane)) continue;
+    result[addressed_lane(wave, instruction, lane)] = wave.row(instruction.src[1].reg)[lane];
+  }
+  write_row(wave.row(instruction.dst.reg), result, wave.exec());
+}
+
+constexpr int kQuadSwizzle = 0x8000, kRotateSwizzle = 0xc000;
+
+void swizzle(Wave& wave, const Instruction& instruction) {
+  const int pattern = instruction.memory.offset;
+  gather_lanes(wave, instruction, [=](int lane) {
+    if (pattern & kQuadSwizzle) return (lane & ~3) | (pattern >> 2 * (lane & 3) & 3);
+    return (lane & 32) | ((((lane & pattern) | pattern >> 5) ^ pattern >> 10) & 31);
+  });
+}
+
+}  // namespace
+
+bool decode_cross_lane(Statement& statement, Instruction& instruction) {
+  std::string_view name = statement.mnemonic;
+  if (!consume_suffix(name, "_e32")) consume_suffix(name, "_e64");
+  if (name == "v_readlane_b32" || name == "v_readfirstlane_b32") {
+    instruction.dst = statement.scalar(0);
+    instruction.src[0] = statement.vector(1);
+    if (name == "v_readlane_b32") instruction.src[1] = statement.uniform(2, Type::U32);
+    instruction.execute = read_lane;
+  } else if (name == "v_writelane_b32") {
+    instruction.dst = statement.vector(0);
+    instruction.src[0] = statement.uniform(1, Type::U32);
+    instruction.src[1] = statement.uniform(2, Type::U32);
+    instruction.execute = write_lane;
+  } else if (name == "v_swap_b32" || name == "v_permlane16_swap_b32" ||
+             name == "v_permlane32_swap_b32") {
+    instruction.dst = statement.vector(0);
+    instruction.src[0] = statement.vector(1);
+    instruction.execute = name == "v_swap_b32"              ? swap_lanes<0>
+                          : name == "v_permlane16_swap_b32" ? swap_lanes<16>
+                                                            : swap_lanes<32>;
+  } else if (name == "ds_bpermute_b32" || name == "ds_permute_b32") {
+    instruction.dst = statement.vector(0);
+    instruction.src[0] = statement.vector(1);
+    instruction.src[1] = statement.vector(2);
+    instruction.memory.offset = statement.take_number("offset", 0);
+    instruction.execute = name == "ds_bpermute_b32" ? permute_backward : permute_forward;
+  } else if (name == "ds_swizzle_b32") {
+    instruction.dst = statement.vector(0);
+    instruction.src[1] = statement.vector(1);
+    // The encoding is simpler than the many spellings of the pattern.
+    instruction.memory.offset = statement.first_word & 0xffff;
+    if (instruction.memory.offset < kRotateSwizzle) statement.take("offset");
+    instruction.execute = swizzle;
+  } else {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace ckconv::sim

@@ -1,0 +1,167 @@
+#include "sim/isa/vector_execute.h"
+
+#include "sim/isa/dpp.h"
+#include "sim/isa/vector_ops.h"
+#include "sim/status.h"
+
+namespace ckconv::sim {
+namespace {
+
+template <class F>
+void transform_row(u32* row, F change) {
+  for (int lane = 0; lane < kLanes; ++lane) row[lane] = change(row[lane]);
+}
+
+// Selects the field, applies the sign modifiers, and widens 16-bit types.
+void convert_source(u32* rows, Operand operand) {
+  const u32 above = 32 - operand.width - operand.shift, unused = 32 - operand.width;
+  if (unused && operand.sign_extend) {
+    transform_row(rows, [=](u32 x) { return static_cast<i32>(x << above) >> unused; });
+  } else if (unused) {
+    transform_row(rows, [=](u32 x) { return x << above >> unused; });
+  }
+  if (operand.absolute || operand.negate) {
+    const u32 sign = is_16_bit(operand.type) ? 0x8000 : 0x80000000;
+    const u32 clear = operand.absolute ? sign : 0, flip = operand.negate ? sign : 0;
+    transform_row(rows + is_64_bit(operand.type) * kLanes,
+                  [=](u32 x) { return (x & ~clear) ^ flip; });
+  }
+  if (operand.type == Type::F16) {
+    transform_row(rows, [](u32 x) { return bits_of(from_half(x)); });
+  } else if (operand.type == Type::I16) {
+    transform_row(rows, [](u32 x) { return static_cast<i16>(x); });
+  } else if (is_16_bit(operand.type)) {
+    transform_row(rows, [](u32 x) { return x & 0xffff; });
+  }
+}
+
+// The operand's rows: the registers themselves where they can be used as they are.
+const u32* read_source(Wave& wave, const Operand& operand, u32* spare) {
+  if (operand.place == Place::Vector) {
+    if (!operand.converted) return wave.row(operand.reg);
+    write_row(spare, wave.row(operand.reg), kAllLanes);
+    if (is_64_bit(operand.type)) write_row(spare + kLanes, wave.row(operand.reg + 1), kAllLanes);
+  } else if (const u64 value = wave.uniform(operand); operand.type == Type::Mask) {
+    mask_to_row(spare, value);
+  } else {
+    fill_row(spare, static_cast<u32>(value));
+    if (is_64_bit(operand.type)) fill_row(spare + kLanes, value >> 32);
+  }
+  if (operand.converted) convert_source(spare, operand);
+  return spare;
+}
+
+template <class T>
+void clamp_to_unit(u32* rows) {
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const T value = lane_types::load<T>(rows, 0, lane);
+    lane_types::store<T>(rows, lane, value > 1 ? 1 : value > 0 ? value : 0);
+  }
+}
+
+void narrow_result(u32* rows, const Instruction& instruction) {
+  const Type type = instruction.dst.type;
+  if (instruction.vector.clamp)
+    type == Type::F64 ? clamp_to_unit<double>(rows) : clamp_to_unit<float>(rows);
+  if (type == Type::F16) {
+    transform_row(rows, [](u32 x) { return to_half(float_of(x)); });
+  } else if (is_16_bit(type)) {
+    transform_row(rows, [](u32 x) { return x & 0xffff; });
+  }
+}
+
+void place_in_field(u32* __restrict row, const u32* __restrict old, Operand dst) {
+  const u32 unused = 32 - dst.width, shift = dst.shift;
+  if (dst.sign_extend) {
+    transform_row(row, [=](u32 x) { return static_cast<i32>(x << unused) >> unused << shift; });
+    return;
+  }
+  const u32 field = ~0u >> unused << shift, kept = dst.keep_rest ? ~field : 0;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    row[lane] = (row[lane] << shift & field) | (old[lane] & kept);
+  }
+}
+
+struct Workspace {
+  alignas(64) u32 sources[kMaxSources][2 * kLanes];
+  alignas(64) u32 results[(kFlagRow + 1) * kLanes];
+};
+
+// Runs the instruction with M0 added to the registers that s_set_gpr_idx_on chose.
+[[gnu::noinline]] void execute_indexed(Wave& wave, Instruction instruction) {
+  Operand* operands[] = {&instruction.src[0], &instruction.src[1], &instruction.src[2],
+                         &instruction.dst};
+  const u32 mode = std::exchange(wave.indexed_operands, 0);
+  for (int i = 0; i < 4; ++i) {
+    if (!(mode >> i & 1) || operands[i]->place != Place::Vector) continue;
+    operands[i]->reg += wave.sgprs[kM0] & 0xff;
+    if (operands[i]->reg + operands[i]->dwords > kVectorRegisters) {
+      throw Error(Status::IllegalAddress, "the register index is out of range");
+    }
+  }
+  instruction.execute(wave, instruction);
+  wave.indexed_operands = mode;
+}
+
+void execute_vector(Wave& wave, const Instruction& instruction) {
+  if (wave.indexed_operands) return execute_indexed(wave, instruction);
+  const VectorDetail& detail = instruction.vector;
+  const Operand& dst = instruction.dst;
+  u64 lanes = wave.exec();
+  Workspace space;
+  LaneInputs inputs;
+  inputs.immediate = detail.immediate;
+  int first = 0;
+  if (detail.dpp.pattern != Dpp::None) {
+    lanes = read_with_dpp(wave, instruction.src[0], detail.dpp, space.sources[0]);
+    convert_source(space.sources[0], instruction.src[0]);
+    inputs.rows[first++] = space.sources[0];
+  }
+  for (int i = first; i < detail.sources; ++i) {
+    inputs.rows[i] = read_source(wave, instruction.src[i], space.sources[i]);
+  }
+  u32* results = space.results;
+  detail.function(results, inputs);
+
+  if (dst.type == Type::Mask) {
+    const u64 mask = row_to_mask(results) & lanes;
+    wave.set_pair(dst.reg, mask);
+    if (detail.writes_exec) wave.set_pair(kExec, mask);
+    return;
+  }
+  if (dst.converted) {
+    narrow_result(results, instruction);
+    if (dst.width < 32) place_in_field(results, wave.row(dst.reg), dst);
+  }
+  write_row(wave.row(dst.reg), results, lanes);
+  if (dst.dwords == 2) write_row(wave.row(dst.reg + 1), results + kLanes, lanes);
+  if (instruction.flag_dst) {
+    wave.set_pair(instruction.flag_dst.reg, row_to_mask(results + kFlagRow * kLanes) & lanes);
+  }
+}
+
+void execute_packed(Wave& wave, const Instruction& instruction) {
+  Workspace space;
+  u32 *low = space.results, *high = space.results + kLanes;
+  for (int half = 0; half < 2; ++half) {
+    LaneInputs inputs{};
+    for (int i = 0; i < instruction.vector.sources; ++i) {
+      inputs.rows[i] = read_source(wave, instruction.src[3 * half + i], space.sources[i]);
+    }
+    instruction.vector.function(half ? high : low, inputs);
+    narrow_result(half ? high : low, instruction);
+  }
+  if (instruction.dst.dwords == 2) {
+    write_row(wave.row(instruction.dst.reg + 1), high, wave.exec());
+  } else {
+    for (int lane = 0; lane < kLanes; ++lane) low[lane] |= high[lane] << 16;
+  }
+  write_row(wave.row(instruction.dst.reg), low, wave.exec());
+}
+
+}  // namespace
+
+Execute vector_executor() { return vectorised<execute_vector>(); }
+Execute packed_executor() { return vectorised<execute_packed>(); }
+
+}  // namespace ckconv::sim

@@ -1,0 +1,182 @@
+// Vector floating-point arithmetic. fp16 operations compute in fp32 and round on the way out.
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "sim/isa/division.h"
+#include "sim/isa/vector_ops.h"
+
+namespace ckconv::sim {
+namespace {
+
+// These drop a NaN and put -0 below +0.
+template <class T>
+T min_number(T a, T b) {
+  return (a < b) | (b != b) | ((a == b) & (std::copysign(T{1}, a) < 0)) ? a : b;
+}
+
+template <class T>
+T max_number(T a, T b) {
+  return -min_number(-a, -b);
+}
+
+float median(float a, float b, float c) {
+  const float low = min_number(a, b);
+  if (a != a || b != b || c != c) return min_number(low, c);
+  return max_number(low, min_number(max_number(a, b), c));
+}
+
+float unless_any_nan(float result, float a, float b, float c) {
+  return a != a || b != b || c != c ? std::numeric_limits<float>::quiet_NaN() : result;
+}
+
+// Rounds to odd, so that rounding the result again to fp16 is as good as rounding once.
+float fma_for_half(float a, float b, float c) {
+  const float product = a * b;  // exact
+  const float sum = product + c;
+  const float part = sum - product;
+  const float error = (product - (sum - part)) + (c - part);
+  const u32 toward_zero = bits_of(sum) - ((bits_of(sum) ^ bits_of(error)) >> 31);
+  return std::abs(error) > 0 ? float_of(toward_zero | 1) : sum;
+}
+
+float flush_half(float value) { return std::abs(value) < 0x1p-14f ? value * 0 : value; }
+
+template <class T>
+T fraction(T value, T largest) {
+  return std::min(value - std::floor(value), largest);
+}
+
+double radians(float turns) { return 2 * std::numbers::pi * std::remainder(double{turns}, 1); }
+
+// The operations that fp32 and fp64 share.
+template <class T>
+void add_common(VectorOps& ops, const std::string& type) {
+  const auto add = [&](const char* name, auto function) -> VectorOp& {
+    if constexpr (sizeof(T) == 4) {
+      return ops.add(name + type, function);
+    } else {
+      return ops.add_slow(name + type, function);
+    }
+  };
+  add("v_add_", [](T a, T b) { return a + b; });
+  add("v_mul_", [](T a, T b) { return a * b; });
+  add("v_fma_", [](T a, T b, T c) { return std::fma(a, b, c); });
+  add("v_min_", [](T a, T b) { return min_number(a, b); });
+  add("v_max_", [](T a, T b) { return max_number(a, b); });
+  add("v_trunc_", [](T a) { return std::trunc(a); });
+  add("v_ceil_", [](T a) { return std::ceil(a); });
+  add("v_floor_", [](T a) { return std::floor(a); });
+  add("v_rndne_", [](T a) { return std::nearbyint(a); });
+  add("v_rcp_", [](T a) { return 1 / a; });
+  add("v_sqrt_", [](T a) { return std::sqrt(a); });
+  ops.alias("v_fmac_" + type, "v_fma_" + type).with(VectorOp::kAccumulates);
+  ops.add_slow("v_rsq_" + type, [](T a) { return static_cast<T>(1 / std::sqrt(double{a})); });
+  ops.add_slow("v_fract_" + type, [](T a) { return fraction(a, std::nextafter(T{1}, T{0})); });
+  ops.add_slow("v_ldexp_" + type, [](T a, i32 b) { return std::ldexp(a, b); });
+  ops.add_slow("v_frexp_mant_" + type, [](T a) {
+    int exponent;
+    return std::frexp(a, &exponent);
+  });
+  ops.add_slow("v_frexp_exp_i32_" + type,
+               [](T a) { return std::isfinite(a) && a != 0 ? std::ilogb(a) + 1 : 0; });
+  ops.add_slow("v_div_scale_" + type, [](T a, T b, T c) { return Division<T>::scale(a, b, c); });
+  ops.add_slow(
+         "v_div_fmas_" + type,
+         [](T a, T b, T c, bool scaled) { return Division<T>::fma_and_unscale(a, b, c, scaled); })
+      .with(VectorOp::kReadsVcc);
+  ops.add_slow("v_div_fixup_" + type, [](T a, T b, T c) { return Division<T>::fix_up(a, b, c); });
+}
+
+void add_single(VectorOps& ops) {
+  ops.add("v_sub_f32", [](float a, float b) { return a - b; });
+  ops.add("v_subrev_f32", [](float b, float a) { return a - b; });
+  ops.add("v_mad_f32", [](float a, float b, float c) { return a * b + c; });
+  ops.add_slow("v_mul_legacy_f32", [](float a, float b) { return a == 0 || b == 0 ? 0 : a * b; });
+  ops.alias("v_mac_f32", "v_mad_f32").with(VectorOp::kAccumulates);
+  ops.alias("v_madmk_f32", "v_mad_f32");
+  ops.alias("v_madak_f32", "v_mad_f32");
+  ops.alias("v_fmamk_f32", "v_fma_f32");
+  ops.alias("v_fmaak_f32", "v_fma_f32");
+  ops.alias("v_rcp_iflag_f32", "v_rcp_f32");
+  ops.add("v_min3_f32", [](float a, float b, float c) { return min_number(min_number(a, b), c); });
+  ops.add("v_max3_f32", [](float a, float b, float c) { return max_number(max_number(a, b), c); });
+  ops.add("v_med3_f32", [](float a, float b, float c) { return median(a, b, c); });
+  ops.add("v_minimum3_f32", [](float a, float b, float c) {
+    return unless_any_nan(min_number(min_number(a, b), c), a, b, c);
+  });
+  ops.add("v_maximum3_f32", [](float a, float b, float c) {
+    return unless_any_nan(max_number(max_number(a, b), c), a, b, c);
+  });
+  ops.add_slow("v_exp_f32", [](float a) { return std::exp2(a); });
+  ops.add_slow("v_log_f32", [](float a) { return std::log2(a); });
+  ops.add_slow("v_sin_f32", [](float a) { return static_cast<float>(std::sin(radians(a))); });
+  ops.add_slow("v_cos_f32", [](float a) { return static_cast<float>(std::cos(radians(a))); });
+  ops.pack("v_pk_add_f32", "v_add_f32");
+  ops.pack("v_pk_mul_f32", "v_mul_f32");
+  ops.pack("v_pk_fma_f32", "v_fma_f32");
+}
+
+// The instructions that gfx9 inherited zero the high half of their destination; its own keep it.
+void add_half(VectorOps& ops) {
+  using enum Type;
+  constexpr u32 kHalves = VectorOp::kSelectsHalves | VectorOp::kKeepsOtherHalf;
+  for (const std::string name : {"v_add", "v_sub", "v_subrev", "v_mul", "v_min", "v_max", "v_trunc",
+                                 "v_ceil", "v_floor", "v_rndne", "v_rcp", "v_sqrt", "v_rsq",
+                                 "v_exp", "v_log", "v_sin", "v_cos", "v_ldexp", "v_frexp_mant"}) {
+    ops.narrow(name + "_f16", name + "_f32");
+  }
+  for (const std::string name : {"v_min3", "v_max3", "v_med3", "v_div_fixup"}) {
+    ops.narrow(name + "_f16", name + "_f32").with(kHalves);
+  }
+  ops.narrow("v_frexp_exp_i16_f16", "v_frexp_exp_i32_f32");
+  ops.narrow("v_div_fixup_legacy_f16", "v_div_fixup_f32");
+  ops.add_slow("v_fract_f16", [](float a) { return fraction(a, 1 - 0x1p-11f); }).typed({F16, F16});
+  ops.add("v_fma_legacy_f16", [](float a, float b, float c) { return fma_for_half(a, b, c); })
+      .typed({F16, F16, F16, F16});
+  ops.alias("v_fma_f16", "v_fma_legacy_f16").with(kHalves);
+  ops.add_slow("v_mad_legacy_f16",
+               [](float a, float b, float c) {
+                 return flush_half(flush_half(from_half(to_half(flush_half(a) * flush_half(b)))) +
+                                   flush_half(c));
+               })
+      .typed({F16, F16, F16, F16});
+  ops.alias("v_mad_f16", "v_mad_legacy_f16").with(kHalves);
+  ops.alias("v_mac_f16", "v_mad_legacy_f16")
+      .with(VectorOp::kAccumulates | VectorOp::kKeepsOtherHalf);
+  for (const std::string name : {"add_f16", "mul_f16", "min_f16", "max_f16", "fma_f16"}) {
+    ops.pack("v_pk_" + name, "v_" + name);
+  }
+  ops.pack("v_pk_fmac_f16", "v_fma_f16").with(VectorOp::kAccumulates);
+  ops.narrow("v_pk_minimum3_f16", "v_minimum3_f32").with(VectorOp::kPacked);
+  ops.narrow("v_pk_maximum3_f16", "v_maximum3_f32").with(VectorOp::kPacked);
+}
+
+void add_mixed_precision(VectorOps& ops) {
+  using enum Type;
+  ops.alias("v_fma_mix_f32", "v_fma_f32").with(VectorOp::kMixed);
+  ops.alias("v_fma_mixlo_f16", "v_fma_mix_f32").with(VectorOp::kKeepsOtherHalf).result = F16;
+  ops.alias("v_fma_mixhi_f16", "v_fma_mixlo_f16").with(VectorOp::kHighHalf);
+  ops.add("v_dot2_f32_f16",
+          [](u32 a, u32 b, float c) {
+            return from_half(a) * from_half(b) + from_half(a >> 16) * from_half(b >> 16) + c;
+          })
+      .typed({F32, RawF16x2, RawF16x2, F32});
+  ops.add("v_dot2_f32_bf16", [](u32 a, u32 b, float c) {
+    return from_bfloat(a) * from_bfloat(b) + from_bfloat(a >> 16) * from_bfloat(b >> 16) + c;
+  });
+  ops.alias("v_dot2c_f32_f16", "v_dot2_f32_f16").with(VectorOp::kAccumulates);
+  ops.alias("v_dot2c_f32_bf16", "v_dot2_f32_bf16").with(VectorOp::kAccumulates);
+}
+
+}  // namespace
+
+void add_float_ops(VectorOps& ops) {
+  add_common<float>(ops, "f32");
+  add_common<double>(ops, "f64");
+  add_single(ops);
+  add_half(ops);
+  add_mixed_precision(ops);
+}
+
+}  // namespace ckconv::sim

@@ -1,0 +1,62 @@
+// The state of one wavefront.
+#pragma once
+
+#include <span>
+
+#include "sim/isa/instruction.h"
+#include "sim/memory.h"
+
+namespace ckconv::sim {
+
+class Program;
+
+constexpr u64 kAllLanes = ~0ull;
+
+struct Counters {
+  u64 instructions = 0, matrix_instructions = 0, bytes_loaded = 0, bytes_stored = 0;
+
+  void operator+=(const Counters& other) {
+    instructions += other.instructions;
+    matrix_instructions += other.matrix_instructions;
+    bytes_loaded += other.bytes_loaded;
+    bytes_stored += other.bytes_stored;
+  }
+};
+
+struct Wave {
+  enum class State { Running, Sleeping, AtBarrier, Ended };
+
+  alignas(64) u32 vgprs[kVectorRegisters * kLanes];
+  u32 sgprs[kScalarRegisters];
+  bool scc;
+  u32 indexed_operands;  // s_set_gpr_idx_on's mode: the operands that M0 is added to
+  State state;
+  const Instruction* next;
+  Counters counters;
+
+  const Program* program;
+  const Target* target;
+  const Memory* memory;
+  Region last_region;
+  std::span<u8> lds;
+  u8* scratch;  // one lane's bytes after another's
+  u32 scratch_bytes;
+
+  u32* row(u32 reg) { return vgprs + reg * kLanes; }
+  u64 pair(u32 reg) const { return read_as<u64>(sgprs + reg); }
+  void set_pair(u32 reg, u64 value) { write_as(sgprs + reg, value); }
+  u64 exec() const { return pair(kExec); }
+
+  // The value of an operand that is the same in every lane.
+  u64 uniform(const Operand& operand) const {
+    if (operand.place != Place::Scalar) return operand.constant;
+    return operand.dwords == 1 ? sgprs[operand.reg] : pair(operand.reg);
+  }
+
+  void set_scalar(const Operand& operand, u64 value) {
+    sgprs[operand.reg] = static_cast<u32>(value);
+    if (operand.dwords == 2) sgprs[operand.reg + 1] = value >> 32;
+  }
+};
+
+}  // namespace ckconv::sim

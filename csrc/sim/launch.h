@@ -1,0 +1,29 @@
+// One kernel launch, and running it.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "sim/isa/wave.h"
+#include "sim/loader/module.h"
+
+namespace ckconv::sim {
+
+using Dim3 = std::array<u32, 3>;
+
+struct Launch {
+  std::shared_ptr<const Module> module;
+  const Kernel* kernel;
+  Dim3 grid, block;
+  u32 dynamic_lds_bytes;
+  std::vector<u8> arguments;  // the explicit ones
+
+  u32 workgroup_size() const { return block[0] * block[1] * block[2]; }
+  u32 lds_bytes() const { return kernel->descriptor.lds_bytes + dynamic_lds_bytes; }
+};
+
+// Spreads the workgroups over the cores. After a fault, throws that of the lowest workgroup.
+Counters run(const Launch& launch, Memory& memory);
+
+}  // namespace ckconv::sim

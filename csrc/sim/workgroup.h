@@ -1,0 +1,34 @@
+// The waves, LDS and scratch that one host thread runs a launch's workgroups on.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "sim/launch.h"
+
+namespace ckconv::sim {
+
+class Workgroup {
+ public:
+  Workgroup(const Launch& launch, const Memory& memory, const Region& arguments, u64 packet);
+
+  // `index` counts workgroups with x fastest.
+  void run(u64 index);
+  Counters counters() const;
+
+ private:
+  void start(Wave& wave, u32 number) const;
+  void set_scalar_inputs(Wave& wave, u32 number) const;
+  void advance(Wave& wave) const;
+
+  const Launch& launch_;
+  Region arguments_;
+  u64 packet_;
+  Dim3 id_{};
+  std::unique_ptr<Wave[]> storage_;
+  std::span<Wave> waves_;
+  std::vector<u32> lds_, scratch_;
+};
+
+}  // namespace ckconv::sim
