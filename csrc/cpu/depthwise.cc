@@ -24,10 +24,9 @@ Depthwise::Depthwise(const ConvProblem& problem, const void* weights)
 
 void Depthwise::run(const Geometry& geometry, const void* x, const Output& output,
                     const ParallelFor& parallel_for) const {
-  const int64_t line = problem_.window.filter[2] * padded_channels_;
   const DepthwiseFilter filter{
       .weights = weights_.get(),
-      .tap_strides = {problem_.window.filter[1] * line, line, padded_channels_},
+      .padded_channels = padded_channels_,
       .sources = sources_.empty() ? nullptr : sources_.data(),
   };
   const auto kernel = [&](const WindowRun& pixels) { path_.depthwise(pixels, filter, output); };

@@ -12,7 +12,8 @@ namespace ckconv::cpu {
 // Runs task(0) to task(count - 1) on the host's thread pool and waits. Tasks do not throw.
 using ParallelFor = std::function<void(size_t count, const std::function<void(size_t)>& task)>;
 
-// The vector path in use: "avx512", "avx2" or "portable". CKCONV_CPU_ISA overrides the choice.
+// The vector path in use: "avx512", "avx2" or "portable". CKCONV_CPU_ISA overrides the choice;
+// if it names no path that this processor runs, this and all below throw std::invalid_argument.
 const char* vector_path();
 
 // A convolution with its weights packed. `run` may be called from several threads at once.

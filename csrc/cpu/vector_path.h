@@ -44,8 +44,9 @@ struct Product {
 struct WindowRun {
   const void* x;  // The first pixel's first tap inside the image.
   int64_t taps[3];
-  int64_t tap_strides[3];
-  int64_t first_tap;  // Its index in the whole filter.
+  int64_t input_strides[3];   // From tap to tap.
+  int64_t first_tap;          // Counted over the whole filter.
+  int64_t filter_strides[2];  // In taps.
   int64_t pixels;
   int64_t pixel_stride;
   int64_t channels;  // Of the output.
@@ -53,8 +54,8 @@ struct WindowRun {
 };
 
 struct DepthwiseFilter {
-  const float* weights;  // [filter..., channels rounded up to whole vectors]
-  int64_t tap_strides[3];
+  const float* weights;  // [filter..., padded_channels], which are whole vectors.
+  int64_t padded_channels;
   const int32_t* sources;  // Each output's input channel, padded alike; null with no multiplier.
 };
 

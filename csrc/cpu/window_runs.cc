@@ -46,8 +46,10 @@ void for_each_window_run(const Window& window, const Geometry& geometry, DType d
   parallel_for(ceil_div(pixels, task_pixels), [&](int64_t task) {
     WindowRun run{};
     for (int axis = 0; axis < 3; ++axis) {
-      run.tap_strides[axis] = strides[axis] * window.dilations[axis];
+      run.input_strides[axis] = strides[axis] * window.dilations[axis];
     }
+    run.filter_strides[0] = filter[1] * filter[2];
+    run.filter_strides[1] = filter[2];
     run.pixel_stride = window.strides[2] * in_channels;
     run.channels = out_channels;
 

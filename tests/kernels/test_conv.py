@@ -148,3 +148,24 @@ def test_every_run_gives_the_same_bits(name, device):
     inputs = case.inputs()
     op = SingleOp(case.problem, inputs, device)
     reference.assert_identical(op.check(inputs), op.check(inputs))
+
+
+@pytest.mark.full
+def test_an_implied_matrix_of_more_than_2_to_the_32_elements(device):
+    if device == "sim":
+        pytest.skip("two teraflops are too many to interpret")
+    image = (19, 146, 258)
+    case = conv((256, 256), (3, 3, 3), (3, 3, 3), pads=1, batch=1, dtype=FP16)
+    small = case.inputs()
+    # An image that repeats has an output that repeats, so a small one stands for all of it.
+    period = small["x"]
+
+    def repeated(sizes):
+        return period[:, *np.ix_(*(np.arange(size) % 3 for size in sizes))]
+
+    y = SingleOp(case.problem, small, device).run(small | {"x": repeated(image)}, (1, *image, 256))
+    sizes = [6 + size % 3 for size in image]
+    expected = reference.evaluate(case.problem, small | {"x": repeated(sizes)})
+    depths, rows, columns = ([0, *(np.arange(size - 2) % 3 + 1), -1] for size in image)
+    for plane, depth in zip(y[0], depths, strict=True):
+        reference.assert_close(plane, expected[0, depth][np.ix_(rows, columns)], FP16)

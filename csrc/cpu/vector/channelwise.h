@@ -8,104 +8,141 @@
 namespace ckconv::cpu {
 namespace {
 
-// Folds the windows of `Pixels` neighbours into `sums`. `x` is at the first pixel and channel;
-// fold(sum, input, offset in the filter) takes in one tap.
-template <int Pixels, class T, class Fold>
-CKCONV_INLINE void fold_windows(const WindowRun& run, const int64_t (&filter_strides)[3],
-                                const T* x, Vec (&sums)[Pixels], Fold fold) {
+// Folds the windows of a tile of neighbouring pixels and channels, starting from `op.start`.
+// op.read(an input pixel, channel, lanes) loads, op.fold(sum, value, channel, tap) takes in one
+// tap, and op.finish(sum, the pixel's offset in y, channel, lanes) stores.
+template <int Pixels, int Vectors, class T, class Op, class Lanes>
+CKCONV_INLINE void fold_tile(const WindowRun& run, const T* x, const Op& op, int64_t pixel,
+                             int64_t channel, Lanes lanes) {
+  Vec sums[Pixels][Vectors];
+  CKCONV_UNROLL for (int p = 0; p < Pixels; ++p) {
+    CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) sums[p][v] = splat(op.start);
+  }
+  x += pixel * run.pixel_stride;
   for (int64_t d = 0; d < run.taps[0]; ++d) {
     for (int64_t h = 0; h < run.taps[1]; ++h) {
-      const T* row = x + d * run.tap_strides[0] + h * run.tap_strides[1];
-      const int64_t filter_row = d * filter_strides[0] + h * filter_strides[1];
+      const T* input = x + d * run.input_strides[0] + h * run.input_strides[1];
+      const int64_t line = run.first_tap + d * run.filter_strides[0] + h * run.filter_strides[1];
       for (int64_t w = 0; w < run.taps[2]; ++w) {
         CKCONV_UNROLL for (int p = 0; p < Pixels; ++p) {
-          sums[p] = fold(sums[p], row + w * run.tap_strides[2] + p * run.pixel_stride,
-                         filter_row + w * filter_strides[2]);
+          CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) {
+            const Vec value = op.read(input + w * run.input_strides[2] + p * run.pixel_stride,
+                                      channel + v * kLanes, lanes);
+            sums[p][v] = op.fold(sums[p][v], value, channel + v * kLanes, line + w);
+          }
         }
       }
     }
   }
-}
-
-// Calls tile(sums, first pixel, channel, lanes) over the run. `sums` is an array of vectors, one
-// for each of the tile's pixels, filled with `start`.
-template <int Pixels = 4, class Tile>
-CKCONV_INLINE void for_each_tile(const WindowRun& run, float start, Tile tile, int64_t pixel = 0) {
-  for (; pixel + Pixels <= run.pixels; pixel += Pixels) {
-    for_each_vector(run.channels, [&](int64_t channel, auto lanes) __attribute__((always_inline)) {
-      Vec sums[Pixels];
-      CKCONV_UNROLL for (int p = 0; p < Pixels; ++p) sums[p] = splat(start);
-      tile(sums, pixel, channel, lanes);
-    });
+  CKCONV_UNROLL for (int p = 0; p < Pixels; ++p) {
+    CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) {
+      op.finish(sums[p][v], run.y_offset + (pixel + p) * run.channels, channel + v * kLanes, lanes);
+    }
   }
-  if constexpr (Pixels > 1) for_each_tile<1>(run, start, tile, pixel);
 }
 
-template <class T, bool Multiplied>
-void depthwise_as(const WindowRun run, const DepthwiseFilter filter, const Output& output) {
-  const Finisher<T> finish(output);
-  const auto tile = [&]<int Pixels>(Vec(&sums)[Pixels], int64_t pixel, int64_t channel,
-                                    auto lanes) __attribute__((always_inline)) {
-    const T* x = static_cast<const T*>(run.x) + pixel * run.pixel_stride;
-    const float* weights = filter.weights + run.first_tap * filter.tap_strides[2] + channel;
-    if constexpr (Multiplied) {
-      const int32_t* sources = filter.sources + channel;
-      const Words spread = read<Words>(sources, Whole{}) - uint32_t(sources[0]);
-      const Part inputs{sources[kLanes - 1] - sources[0] + 1};
-      fold_windows(run, filter.tap_strides, x + sources[0], sums,
-                   [&](Vec sum, const T* input, int64_t tap) {
-                     const Vec values = permute(load(input, inputs), spread);
-                     return multiply_add(values, load(weights + tap), sum);
-                   });
-    } else {
-      fold_windows(run, filter.tap_strides, x + channel, sums,
-                   [&](Vec sum, const T* input, int64_t tap) {
-                     return multiply_add(load(input, lanes), load(weights + tap), sum);
-                   });
-    }
-    CKCONV_UNROLL for (int p = 0; p < Pixels; ++p) {
-      finish(sums[p], run.y_offset + (pixel + p) * run.channels, channel, lanes);
-    }
-  };
-  for_each_tile(run, 0, tile);
+template <int Pixels, int Vectors, class T, class Op>
+CKCONV_INLINE void fold_channels(const WindowRun& run, const T* x, const Op& op, int64_t pixel) {
+  int64_t channel = 0;
+  for (; channel + Vectors * kLanes <= run.channels; channel += Vectors * kLanes) {
+    fold_tile<Pixels, Vectors>(run, x, op, pixel, channel, Whole{});
+  }
+  for (; channel + kLanes <= run.channels; channel += kLanes) {
+    fold_tile<Pixels, 1>(run, x, op, pixel, channel, Whole{});
+  }
+  if (channel < run.channels) {
+    fold_tile<Pixels, 1>(run, x, op, pixel, channel, Part{int(run.channels - channel)});
+  }
 }
+
+// The arguments are copies, which the compiler knows that no store can change.
+template <class T, class Op>
+void fold_run(const WindowRun run, const Op op) {
+  const T* x = static_cast<const T*>(run.x);
+  int64_t pixel = 0;
+  for (; pixel + 4 <= run.pixels; pixel += 4) fold_channels<4, 2>(run, x, op, pixel);
+  // A lone pixel, as on the border, hides the adder's latency with more channels.
+  for (; pixel < run.pixels; ++pixel) fold_channels<1, 4>(run, x, op, pixel);
+}
+
+struct OwnChannel {
+  template <class T, class Lanes>
+  CKCONV_INLINE Vec read(const T* input, int64_t channel, Lanes lanes) const {
+    return load(input + channel, lanes);
+  }
+};
+
+// With a multiplier, several outputs read one input channel.
+struct SharedChannel {
+  const int32_t* sources;
+
+  template <class T, class Lanes>
+  CKCONV_INLINE Vec read(const T* input, int64_t channel, Lanes) const {
+    const int32_t first = sources[channel], last = sources[channel + kLanes - 1];
+    const Words spread = load_bits<Words>(sources + channel, Whole{}) - uint32_t(first);
+    return permute(load(input + first, Part{last - first + 1}), spread);
+  }
+};
+
+template <class T, class Reader>
+struct DepthwiseOp : Reader {
+  static constexpr float start = 0;
+  DepthwiseFilter filter;
+  Finisher<T> finish;
+
+  CKCONV_INLINE Vec fold(Vec sum, Vec value, int64_t channel, int64_t tap) const {
+    return multiply_add(value, load(filter.weights + tap * filter.padded_channels + channel), sum);
+  }
+};
+
+template <class T>
+struct MaxOp : OwnChannel {
+  static constexpr float start = -__builtin_inff();
+  T* y;
+
+  CKCONV_INLINE Vec fold(Vec best, Vec value, int64_t, int64_t) const {
+    const Vec larger = value > best ? value : best;
+    return value != value ? value : larger;
+  }
+
+  template <class Lanes>
+  CKCONV_INLINE void finish(Vec best, int64_t offset, int64_t channel, Lanes lanes) const {
+    store(y + offset + channel, best, lanes);
+  }
+};
+
+template <class T>
+struct AverageOp : OwnChannel {
+  static constexpr float start = 0;
+  T* y;
+  float divisor;
+
+  CKCONV_INLINE Vec fold(Vec sum, Vec value, int64_t, int64_t) const { return sum + value; }
+
+  template <class Lanes>
+  CKCONV_INLINE void finish(Vec sum, int64_t offset, int64_t channel, Lanes lanes) const {
+    store(y + offset + channel, sum / divisor, lanes);
+  }
+};
 
 void depthwise(const WindowRun& run, const DepthwiseFilter& filter, const Output& output) {
   with_type(output.dtype, [&]<class T>(T) {
-    (filter.sources ? depthwise_as<T, true> : depthwise_as<T, false>)(run, filter, output);
-  });
-}
-
-template <class T, class Combine, class Conclude>
-void pool_as(const WindowRun run, T* y, float start, Combine combine, Conclude conclude) {
-  const auto tile = [&]<int Pixels>(Vec(&sums)[Pixels], int64_t pixel, int64_t channel,
-                                    auto lanes) __attribute__((always_inline)) {
-    const T* x = static_cast<const T*>(run.x) + pixel * run.pixel_stride + channel;
-    fold_windows(run, {0, 0, 0}, x, sums, [&](Vec sum, const T* input, int64_t) {
-      return combine(sum, load(input, lanes));
-    });
-    CKCONV_UNROLL for (int p = 0; p < Pixels; ++p) {
-      store(y + run.y_offset + (pixel + p) * run.channels + channel, conclude(sums[p]), lanes);
+    const Finisher<T> finish(output);
+    if (filter.sources) {
+      fold_run<T>(run, DepthwiseOp<T, SharedChannel>{{filter.sources}, filter, finish});
+    } else {
+      fold_run<T>(run, DepthwiseOp<T, OwnChannel>{{}, filter, finish});
     }
-  };
-  for_each_tile(run, start, tile);
+  });
 }
 
 void max_pool(const WindowRun& run, DType dtype, void* y) {
-  const auto larger_or_nan = [](Vec best, Vec value) {
-    const Vec larger = value > best ? value : best;
-    return value != value ? value : larger;
-  };
-  with_type(dtype, [&]<class T>(T) {
-    pool_as(run, static_cast<T*>(y), -__builtin_inff(), larger_or_nan, [](Vec v) { return v; });
-  });
+  with_type(dtype, [&]<class T>(T) { fold_run<T>(run, MaxOp<T>{{}, static_cast<T*>(y)}); });
 }
 
 void average_pool(const WindowRun& run, float divisor, DType dtype, void* y) {
-  const auto add = [](Vec sum, Vec value) { return sum + value; };
-  with_type(dtype, [&]<class T>(T) {
-    pool_as(run, static_cast<T*>(y), 0, add, [divisor](Vec sum) { return sum / divisor; });
-  });
+  with_type(dtype,
+            [&]<class T>(T) { fold_run<T>(run, AverageOp<T>{{}, static_cast<T*>(y), divisor}); });
 }
 
 void column_means(DType dtype, const void* x, int64_t rows, int64_t stride, int64_t columns,

@@ -45,6 +45,7 @@ template <int Rows, int Vectors>
 CKCONV_INLINE void accumulate(const Product& product, int64_t first_row, Prefetcher next_b,
                               Vec (&sums)[Rows][Vectors]) {
   const int64_t length = product.length;
+  // A block's last tile has no whole one to look ahead to, and asks for its own lines.
   const int next_tile = first_row + 2 * Rows <= product.rows ? Rows : 0;
   int64_t output_row = first_row + next_tile;
   const int64_t output_end = product.output ? output_row + Rows : 0;
@@ -55,7 +56,10 @@ CKCONV_INLINE void accumulate(const Product& product, int64_t first_row, Prefetc
     CKCONV_UNROLL for (int r = 0; r < Rows; ++r) a[r] = starts[r];
     const float* b = product.b + segment * length * Vectors * kLanes;
     for (int64_t k = 0; k < length;) {
-      CKCONV_UNROLL for (int r = 0; r < Rows; ++r) { prefetch(starts[next_tile + r], k * 4); }
+      CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
+        prefetch(starts[next_tile + r], k * sizeof(float));
+      }
+      // Two rows at a time cover the next tile even in a reduction of 48.
       for (int i = 0; i < 2 && output_row < output_end; ++i) {
         prefetch_output<Vectors>(product, output_row++);
       }

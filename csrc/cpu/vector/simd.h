@@ -55,19 +55,19 @@ constexpr int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 CKCONV_INLINE Vec splat(float value) { return value - Vec{}; }
 
 template <class Bits>
-CKCONV_INLINE Bits read(const void* from, Whole) {
+CKCONV_INLINE Bits load_bits(const void* from, Whole) {
   Bits bits;
   std::memcpy(&bits, from, sizeof bits);
   return bits;
 }
 
 template <class Bits>
-CKCONV_INLINE void write(void* to, Bits bits, Whole) {
+CKCONV_INLINE void store_bits(void* to, Bits bits, Whole) {
   std::memcpy(to, &bits, sizeof bits);
 }
 
 template <class Bits>
-CKCONV_INLINE Bits read(const void* from, Part part) {
+CKCONV_INLINE Bits load_bits(const void* from, Part part) {
 #if defined(CKCONV_PATH_AVX512)
   const __mmask16 mask = (1u << part.count) - 1;
   if constexpr (sizeof(Bits) == sizeof(Vec)) {
@@ -89,7 +89,7 @@ CKCONV_INLINE Bits read(const void* from, Part part) {
 }
 
 template <class Bits>
-CKCONV_INLINE void write(void* to, Bits bits, Part part) {
+CKCONV_INLINE void store_bits(void* to, Bits bits, Part part) {
 #if defined(CKCONV_PATH_AVX512)
   const __mmask16 mask = (1u << part.count) - 1;
   if constexpr (sizeof(Bits) == sizeof(Vec)) {
@@ -184,22 +184,22 @@ CKCONV_INLINE Shorts to_bfloat(Vec values) {
 template <class T, class Lanes = Whole>
 CKCONV_INLINE Vec load(const T* from, Lanes lanes = {}) {
   if constexpr (std::is_same_v<T, float>) {
-    return read<Vec>(from, lanes);
+    return load_bits<Vec>(from, lanes);
   } else if constexpr (std::is_same_v<T, Half>) {
-    return from_half(read<Shorts>(from, lanes));
+    return from_half(load_bits<Shorts>(from, lanes));
   } else {
-    return from_bfloat(read<Shorts>(from, lanes));
+    return from_bfloat(load_bits<Shorts>(from, lanes));
   }
 }
 
 template <class T, class Lanes = Whole>
 CKCONV_INLINE void store(T* to, Vec values, Lanes lanes = {}) {
   if constexpr (std::is_same_v<T, float>) {
-    write(to, values, lanes);
+    store_bits(to, values, lanes);
   } else if constexpr (std::is_same_v<T, Half>) {
-    write(to, to_half(values), lanes);
+    store_bits(to, to_half(values), lanes);
   } else {
-    write(to, to_bfloat(values), lanes);
+    store_bits(to, to_bfloat(values), lanes);
   }
 }
 
