@@ -1,12 +1,15 @@
 """How a problem is spelled as a node of our domain, and read back. See docs/ops.md."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.problem import (
+    BiasGradientProblem,
     ConvProblem,
     Dims,
+    Direction,
     DType,
     Epilogue,
     FlattenProblem,
@@ -15,6 +18,7 @@ from ckconv_ort.problem import (
     PoolKind,
     PoolProblem,
     Problem,
+    Transposition,
     Window,
 )
 
@@ -25,6 +29,10 @@ Attributes = dict[str, int | float | str | Dims]
 
 # The clamp is a launch argument, and the permutations serve the fallback functions alone.
 _NOT_IN_SIGNATURE = {"clamp_min", "clamp_max", "to_first", "to_last"}
+_GRADIENT_OPS: dict[Direction, str] = {
+    "backward_data": "CkConvGradData",
+    "backward_weight": "CkConvGradWeight",
+}
 
 
 def to_last_perm(rank: int) -> Dims:
@@ -40,17 +48,11 @@ def encode(problem: Problem) -> tuple[str, Attributes]:
     """The op type and the attributes of the node that computes `problem`."""
     attributes: Attributes = {"dtype": int(problem.dtype)}
     match problem:
-        case ConvProblem(window=window, epilogue=epilogue):
-            attributes |= {
-                "in_channels": problem.in_channels,
-                "out_channels": problem.out_channels,
-                "clamp_min": epilogue.clamp_min,
-                "clamp_max": epilogue.clamp_max,
-            }
-            if window.rank == 0:
-                return "CkGemm", attributes
-            attributes |= {"group": problem.groups, **_encode_window(window)}
-            return "CkConvAdd" if epilogue.residual else "CkConv", attributes
+        case ConvProblem():
+            return _encode_conv(problem)
+        case BiasGradientProblem():
+            attributes |= {"channels": problem.channels, **_permutations(problem.rank)}
+            return "CkConvGradBias", attributes
         case PoolProblem():
             attributes |= {"channels": problem.channels, **_encode_window(problem.window)}
             if problem.kind == "max":
@@ -97,6 +99,31 @@ def _permutations(rank: int) -> Attributes:
     return {"to_first": to_first_perm(rank), "to_last": to_last_perm(rank)}
 
 
+def _encode_conv(problem: ConvProblem) -> tuple[str, Attributes]:
+    attributes: Attributes = {
+        "dtype": int(problem.dtype),
+        "in_channels": problem.in_channels,
+        "out_channels": problem.out_channels,
+    }
+    if problem.tf32:
+        attributes["tf32"] = 1
+    if problem.window.rank:
+        attributes |= {"group": problem.groups, **_encode_window(problem.window)}
+    if problem.is_gradient:
+        return _GRADIENT_OPS[problem.direction], attributes
+
+    epilogue, transposition = problem.epilogue, problem.transposition
+    attributes |= {"clamp_min": epilogue.clamp_min, "clamp_max": epilogue.clamp_max}
+    if transposition is None:
+        op_type = "CkConv" if problem.window.rank else "CkGemm"
+    else:
+        op_type = "CkConvTranspose"
+        attributes["output_padding"] = transposition.output_padding
+        if transposition.output_shape:
+            attributes["output_shape"] = transposition.output_shape
+    return op_type + "Add" * epilogue.residual, attributes
+
+
 def _encode_window(window: Window) -> Attributes:
     attributes = _permutations(window.rank) | {
         "kernel_shape": window.filter,
@@ -114,24 +141,47 @@ def _integer(name: str, value: object, least: int = 1) -> int:
     return value
 
 
+def _integers(attributes: Mapping[str, Any], name: str, count: int, least: int = 1) -> Dims:
+    if len(attributes[name]) != count:
+        raise ValueError(f"{name} has {len(attributes[name])} values, not {count}")
+    return tuple(_integer(name, value, least) for value in attributes[name])
+
+
 def _decode_window(attributes: Mapping[str, Any]) -> Window:
     rank = len(attributes["kernel_shape"])
     if not 1 <= rank <= 3:
         raise ValueError(f"kernel_shape has {rank} axes, not 1 to 3")
-
-    def integers(name: str, count: int, least: int) -> Dims:
-        if len(attributes[name]) != count:
-            raise ValueError(f"{name} has {len(attributes[name])} values, not {count}")
-        return tuple(_integer(name, value, least) for value in attributes[name])
-
     auto_pad = attributes.get("auto_pad", "NOTSET")
     if auto_pad not in ("NOTSET", "SAME_UPPER", "SAME_LOWER"):
         raise ValueError(f"auto_pad is {auto_pad!r}")
-    pads = integers("pads", 2 * rank, 0) if auto_pad == "NOTSET" else (0,) * (2 * rank)
+    pads = _integers(attributes, "pads", 2 * rank, 0) if auto_pad == "NOTSET" else (0,) * (2 * rank)
     filter_, strides, dilations = (
-        integers(name, rank, 1) for name in ("kernel_shape", "strides", "dilations")
+        _integers(attributes, name, rank) for name in ("kernel_shape", "strides", "dilations")
     )
     return Window(filter_, strides, dilations, pads[:rank], pads[rank:], auto_pad)
+
+
+def _decode_conv(op_type: str, dtype: DType, attributes: Mapping[str, Any]) -> ConvProblem:
+    channels = [_integer(name, attributes[name]) for name in ("in_channels", "out_channels")]
+    problem = ConvProblem(dtype, channels[0], channels[1], tf32=bool(attributes.get("tf32")))
+    if op_type != "CkGemm":
+        groups = _integer("group", attributes["group"])
+        if any(total % groups for total in channels):
+            raise ValueError(f"group is {groups}, which does not divide {channels}")
+        problem = replace(problem, groups=groups, window=_decode_window(attributes))
+    for direction, gradient_op in _GRADIENT_OPS.items():
+        if op_type == gradient_op:
+            return replace(problem, direction=direction)
+
+    if op_type.startswith("CkConvTranspose"):
+        rank, sized = problem.window.rank, problem.window.auto_pad != "NOTSET"
+        transposition = Transposition(
+            _integers(attributes, "output_padding", rank, 0),
+            _integers(attributes, "output_shape", rank) if sized else (),
+        )
+        problem = replace(problem, direction="backward_data", transposition=transposition)
+    clamp = float(attributes["clamp_min"]), float(attributes["clamp_max"])
+    return replace(problem, epilogue=Epilogue(op_type.endswith("Add"), *clamp))
 
 
 def _decode(op_type: str, attributes: Mapping[str, Any]) -> Problem:
@@ -140,16 +190,12 @@ def _decode(op_type: str, attributes: Mapping[str, Any]) -> Problem:
 
     dtype = DType(attributes["dtype"])
     match op_type:
-        case "CkConv" | "CkConvAdd" | "CkGemm":
-            clamp = float(attributes["clamp_min"]), float(attributes["clamp_max"])
-            epilogue = Epilogue(op_type == "CkConvAdd", *clamp)
-            channels = count("in_channels"), count("out_channels")
-            if op_type == "CkGemm":
-                return ConvProblem(dtype, *channels, epilogue=epilogue)
-            if any(total % count("group") for total in channels):
-                raise ValueError(f"group is {count('group')}, which does not divide {channels}")
-            window = _decode_window(attributes)
-            return ConvProblem(dtype, *channels, count("group"), window, epilogue)
+        case "CkConv" | "CkConvAdd" | "CkConvTranspose" | "CkConvTransposeAdd" | "CkGemm":
+            return _decode_conv(op_type, dtype, attributes)
+        case "CkConvGradData" | "CkConvGradWeight":
+            return _decode_conv(op_type, dtype, attributes)
+        case "CkConvGradBias":
+            return BiasGradientProblem(dtype, count("channels"), len(attributes["to_last"]) - 2)
         case "CkMaxPool":
             return PoolProblem(dtype, count("channels"), "max", _decode_window(attributes))
         case "CkAveragePool":

@@ -10,6 +10,7 @@ from typing import Literal
 
 Dims = tuple[int, ...]
 AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER"]
+Direction = Literal["forward", "backward_data", "backward_weight"]
 PoolKind = Literal["max", "average", "average_with_pads"]
 
 
@@ -74,8 +75,25 @@ class Epilogue:
 
 
 @dataclass(frozen=True)
+class Transposition:
+    """How a transposed convolution sizes its result, where a gradient copies the size of X.
+
+    An `output_shape` comes with an `auto_pad` in the window, which says on which side the excess
+    is cut off.
+    """
+
+    output_padding: Dims
+    output_shape: Dims = ()
+
+
+@dataclass(frozen=True)
 class ConvProblem:
-    """A convolution of any batch and image size. Channels are totals over all groups."""
+    """A convolution of any batch and image size, in one direction.
+
+    The channels, totals over all groups, and the window are always the forward convolution's. So a
+    transposed one, which is backward data, reads `out_channels` and writes `in_channels`.
+    Gradients have no bias and no epilogue.
+    """
 
     dtype: DType
     in_channels: int
@@ -83,6 +101,32 @@ class ConvProblem:
     groups: int = 1
     window: Window = Window()
     epilogue: Epilogue = Epilogue()
+    direction: Direction = "forward"
+    transposition: Transposition | None = None
+    tf32: bool = False  # Lets a target that has tf32 multiply fp32 in it.
+
+    @property
+    def is_gradient(self) -> bool:
+        return self.direction != "forward" and self.transposition is None
+
+    def transposed_size(self, axis: int, size: int) -> int:
+        """The size of a transposed convolution's result, for an input of `size` elements."""
+        assert self.transposition is not None
+        if self.transposition.output_shape:
+            return self.transposition.output_shape[axis]
+        window = self.window
+        reach = (size - 1) * window.strides[axis] + window.span(axis)
+        pads = window.pads_begin[axis] + window.pads_end[axis]
+        return reach + self.transposition.output_padding[axis] - pads
+
+
+@dataclass(frozen=True)
+class BiasGradientProblem:
+    """The sum over the batch and the image, for each channel."""
+
+    dtype: DType
+    channels: int
+    rank: int
 
 
 @dataclass(frozen=True)
@@ -116,4 +160,11 @@ class FlattenProblem:
     dtype: DType
 
 
-Problem = ConvProblem | PoolProblem | GlobalAverageProblem | LayoutProblem | FlattenProblem
+Problem = (
+    ConvProblem
+    | BiasGradientProblem
+    | PoolProblem
+    | GlobalAverageProblem
+    | LayoutProblem
+    | FlattenProblem
+)
