@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+
+from ckconv_ort.problem import Epilogue
 from kernels.cases import (
     BF16,
     CONV_3D,
@@ -16,8 +18,6 @@ from kernels.cases import (
     random_conv,
     typed,
 )
-
-from ckconv_ort.problem import Epilogue
 from support import reference
 from support.reference import NUMPY_TYPE
 from support.single_op import SingleOp, check

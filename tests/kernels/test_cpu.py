@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from kernels.cases import CONVS, CPU_BLOCKS, FP16, cpu_cases, global_average, parameters, typed
 from kernels.vector_paths import NEEDS, runnable_paths
-
 from support import reference
 from support.single_op import SingleOp, check
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from kernels.cases import POOL_KINDS, cast_cases, cpu_cases
-from kernels.vector_paths import runnable_paths
 
 from ckconv_ort.problem import ConvProblem, GlobalAverageProblem, LayoutProblem, PoolProblem
+from kernels.cases import POOL_KINDS, cast_cases, cpu_cases
+from kernels.vector_paths import runnable_paths
 from support import reference
 
 pytestmark = pytest.mark.full

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from kernels.cases import FP16, OTHER_OPS, cast_cases, parameters, pool, random_pool
 
 from ckconv_ort.problem import FlattenProblem
+from kernels.cases import FP16, OTHER_OPS, cast_cases, parameters, pool, random_pool
 from support import reference
 from support.single_op import Case, SingleOp, check
 
