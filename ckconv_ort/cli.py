@@ -14,7 +14,7 @@ from ckconv_ort.commands.doctor import doctor
 from ckconv_ort.commands.verify import verify
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.model_inputs import Shapes
-from ckconv_ort.optimize import optimize
+from ckconv_ort.optimizer import optimize
 
 _FATAL_ONLY = 4
 

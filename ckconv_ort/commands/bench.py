@@ -12,7 +12,7 @@ from ckconv_ort.errors import CkConvError
 from ckconv_ort.model_inputs import Feeds, Shapes, seeded_feeds, shapes_of
 from ckconv_ort.model_io import ModelSource, load_model
 from ckconv_ort.model_problems import our_nodes
-from ckconv_ort.optimize import optimize
+from ckconv_ort.optimizer import optimize
 from ckconv_ort.problem import Dims
 from ckconv_ort.runtime import providers
 from ckconv_ort.runtime.devices import Device, resolve_device

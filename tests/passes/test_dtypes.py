@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 from ckconv_ort.errors import CkConvError
-from ckconv_ort.optimize import optimize
+from ckconv_ort.optimizer import optimize
 from ckconv_ort.passes.weights import round_once
 from ckconv_ort.problem import DType
 from support.graphs import noise, op_types, parse, relative_error, rewritten, run, same_outputs

@@ -10,7 +10,7 @@ import pytest
 
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.model_io import load_model
-from ckconv_ort.optimize import optimize
+from ckconv_ort.optimizer import optimize
 from support.graphs import noise, parse, relative_error, run, same_outputs
 
 FEED = {"x": noise(1, 32, 4)}

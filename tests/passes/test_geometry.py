@@ -7,7 +7,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from ckconv_ort.errors import CkConvError
-from ckconv_ort.optimize import optimize
+from ckconv_ort.optimizer import optimize
 from ckconv_ort.passes.sizes import Dynamic, after_window
 from ckconv_ort.problem import Window
 from support.graphs import noise, op_types, parse, rewritten, run, same_outputs

@@ -5,7 +5,7 @@ import onnx
 import onnx.parser
 import onnxruntime
 
-from ckconv_ort.optimize import optimize
+from ckconv_ort.optimizer import optimize
 
 
 def parse(text, opset=17, ir_version=8, functions="", **weights):
