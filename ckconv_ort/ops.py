@@ -113,7 +113,7 @@ def _encode_conv(problem: ConvProblem) -> tuple[str, Attributes]:
         return _GRADIENT_OPS[problem.direction], attributes
 
     epilogue, transposition = problem.epilogue, problem.transposition
-    attributes |= {"clamp_min": epilogue.clamp_min, "clamp_max": epilogue.clamp_max}
+    attributes |= {"clamp_min": float(epilogue.clamp_min), "clamp_max": float(epilogue.clamp_max)}
     if transposition is None:
         op_type = "CkConv" if problem.window.rank else "CkGemm"
     else:

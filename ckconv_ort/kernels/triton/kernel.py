@@ -60,7 +60,14 @@ class TritonKernel:
         if list(signature) != function.arg_names:
             raise AssertionError(f"{self.function} takes {function.arg_names}, not {signature}")
         alignments = {(i,): [["tt.divisibility", t.alignment]] for i, t in enumerate(self.tensors)}
-        source = triton.compiler.ASTSource(function, signature, dict(self.constants), alignments)
+        # Triton 3.6 leaves the members of a tuple as plain integers, which it then cannot type.
+        constants = {
+            name: tuple(map(triton.language.constexpr, value))
+            if isinstance(value, tuple)
+            else value
+            for name, value in self.constants
+        }
+        source = triton.compiler.ASTSource(function, signature, constants, alignments)
         if self.target.vendor == "amd":
             gpu = GPUTarget("hip", self.target.name, self.target.wave_size)
         else:
