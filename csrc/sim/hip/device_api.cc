@@ -156,7 +156,11 @@ CKCONV_SIM_EXPORT Status hipGetDevicePropertiesR0600(void* properties, int devic
 }
 
 CKCONV_SIM_EXPORT Status hipDeviceSynchronize() {
-  return guarded([](Runtime& runtime) { runtime.synchronize(&current_target()); });
+  return guarded([](Runtime& runtime) {
+    for (Stream* stream : runtime.all_streams()) {
+      if (&stream->target == &current_target()) stream->finish();
+    }
+  });
 }
 
 }  // namespace ckconv::sim

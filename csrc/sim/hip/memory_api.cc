@@ -19,7 +19,8 @@ Status allocate(void** pointer, size_t size, MemoryKind kind) {
   });
 }
 
-// As in HIP, freeing waits for all work. The memory is freed even if that work faults.
+// As in HIP, freeing waits for all work. Its callers are destructors that drop its status,
+// so a fault in that work is kept for a later wait.
 Status release(void* pointer, MemoryKind kind) {
   if (!pointer) return Status::Success;
   return guarded([&](Runtime& runtime) {
@@ -30,17 +31,8 @@ Status release(void* pointer, MemoryKind kind) {
                                             (kind == MemoryKind::Pinned ? "pinned" : "device") +
                                             " allocation");
     }
-    std::exception_ptr fault;
-    for (bool idle = false; !idle;) {
-      try {
-        runtime.synchronize(nullptr);
-        idle = true;
-      } catch (...) {
-        if (!fault) fault = std::current_exception();
-      }
-    }
+    for (Stream* stream : runtime.all_streams()) stream->finish_holding_fault();
     runtime.memory.release(address);
-    if (fault) std::rethrow_exception(fault);
   });
 }
 

@@ -51,12 +51,11 @@ const std::shared_ptr<Stream>& Runtime::ordered_stream(const void* handle) {
   return chosen;
 }
 
-void Runtime::synchronize(const Target* target) {
-  const auto finish = [&](Stream& queue) {
-    if (!target || target == &queue.target) queue.finish();
-  };
-  for (const auto& queue : null_streams_) finish(*queue);
-  for (const auto& [key, queue] : streams) finish(*queue);
+std::vector<Stream*> Runtime::all_streams() const {
+  std::vector<Stream*> all;
+  for (const auto& queue : null_streams_) all.push_back(queue.get());
+  for (const auto& [key, queue] : streams) all.push_back(queue.get());
+  return all;
 }
 
 Status guarded(const std::function<void(Runtime&)>& body) {

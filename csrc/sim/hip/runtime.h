@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "sim/hip/stream.h"
 #include "sim/isa/wave.h"
@@ -73,8 +74,8 @@ class Runtime {
   // Orders the stream's next work as HIP does: the null stream and blocking streams wait for
   // each other.
   const std::shared_ptr<Stream>& ordered_stream(const void* handle);
-  // With no target, every device.
-  void synchronize(const Target* target);
+  // Of every device.
+  std::vector<Stream*> all_streams() const;
 
   Memory memory;
   Handles<Stream> streams{"stream"};

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <deque>
+#include <exception>
 #include <functional>
 #include <memory>
+#include <utility>
 
 #include "sim/targets.h"
 
@@ -17,15 +19,16 @@ class Stream {
   void push(std::function<void()> task) { tasks_.push_back(std::move(task)); }
   // A position counts the tasks that were ever pushed.
   u64 end() const { return started_ + tasks_.size(); }
-  bool reached(u64 position) const { return started_ >= position; }
+  bool reached(u64 position) const { return !held_fault_ && started_ >= position; }
 
   // If a task throws, the rest of the queue is dropped.
   void run_until(u64 position) {
     while (!reached(position)) {
-      const std::function<void()> task = std::move(tasks_.front());
-      tasks_.pop_front();
-      ++started_;
       try {
+        if (held_fault_) std::rethrow_exception(std::exchange(held_fault_, nullptr));
+        const std::function<void()> task = std::move(tasks_.front());
+        tasks_.pop_front();
+        ++started_;
         task();
       } catch (...) {
         started_ = end();
@@ -37,12 +40,22 @@ class Stream {
 
   void finish() { run_until(end()); }
 
+  // Keeps a fault for the next wait on this stream.
+  void finish_holding_fault() {
+    try {
+      finish();
+    } catch (...) {
+      held_fault_ = std::current_exception();
+    }
+  }
+
   const Target& target;
   const bool blocking;
 
  private:
   std::deque<std::function<void()>> tasks_;
   u64 started_ = 0;
+  std::exception_ptr held_fault_;
 };
 
 // A point in a stream's work. One with no stream has been reached.

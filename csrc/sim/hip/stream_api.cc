@@ -42,7 +42,8 @@ CKCONV_SIM_EXPORT Status hipStreamSynchronize(void* stream) {
 CKCONV_SIM_EXPORT Status hipStreamWaitEvent(void* stream, void* event, unsigned flags) {
   return guarded([&](Runtime& runtime) {
     require(flags == 0, "hipStreamWaitEvent takes no flags");
-    runtime.stream(stream)->push([marker = runtime.events.at(event)->marker] { marker.wait(); });
+    const Marker marker = runtime.events.at(event)->marker;
+    runtime.stream(stream)->push([marker] { marker.wait(); });
   });
 }
 

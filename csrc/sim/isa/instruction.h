@@ -26,6 +26,7 @@ enum class Type : u8 {
   F16,
   RawF16,    // the bits of an fp16, not widened to a float
   RawF16x2,  // the bits of two
+  RawBf16x2,
   U64,
   I64,
   F64,

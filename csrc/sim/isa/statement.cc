@@ -60,6 +60,7 @@ u64 float_constant(std::string_view text, Type type) {
     if (!magnitude.starts_with(spelling) || type == Type::U16 || type == Type::I16) continue;
     if (is_64_bit(type)) return std::bit_cast<u64>(sign * value);
     const float single = static_cast<float>(sign * value);
+    if (type == Type::RawBf16x2) return to_bfloat(single);
     return is_16_bit(type) || type == Type::RawF16x2 ? to_half(single) : bits_of(single);
   }
   unknown_operand(text);

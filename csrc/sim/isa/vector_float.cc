@@ -162,9 +162,12 @@ void add_mixed_precision(VectorOps& ops) {
             return from_half(a) * from_half(b) + from_half(a >> 16) * from_half(b >> 16) + c;
           })
       .typed({F32, RawF16x2, RawF16x2, F32});
-  ops.add("v_dot2_f32_bf16", [](u32 a, u32 b, float c) {
-    return from_bfloat(a) * from_bfloat(b) + from_bfloat(a >> 16) * from_bfloat(b >> 16) + c;
-  });
+  ops.add("v_dot2_f32_bf16",
+          [](u32 a, u32 b, float c) {
+            return from_bfloat(a) * from_bfloat(b) + from_bfloat(a >> 16) * from_bfloat(b >> 16) +
+                   c;
+          })
+      .typed({F32, RawBf16x2, RawBf16x2, F32});
   ops.alias("v_dot2c_f32_f16", "v_dot2_f32_f16").with(VectorOp::kAccumulates);
   ops.alias("v_dot2c_f32_bf16", "v_dot2_f32_bf16").with(VectorOp::kAccumulates);
 }

@@ -1,0 +1,144 @@
+"""The stand-in HIP runtime through ctypes, and a compiler for small test kernels."""
+
+import ctypes
+import functools
+import subprocess
+import tempfile
+from ctypes import byref, c_char_p, c_size_t, c_uint64, c_void_p
+from pathlib import Path
+
+import numpy as np
+
+from ckconv_ort.paths import installed
+from support.devices import require_amd_compiler
+
+TARGETS = ["gfx942", "gfx90a", "gfx950"]  # by device number
+TO_DEVICE, TO_HOST = 1, 2
+POISON = 0x7FF57FF5
+LIBRARY = "lib/libckconv_sim.so"
+
+PRELUDE = """
+#define KERNEL extern "C" [[clang::amdgpu_kernel, gnu::visibility("protected")]] void
+#define GLOBAL __attribute__((address_space(1)))
+#define SHARED static __attribute__((address_space(3), loader_uninitialized))
+#define THREAD __builtin_amdgcn_workitem_id_x()
+#define GROUP __builtin_amdgcn_workgroup_id_x()
+#define BARRIER (__builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "workgroup"), \
+                 __builtin_amdgcn_s_barrier(), \
+                 __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "workgroup"))
+using int8 = signed char; using int16 = short; using int32 = int; using int64 = long;
+using uint8 = unsigned char; using uint16 = unsigned short;
+using uint32 = unsigned; using uint64 = unsigned long;
+using float16 = _Float16; using bfloat16 = __bf16; using float32 = float; using float64 = double;
+template <class T, int N> using Vector = T __attribute__((ext_vector_type(N)));
+"""
+
+
+class HipError(Exception):
+    """Reads "hipErrorName: detail"."""
+
+
+@functools.cache
+def library():
+    loaded = ctypes.CDLL(str(installed(LIBRARY)))
+    for name in ("hipGetErrorName", "ckconvSimLastError", "ckconvSimLaunchLog"):
+        getattr(loaded, name).restype = c_char_p
+    return loaded
+
+
+def call(name, *arguments):
+    if status := getattr(library(), name)(*arguments):
+        code, detail = library().hipGetErrorName(status), library().ckconvSimLastError()
+        raise HipError(f"{code.decode()}: {detail.decode()}")
+
+
+def create(name, *arguments):
+    """Calls a function whose first parameter receives a handle."""
+    handle = c_void_p()
+    call(name, byref(handle), *arguments)
+    return handle
+
+
+def use_target(target):
+    call("hipSetDevice", TARGETS.index(target))
+
+
+def counters():
+    totals = (c_uint64 * 4)()
+    library().ckconvSimCounters(totals)
+    return np.array(totals, np.int64)
+
+
+def host_pointer(array):
+    return c_void_p(array.ctypes.data)
+
+
+class DeviceArray:
+    def __init__(self, shape, dtype):
+        self.host = np.empty(shape, dtype)
+        self.size = c_size_t(self.host.nbytes)
+        self.pointer = create("hipMalloc", self.size)
+
+    @classmethod
+    def of(cls, array):
+        array = np.ascontiguousarray(array)
+        self = cls(array.shape, array.dtype)
+        call("hipMemcpy", self.pointer, host_pointer(array), self.size, TO_DEVICE)
+        return self
+
+    def read(self):
+        call("hipMemcpy", host_pointer(self.host), self.pointer, self.size, TO_HOST)
+        return self.host.copy()
+
+
+@functools.cache
+def compile_kernels(source, target="gfx942", flags=()):
+    options = ["--target=amdgcn-amd-amdhsa", f"-mcpu={target}", "-nogpulib", "-O2", "-std=c++20"]
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder, "kernels.hsaco")
+        command = [require_amd_compiler().clang, *options, *flags, "-x", "c++", "-", "-o", output]
+        subprocess.run(command, input=PRELUDE + source, text=True, check=True)
+        return output.read_bytes()
+
+
+def pack_arguments(arguments):
+    """Lays out device arrays and NumPy scalars as a C struct."""
+    packed = b""
+    for argument in arguments:
+        field = bytes(argument.pointer) if isinstance(argument, DeviceArray) else argument.tobytes()
+        packed += bytes(-len(packed) % len(field)) + field
+    return packed
+
+
+class Module:
+    def __init__(self, image):
+        library().ckconvSimSetDisassembler(bytes(require_amd_compiler().objdump))
+        self.handle = create("hipModuleLoadData", image)
+
+    def launch(self, name, *arguments, grid=(1,), block=(64,), lds=0, stream=None):
+        function = create("hipModuleGetFunction", self.handle, name.encode())
+        packed = pack_arguments(arguments)
+        buffer, size = ctypes.create_string_buffer(packed), c_size_t(len(packed))
+        extra = (c_void_p * 5)(1, ctypes.addressof(buffer), 2, ctypes.addressof(size), 3)
+        sizes = (*grid, 1, 1)[:3] + (*block, 1, 1)[:3]
+        call("hipModuleLaunchKernel", function, *sizes, lds, stream, None, extra)
+        # A launch has its own copy of the arguments.
+        ctypes.memset(buffer, 0, len(packed))
+
+    def run(self, name, result, *inputs, **launch):
+        """Passes an output of the (shape, dtype) `result` and then `inputs`, and reads it back."""
+        output = DeviceArray(*result)
+        arguments = [DeviceArray.of(x) if isinstance(x, np.ndarray) else x for x in inputs]
+        self.launch(name, output, *arguments, **launch)
+        return output.read()
+
+
+def load(source, target="gfx942", flags=()):
+    """Makes `target` the current device, and gives the source's kernels on it."""
+    use_target(target)
+    return _load_once(source, target, flags)
+
+
+@functools.cache
+def _load_once(source, target, flags):
+    return Module(compile_kernels(source, target, flags))

@@ -1,0 +1,93 @@
+"""Triton's own choice of layouts and instructions, against NumPy."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+import triton
+import triton.language as tl
+from sim.hip import DeviceArray, Module, counters
+from triton.backends.compiler import GPUTarget
+
+TYPES = {"fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
+NULL = np.uint64(0)
+
+
+@triton.jit
+def product(out, a, b, depth: tl.constexpr):
+    i = tl.arange(0, 64)
+    total = tl.zeros((64, 64), tl.float32)
+    for start in range(0, depth, 32):
+        k = start + tl.arange(0, 32)
+        left = tl.load(a + i[:, None] * depth + k, k[None, :] < depth, other=0)
+        right = tl.load(b + k[:, None] * 64 + i, k[:, None] < depth, other=0)
+        total = tl.dot(left, right, total, input_precision="ieee")
+    tl.store(out + i[:, None] * 64 + i, total)
+
+
+@triton.jit
+def row_functions(out, x, width: tl.constexpr):
+    i = tl.arange(0, 512)
+    at, inside = tl.program_id(0) * width + i, i < width
+    row = tl.load(x + at, inside, other=0).to(tl.float32)
+    powers = tl.where(inside, tl.exp(row - tl.max(row)), 0)
+    centred = tl.where(inside, row - tl.sum(row) / width, 0)
+    normalised = centred * tl.rsqrt(tl.sum(centred * centred) / width)
+    tl.store(out + 4 * at, powers / tl.sum(powers), inside)
+    tl.store(out + 4 * at + 1, normalised, inside)
+    tl.store(out + 4 * at + 2, row * tl.sigmoid(row) + tl.sin(row), inside)
+    tl.store(out + 4 * at + 3, tl.cumsum(row), inside)
+
+
+@triton.jit
+def sum_rows(out, x, width: tl.constexpr):
+    i = tl.arange(0, width)
+    tl.atomic_add(out + i, tl.load(x + tl.program_id(0) * width + i), sem="relaxed")
+
+
+def launch(function, target, arrays, size, programs=1, **options):
+    """Compiles for the arrays' types, runs, and returns the first array."""
+    *pointers, constant = function.arg_names
+    names = {np.dtype(numpy_type): name for name, numpy_type in TYPES.items()}
+    signature = {p: f"*{names[array.dtype]}" for p, array in zip(pointers, arrays, strict=True)}
+    hints = {(i,): [["tt.divisibility", 16], ["tt.pointer_range", 32]] for i in range(len(arrays))}
+    source = triton.compiler.ASTSource(
+        function, signature | {constant: "constexpr"}, {constant: size}, hints
+    )
+    options |= {"num_warps": 4, "enable_fp_fusion": True}
+    compiled = triton.compile(source, GPUTarget("hip", target, 64), options)
+    on_device = [DeviceArray.of(array) for array in arrays]
+    sizes = {"grid": (programs,), "block": (256,), "lds": compiled.metadata.shared}
+    Module(compiled.kernel).launch(compiled.metadata.name, *on_device, NULL, NULL, **sizes)
+    return on_device[0].read()
+
+
+@pytest.mark.parametrize(("dtype", "tile"), [("fp32", 32), ("fp16", 16), ("bf16", 32)])
+def test_matrix_product(dtype, tile, target):
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-9, 10, shape) for shape in ((64, 112), (112, 64)))
+    arrays = [np.full((64, 64), np.nan, np.float32), a.astype(TYPES[dtype]), b.astype(TYPES[dtype])]
+    before = counters()
+    out = launch(product, target, arrays, 112, num_stages=2, matrix_instr_nonkdim=tile)
+    np.testing.assert_array_equal(out, a @ b)
+    assert (counters() - before)[1] > 0
+
+
+def test_reductions_scans_and_activations(target):
+    x = np.random.default_rng(0).normal(size=(3, 500)).astype(np.float16)
+    out = launch(row_functions, target, [np.full((3, 500, 4), np.nan, np.float32), x], 500, 3)
+    x = x.astype(np.float64)
+    expected = [
+        np.exp(x) / np.exp(x).sum(1, keepdims=True),
+        (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True),
+        x / (1 + np.exp(-x)) + np.sin(x),
+        x.cumsum(1),
+    ]
+    for actual, wanted in zip(np.moveaxis(out, -1, 0), expected, strict=True):
+        assert np.linalg.norm(actual - wanted) < 1e-6 * np.linalg.norm(wanted)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_atomic_sums(dtype):
+    x = np.random.default_rng(0).integers(-9, 10, (8, 512))
+    arrays = [np.zeros(512, TYPES[dtype]), x.astype(TYPES[dtype])]
+    np.testing.assert_array_equal(launch(sum_rows, "gfx942", arrays, 512, 8), x.sum(0))
