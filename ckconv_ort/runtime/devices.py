@@ -44,7 +44,7 @@ def list_devices(kind: str) -> list[Device]:
 
 
 def resolve_device(spec: str) -> Device:
-    """`auto`, `cpu`, `hip`, `cuda` or `sim`, with `:N` for an index or `sim:gfx90a` for a target."""
+    """auto, cpu, hip, cuda or sim, with `:N` for an index or `sim:gfx90a` for a target."""
     if spec == "auto":
         for gpu in ("hip", "cuda"):
             with contextlib.suppress(CkConvError):

@@ -1,11 +1,11 @@
 """Attaches the library and a device's provider to session options, and moves arrays to a device."""
 
 import ctypes
-import functools
 import threading
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -23,6 +23,7 @@ _REGISTERED_ENTRY = "ckconv.registered_pack"
 _CPU_PROVIDER = "CPUExecutionProvider"
 _ROCM_PROVIDER = "ROCMExecutionProvider"
 _FIRST_PLUGIN_RUNTIME = (1, 24)
+_BF16 = onnx.TensorProto.BFLOAT16
 
 _registration_lock = threading.Lock()
 
@@ -75,41 +76,54 @@ def attach(sess_options: ort.SessionOptions, device: Device, pack: Path | None) 
 def device_value(array: NDArray[Any], device: Device) -> ort.OrtValue:
     """A copy of `array` in the device's memory, for I/O binding."""
     array = np.asarray(array, order="C")
-    element_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-    empty = functools.partial(ort.OrtValue.ortvalue_from_shape_and_type, array.shape)
-    if device.kind == "cpu":
-        return _host_value(array, element_type)
+    if array.dtype.kind not in "biuf" and array.dtype != ml_dtypes.bfloat16:
+        raise CkConvError(f"only numbers can be copied to a device, not {array.dtype}")
     if _uses_rocm_provider(device):
-        value = empty(element_type, "cuda", device.index)
-        value.update_inplace(array)
-        return value
-    _plugin_device(device)
-    value = empty(element_type, "gpu", device.index, device.vendor_id)
-    ort.copy_tensors([_host_value(array, element_type)], [value])
+        _check_rocm_can_copy(array)
+        # That build spells AMD's GPUs "cuda".
+        return ort.OrtValue.ortvalue_from_numpy(array, "cuda", device.index)
+    element_type = _BF16 if array.dtype == ml_dtypes.bfloat16 else array.dtype.type
+    allocate = ort.OrtValue.ortvalue_from_shape_and_type
+    try:
+        if device.kind == "cpu":
+            # The value owns its memory, since a binding may not keep an array alive.
+            value = allocate(array.shape, element_type)
+            ctypes.memmove(value.data_ptr(), array.ctypes.data, array.nbytes)
+        else:
+            _plugin_device(device)
+            value = allocate(array.shape, element_type, "gpu", device.index, device.vendor_id)
+            ort.copy_tensors([_view(array)], [value])
+    except (RuntimeError, TypeError) as error:
+        raise CkConvError(f"cannot copy a {array.dtype} array to {device}: {error}") from error
     return value
 
 
 def to_numpy(value: ort.OrtValue) -> NDArray[Any]:
     """A copy on the host of a tensor on any device."""
-    element_type = value.element_type()
-    array = np.empty(value.shape(), onnx.helper.tensor_dtype_to_np_dtype(element_type))
+    array = np.empty(value.shape(), onnx.helper.tensor_dtype_to_np_dtype(value.element_type()))
     if array.size == 0:
         return array
     if value.device_name() == "cpu":
         ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
     elif _ROCM_PROVIDER in ort.get_available_providers():
+        _check_rocm_can_copy(array)
         array[...] = value.numpy()
     else:
-        ort.copy_tensors([value], [_view(array, element_type)])
+        ort.copy_tensors([value], [_view(array)])
     return array
 
 
-def _view(array: NDArray[Any], element_type: int) -> ort.OrtValue:
-    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, element_type)
+def _view(array: NDArray[Any]) -> ort.OrtValue:
+    if array.dtype == ml_dtypes.bfloat16:  # The runtime knows NumPy's own types alone.
+        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, _BF16)
+    return ort.OrtValue.ortvalue_from_numpy(array)
 
 
-def _host_value(array: NDArray[Any], element_type: int) -> ort.OrtValue:
-    return _view(array.copy(), element_type)
+def _check_rocm_can_copy(array: NDArray[Any]) -> None:
+    if array.dtype == ml_dtypes.bfloat16:
+        raise CkConvError(
+            "the ROCm build of onnxruntime cannot copy a bf16 array; bind it by its address"
+        )
 
 
 def _entry(sess_options: ort.SessionOptions, key: str) -> str | None:

@@ -48,6 +48,22 @@ bool read(const Attributes::Source& source, const char* name, int type, void* da
   return found;
 }
 
+// A kernel can only ask for an attribute by type, so this tries the types that we read.
+bool is_present(const Attributes::Source& source, const char* name) {
+  if (const auto* context = std::get_if<const OrtShapeInferContext*>(&source)) {
+    const OrtOpAttr* attribute = nullptr;
+    return succeeded(api::ShapeInferContext_GetAttribute(*context, name, &attribute)) &&
+           attribute != nullptr;
+  }
+  int64_t integer = 0;
+  float real = 0;
+  size_t count = 0;  // With no buffer, a read gives the length.
+  return read(source, name, kAttributeString, nullptr, count) ||
+         read(source, name, kAttributeInts, nullptr, count) ||
+         read(source, name, kAttributeInt, &integer, count) ||
+         read(source, name, kAttributeFloat, &real, count);
+}
+
 }  // namespace
 
 std::string joined(const std::vector<int64_t>& values) {
@@ -86,15 +102,16 @@ std::vector<int64_t> Attributes::integers(const char* name, size_t count, int64_
 }
 
 AutoPad Attributes::auto_pad() {
-  std::array<char, 256> buffer{};
+  if (!is_present(source_, "auto_pad")) return AutoPad::none;
+  std::array<char, 16> buffer{};
   size_t count = buffer.size() - 1;
-  if (!read(source_, "auto_pad", kAttributeString, buffer.data(), count)) return AutoPad::none;
-  const std::string mode = buffer.data();
+  const std::string mode =
+      read(source_, "auto_pad", kAttributeString, buffer.data(), count) ? buffer.data() : "";
   if (mode == "NOTSET") return AutoPad::none;
   if (mode != "SAME_UPPER" && mode != "SAME_LOWER") {
     refuse("auto_pad", "is not NOTSET, SAME_UPPER or SAME_LOWER");
   }
-  if (find_integers("pads")) refuse("auto_pad", "cannot be given together with pads");
+  if (is_present(source_, "pads")) refuse("auto_pad", "cannot be given together with pads");
   read_["auto_pad"] = mode;
   return mode == "SAME_UPPER" ? AutoPad::same_upper : AutoPad::same_lower;
 }
@@ -129,18 +146,14 @@ std::string Attributes::signature(const char* op_type) const {
   return text;
 }
 
-std::optional<std::vector<int64_t>> Attributes::find_integers(const char* name) const {
+std::vector<int64_t> Attributes::required_integers(const char* name) const {
   std::vector<int64_t> values(16);
   size_t count = values.size();
-  if (!read(source_, name, kAttributeInts, values.data(), count)) return std::nullopt;
+  if (!read(source_, name, kAttributeInts, values.data(), count)) {
+    refuse(name, "is missing or not a short list of integers");
+  }
   values.resize(count);
   return values;
-}
-
-std::vector<int64_t> Attributes::required_integers(const char* name) const {
-  auto values = find_integers(name);
-  if (!values) refuse(name, "is missing or not a short list of integers");
-  return *std::move(values);
 }
 
 }  // namespace ckconv::ort

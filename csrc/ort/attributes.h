@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <limits>
 #include <map>
-#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -40,7 +39,6 @@ class Attributes {
   std::string signature(const char* op_type) const;
 
  private:
-  std::optional<std::vector<int64_t>> find_integers(const char* name) const;
   std::vector<int64_t> required_integers(const char* name) const;
 
   Source source_;

@@ -72,7 +72,16 @@ def run_tests(*arguments, **search_paths):
     environment = dict(os.environ)
     for name, folder in search_paths.items():
         environment[name] = os.pathsep.join(filter(None, [str(folder), os.environ.get(name)]))
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *map(str, arguments)]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--tb=short",
+        "-p",
+        "no:cacheprovider",
+        *map(str, arguments),
+    ]
     result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     # The status covers the process's exit too.
     assert result.returncode == 0, result.stdout[-6000:] + result.stderr[-2000:]

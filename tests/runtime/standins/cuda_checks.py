@@ -226,5 +226,5 @@ def test_idle_memory_makes_room_and_a_full_device_is_an_error(opened):
     binding = session.io_binding()
     binding.bind_ortvalue_input("x", untouched((9, 1, 256 * MIB)))
     binding._iobinding.bind_output("y", ort.OrtDevice.make("gpu", 0, 0x10DE)._get_c_device())
-    with pytest.raises(Exception, match="y_node.*(out of memory|allocat)"):
+    with pytest.raises(Exception, match=r"y_node.*(out of memory|allocat)"):
         session.run_with_iobinding(binding)

@@ -1,0 +1,123 @@
+"""A pack that does not suit the model or the device is refused when the model is opened."""
+
+import os
+import re
+import shutil
+
+import numpy as np
+import pytest
+from runtime.nodes import model, node, open_on
+
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.kernels.pack import build_pack
+from ckconv_ort.kernels.targets import find_target
+from ckconv_ort.kernels.toolchain import find_toolchain
+from ckconv_ort.problem import DType, LayoutProblem
+from ckconv_ort.runtime import simulator
+
+LAYOUT = LayoutProblem(DType.fp32, DType.fp32, 8, 2, True)
+MODEL = model([node(LAYOUT, ["x"], "y")], {"x": DType.fp32}, {"y": DType.fp32})
+
+
+@pytest.fixture(scope="module")
+def good_pack():
+    simulator.set_disassembler(find_toolchain().objdump)
+    return build_pack([(LAYOUT, None)], find_target("gfx942"))
+
+
+@pytest.fixture
+def pack(good_pack, tmp_path):
+    return shutil.copytree(good_pack, tmp_path / "pack")
+
+
+def assert_refused(pack, reason, device="sim"):
+    with pytest.raises(CkConvError, match=f"y_node.*{re.escape(str(pack))}.*{re.escape(reason)}"):
+        open_on(MODEL, device, pack)
+
+
+def edit(pack, pattern, replacement):
+    manifest = pack / "manifest.txt"
+    text, edits = re.subn(pattern, replacement, manifest.read_text(), count=1, flags=re.MULTILINE)
+    assert edits == 1
+    manifest.write_text(text)
+
+
+def test_a_copy_of_a_pack_runs(pack):
+    x = np.arange(96, dtype=np.float32).reshape(2, 8, 2, 3)
+    (y,) = open_on(MODEL, "sim", pack).run(None, {"x": x})
+    np.testing.assert_array_equal(y, x.transpose(0, 2, 3, 1))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "reason"),
+    [
+        ("pack 1", "pack 2", "line 1: '2' is its format version, but this library reads version 1"),
+        ("^ckconv-pack 1\n", "", "'target' is not the start of a manifest"),
+        ("gfx942", "sm_90", "is for sm_90, but the device sim:gfx942 is gfx942"),
+        ("^target.*\n", "", "no target is named"),
+        ("^target.*\n", r"\g<0>\g<0>", "is a second target"),
+        ("channels=8", "channels=4", "has no kernel for CkLayout;channels=8;"),
+        ("^kernel.*\n", r"\g<0>\g<0>", "is defined twice"),
+        ("^op.*\n", r"\g<0>\g<0>", "is defined twice"),
+        ("^kernel.*\n", "", "is not a kernel defined above"),
+        ("^kernel.*", r"\g<0> 0", "'kernel' has too many fields"),
+        (" triton ", " other ", "'other' is not a kernel family"),
+        (" triton ", " triton ../pack/", "is not the plain name of a file"),
+        (" triton ", " triton /", "is not the plain name of a file"),
+        (r"\S+\.hsaco", "..", "is not the plain name of a file"),
+        (r"\.hsaco", "\0", "not printable ASCII"),
+        (r"\.hsaco", ".absent", "No such file"),
+        (r"\.hsaco \S+", ".hsaco absent", "could not find absent"),
+        (r"(\.hsaco \S+) \d+", r"\1 0", "'0' is not an integer from 1 to 1024"),
+        ("^op.*\n", "", "'variant' comes before any op"),
+        ("^variant.*\n", "", "'launch' comes before any variant"),
+        ("^launch.*\n", "", "has a variant with no launch"),
+        ("^variant.*\nlaunch.*\n", "", "has no variant"),
+        ("^variant", "varient", "'varient' is not a kind of record"),
+        ("^variant", "variant rows", "'rows' is not a condition"),
+        ("^variant", "variant rows>=1", "'rows>' is not the name of a size"),
+        ("^variant", "variant rows<=1e9", "'1e9' is not an integer"),
+        (r"^(launch \S+) .*", r"\1 1 1", "'launch' has too few fields"),
+        (r"^(launch \S+) \S+", r"\1 rows/0", "'0' is not an integer from 1"),
+        (r"^(launch \S+) \S+", r"\1 rows*", "'' is not the name of a size"),
+        ("^launch.*", r"\g<0> 4294967296", "'4294967296' is not an integer"),
+        ("^launch.*", r"\g<0>" + " 1" * 200, "'launch' has too many fields"),
+        (r"x@\d+", "x@12", "no power of two"),
+        ("x@", "z@", "passes the tensor 'z', which this op lacks"),
+        (r" \S+\n\Z", "", "cut short"),
+    ],
+)
+def test_a_bad_manifest(pack, pattern, replacement, reason):
+    edit(pack, pattern, replacement)
+    assert_refused(pack, reason)
+
+
+def test_another_device(pack):
+    assert_refused(pack, "is for gfx942, but the device sim:gfx90a is gfx90a", "sim:gfx90a")
+
+
+@pytest.mark.parametrize("length", [0, 100, -8])
+def test_a_truncated_kernel(pack, length):
+    (kernel,) = pack.glob("*.hsaco")
+    kernel.write_bytes(kernel.read_bytes()[:length])
+    assert_refused(pack, f"{kernel.name}: it is not a whole code object")
+
+
+def test_a_manifest_that_is_no_file(pack):
+    (pack / "manifest.txt").unlink()
+    assert_refused(pack, "No such file")
+    os.mkfifo(pack / "manifest.txt")
+    assert_refused(pack, "not a file")
+
+
+def test_a_changed_pack_is_read_again_while_a_session_holds_the_old_one(pack):
+    session = open_on(MODEL, "sim", pack)
+    edit(pack, "gfx942", "gfx950")
+    assert_refused(pack, "is for gfx950")
+    assert session.run(None, {"x": np.ones((1, 8, 1, 1), np.float32)})[0].sum() == 8
+
+
+def test_a_bad_limit(pack, monkeypatch):
+    monkeypatch.setenv("CKCONV_MAX_TENSOR_BYTES", "2GB")
+    with pytest.raises(CkConvError, match="CKCONV_MAX_TENSOR_BYTES: '2GB' is not an integer"):
+        open_on(MODEL, "sim", pack)
