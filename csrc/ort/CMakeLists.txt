@@ -1,11 +1,13 @@
 add_library(ckconv_ort SHARED
   attributes.cc domain.cc exports.cc gpu_executor.cc host.cc kernel.cc op.cc plugin_device.cc
   plugin_factory.cc plugin_provider.cc shape_inference.cc)
-# scikit-build-core passes the package's version; a bare CMake build has none.
-if(NOT SKBUILD_PROJECT_VERSION)
-  set(SKBUILD_PROJECT_VERSION 0.0.0)
+# The runtime refuses a provider whose version is not semantic, as "1.0rc1" is not. A bare CMake
+# build has no version at all.
+set(version 0.0.0)
+if("${SKBUILD_PROJECT_VERSION}" MATCHES "^[0-9]+\\.[0-9]+\\.[0-9]+")
+  set(version ${CMAKE_MATCH_0})
 endif()
-target_compile_definitions(ckconv_ort PRIVATE CKCONV_VERSION="${SKBUILD_PROJECT_VERSION}")
+target_compile_definitions(ckconv_ort PRIVATE CKCONV_VERSION="${version}")
 target_link_libraries(ckconv_ort PRIVATE ckconv_gpu ckconv_cpu ckconv_core Threads::Threads)
 # Host code gains nothing from -O3, which takes longer to build.
 target_compile_options(ckconv_ort PRIVATE $<$<CONFIG:Release>:-O2>)

@@ -10,10 +10,8 @@ from runtime.standins import rocm_libraries
 STANDINS = Path(__file__).parent / "standins"
 
 
-def test_the_cuda_driver_is_used_as_its_header_says(tmp_path):
-    headers = outside.vendor_headers("nvidia")
-    outside.build_library(tmp_path / "libcuda.so.1", "-I", headers, STANDINS / "libcuda.cc")
-    outside.run_tests(STANDINS / "cuda_checks.py", LD_LIBRARY_PATH=tmp_path)
+def test_the_cuda_driver_is_used_as_its_header_says(standin_cuda):
+    outside.run_tests(STANDINS / "cuda_checks.py", LD_LIBRARY_PATH=standin_cuda)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the ROCm build is for x86-64 alone")
