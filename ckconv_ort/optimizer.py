@@ -13,6 +13,8 @@ from ckconv_ort.ops import DOMAIN
 from ckconv_ort.passes.nodes import is_convolution, label
 from ckconv_ort.problem import DType
 
+_DTYPES = {**DType.__members__, "tf32": DType.fp32}
+
 
 class OptimizeResult:
     """The optimized model, and in `report` each convolution's fate."""
@@ -40,14 +42,15 @@ class OptimizeResult:
 def optimize(model: model_io.ModelSource, dtype: str | None = None) -> OptimizeResult:
     """Replaces the convolutions of a file or a ModelProto, which is left untouched.
 
-    `dtype` is "fp32", "fp16" or "bf16", and defaults to the model's own. The model's inputs and
-    outputs keep their types. A model in which nothing can be replaced comes back as it was.
+    `dtype` is "fp32", "tf32", "fp16" or "bf16", and defaults to the model's own. The model's inputs
+    and outputs keep their types. A model in which nothing can be replaced comes back as it was.
     """
-    compute_dtype = _parse_dtype(dtype)
+    if dtype is not None and dtype not in _DTYPES:
+        raise CkConvError(f"the dtype {dtype!r} is unknown; choose from {', '.join(_DTYPES)}")
     loaded, report = model_io.load_model(model), passes.Report()
     data_files = model_io.external_files(loaded)
     earlier_dtypes = _dtypes_of_our_convolutions(loaded)
-    if not _rewrite(loaded, compute_dtype, report):
+    if not _rewrite(loaded, dtype, report):
         # Inlining and a newer opset are a price worth paying only for a replaced convolution.
         loaded = model_io.load_model(model)
         report.notes[:] = ["The model is unchanged."]
@@ -60,7 +63,7 @@ def optimize(model: model_io.ModelSource, dtype: str | None = None) -> OptimizeR
     return OptimizeResult(loaded, report, source, data_files)
 
 
-def _rewrite(model: ir.Model, dtype: DType | None, report: passes.Report) -> bool:
+def _rewrite(model: ir.Model, dtype: str | None, report: passes.Report) -> bool:
     passes.InlineConvolutions()(model)
     try:
         passes.RaiseVersions(report)(model)
@@ -70,22 +73,15 @@ def _rewrite(model: ir.Model, dtype: DType | None, report: passes.Report) -> boo
             for node in filter(is_convolution, model.graph.all_nodes())
         ]
         return False
-    if not passes.LowerToCkOps(dtype, report)(model).modified:
-        return False
+    lowered = passes.LowerTrainingOps(report)(model).modified
+    lowering = passes.LowerToCkOps(_DTYPES.get(dtype or ""), report, tf32=dtype == "tf32")
+    if not lowering(model).modified:
+        return lowered
     passes.AddFallbackFunctions()(model)
     return True
 
 
-def _parse_dtype(name: str | None) -> DType | None:
-    if name is None:
-        return None
-    if name not in DType.__members__:
-        fault = "is not supported yet" if name == "tf32" else "is unknown"
-        raise CkConvError(f"the dtype {name!r} {fault}; choose from {', '.join(DType.__members__)}")
-    return DType[name]
-
-
 def _dtypes_of_our_convolutions(model: ir.Model) -> list[str]:
     ours = [n for n in model.graph.all_nodes() if n.domain == DOMAIN and is_convolution(n)]
-    used = {node.attributes.get_int("dtype") for node in ours}
-    return [dtype.name for dtype in DType if dtype in used]
+    used = {(node.attributes.get_int("dtype"), "tf32" in node.attributes) for node in ours}
+    return [name for name, dtype in _DTYPES.items() if (dtype, name == "tf32") in used]

@@ -5,6 +5,7 @@ from ckconv_ort.passes.inlining import InlineConvolutions
 from ckconv_ort.passes.lowering import LowerToCkOps
 from ckconv_ort.passes.nodes import Refusal
 from ckconv_ort.passes.report import Fate, Report
+from ckconv_ort.passes.training import LowerTrainingOps
 from ckconv_ort.passes.versions import RaiseVersions
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "Fate",
     "InlineConvolutions",
     "LowerToCkOps",
+    "LowerTrainingOps",
     "RaiseVersions",
     "Refusal",
     "Report",

@@ -9,6 +9,7 @@ import copy
 import itertools
 import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,12 +20,14 @@ from numpy.typing import NDArray
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.passes import nodes
 from ckconv_ort.passes.nodes import Refusal, get_int, get_string, optional_input, standard_op
-from ckconv_ort.passes.sizes import Dynamic, Shape, Size, after_window, static
+from ckconv_ort.passes.sizes import Dynamic, Shape, Size, after_transposition, after_window, static
+from ckconv_ort.passes.transposition import transposed_window
 from ckconv_ort.passes.windows import conv_window, pool_window
 
 Array = NDArray[Any]
 
 _SAME_ELEMENTS = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
+_MICROSOFT_ACTIVATIONS = ("BiasGelu", "FastGelu", "Gelu", "QuickGelu")
 _CASTS_NUMPY_MATCHES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE)
 # Shapes, axes, pads and scales are no longer than this.
 _SHORT = 16
@@ -43,7 +46,7 @@ def read_tensor(tensor: ir.TensorProtocol) -> Array:
 
 
 class Facts:
-    """One walk over a sorted model. It knows nothing of values that are made later."""
+    """One walk over a sorted model. It knows of later nodes only if it visits them."""
 
     def __init__(self, model: ir.Model) -> None:
         self._opset = nodes.opset(model)
@@ -87,6 +90,20 @@ class Facts:
         """Takes what a rule proved, which may be more than the walk found."""
         self._dtypes[value], self._shapes[value] = dtype, shape
 
+    def visit(self, node: ir.Node) -> None:
+        """Works out a node's outputs from what is known of its inputs by now."""
+        if not node.outputs or list(nodes.subgraphs(node)):
+            return
+        if standard_op(node):
+            self._visit_standard(node)
+        elif nodes.gradient_op(node):
+            known = (self.dtype(value) for value in filter(None, [*node.inputs, *node.outputs]))
+            self._dtypes |= dict.fromkeys(node.outputs, next(filter(None, known), None))
+            self._copy_shapes(node.inputs[1:], node.outputs)
+        elif node.domain == nodes.MICROSOFT and node.op_type in _MICROSOFT_ACTIVATIONS:
+            self._dtypes[node.outputs[0]] = self.dtype(nodes.required_input(node, 0))
+            self._copy_shapes(node.inputs[:1], node.outputs)
+
     def unknown(self, count: int) -> Shape:
         return tuple(Dynamic(next(self._symbols)) for _ in range(count))
 
@@ -110,22 +127,25 @@ class Facts:
             if value.const_value is not None and not value.is_graph_input():
                 self._set_constant(value, value.const_value)
         for node in graph:
-            if bodies := list(nodes.subgraphs(node)):
-                for body in bodies:
-                    self._walk(body)
-            elif standard_op(node) and node.outputs:
-                self._visit(node)
+            for body in nodes.subgraphs(node):
+                self._walk(body)
+            self.visit(node)
+
+    def _copy_shapes(self, sources: Sequence[ir.Value | None], targets: Sequence[ir.Value]) -> None:
+        for source, target in zip(sources, targets, strict=False):
+            if source in self._shapes:
+                self._shapes[target] = self._shapes[source]
 
     def _set_constant(self, value: ir.Value, tensor: ir.TensorProtocol) -> None:
         self._tensors[value] = tensor
         self._dtypes[value] = tensor.dtype
         self._shapes[value] = tuple(tensor.shape.numpy())
 
-    def _visit(self, node: ir.Node) -> None:
+    def _visit_standard(self, node: ir.Node) -> None:
         if node.op_type == "Constant":
             if (tensor := _constant_tensor(node)) is not None:
                 self._set_constant(node.outputs[0], tensor)
-        elif node.op_type == "Conv":
+        elif node.op_type in ("Conv", "ConvTranspose"):
             self._visit_conv(node)
         elif (x := optional_input(node, 0)) is not None:
             self._infer(node)
@@ -140,20 +160,27 @@ class Facts:
         weight = static(self.shape(w))
         if weight is None or len(weight) < 3 or 0 in weight:
             return
+        transposed = node.op_type == "ConvTranspose"
+        channels = weight[1] * get_int(node, "group", 1), weight[0]
+        read, written = reversed(channels) if transposed else channels
         shape = self.shape(x)
         if shape is None:
             batch, *image = self.unknown(len(weight) - 1)
-            shape = (batch, weight[1] * get_int(node, "group", 1), *image)
+            shape = (batch, read, *image)
             # A branch that may never run proves nothing about a value from outside it.
             if x.graph is node.graph:
                 self._shapes[x], self._dtypes[x] = shape, self.dtype(y)
         if len(shape) != len(weight):
             return
         try:
-            output_image = after_window(conv_window(node, weight[2:], shape[2:]), shape[2:])
+            if transposed:
+                geometry = transposed_window(node, weight[2:], shape[2:])
+                output_image = after_transposition(*geometry, shape[2:])
+            else:
+                output_image = after_window(conv_window(node, weight[2:], shape[2:]), shape[2:])
         except Refusal:
             output_image = self.unknown(len(weight) - 2)
-        self._shapes[y] = (shape[0], weight[0], *output_image)
+        self._shapes[y] = (shape[0], written, *output_image)
 
     def _infer(self, node: ir.Node) -> None:
         """Asks ONNX about one node, with each dynamic size under a name of its own."""

@@ -3,13 +3,16 @@
 import onnx.parser
 import onnx_ir as ir
 
-from ckconv_ort.ops import DOMAIN
+from ckconv_ort.ops import DOMAIN, decode
+from ckconv_ort.passes import fallback_backward as backward
 from ckconv_ort.passes.nodes import opset
+from ckconv_ort.problem import ConvProblem
 
 # The bodies use only what means the same in every opset from 13 on. An attribute that the caller
 # leaves out, as it does one of pads and auto_pad, is left out of the body too.
 _WINDOW_NAMES = "kernel_shape, strides, dilations, pads, auto_pad, to_first, to_last"
-_PRODUCT_NAMES = "dtype, in_channels, out_channels, clamp_min, clamp_max"
+_PRODUCT_NAMES = "dtype, in_channels, out_channels, tf32, clamp_min, clamp_max"
+_GRADIENT_NAMES = f"dtype, in_channels, out_channels, tf32, group, {_WINDOW_NAMES}"
 _WINDOW = """kernel_shape: ints = @kernel_shape, strides: ints = @strides, pads: ints = @pads,
     auto_pad: string = @auto_pad"""
 
@@ -40,6 +43,9 @@ def _clamp(value: str) -> str:
     """
 
 
+_TRANSPOSED_NAMES = f"""{_PRODUCT_NAMES}, group, {_WINDOW_NAMES}, output_padding, output_shape,
+    {backward.NAMES}"""
+
 _FUNCTIONS = {
     "CkConv": f"""<{_PRODUCT_NAMES}, group, {_WINDOW_NAMES}> (X, W, B) => (Y) {{
         {_CONVOLVE} {_clamp("product")} {_STORE}
@@ -51,6 +57,24 @@ _FUNCTIONS = {
         total = Add (product, z)
         {_clamp("total")} {_STORE}
     }}""",
+    "CkConvTranspose": f"""<{_TRANSPOSED_NAMES}> (X, W, B) => (Y) {{
+        {backward.TRANSPOSED} {_clamp("product")}
+        Y = Cast <to: int = @dtype> (y)
+    }}""",
+    "CkConvTransposeAdd": f"""<{_TRANSPOSED_NAMES}> (X, W, B, Z) => (Y) {{
+        {backward.TRANSPOSED}
+        z = Cast <to = 1> (Z)
+        total = Add (product, z)
+        {_clamp("total")}
+        Y = Cast <to: int = @dtype> (y)
+    }}""",
+    "CkConvGradData": f"""<{_GRADIENT_NAMES}, {backward.NAMES}> (dY, W, X) => (dX) {{
+        {backward.DATA}
+    }}""",
+    "CkConvGradWeight": f"""<{_GRADIENT_NAMES}, {backward.NAMES}> (dY, X) => (dW) {{
+        {backward.WEIGHT}
+    }}""",
+    "CkConvGradBias": f"<dtype, channels, to_first, to_last> (dY) => (dB) {{ {backward.BIAS} }}",
     "CkGemm": f"""<{_PRODUCT_NAMES}> (X, W, B) => (Y) {{
         x = Cast <to = 1> (X)
         w = Cast <to = 1> (W)
@@ -93,7 +117,9 @@ class AddFallbackFunctions(ir.passes.InPlacePass):
     """Gives each of our ops that the model uses its function, in the model's own opset."""
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        used = {node.op_type for node in model.graph.all_nodes() if node.domain == DOMAIN}
+        ours = [node for node in model.graph.all_nodes() if node.domain == DOMAIN]
+        stamped = [_stamp(node) for node in ours if node.op_type in backward.OPS]
+        used = {node.op_type for node in ours}
         missing = sorted(
             op_type
             for op_type in used & _FUNCTIONS.keys()
@@ -103,4 +129,14 @@ class AddFallbackFunctions(ir.passes.InPlacePass):
             header = f'<domain: "{DOMAIN}", opset_import: ["": {opset(model)}]>'
             proto = onnx.parser.parse_function(f"{header} {op_type} {_FUNCTIONS[op_type]}")
             model.functions[DOMAIN, op_type, ""] = ir.serde.deserialize_function(proto)
-        return ir.passes.PassResult(model, modified=bool(missing))
+        return ir.passes.PassResult(model, modified=bool(missing) or any(stamped))
+
+
+def _stamp(node: ir.Node) -> bool:
+    """Adds the attributes that only the function reads. False if they were there."""
+    problem = decode(node.op_type, {name: each.value for name, each in node.attributes.items()})
+    assert isinstance(problem, ConvProblem)
+    before = len(node.attributes)
+    for attribute in ir.convenience.convert_attributes(backward.attributes(problem)):
+        node.attributes.add(attribute)
+    return len(node.attributes) > before

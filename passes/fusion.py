@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.passes.facts import Array, Facts, read_tensor
+from ckconv_ort.passes.facts import Array, Facts
 from ckconv_ort.passes.nodes import (
     Refusal,
     get_float,
@@ -19,7 +19,7 @@ from ckconv_ort.passes.nodes import (
 )
 from ckconv_ort.passes.rewriter import Match, Rewriter, channels_last
 from ckconv_ort.passes.sizes import Shape
-from ckconv_ort.passes.weights import pack_weight, round_once
+from ckconv_ort.passes.weights import prepare_weight, round_once
 from ckconv_ort.problem import ConvProblem, DType, Epilogue
 
 
@@ -146,17 +146,15 @@ def match_product(product: Product, rewriter: Rewriter) -> Match:
     _fuse_followers(product, rewriter)
     head, problem = product.nodes[0], replace(product.problem, epilogue=product.epilogue)
     stored = rewriter.stored_dtype(head.outputs[0])
-    packed, bias = _packed_weight(product, rewriter), product.bias
+    weight = prepare_weight(
+        head, product.weight, problem, rewriter, product.scale, product.weight_is_transposed
+    )
+    bias = product.bias
     if not isinstance(bias, ir.Value):
         bias = round_once(bias, DType.fp32, "bias")
 
     def emit() -> ir.Value:
-        inputs = [rewriter.twin(product.x, product.input_shape, stored)]
-        if packed is None:
-            shape = (problem.out_channels, problem.in_channels // problem.groups)
-            inputs.append(rewriter.twin(product.weight, shape + problem.window.filter, stored))
-        else:
-            inputs.append(rewriter.initializer(packed, f"{label(head)}.ck_weight"))
+        inputs = [rewriter.twin(product.x, product.input_shape, stored), weight()]
         if isinstance(bias, ir.Value):
             inputs.append(rewriter.in_fp32(bias, stored))
         else:
@@ -165,7 +163,7 @@ def match_product(product: Product, rewriter: Rewriter) -> Match:
             inputs.append(rewriter.twin(product.residual, product.output_shape, stored))
         return rewriter.add(problem, inputs, channels_last(product.output_shape), head)
 
-    return Match(product.nodes, product.output_shape, emit)
+    return Match.single(product.nodes, product.output_shape, emit)
 
 
 def _fuse_followers(product: Product, rewriter: Rewriter) -> None:
@@ -185,20 +183,3 @@ def _fuse_followers(product: Product, rewriter: Rewriter) -> None:
             rewriter.reasons[node] = str(refusal)
             return
         product.nodes.append(node)
-
-
-def _packed_weight(product: Product, rewriter: Rewriter) -> Array | None:
-    """None for a weight that is converted at run time."""
-    facts, dtype = rewriter.facts, product.problem.dtype
-    if (weight := facts.constant(product.weight)) is None:
-        if (default := product.weight.const_value) is not None and default.dtype != int(dtype):
-            pack_weight(read_tensor(default), None, dtype)  # Refuses a default that overflows.
-        return None
-    if product.weight_is_transposed:
-        weight = weight.T
-    if product.scale is not None:
-        return pack_weight(weight, product.scale, dtype)
-    key = id(facts.tensor(product.weight)), weight.shape, product.weight_is_transposed
-    if key not in rewriter.packed_weights:
-        rewriter.packed_weights[key] = pack_weight(weight, None, dtype)
-    return rewriter.packed_weights[key]

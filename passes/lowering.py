@@ -5,7 +5,9 @@ import onnx_ir as ir
 from ckconv_ort.ops import DOMAIN, DOMAIN_VERSION
 from ckconv_ort.passes.nodes import (
     Refusal,
+    gradient_op,
     is_convolution,
+    is_training_op,
     label,
     opset,
     optional_input,
@@ -21,15 +23,18 @@ from ckconv_ort.problem import DType
 class LowerToCkOps(ir.passes.InPlacePass):
     """Applies the rules to a sorted graph and its subgraphs, and records each fate in `report`.
 
-    `dtype` is the type to compute in; None keeps each node's own.
+    `dtype` is the type to compute in; None keeps each node's own. `tf32` goes with fp32.
     """
 
-    def __init__(self, dtype: DType | None = None, report: Report | None = None) -> None:
+    def __init__(
+        self, dtype: DType | None = None, report: Report | None = None, tf32: bool = False
+    ) -> None:
+        self.tf32 = tf32
         self.dtype = dtype
         self.report = report or Report()
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        rewriter = Rewriter(model, self.dtype)
+        rewriter = Rewriter(model, self.dtype, self.tf32)
         # A match waits for its last node: a residual may be computed after the convolution.
         waiting: dict[ir.Node, Match] = {}
         for node in list(model.graph.all_nodes()):
@@ -46,6 +51,8 @@ class LowerToCkOps(ir.passes.InPlacePass):
     def _visit(self, node: ir.Node, rewriter: Rewriter, model: ir.Model) -> Match | None:
         if not is_convolution(node) and not any(map(rewriter.is_ours, node.inputs)):
             return None
+        if is_training_op(node):  # LowerTrainingOps reports those.
+            return None
         fates = self.report.convolutions if is_convolution(node) else self.report.others
         name = label(node)
         if node.domain == DOMAIN:
@@ -60,11 +67,13 @@ class LowerToCkOps(ir.passes.InPlacePass):
             return None
         fused = tuple(follower.op_type for follower in match.nodes[1:])
         fates.append(Fate(name, node.op_type, replaced=True, fused=fused))
+        if match.note:
+            self.report.notes.append(match.note)
         return match
 
 
 def _match(node: ir.Node, rewriter: Rewriter) -> Match:
-    op_type = standard_op(node)
+    op_type = gradient_op(node) or standard_op(node)
     if op_type in LEADERS:
         return LEADERS[op_type](node, rewriter)
     if op_type in FOLLOWERS and node.outputs:

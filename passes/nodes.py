@@ -1,5 +1,6 @@
 """Reading nodes, and the two ways to turn one down."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,9 +9,16 @@ import onnx_ir as ir
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.ops import DOMAIN
 
+MICROSOFT = "com.microsoft"
+_TRAINING_ONLY = re.compile("Grad|Training$|Internal$|^InPlaceAccumulator|^Scale$")
+
 
 class Refusal(Exception):
     """A valid node that stays as it is. The message is the reason that the report shows."""
+
+
+class Disagreement(Refusal):
+    """Runtimes give different results for the node."""
 
 
 def label(node: ir.Node) -> str:
@@ -27,6 +35,18 @@ def standard_op(node: ir.Node) -> str:
     return "" if node.domain else node.op_type
 
 
+def gradient_op(node: ir.Node) -> str:
+    """The op type of a ConvGrad or a ConvTransposeGrad, and "" for any other node."""
+    known = node.domain == MICROSOFT and node.op_type in ("ConvGrad", "ConvTransposeGrad")
+    return node.op_type if known else ""
+
+
+def is_training_op(node: ir.Node) -> bool:
+    """Whether only the runtime's training build has this op, convolution gradients aside."""
+    named = _TRAINING_ONLY.search(node.op_type) is not None
+    return named and node.domain in ("", MICROSOFT) and not gradient_op(node)
+
+
 def opset(model: ir.Model) -> int:
     return model.opset_imports.get("", 0)
 
@@ -35,7 +55,7 @@ def is_convolution(node: ir.Node) -> bool:
     """Whether the report owes the user this node's fate."""
     if node.domain == DOMAIN:
         return node.op_type.startswith("CkConv")
-    known_domain = standard_op(node) or node.domain.startswith("com.microsoft")
+    known_domain = standard_op(node) or node.domain.startswith(MICROSOFT)
     return bool(known_domain) and "Conv" in node.op_type
 
 
@@ -51,6 +71,15 @@ def required_input(node: ir.Node, index: int) -> ir.Value:
 
 def is_used(value: ir.Value) -> bool:
     return value.is_graph_output() or bool(value.uses())
+
+
+def take_over(original: ir.Value, successor: ir.Value) -> None:
+    """Gives a new value the name, the notes and the readers of the one that it replaces."""
+    successor.name, successor.doc_string = original.name, original.doc_string
+    successor.metadata_props.update(original.metadata_props)
+    if original.is_graph_output():
+        successor.type, successor.shape = original.type or successor.type, original.shape
+    original.replace_all_uses_with(successor, replace_graph_outputs=True)
 
 
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:

@@ -7,25 +7,47 @@ type that we compute in.
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import onnx_ir as ir
 
 from ckconv_ort.ops import DOMAIN, encode
+from ckconv_ort.passes.builder import Builder
 from ckconv_ort.passes.facts import Array, Facts
-from ckconv_ort.passes.nodes import Names, Refusal, is_used, label, required_input, subgraphs
+from ckconv_ort.passes.nodes import (
+    Names,
+    Refusal,
+    is_used,
+    label,
+    opset,
+    required_input,
+    subgraphs,
+    take_over,
+)
 from ckconv_ort.passes.sizes import Shape
 from ckconv_ort.problem import DType, LayoutProblem, Problem
 
 
 @dataclass(frozen=True)
+class Output:
+    value: ir.Value
+    shape: Shape
+    """In ONNX's layout."""
+    emit: Callable[[], ir.Value]
+    """Adds our nodes, and returns the value's twin or, as a vector has none, its equal."""
+
+
+@dataclass(frozen=True)
 class Match:
-    """A chain of nodes to replace. Only the last one's first output is read from outside it."""
+    """A chain of nodes to replace. Only `outputs`, of the last one, are read from outside it."""
 
     nodes: Sequence[ir.Node]
-    shape: Shape
-    """That output's shape, in ONNX's layout."""
-    emit: Callable[[], ir.Value]
-    """Adds our nodes, and returns the twin of that output."""
+    outputs: Sequence[Output]
+    note: str | None = None
+
+    @classmethod
+    def single(cls, nodes: Sequence[ir.Node], shape: Shape, emit: Callable[[], ir.Value]) -> Self:
+        return cls(nodes, [Output(nodes[-1].outputs[0], shape, emit)])
 
 
 def channels_last(shape: Shape) -> Shape:
@@ -33,14 +55,17 @@ def channels_last(shape: Shape) -> Shape:
 
 
 class Rewriter:
-    def __init__(self, model: ir.Model, dtype: DType | None) -> None:
+    def __init__(self, model: ir.Model, dtype: DType | None, tf32: bool) -> None:
+        self.tf32 = tf32
         self.facts = Facts(model)
         self.claimed: set[ir.Node] = set()
         self.reasons: dict[ir.Node, str] = {}
         self.packed_weights: dict[Hashable, Array] = {}
         self._dtype = dtype
+        self._opset = opset(model)
         self._names = Names(model)
         self._twins: dict[ir.Value, ir.Value] = {}
+        self._vectors: dict[ir.Value, ir.Value] = {}
         self._shared: dict[tuple[ir.Graph | None, Hashable], ir.Value] = {}
         self._replaced: list[ir.Node] = []
         self._place: ir.Node
@@ -84,11 +109,17 @@ class Rewriter:
         )
 
     def in_fp32(self, value: ir.Value, stored: DType) -> ir.Value:
-        if stored is DType.fp32:
+        return self.cast(value, stored, DType.fp32)
+
+    def cast(self, value: ir.Value, source: DType, target: DType) -> ir.Value:
+        if source is target:
             return value
-        cast = ir.node("Cast", [value], {"to": int(DType.fp32)})
-        cast.name = self._names.fresh(f"{value.name}.to_fp32")
-        return self._insert(cast, DType.fp32, self.facts.shape(value))
+        cast = ir.node("Cast", [value], {"to": int(target)})
+        cast.name = self._names.fresh(f"{value.name}.to_{target.name}")
+        return self._insert(cast, target, self.facts.shape(value))
+
+    def builder(self) -> Builder:
+        return Builder(self._place, self._names, self._opset)
 
     def initializer(self, array: Array, wish: str) -> ir.Value:
         def register() -> ir.Value:
@@ -117,10 +148,12 @@ class Rewriter:
     def apply(self, match: Match) -> None:
         # At the chain's end every input exists, so a fused residual cannot make a cycle.
         self._place = match.nodes[-1]
-        head, output = match.nodes[0], self._place.outputs[0]
-        self._twins[output] = match.emit()
+        head = match.nodes[0]
         dtype = self.facts.dtype(head.outputs[0]) or self.facts.dtype(required_input(head, 0))
-        self.facts.learn(output, dtype, match.shape)
+        for output in match.outputs:
+            results = self._twins if len(output.shape) > 1 else self._vectors
+            results[output.value] = output.emit()
+            self.facts.learn(output.value, dtype, output.shape)
         self._replaced += match.nodes
 
     def finish(self) -> None:
@@ -129,6 +162,8 @@ class Rewriter:
         for original, twin in self._twins.items():
             if is_used(original):
                 self._restore(original, twin)
+        for original, vector in self._vectors.items():
+            take_over(original, vector)
         for node in self._replaced:
             _graph(node).remove(node)
 
@@ -142,11 +177,7 @@ class Rewriter:
             self._place = producer
             problem = LayoutProblem(DType(twin.dtype), stored, channels, len(shape) - 2, False)
             restored = self.add(problem, [twin], shape, f"{original.name}.to_first")
-        restored.name, restored.doc_string = original.name, original.doc_string
-        restored.metadata_props.update(original.metadata_props)
-        if original.is_graph_output():
-            restored.shape = original.shape
-        original.replace_all_uses_with(restored, replace_graph_outputs=True)
+        take_over(original, restored)
 
     def _insert(self, node: ir.Node, dtype: DType, shape: Shape | None) -> ir.Value:
         output = node.outputs[0]

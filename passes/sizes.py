@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 
-from ckconv_ort.problem import Window
+from ckconv_ort.problem import Transposition, Window
 
 
 @dataclass(frozen=True)
 class Dynamic:
-    """floor((s + offset) / divisor), for the unknown s with the number `symbol`."""
+    """floor((s + offset) / divisor), for the unknown s with the number `symbol`.
 
-    symbol: int
+    A pair for a symbol stands for the product of a size and a stride.
+    """
+
+    symbol: "int | tuple[Dynamic, int]"
     offset: int = 0
     divisor: int = 1
 
@@ -26,6 +29,22 @@ def static(shape: Shape | None) -> tuple[int, ...] | None:
 
 def after_window(window: Window, image: Shape) -> Shape:
     return tuple(_after_window(window, axis, size) for axis, size in enumerate(image))
+
+
+def after_transposition(window: Window, transposition: Transposition, image: Shape) -> Shape:
+    if transposition.output_shape:
+        return transposition.output_shape
+    sizes: list[Size] = []
+    for axis, size in enumerate(image):
+        stride, pads = window.strides[axis], window.pads_begin[axis] + window.pads_end[axis]
+        shift = window.span(axis) - stride + transposition.output_padding[axis] - pads
+        if isinstance(size, int):
+            sizes.append(size * stride + shift)
+        elif stride == 1:
+            sizes.append(Dynamic(size.symbol, size.offset + shift * size.divisor, size.divisor))
+        else:
+            sizes.append(Dynamic((size, stride), shift))
+    return tuple(sizes)
 
 
 def _after_window(window: Window, axis: int, size: Size) -> Size:

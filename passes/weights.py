@@ -1,18 +1,60 @@
-"""Constant weights: scaled in float64, moved channels-last and rounded once."""
+"""Weights. A constant one is scaled in float64, moved channels-last and rounded once."""
+
+from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.passes.facts import Array
-from ckconv_ort.passes.nodes import Refusal
-from ckconv_ort.problem import DType
+from ckconv_ort.passes.facts import Array, read_tensor
+from ckconv_ort.passes.nodes import Refusal, label
+from ckconv_ort.passes.rewriter import Rewriter
+from ckconv_ort.problem import ConvProblem, Dims, DType
 
 # The float64 copy is made a piece at a time, so it stays in the cache and adds no memory.
 _PIECE_ELEMENTS = 1 << 17
 
 
-def pack_weight(weight: Array, scale: Array | None, dtype: DType) -> Array:
-    """[K, C, filter...] times a scale for each K, as [K, filter..., C] of `dtype`."""
+def weight_dims(problem: ConvProblem) -> Dims:
+    """The weight's shape in ONNX's layout."""
+    return (problem.out_channels, problem.in_channels // problem.groups, *problem.window.filter)
+
+
+def prepare_weight(
+    head: ir.Node,
+    weight: ir.Value,
+    problem: ConvProblem,
+    rewriter: Rewriter,
+    scale: Array | None = None,
+    is_transposed: bool = False,
+) -> Callable[[], ir.Value]:
+    """Packs a constant, or refuses. Calling the result adds the weight to the graph.
+
+    `scale` has a factor for each channel that the op writes.
+    """
+    facts, dtype = rewriter.facts, problem.dtype
+    if (data := facts.constant(weight)) is None:
+        if (default := weight.const_value) is not None and default.dtype != int(dtype):
+            _pack(read_tensor(default), None, dtype)  # Refuses a default that overflows.
+        stored = rewriter.stored_dtype(head.outputs[0])
+        return lambda: rewriter.twin(weight, weight_dims(problem), stored)
+    if is_transposed:
+        data = data.T
+    if scale is not None:
+        blocks = problem.groups if problem.transposition else len(scale)
+        packed = _pack(data, scale.reshape(blocks, -1), dtype)
+    else:
+        key = id(facts.tensor(weight)), data.shape, is_transposed
+        if key not in rewriter.packed_weights:
+            rewriter.packed_weights[key] = _pack(data, None, dtype)
+        packed = rewriter.packed_weights[key]
+    return lambda: rewriter.initializer(packed, f"{label(head)}.ck_weight")
+
+
+def _pack(weight: Array, scale: Array | None, dtype: DType) -> Array:
+    """[K, C, filter...] as [K, filter..., C] of `dtype`.
+
+    Each row of `scale` serves an equal block of K, with one factor or one for each C.
+    """
     moved = np.moveaxis(weight, 1, -1)
     target = ir.DataType(dtype).numpy()
     if scale is None and moved.dtype == target:
@@ -23,7 +65,8 @@ def pack_weight(weight: Array, scale: Array | None, dtype: DType) -> Array:
         rows = slice(start, start + step)
         exact = moved[rows].astype(np.float64, order="C")
         if scale is not None:
-            exact *= scale[rows].reshape(-1, *[1] * (exact.ndim - 1))
+            blocks = np.arange(start, start + len(exact)) // (len(moved) // len(scale))
+            exact *= np.expand_dims(scale[blocks], tuple(range(1, exact.ndim - 1)))
         packed[rows] = round_once(exact, dtype, "weight")
     return packed
 

@@ -4,15 +4,20 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from ckconv_ort.passes.nodes import Refusal, get_int, get_ints, get_string, malformed
+from ckconv_ort.passes.nodes import Disagreement, Refusal, get_int, get_ints, get_string, malformed
 from ckconv_ort.passes.sizes import Shape, Size, after_window
 from ckconv_ort.problem import Dims, Window
 
 
-def conv_window(node: ir.Node, filter_: Dims, image: Shape) -> Window:
+def conv_window(node: ir.Node, filter_: Dims, image: Shape, strict: bool = True) -> Window:
+    """Where runtimes disagree on SAME and it is not `strict`, the result is ONNX's."""
+    check_kernel_shape(node, filter_)
+    return _fitting(_read(node, filter_, image, strict), image)
+
+
+def check_kernel_shape(node: ir.Node, filter_: Dims) -> None:
     if (stated := get_ints(node, "kernel_shape", filter_)) != filter_:
         raise malformed(node, f"kernel_shape is {list(stated)}, the weight's is {list(filter_)}")
-    return _fitting(_read(node, filter_, image), image)
 
 
 def pool_window(node: ir.Node, image: Shape) -> Window:
@@ -46,7 +51,8 @@ def _per_axis(node: ir.Node, name: str, rank: int, default: Dims) -> Dims:
     return values
 
 
-def _read(node: ir.Node, filter_: Dims, image: Shape) -> Window:
+def stated_window(node: ir.Node, filter_: Dims) -> Window:
+    """The window as if there were no auto_pad."""
     rank = len(filter_)
     strides = _per_axis(node, "strides", rank, (1,) * rank)
     dilations = _per_axis(node, "dilations", rank, (1,) * rank)
@@ -55,23 +61,31 @@ def _read(node: ir.Node, filter_: Dims, image: Shape) -> Window:
         raise malformed(node, f"pads is {list(pads)}, not {2 * rank} numbers of 0 or more")
     if rank > 3:
         raise Refusal(f"it has {rank} spatial axes, and the kernels take 1 to 3")
-    window = Window(filter_, strides, dilations, pads[:rank], pads[rank:])
+    return Window(filter_, strides, dilations, pads[:rank], pads[rank:])
+
+
+def read_auto_pad(node: ir.Node) -> str:
     auto_pad = get_string(node, "auto_pad", "") or "NOTSET"
-    if auto_pad == "NOTSET" or (auto_pad == "VALID" and not any(pads)):
-        return window
-    if auto_pad not in ("VALID", "SAME_UPPER", "SAME_LOWER"):
+    if auto_pad not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
         raise malformed(node, f"auto_pad is {auto_pad!r}")
-    if any(pads):
+    if auto_pad != "NOTSET" and any(get_ints(node, "pads")):
         raise Refusal("it has both pads and auto_pad, and runtimes disagree on which wins")
+    return auto_pad
+
+
+def _read(node: ir.Node, filter_: Dims, image: Shape, strict: bool = True) -> Window:
+    window, auto_pad = stated_window(node, filter_), read_auto_pad(node)
+    if auto_pad in ("NOTSET", "VALID"):
+        return window
     window = replace(window, auto_pad="SAME_UPPER" if auto_pad == "SAME_UPPER" else "SAME_LOWER")
-    same_pads = [_same_pads(window, axis, size) for axis, size in enumerate(image)]
+    same_pads = [_same_pads(window, axis, size, strict) for axis, size in enumerate(image)]
     if None in same_pads:
         return window
     begins, ends = zip(*filter(None, same_pads), strict=True)
-    return Window(filter_, strides, dilations, begins, ends)
+    return Window(filter_, window.strides, window.dilations, begins, ends)
 
 
-def _same_pads(window: Window, axis: int, size: Size) -> tuple[int, int] | None:
+def _same_pads(window: Window, axis: int, size: Size, strict: bool) -> tuple[int, int] | None:
     """The pads of one axis under SAME, or None where they depend on a dynamic size."""
     stride, span = window.strides[axis], window.span(axis)
     # A multiple of the stride leaves the most elements behind the last window.
@@ -79,8 +93,8 @@ def _same_pads(window: Window, axis: int, size: Size) -> tuple[int, int] | None:
     unread = (worst_size - 1) % stride + 1 - span
     # ONNX's reference leaves unread elements at the end. ONNX Runtime spreads them over both
     # ends, and how it rounds depends on the release: this is the least that any release moves.
-    if unread >= (2 if window.auto_pad == "SAME_UPPER" else 3):
-        raise Refusal(
+    if strict and unread >= (2 if window.auto_pad == "SAME_UPPER" else 3):
+        raise Disagreement(
             f"runtimes disagree on {window.auto_pad} with a stride of {stride} "
             f"over a window of {span}"
         )

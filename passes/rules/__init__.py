@@ -5,12 +5,17 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from ckconv_ort.passes.rewriter import Match, Rewriter
-from ckconv_ort.passes.rules import flatten, pools, products
+from ckconv_ort.passes.rules import flatten, gradients, pools, products
 
 Rule = Callable[[ir.Node, Rewriter], Match]
 
 # These are worth a change of layout, wherever they stand.
-LEADERS: dict[str, Rule] = {"Conv": products.conv}
+LEADERS: dict[str, Rule] = {
+    "Conv": products.conv,
+    "ConvGrad": gradients.conv_grad,
+    "ConvTranspose": products.conv,
+    "ConvTransposeGrad": gradients.conv_transpose_grad,
+}
 
 # These are tried only where one of our ops computes their first input.
 FOLLOWERS: dict[str, Rule] = {

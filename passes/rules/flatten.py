@@ -57,4 +57,4 @@ def _match(node: ir.Node, rewriter: Rewriter) -> Match:
             source = rewriter.add(layout, [source], shape, f"{label(node)}.to_first")
         return rewriter.add(FlattenProblem(dtype), [source], (shape[0], features), node)
 
-    return Match([node], (shape[0], features), emit)
+    return Match.single([node], (shape[0], features), emit)

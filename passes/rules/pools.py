@@ -26,7 +26,7 @@ def windowed(node: ir.Node, rewriter: Rewriter) -> Match:
     problem = PoolProblem(rewriter.compute_dtype(x), channels, kind, pool_window(node, shape[2:]))
     output = rewriter.shape(node.outputs[0])
     twin_shape = channels_last(output)
-    return Match(
+    return Match.single(
         [node], output, lambda: rewriter.add(problem, [rewriter.ours(x)], twin_shape, node)
     )
 
@@ -44,7 +44,7 @@ def global_average(node: ir.Node, rewriter: Rewriter, keep_axes: bool = True) ->
             FlattenProblem(problem.dtype), [mean], shape[:2], f"{label(node)}.flatten"
         )
 
-    return Match([node], pooled if keep_axes else shape[:2], emit)
+    return Match.single([node], pooled if keep_axes else shape[:2], emit)
 
 
 def reduce_mean(node: ir.Node, rewriter: Rewriter) -> Match:

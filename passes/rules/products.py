@@ -1,4 +1,6 @@
-"""Conv, and the Gemm or MatMul of a classifier."""
+"""Conv, ConvTranspose, and the Gemm or MatMul of a classifier."""
+
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -14,42 +16,39 @@ from ckconv_ort.passes.nodes import (
     required_input,
 )
 from ckconv_ort.passes.rewriter import Match, Rewriter
+from ckconv_ort.passes.rules.operands import input_shape, read_weight, weight_shape
 from ckconv_ort.passes.sizes import Shape, static
+from ckconv_ort.passes.transposition import transposed_window
 from ckconv_ort.passes.windows import conv_window
-from ckconv_ort.problem import ConvProblem, Dims
+from ckconv_ort.problem import ConvProblem
 
 
 def conv(node: ir.Node, rewriter: Rewriter) -> Match:
+    """Conv and ConvTranspose."""
     facts = rewriter.facts
     x, w = required_input(node, 0), required_input(node, 1)
     if len(node.inputs) > 3 or len(node.outputs) != 1:
         raise malformed(node, f"it has {len(node.inputs)} inputs and {len(node.outputs)} outputs")
-    weight = _weight_shape(node, facts)
-    if len(weight) < 3:
-        raise malformed(node, f"its weight has rank {len(weight)}, not 3 or more")
-    if len({facts.dtype(value) for value in filter(None, node.inputs)} - {None}) > 1:
-        raise malformed(node, "its inputs differ in type")
-    groups = get_int(node, "group", 1)
-    if groups < 1 or weight[0] % groups:
-        raise malformed(node, f"{groups} groups do not divide its {weight[0]} output channels")
-    channels = weight[1] * groups
-    shape = facts.shape(x) or facts.unknown(len(weight))
-    if len(shape) != len(weight):
-        raise malformed(node, f"its input has rank {len(shape)}, and its weight {len(weight)}")
-    if isinstance(shape[1], int) and shape[1] != channels:
-        raise malformed(node, f"its input has {shape[1]} channels, and its weight takes {channels}")
-    bias = _conv_bias(node, facts, weight[0])
-    window = conv_window(node, weight[2:], shape[2:])
-    dtype = rewriter.compute_dtype(node.outputs[0])
-    problem = ConvProblem(dtype, channels, weight[0], groups, window)
-    shapes = (shape[0], channels, *shape[2:]), rewriter.shape(node.outputs[0])
-    return match_product(Product([node], problem, x, *shapes, w, bias), rewriter)
+    _refuse_quantized(node)
+    problem, filter_ = read_weight(node, w, rewriter)
+    if node.op_type == "Conv":
+        shape = input_shape(node, x, problem.in_channels, len(filter_), facts)
+        bias = _conv_bias(node, facts, problem.out_channels)
+        problem = replace(problem, window=conv_window(node, filter_, shape[2:]))
+    else:
+        shape = input_shape(node, x, problem.out_channels, len(filter_), facts)
+        bias = _conv_bias(node, facts, problem.in_channels)
+        window, sizing = transposed_window(node, filter_, shape[2:])
+        problem = replace(problem, window=window, direction="backward_data", transposition=sizing)
+    output_shape = rewriter.shape(node.outputs[0])
+    return match_product(Product([node], problem, x, shape, output_shape, w, bias), rewriter)
 
 
 def gemm(node: ir.Node, rewriter: Rewriter) -> Match:
     facts = rewriter.facts
     x, w = required_input(node, 0), required_input(node, 1)
-    shape, weight = rewriter.shape(x), _weight_shape(node, facts)
+    _refuse_quantized(node)
+    shape, weight = rewriter.shape(x), weight_shape(w, facts)
     if len(shape) != 2 or len(weight) != 2:
         raise Refusal("it is not a product of two matrices")
     if get_int(node, "transA", 0):
@@ -61,22 +60,17 @@ def gemm(node: ir.Node, rewriter: Rewriter) -> Match:
     if facts.tensor(w) is None and (transposed or alpha != 1):
         raise Refusal("its weight is not a constant, and needs transposing or scaling")
     output_shape = (shape[0], out_channels)
-    problem = ConvProblem(rewriter.compute_dtype(x), channels, out_channels)
+    problem = ConvProblem(rewriter.compute_dtype(x), channels, out_channels, tf32=rewriter.tf32)
     bias = _gemm_bias(node, facts, output_shape, out_channels)
     scale = None if alpha == 1 else np.full(out_channels, alpha)
     product = Product([node], problem, x, shape, output_shape, w, bias, transposed, scale)
     return match_product(product, rewriter)
 
 
-def _weight_shape(node: ir.Node, facts: Facts) -> Dims:
+def _refuse_quantized(node: ir.Node) -> None:
     producers = [value.producer() for value in filter(None, node.inputs)]
     if any(producer.op_type == "DequantizeLinear" for producer in filter(None, producers)):
         raise Refusal("it is quantized (QDQ), and stays whole for the runtime's integer kernels")
-    if (shape := static(facts.shape(required_input(node, 1)))) is None:
-        raise Refusal("the shape of its weight is not known before the run")
-    if 0 in shape:
-        raise Refusal("its weight is empty")
-    return shape
 
 
 def _conv_bias(node: ir.Node, facts: Facts, channels: int) -> Array | ir.Value:

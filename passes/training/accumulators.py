@@ -1,0 +1,39 @@
+"""The nodes through which the training API collects gradients, by writing into its own inputs.
+
+No standard op can do that, so they stay. A runtime that has the kernel prefers it to a function.
+Any other runs the function, and its caller reads the gradients, which become outputs. The training
+API hides outputs that are named like gradients, so one file serves both.
+"""
+
+import onnx.parser
+import onnx_ir as ir
+
+from ckconv_ort.passes.nodes import MICROSOFT, opset, required_input
+
+_OP = "InPlaceAccumulatorV2"
+# The output says whether the buffer was updated.
+_FUNCTION = f"""{_OP} (buffer, gradient, overwrite) => (updated) {{
+    updated = Constant <value = bool[1] {{0}}> ()
+}}"""
+
+
+def is_accumulator(node: ir.Node) -> bool:
+    """Of the form that `onnxruntime.training.artifacts` writes."""
+    form = node.domain, node.op_type, len(node.inputs), len(node.outputs)
+    return form == (MICROSOFT, _OP, 3, 1)
+
+
+def make_portable(model: ir.Model) -> int:
+    """Returns how many gradients there are, or 0 if there is nothing left to do."""
+    nodes = list(filter(is_accumulator, model.graph))
+    if not nodes or (MICROSOFT, _OP, "") in model.functions:
+        return 0
+    header = f'<domain: "{MICROSOFT}", opset_import: ["": {opset(model)}]>'
+    function = ir.serde.deserialize_function(onnx.parser.parse_function(f"{header} {_FUNCTION}"))
+    model.functions[function.identifier()] = function
+    for node in nodes:
+        buffer, gradient = required_input(node, 0), required_input(node, 1)
+        if not gradient.is_graph_output():
+            gradient.type, gradient.shape = buffer.type, buffer.shape
+            model.graph.outputs.append(gradient)
+    return len(nodes)

@@ -1,0 +1,73 @@
+"""Batch norm in training mode, and the gradients of batch norm and layer norm."""
+
+import onnx_ir as ir
+
+from ckconv_ort.passes.builder import Builder
+from ckconv_ort.passes.nodes import Refusal, get_float, get_int
+from ckconv_ort.passes.training.site import Lowering, Results, Site
+
+# Any rank as [N, C, pixels], and the axes that a channel's statistics run over.
+_BY_CHANNEL = (0, 0, -1)
+_SAMPLES = (0, 2)
+
+
+def _batch_norm(site: Site) -> Results:
+    """The runtime's BatchNormalization updates the running statistics in place, as this op does."""
+    op, node, inputs = site.op, site.node, site.inputs(5)
+    if not get_int(node, "training_mode", 1):
+        raise Refusal("it is not in training mode")
+    epsilon = get_float(node, "epsilon", 1e-5)
+    attributes = {"epsilon": epsilon, "momentum": get_float(node, "momentum", 0.9)}
+    if op.opset < 14:  # Five outputs stood for the training mode.
+        results = op.node("BatchNormalization", inputs, attributes, outputs=5)
+    else:
+        results = op.node("BatchNormalization", inputs, attributes | {"training_mode": 1}, 3)
+    x = op("Reshape", inputs[0], _BY_CHANNEL)
+    mean = op.mean(x, _SAMPLES)
+    centred = op("Sub", x, mean)
+    variance = op.mean(op("Mul", centred, centred), _SAMPLES)
+    inverse_deviation = op("Reciprocal", op("Sqrt", op("Add", variance, site.number(epsilon))))
+    return [*results[:3], op("Reshape", mean, [-1]), op("Reshape", inverse_deviation, [-1])]
+
+
+def _batch_norm_grad(site: Site) -> Results:
+    op, inputs = site.op, site.inputs(5)
+    dy, x = (op("Reshape", value, _BY_CHANNEL) for value in inputs[:2])
+    gain, mean, inverse_deviation = (op("Reshape", value, [-1, 1]) for value in inputs[2:])
+    normal = op("Mul", op("Sub", x, mean), inverse_deviation)
+    dx = op("Mul", _project(op, dy, normal, _SAMPLES), op("Mul", gain, inverse_deviation))
+    return [
+        op("Reshape", dx, op("Shape", inputs[1])),
+        op("ReduceSum", op("Mul", dy, normal), _SAMPLES, keepdims=0),
+        op("ReduceSum", dy, _SAMPLES, keepdims=0),
+    ]
+
+
+def _layer_norm_grad(site: Site) -> Results:
+    op, inputs, axis = site.op, site.inputs(5), get_int(site.node, "axis", -1)
+    dy, x = (op("Flatten", value, axis=axis) for value in inputs[:2])
+    mean, inverse_deviation = (
+        op("Cast", op("Reshape", value, [-1, 1]), to=int(site.dtype)) for value in inputs[3:]
+    )
+    normal = op("Mul", op("Sub", x, mean), inverse_deviation)
+    scaled = op("Mul", dy, op("Reshape", inputs[2], [-1]))
+    dx = op("Mul", _project(op, scaled, normal, (1,)), inverse_deviation)
+    gain_shape = op("Shape", inputs[2])
+    return [
+        op("Reshape", dx, op("Shape", inputs[1])),
+        op("Reshape", op("ReduceSum", op("Mul", dy, normal), [0]), gain_shape),
+        op("Reshape", op("ReduceSum", dy, [0]), gain_shape),
+    ]
+
+
+def _project(op: Builder, dy: ir.Value, normal: ir.Value, axes: tuple[int, ...]) -> ir.Value:
+    """dY less the parts that would only shift the mean or scale the deviation."""
+    along = op("Mul", normal, op.mean(op("Mul", dy, normal), axes))
+    return op("Sub", op("Sub", dy, op.mean(dy, axes)), along)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "BatchNormInternal": _batch_norm,
+    "BatchNormalizationGrad": _batch_norm_grad,
+    "LayerNormalizationGrad": _layer_norm_grad,
+}

@@ -1,0 +1,39 @@
+"""What a lowering gets to work with."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from ckconv_ort.passes.builder import Builder
+from ckconv_ort.passes.facts import Facts
+from ckconv_ort.passes.nodes import Refusal, required_input
+
+
+@dataclass(frozen=True)
+class Site:
+    node: ir.Node
+    op: Builder
+    facts: Facts
+
+    def inputs(self, count: int) -> list[ir.Value]:
+        return [required_input(self.node, index) for index in range(count)]
+
+    @property
+    def dtype(self) -> ir.DataType:
+        """The floating-point type that the node computes in."""
+        for value in filter(None, [*self.node.inputs, *self.node.outputs]):
+            if (dtype := self.facts.dtype(value)) is not None and dtype.is_floating_point():
+                return dtype
+        raise Refusal("its type is not known")
+
+    def number(self, value: float) -> ir.Value:
+        return self.op.constant(value, self.dtype)
+
+    def zeros(self, shape: ir.Value) -> ir.Value:
+        return self.op.filled(shape, 0, self.dtype)
+
+
+Results = Sequence[ir.Value]
+# Adds standard nodes, and returns a new value for each output that the op can have.
+Lowering = Callable[[Site], Results]
