@@ -58,8 +58,9 @@ struct OpType {
   const char* name;
   std::vector<Operand> inputs;
   std::unique_ptr<Op> (*create)(Attributes&);
-  bool casts = false;    // X may have another type than the output.
-  bool is_view = false;  // The output holds X's bytes, and may share its memory.
+  bool casts = false;       // X may have another type than the output.
+  bool is_view = false;     // The output holds X's bytes, and may share its memory.
+  bool sums_batch = false;  // The output is a sum over the batch, and has no such axis.
 };
 
 const std::vector<OpType>& op_types();
