@@ -27,13 +27,15 @@ class Builder:
     def node(
         self,
         op_type: str,
-        operands: Sequence[Operand],
+        operands: Sequence[Operand | None],
         attributes: dict[str, Any],
         outputs: int = 1,
         domain: str = "",
     ) -> Sequence[ir.Value]:
         inputs = [
-            operand if isinstance(operand, ir.Value) else self.constant(operand, ir.DataType.INT64)
+            operand
+            if isinstance(operand, ir.Value | None)
+            else self.constant(operand, ir.DataType.INT64)
             for operand in operands
         ]
         node = ir.node(op_type, inputs, attributes, domain=domain, num_outputs=outputs)

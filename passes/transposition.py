@@ -50,7 +50,7 @@ def transposed_window(
 
 
 def _output_shape(node: ir.Node, rank: int) -> Dims:
-    """Some exporters put the batch and the channels in front, and the runtime takes that."""
+    """Some exporters put the batch and the channels in front, and some runtimes take that."""
     stated = get_ints(node, "output_shape")
     if stated and (len(stated) not in (rank, rank + 2) or min(stated[-rank:]) < 1):
         raise malformed(node, f"output_shape is {list(stated)}, not {rank} positive numbers")

@@ -40,8 +40,6 @@ def _quick_gelu(site: Site) -> Results:
 
 def _gelu(site: Site) -> Results:
     op, (dy, x), number = site.op, site.inputs(2), site.number
-    if (bias := optional_input(site.node, 2)) is not None:
-        x = op("Add", x, bias)
     scaled = op("Mul", x, number(math.sqrt(0.5)))
     below = op("Mul", op("Add", op("Erf", scaled), number(1)), number(0.5))
     bell = op("Exp", op("Neg", op("Mul", scaled, scaled)))
@@ -105,7 +103,6 @@ def _cross_entropy(site: Site) -> Results:
 
 
 LOWERINGS: dict[str, Lowering] = {
-    "BiasGeluGrad_dX": _gelu,
     "DropoutGrad": _dropout,
     "GeluGrad": _gelu,
     "LeakyReluGrad": _leaky_relu,

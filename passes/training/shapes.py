@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from ckconv_ort.passes.builder import Builder
-from ckconv_ort.passes.nodes import Refusal, get_int, optional_input
+from ckconv_ort.passes.nodes import Refusal, get_int, get_string, optional_input
 from ckconv_ort.passes.training.site import Lowering, Results, Site
 
 
@@ -50,9 +50,12 @@ def _divide(site: Site) -> Results:
 
 
 def _scatter_back(
-    site: Site, dy: ir.Value, shape: ir.Value, positions: ir.Value, **attributes: str
+    site: Site, dy: ir.Value, shape: ir.Value, positions: ir.Value, adds: bool = False
 ) -> Results:
     op = site.op
+    if adds and op.opset < 16:
+        raise Refusal("it needs the scatter that adds, of opset 16")
+    attributes = {"reduction": "add"} if adds else {}
     zeros = site.zeros(op("ReduceProd", shape))
     flat = [op("Reshape", value, [-1]) for value in (positions, dy)]
     return [op("Reshape", op("ScatterElements", zeros, *flat, **attributes), shape)]
@@ -78,10 +81,26 @@ def _slice(site: Site) -> Results:
 
 def _gather(site: Site) -> Results:
     op, (shape, indices, dy) = site.op, site.inputs(3)
-    if op.opset < 16:
-        raise Refusal("it needs the scatter that adds, of opset 16")
     positions = op("Gather", _positions(op, shape), indices, axis=get_int(site.node, "axis", 0))
-    return _scatter_back(site, dy, shape, positions, reduction="add")
+    return _scatter_back(site, dy, shape, positions, adds=True)
+
+
+def _resize(site: Site) -> Results:
+    op, node, (dy, x) = site.op, site.node, site.inputs(2)
+    mode = get_string(node, "coordinate_transformation_mode", "half_pixel")
+    if get_string(node, "mode", "nearest") != "nearest" or mode == "tf_crop_and_resize":
+        raise Refusal("it interpolates or crops")
+    scales = optional_input(node, 3)
+    if scales is None or site.facts.shape(scales) == (0,):
+        target = [None, op("Shape", dy)]
+    else:
+        target = [scales]
+    shape = op("Shape", x)
+    # The runtime resizes no wider integers.
+    source = op("Cast", _positions(op, shape), to=int(ir.DataType.INT32))
+    attributes = {name: attribute.value for name, attribute in node.attributes.items()}
+    (positions,) = op.node("Resize", [source, None, *target], attributes)
+    return _scatter_back(site, dy, shape, positions, adds=True)
 
 
 LOWERINGS: dict[str, Lowering] = {
@@ -90,6 +109,7 @@ LOWERINGS: dict[str, Lowering] = {
     "DivGrad": _divide,
     "GatherGrad": _gather,
     "ReduceSumTraining": _reduce_sum,
+    "ResizeGrad": _resize,
     "SliceGrad": _slice,
     "SplitTraining": _split,
 }

@@ -40,6 +40,29 @@ def test_every_function_in_every_opset(opset, dtype, tolerance):
     assert relative_error(run(result, feed)[0], run(model, feed)[0]) <= tolerance
 
 
+EVERY_BACKWARD_OP = """(float[N,2,3] x, float[2,2,2] w) => (float[N,2,3] dx, float[2,2,2] dw,
+    float[2] db) {
+    a = ConvTranspose(x, w)  b = ConvTranspose(x, w)  dy = Add(a, b)
+    t = ConvTranspose <pads = [1, 1]> (x, w)
+    dx, dw, unused = com.microsoft.ConvGrad(t, x, w)
+    u, v, db = com.microsoft.ConvTransposeGrad(dy, x, w) }"""
+
+
+@pytest.mark.parametrize("opset", range(13, onnx.defs.onnx_opset_version() + 1))
+@pytest.mark.parametrize("dtype", ["tf32", "fp16", "bf16"])
+def test_every_backward_function_in_every_opset(opset, dtype):
+    result = rewritten(parse(EVERY_BACKWARD_OP, opset), dtype).model
+    assert len(result.functions) == 6
+    if not runtime_has(opset):
+        pytest.skip(f"the checker passed; this runtime does not know opset {opset}")
+    # Of ones, t is [4, 4] in each channel and dy is [4, 8, 8, 4]. Every type holds the sums.
+    feed = {"x": np.ones((1, 2, 3), np.float32), "w": np.ones((2, 2, 2), np.float32)}
+    dx, dw, db = run(result, feed)
+    assert dx.tolist() == [[[8, 16, 8]] * 2]
+    assert dw.ravel().tolist() == [8] * 8
+    assert db.tolist() == [24, 24]
+
+
 @pytest.mark.parametrize(("dtype", "stored"), [(None, DType.fp16), ("fp32", DType.fp32)])
 def test_an_fp16_model(dtype, stored):
     text = "(float16[2,4,6] x, float16[3] b) => (float16[2,3,5] y) { y = Conv(x, w, b) }"
@@ -88,7 +111,17 @@ def test_the_fold_is_exact_before_it_is_rounded():
     np.testing.assert_array_equal(onnx.numpy_helper.to_array(packed).ravel(), expected.ravel())
 
 
-@pytest.mark.parametrize(("dtype", "fault"), [("tf32", "not supported yet"), ("int8", "unknown")])
-def test_other_dtypes_are_errors(dtype, fault):
-    with pytest.raises(CkConvError, match=f"'{dtype}' is {fault}; choose from fp32, fp16, bf16"):
-        optimize(parse(EVERY_OP), dtype)
+def test_tf32_marks_the_products_and_stores_fp32():
+    model = parse(EVERY_OP, w=(4, 4, 1, 1), fc=(4, 5))
+    result = same_outputs(model, dtype="tf32").model
+    for node in result.graph.node:
+        attributes = {attribute.name: attribute.i for attribute in node.attribute}
+        assert attributes["dtype"] == DType.fp32
+        is_product = node.op_type in ("CkConv", "CkConvAdd", "CkGemm")
+        assert attributes.get("tf32") == (1 if is_product else None)
+    assert "already optimized, in tf32." in str(optimize(result).report)
+
+
+def test_another_dtype_is_an_error():
+    with pytest.raises(CkConvError, match="'int8' is unknown; choose from fp32, fp16, bf16, tf32"):
+        optimize(parse(EVERY_OP), "int8")

@@ -66,8 +66,7 @@ def test_only_functions_with_a_convolution_are_inlined():
     [
         ("d = DequantizeLinear(q, step)  y = Conv(x, d)", "QDQ"),
         ("u = QuantizeLinear(x, step)  d = DequantizeLinear(u, step)  y = Conv(d, w)", "QDQ"),
-        ("y = ConvTranspose(x, w)", "no kernel for ConvTranspose"),
-        ("y = com.microsoft.ConvGrad(x, x, w)", "no kernel for ConvGrad"),
+        ("y = com.microsoft.FusedConv(x, w)", "no kernel for FusedConv"),
         ("u = local.Unknown(w)  y = Conv(x, u)", "shape of its weight"),
         (
             "a = Cast <to = 11> (x)  b = Cast <to = 11> (w)  c = Conv(a, b)  y = Cast <to = 1> (c)",
@@ -134,7 +133,7 @@ def test_nodes_out_of_order():
 
 
 def test_the_report_as_json():
-    body = '["a"] c = Conv(x, w)  r = Relu(c)  ["b"] y = ConvTranspose(r, w)'
+    body = '["a"] c = Conv(x, w)  r = Relu(c)  ["b"] y = com.microsoft.FusedConv(r, w)'
     result = optimize(parse(f"{SIGNATURE} {{ {body} }}", opset=12, w=(4, 4, 1)))
     report = json.loads(json.dumps(result.report.to_dict()))
     assert report["convolutions"][0] == {

@@ -1,0 +1,73 @@
+"""Training-only ops in forms that tests/training does not meet, and those that stay."""
+
+import numpy as np
+import pytest
+
+from ckconv_ort import optimize
+from support.graphs import noise, op_types, parse, relative_error, rewritten, run
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_the_loss_gradient_against_differences_of_the_loss(reduction, weighted):
+    attributes = f'<reduction = "{reduction}", ignore_index = 1>'
+    labels = np.array([[0, 1, 2], [2, 2, 1]])
+    dy = noise(*labels.shape * (reduction == "none"))
+    weights = np.float32([0.5, 3, 2] if weighted else [1, 1, 1])
+    text = f"""(float[2,3,3] x) => (float[2,3,3] dx) {{ p = LogSoftmax <axis = 1> (x)
+        dx = com.microsoft.SoftmaxCrossEntropyLossGrad {attributes}
+            (dy, p, labels{", w" * weighted}) }}"""
+    model, x = parse(text, dy=np.asarray(dy), labels=labels, w=weights), noise(2, 3, 3)
+
+    def loss(scores):
+        logs = scores - np.log(np.exp(scores).sum(1, keepdims=True))
+        counted = weights[labels] * (labels != 1)
+        terms = -np.take_along_axis(logs, labels[:, None], 1)[:, 0] * counted * dy
+        return terms.sum() / (counted.sum() if reduction == "mean" else 1)
+
+    steps = 1e-6 * np.eye(x.size).reshape(-1, *x.shape)
+    expected = np.float32([(loss(x + step) - loss(x - step)) / 2e-6 for step in steps])
+    assert relative_error(run(rewritten(model).model, {"x": x})[0].ravel(), expected) <= 2e-5
+
+
+@pytest.mark.parametrize("counted", [0, 1])
+@pytest.mark.parametrize("padding", ['auto_pad = "SAME_LOWER"', "pads = [2, 0, 1, 1]"])
+def test_the_average_pool_gradient_is_its_adjoint_at_any_size(padding, counted):
+    attributes = (
+        f"kernel_shape = [3, 2], strides = [2, 2], count_include_pad = {counted}, {padding}"
+    )
+    text = f"""(float[N,3,H,W] x) => (float[N,3,?,?] y, float[N,3,H,W] dx) {{
+        y = AveragePool <{attributes}> (x)  y_grad = Sin(y)
+        dx = AveragePoolGrad <{attributes}> (y_grad) }}"""
+    model = rewritten(parse(text)).model
+    for x in noise(2, 3, 7, 4), noise(1, 3, 6, 5):
+        y, dx = run(model, {"x": x})
+        assert np.vdot(x, dx) == pytest.approx(np.vdot(y, np.sin(y)), rel=2e-5)
+
+
+@pytest.mark.parametrize(("forward", "backward"), [(",, scales", ",, scales"), (",,, sizes", "")])
+def test_the_resize_gradient_is_its_adjoint(forward, backward):
+    text = f"""(float[2,3,4,5] x) => (float[2,3,?,?] y, float[2,3,4,5] dx) {{
+        y = Resize(x{forward})  dy = Sin(y)  dx = com.microsoft.ResizeGrad(dy, x{backward}) }}"""
+    model, x = parse(text, scales=[1, 1, 2, 0.7], sizes=np.array([2, 3, 9, 3])), noise(2, 3, 4, 5)
+    y, dx = run(rewritten(model).model, {"x": x})
+    assert np.vdot(x, dx) == pytest.approx(np.vdot(y, np.sin(y)), rel=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("call", "reason"),
+    [
+        ("com.microsoft.GatherNDGrad(x, x, c)", "we cannot lower it"),
+        ('com.microsoft.ResizeGrad <mode = "linear"> (c, x)', "it interpolates"),
+        ("AveragePoolGrad <kernel_shape = [1]> (c)", "AveragePool is not in the graph"),
+        ("MaxPoolGrad <kernel_shape = [1]> (c, x)", "do not come from a MaxPool"),
+        ("com.microsoft.GatherGrad(x, x, c)", "opset 16"),
+    ],
+)
+def test_an_op_that_stays_is_named_once(call, reason):
+    text = f'(float[1,2,3] x) => (float[1,2,3] y) {{ c = Conv(x, w)  ["it"] y = {call} }}'
+    result = optimize(parse(text, 15, w=(2, 2, 1)))
+    (fate,) = result.report.others
+    assert (fate.name, fate.replaced) == ("it", False)
+    assert reason in fate.reason
+    assert op_types(result.model) == ["CkLayout", "CkConv", "CkLayout", fate.op_type]
