@@ -8,8 +8,10 @@ from onnx_ir.passes.common import ShapeInferencePass
 
 from ckconv_ort import ops
 from ckconv_ort.errors import CkConvError
+from ckconv_ort.kernels.launch import MAX_NARROW_BYTES
+from ckconv_ort.kernels.select import Use
 from ckconv_ort.model_inputs import Shapes, check_shapes, fed_inputs
-from ckconv_ort.problem import Problem
+from ckconv_ort.problem import BiasGradientProblem, ConvProblem, DType, Problem
 
 
 def our_nodes(model: ir.Model) -> Iterator[ir.Node]:
@@ -27,17 +29,39 @@ def problem_of(node: ir.Node) -> Problem:
         raise CkConvError(f"node {node.name!r}: {error}") from None
 
 
-def expected_uses(model: ir.Model, shapes: Shapes | None) -> list[tuple[Problem, int | None]]:
-    """Each node's problem with the rows of its result, if known. Writes `shapes` into `model`."""
+def expected_uses(model: ir.Model, shapes: Shapes | None) -> list[Use]:
+    """What each node needs of a pack. Writes `shapes` into `model`."""
+    # Other sizes than `shapes` have to run too, so this goes by the model's own.
+    huge = {
+        node: any(map(_may_be_huge, (*node.inputs, *node.outputs))) for node in our_nodes(model)
+    }
     if given := check_shapes(model, shapes):
         for name, shape in given.items():
             fed_inputs(model)[name].shape = ir.Shape(shape)
-        model = ShapeInferencePass(strict_mode=False)(model).model
-    return [(problem_of(node), _rows(node.outputs[0])) for node in our_nodes(model)]
+        ShapeInferencePass(strict_mode=False)(model)
+    return [_use(node, may_be_huge) for node, may_be_huge in huge.items()]
 
 
-def _rows(result: ir.Value) -> int | None:
-    if result.shape is None:
+def _use(node: ir.Node, may_be_huge: bool) -> Use:
+    problem = problem_of(node)
+    # `rows` counts the pixels of the forward convolution's output, which other directions read.
+    backward = isinstance(problem, BiasGradientProblem) or (
+        isinstance(problem, ConvProblem) and problem.direction != "forward"
+    )
+    small = next(iter(node.inputs if backward else node.outputs), None)
+    return Use(problem, _product(small, slice(-1)), may_be_huge)
+
+
+def _may_be_huge(value: ir.Value | None) -> bool:
+    """Counts a weight whole, and an activation by the image."""
+    whole = _product(value, slice(None))
+    elements = _product(value, slice(1, None)) if whole is None else whole
+    return elements is None or elements * DType.fp32.size > MAX_NARROW_BYTES
+
+
+def _product(value: ir.Value | None, axes: slice) -> int | None:
+    if value is None or value.shape is None:
         return None
-    known = [size for size in result.shape[:-1] if isinstance(size, int) and size >= 0]
-    return math.prod(known) if len(known) == len(result.shape) - 1 else None
+    sizes = value.shape[axes]
+    known = [size for size in sizes if isinstance(size, int) and size >= 0]
+    return math.prod(known) if len(known) == len(sizes) else None

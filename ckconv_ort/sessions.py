@@ -4,11 +4,13 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import onnx
 import onnxruntime as ort
 
 from ckconv_ort.errors import CkConvError
+from ckconv_ort.kernels.choices import Choices
 from ckconv_ort.kernels.pack import build_pack
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.kernels.toolchain import find_toolchain
@@ -48,6 +50,7 @@ def register(
     carry the provider, and only ROCMExecutionProvider cannot do without it.
     """
     chosen = resolve_device(device or ("cpu" if model is None else "auto"))
+    choices = Choices.from_entries(partial(providers.config_entry, sess_options))
     pack = None
     if chosen.kind == "sim":
         simulator.set_disassembler(find_toolchain().objdump)
@@ -57,7 +60,7 @@ def register(
         if next(our_nodes(loaded), None) is None:
             warnings.warn("the model holds no ckconv op; has it been optimized?", stacklevel=2)
         if chosen.target is not None:
-            pack = build_pack(expected_uses(loaded, shapes), find_target(chosen.target))
+            pack = build_pack(expected_uses(loaded, shapes), find_target(chosen.target), choices)
     return providers.attach(sess_options, chosen, pack)
 
 

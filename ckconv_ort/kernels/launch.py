@@ -7,6 +7,10 @@ from typing import ClassVar, Protocol
 from ckconv_ort.problem import Dims, DType
 
 SIZES = ("batch", "in_d", "in_h", "in_w", "out_d", "out_h", "out_w", "pad_d", "pad_h", "pad_w")
+# The most bytes that signed 32-bit offsets reach.
+MAX_NARROW_BYTES = 2**31 - 1
+
+Grid = tuple[str | int, str | int, str | int]
 
 
 @dataclass(frozen=True)
@@ -31,23 +35,51 @@ class Kernel(Protocol):
 
 
 @dataclass(frozen=True)
+class Tensor:
+    """A pointer argument. An absent one is passed as null."""
+
+    name: str
+    dtype: DType
+    alignment: int
+    present: bool = True
+
+    @classmethod
+    def of_rows(cls, name: str, dtype: DType, channels: int, present: bool = True) -> "Tensor":
+        """A piece of a split batch is aligned only as far as one row of `channels` is."""
+        return cls(name, dtype, math.gcd(channels * dtype.size, 16), present)
+
+    @classmethod
+    def scratch(cls, present: bool = True) -> "Tensor":
+        return cls("scratch", DType.fp32, 16, present)
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.alignment}" if self.present else "null"
+
+
+@dataclass(frozen=True)
 class Launch:
     kernel: Kernel
-    grid: tuple[str | int, str | int, str | int]
+    grid: Grid
     arguments: tuple[str | int, ...]
+    finishes: bool = False  # It runs once after a batch's last piece, not for each.
 
 
 @dataclass(frozen=True)
 class Variant:
-    """One way to run an op. An op runs its first variant that admits the rows of its result."""
+    """One way to run an op. An op runs its first variant that admits its sizes."""
 
     launches: tuple[Launch, ...]
     max_rows: int | None = None
+    scratch_bytes: str | None = None
+    wide: bool = False  # It admits tensors of 2 GiB and more.
+
+    @property
+    def kernels(self) -> set[Kernel]:
+        return {launch.kernel for launch in self.launches}
 
 
-def vector_length(dtype: DType, channels: int) -> int:
-    """The most elements, up to 16 bytes, that every run of `channels` can be read by."""
-    return math.gcd(channels, 16 // dtype.size)
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
 
 
 def three_axes(values: Dims) -> Dims:

@@ -1,27 +1,25 @@
 """Builds a kernel pack in the user's cache. The format is in docs/packs.md."""
 
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from ckconv_ort.kernels.cache import compile_all, digest, locked, publishing
-from ckconv_ort.kernels.launch import Binary, Kernel, Variant
-from ckconv_ort.kernels.select import select
+from ckconv_ort.kernels.choices import Choices
+from ckconv_ort.kernels.launch import MAX_NARROW_BYTES, Binary, Kernel, Variant
+from ckconv_ort.kernels.select import Use, select
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.ops import signature
 from ckconv_ort.paths import cache_dir
-from ckconv_ort.problem import Problem
 
 FORMAT_VERSION = 1
-# Kernels use signed 32-bit offsets.
-_MAX_IMAGE_BYTES = 2**31 - 1
 
 
-def build_pack(uses: Collection[tuple[Problem, int | None]], target: Target) -> Path:
-    """A pack for the problems in `uses`, each with the rows it is expected to have, if known."""
-    problems: dict[str, tuple[Problem, set[int | None]]] = {}
-    for problem, rows in uses:
-        problems.setdefault(signature(problem), (problem, set()))[1].add(rows)
-    plans = {key: select(problem, target, rows) for key, (problem, rows) in problems.items()}
+def build_pack(uses: Collection[Use], target: Target, choices: Choices = Choices()) -> Path:
+    by_signature = defaultdict(list)
+    for use in uses:
+        by_signature[signature(use.problem)].append(use)
+    plans = {key: select(alike, target, choices) for key, alike in by_signature.items()}
     return write_pack({key: variants for key, variants in plans.items() if variants}, target)
 
 
@@ -55,13 +53,20 @@ def _files(
     for key, variants in sorted(plans.items()):
         lines.append(f"op {key}")
         for variant in variants:
-            limit = "" if variant.max_rows is None else f" rows<={variant.max_rows}"
-            lines.append(f"variant image_bytes<={_MAX_IMAGE_BYTES}{limit}")
-            for launch in variant.launches:
-                fields = (ids[launch.kernel], *launch.grid, *launch.arguments)
-                lines.append(f"launch {' '.join(map(str, fields))}")
+            lines += _variant_records(variant, ids)
     images = {f"{ids[kernel]}.{suffix}": binary.image for kernel, binary in binaries.items()}
     return images | {"manifest.txt": "".join(f"{line}\n" for line in lines).encode()}
+
+
+def _variant_records(variant: Variant, ids: Mapping[Kernel, str]) -> Iterator[str]:
+    narrow = "" if variant.wide else f" image_bytes<={MAX_NARROW_BYTES}"
+    limit = "" if variant.max_rows is None else f" rows<={variant.max_rows}"
+    yield f"variant{narrow}{limit}"
+    if variant.scratch_bytes:
+        yield f"scratch {variant.scratch_bytes}"
+    for launch in variant.launches:
+        kind = "finish" if launch.finishes else "launch"
+        yield " ".join(map(str, (kind, ids[launch.kernel], *launch.grid, *launch.arguments)))
 
 
 def _holds(pack: Path, files: Mapping[str, bytes]) -> bool:

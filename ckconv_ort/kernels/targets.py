@@ -16,6 +16,10 @@ class Target:
     shared_bytes: int
 
     @property
+    def has_tf32(self) -> bool:
+        return self.vendor == "nvidia" or self.name == "gfx942"
+
+    @property
     def is_radeon(self) -> bool:
         return self.vendor == "amd" and self.wave_size == 32
 

@@ -35,7 +35,7 @@ def attach(sess_options: ort.SessionOptions, device: Device, pack: Path | None) 
 
     On a GPU, `pack=None` keeps the pack that the options name already.
     """
-    attached = _entry(sess_options, _DEVICE_ENTRY)
+    attached = config_entry(sess_options, _DEVICE_ENTRY)
     if attached not in (None, str(device)):
         raise CkConvError(
             f"these session options are set up for {attached}; make new ones for {device}"
@@ -45,21 +45,23 @@ def attach(sess_options: ort.SessionOptions, device: Device, pack: Path | None) 
         return [_CPU_PROVIDER]
 
     # Every refusal comes before the first change to the options.
-    folder = str(Path(pack).absolute()) if pack is not None else _entry(sess_options, PACK_ENTRY)
+    folder = (
+        str(Path(pack).absolute()) if pack is not None else config_entry(sess_options, PACK_ENTRY)
+    )
     if not folder:
         raise CkConvError(
             f"{device} needs a kernel pack: give the model, or name a folder that "
             f"`ckconv build` wrote in the session config entry {PACK_ENTRY}"
         )
     plugin_device = None if _uses_rocm_provider(device) else _plugin_device(device)
-    registered_pack = _entry(sess_options, _REGISTERED_ENTRY)
+    registered_pack = config_entry(sess_options, _REGISTERED_ENTRY)
     if plugin_device is None and registered_pack not in (None, folder):
         raise CkConvError(
             f"{_ROCM_PROVIDER} keeps the pack that the session options had when the library was "
             "registered; make new options for this one"
         )
 
-    if _entry(sess_options, PACK_ENTRY) != folder:
+    if config_entry(sess_options, PACK_ENTRY) != folder:
         sess_options.add_session_config_entry(PACK_ENTRY, folder)
     if attached is None:
         sess_options.add_session_config_entry(_DEVICE_ENTRY, str(device))
@@ -126,7 +128,7 @@ def _check_rocm_can_copy(array: NDArray[Any]) -> None:
         )
 
 
-def _entry(sess_options: ort.SessionOptions, key: str) -> str | None:
+def config_entry(sess_options: ort.SessionOptions, key: str) -> str | None:
     try:
         return str(sess_options.get_session_config_entry(key))
     except RuntimeError:

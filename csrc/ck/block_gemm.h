@@ -1,58 +1,123 @@
 // One workgroup's share of an implicit GEMM, on a CK Tile pipeline.
 #pragma once
 
-#include "ck/ck_tile.h"
+#include "ck/tile_shuffle.h"
 
 namespace ckconv {
 
-namespace ck = ck_tile;
-using ck::index_t;
+enum class PipelineKind { compv3, compv4, mem };
+
+// Which axis of an operand's matrix is the reduction. Its second axis is the one dense in memory.
+enum class Reduction { first_axis, second_axis };
+
+// CK's own policy ignores the fixed vector sizes when it transposes a tile in registers.
+struct FixedVectorPolicy : ck::UniversalGemmPipelineAgBgCrPolicy {
+  template <typename Problem>
+  __host__ __device__ static constexpr auto MakeShuffledARegTileDistribution() {
+    return shuffled<Problem, Problem::BlockGemmShape::kM, Problem::VectorSizeA>();
+  }
+
+  template <typename Problem>
+  __host__ __device__ static constexpr auto MakeShuffledBRegTileDistribution() {
+    return shuffled<Problem, Problem::BlockGemmShape::kN, Problem::VectorSizeB>();
+  }
+
+ private:
+  template <typename Problem, index_t kLength, index_t kVector>
+  __host__ __device__ static constexpr auto shuffled() {
+    return ck::tile_distribution_encoding_pattern_2d<
+        Problem::kBlockSize, Problem::BlockGemmShape::kK, kLength, kVector,
+        DefaultATileAccessPattern>::make_shuffled_2d_static_tile_distribution();
+  }
+};
 
 // `Config` is generated from a ckconv_ort.kernels.ck.config.CkConfig.
-template <typename Config>
-struct BlockGemm {
+template <typename Config, Reduction kA, Reduction kB>
+class BlockGemm {
   using Element = typename Config::Element;
   using Shape =
       ck::TileGemmShape<typename Config::Tile, typename Config::Waves, typename Config::WarpTile>;
   using Row = ck::tensor_layout::gemm::RowMajor;
   using Column = ck::tensor_layout::gemm::ColumnMajor;
-  using Traits = ck::TileGemmUniversalTraits<true, true, true, false, Row, Column, Row>;
-  // The hot loop with a full tail is right for any trip count: tiles past the end read as zero.
+  static constexpr bool kDoubleLds = Config::kPipeline == PipelineKind::compv4;
+  using Traits = ck::TileGemmUniversalTraits<
+      true, true, true, kDoubleLds, std::conditional_t<kA == Reduction::second_axis, Row, Column>,
+      std::conditional_t<kB == Reduction::second_axis, Column, Row>, Row>;
+  // The hot loop with its longest tail serves any trip count: tiles past the end read as zero.
   using Problem = ck::UniversalGemmPipelineProblem<
       Element, Element, float, Shape, Traits, ck::GemmPipelineScheduler::Intrawave, true,
-      ck::TailNumber::Full, ck::element_wise::PassThrough, ck::element_wise::PassThrough, Element,
-      true, Config::kVectorA, Config::kVectorB>;
-  using Pipeline = ck::GemmPipelineAgBgCrCompV3<Problem>;
+      kDoubleLds ? ck::TailNumber::Two : ck::TailNumber::Full, ck::element_wise::PassThrough,
+      ck::element_wise::PassThrough, Element, true, Config::kVectorA, Config::kVectorB>;
+  using Pipeline = std::conditional_t<
+      kDoubleLds, ck::GemmPipelineAgBgCrCompV4<Problem>,
+      std::conditional_t<Config::kPipeline == PipelineKind::mem,
+                         ck::GemmPipelineAgBgCrMem<Problem, FixedVectorPolicy>,
+                         ck::GemmPipelineAgBgCrCompV3<Problem, FixedVectorPolicy>>>;
   using Partitioner = ck::GemmSpatiallyLocalTilePartitioner<Shape, 8, 4>;
 
-  struct Origin {
-    index_t row, column;
-  };
+  using Shuffle = TileShuffle<Config>;
 
-  // Where this workgroup's tile starts in a result of `rows` by `columns`.
-  __device__ static Origin origin(index_t rows, index_t columns) {
-    const auto [m, n] = Partitioner{rows, columns}.GetOutputTileIndex(blockIdx.x);
-    return {ck::amd_wave_read_first_lane(m * Shape::kM),
-            ck::amd_wave_read_first_lane(n * Shape::kN)};
+ public:
+  // The grid's x picks the tile of a result of `rows` by `columns`. The workgroup sums one of
+  // `parts` runs of whole tiles of a reduction of `depth`.
+  __device__ BlockGemm(index_t rows, index_t columns, index_t depth, index_t part = 0,
+                       index_t parts = 1)
+      : rows_(rows), columns_(columns) {
+    const index_t tiles = ck::integer_divide_ceil(Partitioner::GetLoopNum(depth), parts);
+    begin_ = ck::min(part * tiles * Shape::kK, depth);
+    end_ = ck::min(begin_ + tiles * Shape::kK, depth);
   }
 
-  // The fp32 tile at `origin` of A times B transposed; both have the reduction as their last axis.
-  __device__ static auto multiply(const Element* a, const auto& a_descriptor, const Element* b,
-                                  const auto& b_descriptor, Origin origin, void* lds) {
-    const index_t depth = b_descriptor.get_length(ck::number<1>{});
-    return Pipeline{}(window<Shape::kM>(a, a_descriptor, origin.row),
-                      window<Shape::kN>(b, b_descriptor, origin.column),
-                      ck::amd_wave_read_first_lane(Partitioner::GetLoopNum(depth)), lds);
+  // Calls store(row, column, sums) for each vector of this workgroup's tile, in fp32.
+  __device__ void run(const Element* a, const auto& a_matrix, const Element* b,
+                      const auto& b_matrix, const auto& store) const {
+    constexpr index_t kBufferBytes = Pipeline::GetSmemSize();
+    __shared__ __align__(16) char lds[ck::max(kBufferBytes * (1 + kDoubleLds), Shuffle::kLdsBytes)];
+
+    const auto [m, n] = Partitioner{rows_, columns_}.GetOutputTileIndex(blockIdx.x);
+    const index_t first_row = ck::amd_wave_read_first_lane(m * Shape::kM);
+    const index_t first_column = ck::amd_wave_read_first_lane(n * Shape::kN);
+    const auto a_window = window<kA, Shape::kM>(a, a_matrix, first_row, rows_);
+    const auto b_window = window<kB, Shape::kN>(b, b_matrix, first_column, columns_);
+    const index_t steps = ck::amd_wave_read_first_lane(Partitioner::GetLoopNum(end_ - begin_));
+    const auto tile = [&] {
+      if constexpr (kDoubleLds) {
+        return Pipeline{}(a_window, b_window, steps + steps % 2, lds, lds + kBufferBytes);
+      } else {
+        return Pipeline{}(a_window, b_window, steps, lds);
+      }
+    }();
+    Shuffle::for_each_vector(tile, lds, [&](index_t row, index_t column, auto sums) {
+      row += first_row;
+      column += first_column;
+      if (row < rows_ && column < columns_) store(row, column, sums);
+    });
   }
 
  private:
-  template <index_t kLength>
-  __device__ static auto window(const Element* data, const auto& descriptor, index_t start) {
-    constexpr auto lengths = ck::make_tuple(ck::number<kLength>{}, ck::number<Shape::kK>{});
-    const auto view = ck::make_tensor_view<ck::address_space_enum::global>(data, descriptor);
-    const auto padded = ck::pad_tensor_view(view, lengths, ck::sequence<true, true>{});
-    return ck::make_tile_window(padded, lengths, {start, 0});
+  template <Reduction kReduction, index_t kLength>
+  __device__ auto window(const Element* data, const auto& matrix, index_t start,
+                         index_t length) const {
+    const auto ordered = [](auto free, auto reduced) {
+      if constexpr (kReduction == Reduction::second_axis) {
+        return ck::make_tuple(free, reduced);
+      } else {
+        return ck::make_tuple(reduced, free);
+      }
+    };
+    // A right pad makes all that lies past its length read as zero, however far.
+    constexpr auto axes = ck::make_tuple(ck::sequence<0>{}, ck::sequence<1>{});
+    const auto bounded = ck::transform_tensor_descriptor(
+        matrix,
+        ordered(ck::make_right_pad_transform(length, 0), ck::make_right_pad_transform(end_, 0)),
+        axes, axes);
+    const auto origin = ordered(start, begin_);
+    return ck::make_tile_window(ck::make_tensor_view<ck::address_space_enum::global>(data, bounded),
+                                ordered(ck::number<kLength>{}, ck::number<Shape::kK>{}),
+                                {origin[ck::number<0>{}], origin[ck::number<1>{}]});
   }
+
+  index_t rows_, columns_, begin_, end_;
 };
 
 }  // namespace ckconv

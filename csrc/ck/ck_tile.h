@@ -6,6 +6,12 @@
 // CK truncates by default, which would double the rounding error.
 #define CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT CK_TILE_FLOAT_TO_BFLOAT16_STANDARD
 
+// On gfx950 CK transposes tiles with LDS reads that fp32 lacks. Its gfx942 code runs there too.
+#if defined(__gfx950__) && CKCONV_FP32
+#undef __gfx950__
+#define __gfx942__ 1
+#endif
+
 #include <ck_tile/core.hpp>
 #include <ck_tile/ops/gemm.hpp>
 
@@ -15,6 +21,7 @@
 #undef CK_TILE_HOST
 #define CK_TILE_HOST inline
 #pragma clang force_cuda_host_device begin
+#include <ck_tile/ops/grouped_convolution/utils/transform_conv_bwd_weight_to_gemm.hpp>
 #include <ck_tile/ops/grouped_convolution/utils/transform_conv_fwd_to_gemm.hpp>
 #pragma clang force_cuda_host_device end
 #pragma pop_macro("CK_TILE_HOST")

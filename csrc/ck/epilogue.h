@@ -1,82 +1,39 @@
 // Our fused epilogue. CK's own rounds the accumulator first and cannot take a per-group bias.
 #pragma once
 
-#include "ck/block_gemm.h"
+#include "ck/tile_shuffle.h"
 
 namespace ckconv {
 
-template <typename T, index_t kSize>
-struct alignas(sizeof(T) * kSize < 16 ? sizeof(T) * kSize : 16) Vector {
-  T lanes[kSize];
-};
-
-// y = clamp(accumulator + bias + residual), in fp32 and rounded once.
-template <typename Element>
-struct Epilogue {
-  const float* bias;
-  const Element* residual;  // May be null.
-  Element* y;
-  float clamp_min, clamp_max;
-
-  template <index_t kSize>
-  __device__ void store(Vector<float, kSize> sums, index_t channel, index_t offset) const {
-    using Packed = Vector<Element, kSize>;
-    const auto biases = *reinterpret_cast<const Vector<float, kSize>*>(bias + channel);
-    Packed packed{};
-    if (residual) packed = *reinterpret_cast<const Packed*>(residual + offset);
+// result = clamp(sums + bias + residual), in fp32 and rounded once. Either addend may be absent.
+template <typename Element, index_t kSize>
+__device__ void store_result(const ConvArguments& args, Vector<float, kSize> sums, index_t channel,
+                             index_t offset) {
+  using Packed = Vector<Element, kSize>;
+  Vector<float, kSize> biases{};
+  Packed packed{};
+  if (args.bias) biases = *reinterpret_cast<const Vector<float, kSize>*>(args.bias + channel);
+  if (args.residual) packed = static_cast<const Packed*>(args.residual)[offset / kSize];
 #pragma unroll
-    for (index_t i = 0; i < kSize; ++i) {
-      float value = sums.lanes[i] + biases.lanes[i] + ck::type_convert<float>(packed.lanes[i]);
-      // Comparisons, unlike min and max, let NaN through.
-      value = value < clamp_min ? clamp_min : value;
-      value = value > clamp_max ? clamp_max : value;
-      packed.lanes[i] = ck::type_convert<Element>(value);
-    }
-    *reinterpret_cast<Packed*>(y + offset) = packed;
+  for (index_t i = 0; i < kSize; ++i) {
+    float value = sums.lanes[i] + biases.lanes[i] + ck::type_convert<float>(packed.lanes[i]);
+    // Comparisons, unlike min and max, let NaN through.
+    value = value < args.clamp_min ? args.clamp_min : value;
+    value = value > args.clamp_max ? args.clamp_max : value;
+    packed.lanes[i] = ck::type_convert<Element>(value);
   }
-};
+  static_cast<Packed*>(args.result)[offset / kSize] = packed;
+}
 
-// Matrix instructions leave a row of the result spread over lanes. This passes the tile through
-// LDS, a band of rows at a time, so that each lane gets neighbouring columns to store at once.
-template <typename Config>
-struct TileShuffle {
-  static constexpr index_t kRows = Config::Tile::at(0);
-  static constexpr index_t kColumns = Config::Tile::at(1);
-  static constexpr index_t kBandRows = Config::Waves::at(0) * Config::WarpTile::at(0);
-  static constexpr index_t kLdsBytes = kBandRows * kColumns * sizeof(float);
-  using Sums = Vector<float, Config::kVectorC>;
-
-  // Calls visit(row, column, sums) once for each vector of the tile.
-  __device__ static void for_each_vector(const auto& tile, void* lds, const auto& visit) {
-    constexpr index_t kPerRow = kColumns / Config::kVectorC;
-    ck::static_for<0, kRows / kBandRows, 1>{}([&](auto band) {
-      ck::block_sync_lds();
-      write_band<band>(tile, static_cast<float*>(lds));
-      ck::block_sync_lds();
-      for (index_t i = threadIdx.x; i < kBandRows * kPerRow; i += Config::kThreads) {
-        visit(band * kBandRows + i / kPerRow, i % kPerRow * Config::kVectorC,
-              static_cast<const Sums*>(lds)[i]);
-      }
-    });
+// Writes `sums` at `partials`, or adds them to what is there.
+template <index_t kSize>
+__device__ void store_partial(float* partials, Vector<float, kSize> sums, bool add) {
+  auto& stored = *reinterpret_cast<Vector<float, kSize>*>(partials);
+  if (add) {
+#pragma unroll
+    for (index_t i = 0; i < kSize; ++i) sums.lanes[i] += stored.lanes[i];
   }
-
- private:
-  template <index_t kBand, typename Tile>
-  __device__ static void write_band(const Tile& tile, float* lds) {
-    constexpr auto spans = Tile::get_distributed_spans();
-    ck::sweep_tile_span(spans[ck::number<0>{}], [&](auto m) {
-      // The outermost index of a lane's rows counts the bands.
-      if constexpr (decltype(m)::Impl::at(0) == kBand) {
-        ck::sweep_tile_span(spans[ck::number<1>{}], [&](auto n) {
-          constexpr auto element = ck::make_tuple(m, n);
-          const auto position =
-              ck::get_x_indices_from_distributed_indices(tile.get_tile_distribution(), element);
-          const index_t row = position[ck::number<0>{}] - kBand * kBandRows;
-          lds[row * kColumns + position[ck::number<1>{}]] = tile[element];
-        });
-      }
-    });
-  }
-};
+  stored = sums;
+}
 
 }  // namespace ckconv

@@ -40,12 +40,12 @@ Number parse_number(std::string_view field, int64_t least) {
   return parse_size(field);
 }
 
-std::vector<Factor> parse_product(std::string_view field) {
-  std::vector<Factor> factors;
+Product parse_product(std::string_view field) {
+  Product factors;
   for (const std::string_view factor : split(field, '*')) {
     if (const size_t slash = factor.find('/'); slash != factor.npos) {
-      factors.push_back({parse_size(factor.substr(0, slash)),
-                         parse_integer(factor.substr(slash + 1), 1, kInt32Max)});
+      factors.push_back({std::nullopt, parse_integer(factor.substr(slash + 1), 1, kInt32Max)});
+      if (slash > 0) factors.back().number = parse_size(factor.substr(0, slash));
     } else {
       factors.push_back({parse_number(factor, 1)});
     }
@@ -81,7 +81,8 @@ class Parser {
     if (kind == "kernel") return kernel(fields);
     if (kind == "op") return op(fields);
     if (kind == "variant") return variant(fields);
-    if (kind == "launch") return launch(fields);
+    if (kind == "scratch") return scratch(fields);
+    if (kind == "launch" || kind == "finish") return launch(fields);
     refuse(kind, "is not a kind of record");
   }
 
@@ -146,10 +147,20 @@ class Parser {
       added.conditions.push_back(parse_condition(field));
   }
 
-  void launch(Fields fields) {
+  VariantRecord& variant_of(Fields fields) {
     if (variants_ == nullptr || variants_->empty()) refuse(fields[0], "comes before any variant");
+    return variants_->back();
+  }
+
+  void scratch(Fields fields) {
+    expect_count(fields, 1, 1);
+    variant_of(fields).scratch_bytes = parse_product(fields[1]);
+  }
+
+  void launch(Fields fields) {
+    LaunchRecord& added = variant_of(fields).launches.emplace_back();
     expect_count(fields, 5, 4 + kMostArguments);
-    LaunchRecord& added = variants_->back().launches.emplace_back();
+    added.finishes = fields[0] == "finish";
     added.kernel = fields[1];
     if (!manifest_.kernels.contains(added.kernel))
       refuse(fields[1], "is not a kernel defined above");

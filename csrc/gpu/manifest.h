@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -27,25 +28,32 @@ enum class Size {
   in_pixels,
   out_pixels,
   rows,
-  image_bytes
+  image_bytes,
+  piece
 };
 
-inline constexpr std::array kSizeNames{"batch",     "in_d",       "in_h",  "in_w",       "out_d",
-                                       "out_h",     "out_w",      "pad_d", "pad_h",      "pad_w",
-                                       "in_pixels", "out_pixels", "rows",  "image_bytes"};
+inline constexpr std::array kSizeNames{"batch",     "in_d",       "in_h",  "in_w",        "out_d",
+                                       "out_h",     "out_w",      "pad_d", "pad_h",       "pad_w",
+                                       "in_pixels", "out_pixels", "rows",  "image_bytes", "piece"};
 
 // An integer or a size.
 using Number = std::variant<int64_t, Size>;
 
 struct Factor {
-  Number number;
-  int64_t divisor = 1;  // Rounds up.
+  std::optional<Number> number;  // Without one, the divisor applies to the product so far.
+  int64_t divisor = 1;           // Rounds up.
 };
+
+using Product = std::vector<Factor>;
+
+constexpr size_t kScratchIndex = SIZE_MAX;
 
 struct TensorArgument {
   std::string name;
   int64_t alignment = 1;
   size_t index = 0;  // Among the op's tensors, once the op is known.
+
+  bool is_scratch() const { return index == kScratchIndex; }
 };
 
 enum class Clamp { min, max };
@@ -65,8 +73,9 @@ struct KernelRecord {
 
 struct LaunchRecord {
   std::string kernel;
-  std::array<std::vector<Factor>, 3> grid;
+  std::array<Product, 3> grid;
   std::vector<Argument> arguments;
+  bool finishes = false;  // It runs once, after the last piece.
 };
 
 struct Condition {
@@ -77,6 +86,7 @@ struct Condition {
 
 struct VariantRecord {
   std::vector<Condition> conditions;
+  Product scratch_bytes;  // Empty if it needs none.
   std::vector<LaunchRecord> launches;
 };
 

@@ -8,6 +8,7 @@
 
 #include "gpu/device.h"
 #include "gpu/manifest.h"
+#include "gpu/scratch.h"
 
 namespace ckconv::gpu {
 
@@ -26,6 +27,7 @@ class Pack {
   ~Pack();
 
   Device& device() const { return device_; }
+  Scratch& scratch() { return scratch_; }
   const std::vector<VariantRecord>& variants(const std::string& signature) const;
   // Loads the kernel's file when first asked.
   LoadedKernel kernel(const std::string& id);
@@ -37,6 +39,7 @@ class Pack {
   const std::string folder_;
   const std::string manifest_text_;
   Manifest manifest_;
+  Scratch scratch_{device_};
 
   struct LoadedFile {
     std::string image;  // HIP may read it again after loading.

@@ -1,7 +1,6 @@
 // One op's entry in a pack, resolved so that a run does no look-up and no allocation.
 #pragma once
 
-#include <array>
 #include <memory>
 #include <span>
 #include <string>
@@ -9,14 +8,9 @@
 
 #include "core/problem.h"
 #include "gpu/pack.h"
+#include "gpu/piece.h"
 
 namespace ckconv::gpu {
-
-struct Buffer {
-  void* address = nullptr;
-  int64_t bytes = 0;
-  bool batched = false;  // Its first axis is the batch.
-};
 
 // Runs may be concurrent.
 class Program {
@@ -35,13 +29,17 @@ class Program {
   };
   struct Variant {
     std::vector<Condition> conditions;
+    Product scratch_bytes;
     std::vector<Launch> launches;
+    bool finishes = false;  // Its scratch memory gathers sums over all pieces.
   };
-  class Piece;
 
+  void resolve(TensorArgument& tensor, const Variant& variant,
+               const std::vector<std::string>& tensor_names);
   int64_t aligned_step(std::span<const Buffer> tensors, int64_t batch) const;
   const Variant& choose(const Piece& piece) const;
-  void launch(const Launch& launch, const Piece& piece, Stream stream) const;
+  bool fits(const Piece& piece, const Variant& variant) const;
+  void launch(const Launch& launch, const Piece& piece, void* scratch, Stream stream) const;
 
   std::shared_ptr<Pack> pack_;
   std::vector<Variant> variants_;

@@ -74,8 +74,8 @@ def test_register_without_a_model_means_the_cpu(tmp_path):
 
 def test_shapes_reach_every_layer(tmp_path):
     _, optimized = write_tiny(tmp_path, dynamic_image=True)
-    assert {rows for _, rows in expected_uses(load_model(optimized), None)} == {None}
-    rows = [rows for _, rows in expected_uses(load_model(optimized), {"x": (5, 3, 40, 40)})]
+    assert {use.rows for use in expected_uses(load_model(optimized), None)} == {None}
+    rows = [use.rows for use in expected_uses(load_model(optimized), {"x": (5, 3, 40, 40)})]
     assert None not in rows
     assert (rows[1], rows[-1]) == (5 * 20 * 20, 5)
 

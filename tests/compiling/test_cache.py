@@ -7,6 +7,7 @@ from ckconv_ort.errors import CkConvError
 from ckconv_ort.kernels.cache import compile_all
 from ckconv_ort.kernels.launch import Binary
 from ckconv_ort.kernels.pack import build_pack
+from ckconv_ort.kernels.select import Use
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.problem import DType, GlobalAverageProblem
 
@@ -66,7 +67,7 @@ def test_a_cache_that_cannot_be_written_is_named(cache, kernel):
 
 
 def test_a_damaged_pack_is_rebuilt(cache):
-    uses, target = [(GlobalAverageProblem(DType.fp16, 8, 2), None)], find_target("sm_90")
+    uses, target = [Use(GlobalAverageProblem(DType.fp16, 8, 2))], find_target("sm_90")
     (cubin,) = build_pack(uses, target).glob("*.cubin")
     content = cubin.read_bytes()
     cubin.write_bytes(b"")

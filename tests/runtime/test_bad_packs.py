@@ -10,6 +10,7 @@ from runtime.nodes import model, node, open_on
 
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.kernels.pack import build_pack
+from ckconv_ort.kernels.select import Use
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.kernels.toolchain import find_toolchain
 from ckconv_ort.problem import DType, LayoutProblem
@@ -22,7 +23,7 @@ MODEL = model([node(LAYOUT, ["x"], "y")], {"x": DType.fp32}, {"y": DType.fp32})
 @pytest.fixture(scope="module")
 def good_pack():
     simulator.set_disassembler(find_toolchain().objdump)
-    return build_pack([(LAYOUT, None)], find_target("gfx942"))
+    return build_pack([Use(LAYOUT)], find_target("gfx942"))
 
 
 @pytest.fixture

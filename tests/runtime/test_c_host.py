@@ -12,6 +12,7 @@ from runtime.nodes import model, node
 
 from ckconv_ort import get_library_path
 from ckconv_ort.kernels.pack import build_pack
+from ckconv_ort.kernels.select import Use
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.problem import DType, LayoutProblem
 from ckconv_ort.runtime.devices import resolve_device
@@ -52,14 +53,14 @@ def test_the_plugin_finds_the_real_gpus_or_says_why_not(host):
         assert re.search("found no GPU; hip: .+; cuda: .+", result.stderr)
     else:
         result = host(
-            "ckconv", str(device), build_pack([(LAYOUT, None)], find_target(device.target))
+            "ckconv", str(device), build_pack([Use(LAYOUT)], find_target(device.target))
         )
         assert (result.returncode, result.stdout.split()) == (0, TRANSPOSED), result.stderr
 
 
 def test_the_plugin_brings_the_ops_along(host, standin_cuda, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(standin_cuda))
-    pack = build_pack([(LAYOUT, None)], find_target("sm_90"))
+    pack = build_pack([Use(LAYOUT)], find_target("sm_90"))
     assert host("ckconv", "cuda:0", pack).returncode == 0
     # The refusal shows that the node went to the plugin.
     assert "is for sm_90, but the device cuda:1 is sm_86" in host("ckconv", "cuda:1", pack).stderr

@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import ClassVar
 
 from ckconv_ort.errors import CkConvError
+from ckconv_ort.kernels.choices import Pipeline
 from ckconv_ort.kernels.ck.headers import TREE_SHA256, ck_headers
 from ckconv_ort.kernels.launch import Binary
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.toolchain import find_toolchain, triton_folder
 from ckconv_ort.paths import installed
-from ckconv_ort.problem import DType
+from ckconv_ort.problem import Direction, DType
 
 Mnk = tuple[int, int, int]
 
-_ENTRY = "ck_tile_conv_forward"
 _ELEMENTS = {DType.fp32: "float", DType.fp16: "ck_tile::half_t", DType.bf16: "ck_tile::bf16_t"}
 _FLAGS = (
     *("-x", "hip", "-std=c++20", "-O3", "--cuda-device-only", "--no-gpu-bundle-output"),
@@ -34,12 +34,19 @@ class CkConfig:
     family: ClassVar[str] = "ck_tile"
 
     target: Target
+    direction: Direction
     dtype: DType
     rank: int  # 2 or 3; lower ranks run as 2.
     tile: Mnk
     waves: Mnk
     warp_tile: Mnk
     vector_sizes: tuple[int, int, int]  # Of the GEMM's A, B and C, in elements.
+    pipeline: Pipeline = "compv3"
+    atomics: bool = False
+
+    @property
+    def entry(self) -> str:
+        return f"ck_tile_conv_{self.direction}"
 
     @property
     def threads(self) -> int:
@@ -50,7 +57,8 @@ class CkConfig:
             return f"ck_tile::sequence<{', '.join(map(str, values))}>"
 
         vector_a, vector_b, vector_c = self.vector_sizes
-        return f"""#include "ck/conv_forward.h"
+        return f"""#define CKCONV_FP32 {int(self.dtype is DType.fp32)}
+#include "ck/conv_{self.direction}.h"
 
 struct Config {{
   using Element = {_ELEMENTS[self.dtype]};
@@ -59,11 +67,13 @@ struct Config {{
   using WarpTile = {sequence(self.warp_tile)};
   static constexpr int kRank = {self.rank}, kThreads = {self.threads};
   static constexpr int kVectorA = {vector_a}, kVectorB = {vector_b}, kVectorC = {vector_c};
+  static constexpr auto kPipeline = ckconv::PipelineKind::{self.pipeline};
+  static constexpr bool kAtomics = {str(self.atomics).lower()};
 }};
 
 extern "C" __global__ __launch_bounds__(Config::kThreads)
-void {_ENTRY}(ckconv::ConvArguments arguments) {{
-  ckconv::conv_forward<Config>(arguments);
+void {self.entry}(ckconv::ConvArguments arguments) {{
+  ckconv::conv_{self.direction}<Config>(arguments);
 }}
 """
 
@@ -84,7 +94,7 @@ void {_ENTRY}(ckconv::ConvArguments arguments) {{
             if result.returncode:
                 cause = _first_error(result.stderr.decode(errors="replace"))
                 raise CkConvError(f"{command[0]} failed on {self}: {cause}")
-            return Binary(output.read_bytes(), _ENTRY, self.threads, shared_bytes=0)
+            return Binary(output.read_bytes(), self.entry, self.threads, shared_bytes=0)
 
 
 @functools.cache

@@ -1,68 +1,81 @@
 """Chooses CK Tile instances for a convolution, and spells their launches."""
 
+from functools import partial
+
+from ckconv_ort.kernels.choices import MAX_SPLIT_K, Choices
 from ckconv_ort.kernels.ck.config import CkConfig, Mnk
-from ckconv_ort.kernels.launch import SIZES, Launch, Variant, three_axes, vector_length
+from ckconv_ort.kernels.gemm import Gemm, Tiling
+from ckconv_ort.kernels.launch import SIZES, Launch, Tensor, three_axes
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.problem import ConvProblem, DType
 
+_MAX_GRID_Y_OR_Z = 65535
+
 
 def supports(problem: ConvProblem, target: Target) -> bool:
-    # Radeon has no fp32 matrix instruction, and CK then compiles silently without one.
-    return target.vendor == "amd" and not (target.is_radeon and problem.dtype is DType.fp32)
-
-
-def variants(problem: ConvProblem, target: Target) -> list[Variant]:
-    """A small tile until there is work enough to give every compute unit a large one."""
-    small = _launch(problem, _config(problem, target, 64))
-    large = _config(problem, target, 128)
-    columns = problem.out_channels // problem.groups
-    if columns < 128 or 1 in large.vector_sizes:
-        return [Variant((small,))]
-    row_tiles = -(-target.compute_units // (columns // 128 * problem.groups))
-    return [Variant((small,), max_rows=row_tiles * 128), Variant((_launch(problem, large),))]
-
-
-def _config(problem: ConvProblem, target: Target, side: int) -> CkConfig:
-    def vector(channels: int) -> int:
-        # Full width or none: each further width would be another instance to compile.
-        full = 16 // problem.dtype.size
-        return full if channels // problem.groups % full == 0 else 1
-
-    loads, stores = vector(problem.in_channels), vector(problem.out_channels)
-    # A wave reads whole rows of a tile, so single loads allow a row no longer than the wave.
-    depth = 128 // problem.dtype.size if loads > 1 else 32
-    wide_matrix_unit = problem.dtype is not DType.fp32 and not target.is_radeon
-    warp_tile: Mnk = (32, 32, 16) if wide_matrix_unit else (16, 16, 16)
-    rank = max(problem.window.rank, 2)
-    return CkConfig(
-        target,
-        problem.dtype,
-        rank,
-        (side, side, depth),
-        (2, 2, 1),
-        warp_tile,
-        (loads, loads, stores),
+    return (
+        target.vendor == "amd"
+        # Radeon has no fp32 matrix instruction, and CK then compiles silently without one.
+        and not (target.is_radeon and problem.dtype is DType.fp32)
+        and not (problem.tf32 and target.has_tf32)
+        and max(problem.groups, Gemm(problem).phases * MAX_SPLIT_K) <= _MAX_GRID_Y_OR_Z
     )
 
 
-def _launch(problem: ConvProblem, config: CkConfig) -> Launch:
-    window, size = problem.window, problem.dtype.size
-    channels = problem.in_channels // problem.groups, problem.out_channels // problem.groups
-    vector_a, vector_b, vector_c = config.vector_sizes
+def tilings(problem: ConvProblem, target: Target, choices: Choices) -> list[Tiling]:
+    """The small tile, then the large one if the problem can fill it."""
+    gemm = Gemm(problem)
+    configs = [_config(gemm, target, choices, 64)]
+    tall = problem.direction != "backward_weight" or gemm.channels[1] >= 128
+    if tall and gemm.columns >= 128 and 1 not in configs[0].vector_sizes:
+        configs.append(_config(gemm, target, choices, 128))
+    return [gemm.tiling(config.tile, partial(_launch, gemm, config)) for config in configs]
+
+
+def _config(gemm: Gemm, target: Target, choices: Choices, side: int) -> CkConfig:
+    problem, forward = gemm.problem, gemm.problem.direction == "forward"
+    # Full width or none: each further width would be another instance to compile.
+    full = 16 // problem.dtype.size
+    c, k = (full if channels % full == 0 else 1 for channels in gemm.channels)
+    vector_sizes = (c, c, k) if forward else (k, c, c)
+    depth = 8 * full
+    if 1 in vector_sizes[:2]:
+        # A wave reads whole rows of a tile, so single loads allow no row longer than the wave.
+        depth = 32
+        side = side if forward else min(side, target.wave_size)
+    wide_matrix_unit = problem.dtype is not DType.fp32 and not target.is_radeon
+    warp_tile: Mnk = (32, 32, 16) if wide_matrix_unit else (16, 16, 16)
+    return CkConfig(
+        target,
+        problem.direction,
+        problem.dtype,
+        rank=max(problem.window.rank, 2),
+        tile=(side, side, depth),
+        waves=(2, 2, 1),
+        warp_tile=warp_tile,
+        vector_sizes=vector_sizes,
+        pipeline=choices.pipeline if forward or choices.pipeline != "compv4" else "compv3",
+        atomics=choices.atomics and problem.direction == "backward_weight",
+    )
+
+
+def _launch(gemm: Gemm, config: CkConfig, splits: int) -> Launch:
+    problem, window = gemm.problem, gemm.problem.window
+    partial_sums = splits > 1 or problem.direction == "backward_weight"
+    results = ("null",) * 3 if partial_sums else gemm.epilogue_tensors()
+    # The fields of ConvArguments in csrc/ck/arguments.h.
     arguments: tuple[str | int, ...] = (
-        f"x@{vector_a * size}",
-        f"w@{vector_b * size}",
-        f"b@{vector_length(DType.fp32, vector_c) * 4}",
-        f"z@{vector_c * size}" if problem.epilogue.residual else "null",
-        f"y@{vector_c * size}",
+        *map(str, (*gemm.factors(), *results, Tensor.scratch(partial_sums))),
         *SIZES,
         problem.groups,
-        *channels,
+        *gemm.channels,
         *three_axes(window.filter),
         *three_axes(window.strides),
         *three_axes(window.dilations),
+        splits,
+        "piece",
         "clamp_min",
         "clamp_max",
     )
-    tiles = f"rows/{config.tile[0]}*{-(-channels[1] // config.tile[1])}"
-    return Launch(config, (tiles, problem.groups, 1), arguments)
+    grid = gemm.tiles(*config.tile[:2]), problem.groups, gemm.phases * splits
+    return Launch(config, grid, arguments)

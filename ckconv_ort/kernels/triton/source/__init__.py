@@ -1,4 +1,5 @@
 """The Triton sources. Only `TritonKernel.compile` imports them, so Triton stays optional.
 
-A lower-case parameter takes the manifest's value of that name; an upper-case one is a constant.
+A lower-case parameter comes from the launch. OP is a `Constants`, fixed when the kernel is built.
+`large` and `small` are the sizes of the forward convolution's input and output image.
 """

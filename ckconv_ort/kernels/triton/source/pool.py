@@ -3,11 +3,12 @@
 import triton
 import triton.language as tl
 
-from ckconv_ort.kernels.triton.source.common import (
-    pixel_index,
-    row_tile,
-    tap_offsets,
-    window_origins,
+from ckconv_ort.kernels.triton.source.indexing import (
+    position_of,
+    row_of,
+    tap_offset,
+    tile_of,
+    window_start,
     within,
 )
 
@@ -16,57 +17,43 @@ from ckconv_ort.kernels.triton.source.common import (
 def pool(
     x: tl.tensor,
     y: tl.tensor,
-    rows: tl.tensor,
-    in_d: tl.tensor,
-    in_h: tl.tensor,
-    in_w: tl.tensor,
-    out_d: tl.tensor,
-    out_h: tl.tensor,
-    out_w: tl.tensor,
-    pad_d: tl.tensor,
-    pad_h: tl.tensor,
-    pad_w: tl.tensor,
-    CHANNELS: tl.constexpr,
-    KIND: tl.constexpr,
-    FILTER: tl.constexpr,
-    STRIDES: tl.constexpr,
-    DILATIONS: tl.constexpr,
-    PADDED: tl.constexpr,
-    TILE: tl.constexpr,
+    batch: tl.tensor,
+    large: tl.tuple,
+    small: tl.tuple,
+    pads: tl.tuple,
+    OP: tl.constexpr,
 ) -> None:
-    TAPS: tl.constexpr = FILTER[0] * FILTER[1] * FILTER[2]
-    NEUTRAL: tl.constexpr = float("-inf") if KIND == "max" else 0.0
-    row, channel = row_tile(CHANNELS, TILE)
-    sizes = (in_d, in_h, in_w)
-    image, origin = window_origins(row, (out_d, out_h, out_w), (pad_d, pad_h, pad_w), STRIDES)
-    windows = x + (pixel_index(image, origin, sizes) * CHANNELS + channel)
-    result = tl.full((TILE[0], TILE[1]), NEUTRAL, tl.float32)
-    count = tl.zeros((TILE[0], 1), tl.float32)
-    for tap in range(TAPS):
-        offset = tap_offsets(tap, FILTER, DILATIONS)
-        inside = within(row < rows, origin, offset, sizes, PADDED)
-        source = windows + pixel_index(0, offset, sizes) * CHANNELS
-        values = tl.load(source, inside & (channel < CHANNELS), NEUTRAL).to(tl.float32)
-        if KIND == "max":
+    NEUTRAL: tl.constexpr = float("-inf") if OP.pool_kind == "max" else 0.0
+    row, _, channel = tile_of(tl.program_id(0), 1, OP.C, OP)
+    image, position = position_of(row, small, OP)
+    start = window_start(position, pads, OP)
+    windows = row_of(image, start, large, OP) * OP.C + channel
+    result = tl.full((OP.tile_rows, OP.tile_columns), NEUTRAL, tl.float32)
+    count = tl.zeros((OP.tile_rows, 1), tl.float32)
+    for tap in range(OP.taps):
+        offset = tap_offset(tap, OP)
+        present = within(image < batch, start, offset, large, OP)
+        source = x + (windows + row_of(0, offset, large, OP) * OP.C)
+        values = tl.load(source, present & (channel < OP.C), NEUTRAL).to(tl.float32)
+        if OP.pool_kind == "max":
             result = tl.maximum(result, values, propagate_nan=tl.PropagateNan.ALL)
         else:
             result += values
-            count += 1.0 if KIND == "average_with_pads" else inside.to(tl.float32)
-    if KIND != "max":
+            count += 1.0 if OP.pool_kind == "average_with_pads" else present.to(tl.float32)
+    if OP.pool_kind != "max":
         result /= count
-    tl.store(y + row * CHANNELS + channel, result, (row < rows) & (channel < CHANNELS))
+    tl.store(y + (row * OP.C + channel), result, (image < batch) & (channel < OP.C))
 
 
 @triton.jit
-def global_average_pool(
-    x: tl.tensor, y: tl.tensor, in_pixels: tl.tensor, CHANNELS: tl.constexpr, TILE: tl.constexpr
-) -> None:
-    """One program for each image and tile of channels."""
-    image, channel = row_tile(CHANNELS, (1, TILE[1]))
-    sums = tl.zeros((TILE[0], TILE[1]), tl.float32)
-    for start in range(0, in_pixels, TILE[0]):
-        pixel = start + tl.arange(0, TILE[0])[:, None]
-        source = x + (image * in_pixels + pixel) * CHANNELS + channel
-        sums += tl.load(source, (pixel < in_pixels) & (channel < CHANNELS), 0.0).to(tl.float32)
+def global_average_pool(x: tl.tensor, y: tl.tensor, in_pixels: tl.tensor, OP: tl.constexpr) -> None:
+    """One program for each image, the grid's y, and tile of channels."""
+    lane, _, channel = tile_of(tl.program_id(0), 1, OP.C, OP)
+    image = tl.program_id(1)
+    sums = tl.zeros((OP.tile_rows, OP.tile_columns), tl.float32)
+    for first in range(0, in_pixels, OP.tile_rows):
+        pixel = first + lane
+        source = x + ((image * in_pixels + pixel) * OP.C + channel)
+        sums += tl.load(source, (pixel < in_pixels) & (channel < OP.C), 0.0)
     mean = tl.sum(sums, 0, keep_dims=True) / in_pixels
-    tl.store(y + image * CHANNELS + channel, mean, channel < CHANNELS)
+    tl.store(y + (image * OP.C + channel), mean, channel < OP.C)

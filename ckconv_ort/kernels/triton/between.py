@@ -1,0 +1,38 @@
+"""The launches of the ops between convolutions."""
+
+from dataclasses import replace
+
+from ckconv_ort.kernels.launch import Launch, Tensor, ceil_div
+from ckconv_ort.kernels.targets import Target
+from ckconv_ort.kernels.triton.constants import Constants, Tile, row_tile
+from ckconv_ort.kernels.triton.kernel import GEOMETRY, launch
+from ckconv_ort.problem import GlobalAverageProblem, LayoutProblem, PoolProblem
+
+
+def pool(problem: PoolProblem, target: Target, base: Constants) -> Launch:
+    tile = row_tile(problem.channels)
+    constants = replace(
+        base.with_window(problem.window), C=problem.channels, pool_kind=problem.kind
+    )
+    tensors = [Tensor.of_rows(name, problem.dtype, problem.channels) for name in "xy"]
+    return launch(target, "pool.pool", constants, tile, _grid(problem, tile), tensors, GEOMETRY)
+
+
+def global_average(problem: GlobalAverageProblem, target: Target, base: Constants) -> Launch:
+    tile, constants = row_tile(problem.channels), replace(base, C=problem.channels)
+    tensors = [Tensor.of_rows(name, problem.dtype, problem.channels) for name in "xy"]
+    grid = ceil_div(problem.channels, tile.columns), "batch", 1
+    return launch(target, "pool.global_average_pool", constants, tile, grid, tensors, ["in_pixels"])
+
+
+def layout(problem: LayoutProblem, target: Target, base: Constants) -> Launch:
+    tile = row_tile(problem.channels)
+    constants = replace(base, C=problem.channels, to_channels_last=problem.to_channels_last)
+    # The caller may have bound either tensor, so neither is taken to be aligned.
+    tensors = Tensor.of_rows("x", problem.in_dtype, 1), Tensor.of_rows("y", problem.dtype, 1)
+    grid, scalars = _grid(problem, tile), ("rows", "in_pixels")
+    return launch(target, "layout.change_layout", constants, tile, grid, tensors, scalars)
+
+
+def _grid(problem: PoolProblem | LayoutProblem, tile: Tile) -> tuple[str, int, int]:
+    return f"rows/{tile.rows}*{ceil_div(problem.channels, tile.columns)}", 1, 1

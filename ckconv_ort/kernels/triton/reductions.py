@@ -1,0 +1,53 @@
+"""The launches around a split reduction, and the bias gradient, which is nothing else."""
+
+from dataclasses import replace
+
+from ckconv_ort.kernels.gemm import Gemm, Tiling
+from ckconv_ort.kernels.launch import Launch, Tensor, ceil_div
+from ckconv_ort.kernels.targets import Target
+from ckconv_ort.kernels.triton.constants import Constants, Tile, row_tile
+from ckconv_ort.kernels.triton.kernel import CLAMP, launch
+from ckconv_ort.problem import BiasGradientProblem, ConvProblem, DType
+
+
+def bias_tiling(problem: BiasGradientProblem, target: Target, constants: Constants) -> Tiling:
+    tile = row_tile(problem.channels)
+    workgroups = ceil_div(problem.channels, tile.columns)
+    tensors = Tensor.of_rows("dy", problem.dtype, problem.channels), Tensor.scratch()
+
+    def with_splits(splits: int) -> Launch:
+        function, grid = "backward_weight.bias_gradient", (workgroups, splits, 1)
+        return launch(target, function, constants, tile, grid, tensors, ("rows", splits, "piece"))
+
+    return Tiling(tile.rows, workgroups, 0, with_splits)
+
+
+def clear_partials(target: Target, constants: Constants) -> Launch:
+    tile = Tile(1, 1024)
+    grid = ceil_div(constants.result_size, tile.columns), 1, 1
+    function, tensors = "partials.clear_partials", [Tensor.scratch()]
+    return launch(target, function, _sizes_only(constants), tile, grid, tensors, ["piece"])
+
+
+def sum_partials(dtype: DType, target: Target, constants: Constants, splits: int) -> Launch:
+    # A small result has many splits, and the lanes then share those out too.
+    tile = Tile(16, 32) if constants.result_size < 1 << 16 else Tile(1, 512)
+    grid = ceil_div(constants.result_size, tile.columns), 1, 1
+    function, tensors = "partials.sum_partials", (Tensor.scratch(), Tensor("y", dtype, dtype.size))
+    last = launch(target, function, _sizes_only(constants), tile, grid, tensors, (splits, "piece"))
+    return replace(last, finishes=True)
+
+
+def finish_backward_data(
+    problem: ConvProblem, target: Target, constants: Constants, splits: int
+) -> Launch:
+    tile = row_tile(problem.in_channels)
+    grid = f"batch*in_pixels*/{tile.rows}*{ceil_div(problem.in_channels, tile.columns)}", 1, 1
+    tensors = Tensor.scratch(), *Gemm(problem).epilogue_tensors()
+    scalars = "batch", "in_pixels", CLAMP, splits
+    return launch(target, "partials.finish_backward_data", constants, tile, grid, tensors, scalars)
+
+
+def _sizes_only(constants: Constants) -> Constants:
+    """So that results of one size share a kernel."""
+    return Constants(result_size=constants.result_size, wide=constants.wide)

@@ -1,0 +1,42 @@
+"""The matrix product and the epilogue that the convolutions share."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def round_to_tf32(values: tl.tensor) -> tl.tensor:
+    """The matrix units would cut the low bits off, which biases every sum towards zero."""
+    rounded = (values.to(tl.int32, bitcast=True) + 0x1000).to(tl.float32, bitcast=True)
+    return tl.where(tl.abs(values) < 3.4e38, rounded, values)
+
+
+@triton.jit
+def multiply_add(a: tl.tensor, b: tl.tensor, sums: tl.tensor, OP: tl.constexpr) -> tl.tensor:
+    if OP.tf32:
+        sums = tl.dot(round_to_tf32(a), round_to_tf32(b), sums, input_precision="tf32")
+    else:
+        sums = tl.dot(a, b, sums, input_precision="ieee")
+    return sums
+
+
+@triton.jit
+def store_result(
+    sums: tl.tensor,
+    tensors: tl.tuple,
+    clamp: tl.tuple,
+    offset: tl.tensor,
+    channel: tl.tensor,
+    masks: tl.tuple,
+    OP: tl.constexpr,
+) -> None:
+    """y = clamp(sums + b + z), rounded once. A gradient has no epilogue."""
+    b, z, y = tensors
+    row_mask, channel_mask = masks
+    if OP.epilogue:
+        sums += tl.load(b + channel, channel_mask)
+        if OP.residual:
+            sums += tl.load(z + offset, row_mask & channel_mask).to(tl.float32)
+        sums = tl.maximum(sums, clamp[0], propagate_nan=tl.PropagateNan.ALL)
+        sums = tl.minimum(sums, clamp[1], propagate_nan=tl.PropagateNan.ALL)
+    tl.store(y + offset, sums, row_mask & channel_mask)

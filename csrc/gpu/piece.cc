@@ -1,0 +1,67 @@
+#include "gpu/piece.h"
+
+#include <algorithm>
+
+namespace ckconv::gpu {
+
+Piece::Piece(const Geometry& geometry, std::span<const Buffer> tensors)
+    : tensors_(tensors), whole_batch_(volume(geometry.out) > 0 ? geometry.batch : 0) {
+  std::ranges::copy(geometry.in, &at(Size::in_d));
+  std::ranges::copy(geometry.out, &at(Size::out_d));
+  std::ranges::copy(geometry.pads_begin, &at(Size::pad_d));
+  at(Size::in_pixels) = volume(geometry.in);
+  at(Size::out_pixels) = volume(geometry.out);
+  for (const Buffer& tensor : tensors) {
+    const int64_t bytes = tensor.bytes / (tensor.batched ? std::max<int64_t>(whole_batch_, 1) : 1);
+    at(Size::image_bytes) = std::max(at(Size::image_bytes), bytes);
+    if (tensor.batched) bytes_per_image_ = std::max(bytes_per_image_, bytes);
+  }
+}
+
+void Piece::resize(int64_t images) {
+  at(Size::batch) = images;
+  at(Size::rows) = images * at(Size::out_pixels);
+}
+
+void Piece::advance() {
+  first_ += at(Size::batch);
+  ++at(Size::piece);
+}
+
+int64_t Piece::operator[](const Number& number) const {
+  const Size* size = std::get_if<Size>(&number);
+  return size != nullptr ? sizes_[static_cast<size_t>(*size)] : std::get<int64_t>(number);
+}
+
+int64_t Piece::product(const Product& factors) const {
+  constexpr int64_t kMost = int64_t{1} << 62;
+  int64_t result = 1;
+  for (const auto& [number, divisor] : factors) {
+    if (!number) {
+      result = ceil_div(result, divisor);
+    } else if (__builtin_mul_overflow(result, ceil_div((*this)[*number], divisor), &result) ||
+               result > kMost) {
+      return kMost;
+    }
+  }
+  return result;
+}
+
+bool Piece::meets(const Condition& condition) const {
+  const int64_t value = (*this)[condition.size];
+  return condition.exact ? value == condition.value : value <= condition.value;
+}
+
+uintptr_t Piece::address(size_t tensor) const {
+  const Buffer& buffer = tensors_[tensor];
+  const int64_t offset = buffer.batched && first_ != 0 ? buffer.bytes / whole_batch_ * first_ : 0;
+  return reinterpret_cast<uintptr_t>(buffer.address) + offset;
+}
+
+std::string Piece::describe() const {
+  return "batch=" + std::to_string((*this)[Size::batch]) +
+         " rows=" + std::to_string((*this)[Size::rows]) +
+         " image_bytes=" + std::to_string((*this)[Size::image_bytes]);
+}
+
+}  // namespace ckconv::gpu
