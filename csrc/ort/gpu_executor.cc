@@ -39,7 +39,7 @@ class PackExecutor : public Executor {
       buffers.push_back(buffer(tensor.data, tensor.shape, static_cast<DType>(tensor.element_type),
                                type_.inputs[index].batched));
     }
-    buffers.push_back(buffer(y, plan.y, dtype_, true));
+    buffers.push_back(buffer(y, plan.y, dtype_, !type_.sums_batch));
     program_.run(plan.geometry, buffers, stream_of(context));
   }
 
