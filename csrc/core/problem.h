@@ -18,16 +18,28 @@ using Dims = std::array<int64_t, 3>;
 
 constexpr int64_t volume(const Dims& dims) { return dims[0] * dims[1] * dims[2]; }
 
+// Where the element with this index lies in a box.
+constexpr Dims position_in(const Dims& box, int64_t index) {
+  return {index / box[2] / box[1], index / box[2] % box[1], index % box[2]};
+}
+
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 enum class AutoPad { none, same_upper, same_lower };
 
-// The sizes of one run.
+// The sizes of one run. In every direction they are the forward convolution's, so `in` is the
+// result of a transposed one.
 struct Geometry {
   int64_t batch = 0;
   Dims in{1, 1, 1};
   Dims out{1, 1, 1};
   Dims pads_begin{0, 0, 0};
+};
+
+// How a transposed convolution sizes its result.
+struct Transposition {
+  Dims output_padding{0, 0, 0};
+  Dims output_shape{1, 1, 1};  // Counts only under an `auto_pad`.
 };
 
 // A sliding window. Rank 0 is a matrix product.
@@ -40,8 +52,15 @@ struct Window {
   Dims pads_end{0, 0, 0};
   AutoPad auto_pad = AutoPad::none;
 
+  // How many input elements the dilated filter reaches across.
+  int64_t span(size_t axis) const { return (filter[axis] - 1) * dilations[axis] + 1; }
+
   // Throws std::invalid_argument if the padded image is smaller than the window.
   Geometry over(int64_t batch, const Dims& image) const;
+
+  // For a transposed convolution of `image`. Throws std::invalid_argument if the pads leave
+  // nothing.
+  Geometry transposed_over(int64_t batch, const Dims& image, const Transposition&) const;
 };
 
 // y = clamp(accumulator + bias + residual), in fp32 and rounded once. NaN stays NaN.
@@ -51,6 +70,7 @@ struct Epilogue {
   float clamp_max = std::numeric_limits<float>::infinity();
 };
 
+// The channels and the window are the forward convolution's, in every direction.
 struct ConvProblem {
   DType dtype = DType::f32;
   int64_t in_channels = 0;  // Totals over all groups.
@@ -58,6 +78,9 @@ struct ConvProblem {
   int64_t groups = 1;
   Window window;
   Epilogue epilogue;
+
+  // The weights of one output channel.
+  int64_t filter_size() const { return volume(window.filter) * (in_channels / groups); }
 };
 
 enum class PoolKind { max, average, average_with_pads };

@@ -1,5 +1,6 @@
 add_library(ckconv_cpu STATIC
-  conv.cc depthwise.cc implicit_gemm.cc layout.cc patches.cc pool.cc vector_path.cc window_runs.cc)
+  backward_data.cc backward_weight.cc conv.cc depthwise.cc implicit_gemm.cc layout.cc patches.cc
+  phases.cc pixel_sum.cc pool.cc tasks.cc vector_path.cc window_runs.cc)
 target_link_libraries(ckconv_cpu PUBLIC ckconv_core)
 
 # Compiles the inner loops once more, with the flags that follow the path's name.

@@ -34,6 +34,10 @@ struct AlignedDelete {
 
 using AlignedFloats = std::unique_ptr<float[], AlignedDelete>;
 
+inline AlignedFloats aligned_floats(int64_t count) {
+  return AlignedFloats(new (std::align_val_t{kAlignment}) float[count]);
+}
+
 inline AlignedFloats aligned_zeros(int64_t count) {
   return AlignedFloats(new (std::align_val_t{kAlignment}) float[count]());
 }

@@ -1,43 +1,40 @@
-#include <variant>
-
-#include "cpu/depthwise.h"
-#include "cpu/implicit_gemm.h"
 #include "cpu/kernels.h"
+#include "cpu/layout.h"
+#include "cpu/packed_kernel.h"
 
 namespace ckconv::cpu {
 namespace {
 
-using Kernel = std::variant<ImplicitGemm, Depthwise>;
-
-Kernel choose_kernel(const ConvProblem& problem, const void* weights) {
-  if (problem.groups > 1 && problem.groups == problem.in_channels) {
-    return Depthwise(problem, weights);
-  }
-  return ImplicitGemm(problem, weights);
+PackedKernel pack(const ConvProblem& problem, const void* weights,
+                  const ParallelFor& parallel_for) {
+  const VectorPath& path = chosen_path();
+  const int64_t depth = problem.filter_size(), columns = problem.out_channels / problem.groups;
+  const auto read = [&](const WeightBlock& block, float* to, int64_t stride) {
+    const int64_t first = (block.group * columns + block.column) * depth + block.row;
+    transpose(path, {problem.dtype, element(weights, problem.dtype, first), depth}, block.columns,
+              block.rows, {DType::f32, to, stride});
+  };
+  if (is_depthwise(problem)) return Depthwise(problem, read);
+  return ImplicitGemm(problem, read, parallel_for);
 }
 
 }  // namespace
 
 struct Conv::Packed {
   ConvProblem problem;
-  Kernel kernel;
+  PackedKernel kernel;
 };
 
-Conv::Conv(const ConvProblem& problem, const void* weights)
-    : packed_(new Packed{problem, choose_kernel(problem, weights)}) {}
+Conv::Conv(const ConvProblem& problem, const void* weights, const ParallelFor& parallel_for)
+    : packed_(new Packed{problem, pack(problem, weights, parallel_for)}) {}
 
 Conv::~Conv() = default;
 
 void Conv::run(const Geometry& geometry, const void* x, const float* bias, const void* residual,
                void* y, const ParallelFor& parallel_for) const {
-  const Epilogue& epilogue = packed_->problem.epilogue;
-  const Output output{.dtype = packed_->problem.dtype,
-                      .y = y,
-                      .residual = epilogue.residual ? residual : nullptr,
-                      .bias = bias,
-                      .clamp_min = epilogue.clamp_min,
-                      .clamp_max = epilogue.clamp_max};
-  std::visit([&](const auto& kernel) { kernel.run(geometry, x, output, parallel_for); },
+  const Output output = output_of(packed_->problem, bias, residual, y);
+  const Placement placement = Placement::dense(geometry.out, packed_->problem.out_channels);
+  std::visit([&](const auto& kernel) { kernel.run(geometry, x, output, placement, parallel_for); },
              packed_->kernel);
 }
 

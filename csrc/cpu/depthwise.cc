@@ -2,36 +2,57 @@
 
 #include <algorithm>
 
-#include "cpu/layout.h"
+#include "cpu/tasks.h"
 #include "cpu/window_runs.h"
 
 namespace ckconv::cpu {
 
-Depthwise::Depthwise(const ConvProblem& problem, const void* weights)
+std::vector<int32_t> source_channels(const ConvProblem& problem) {
+  const int64_t multiplier = problem.out_channels / problem.groups;
+  std::vector<int32_t> sources(multiplier > 1 ? round_up(problem.out_channels, kMaxLanes) : 0);
+  for (int64_t channel = 0; channel < std::ssize(sources); ++channel) {
+    sources[channel] = int32_t(std::min(channel / multiplier, problem.in_channels - 1));
+  }
+  return sources;
+}
+
+Depthwise::Depthwise(const ConvProblem& problem, const ReadWeights& read_weights)
     : path_(chosen_path()),
       problem_(problem),
-      padded_channels_(round_up(problem.out_channels, path_.lanes)),
-      weights_(aligned_zeros(volume(problem.window.filter) * padded_channels_)) {
-  const int64_t taps = volume(problem.window.filter);
-  transpose(path_, {problem.dtype, weights, taps}, problem.out_channels, taps,
-            {DType::f32, weights_.get(), padded_channels_});
-  if (const int64_t multiplier = problem.out_channels / problem.groups; multiplier > 1) {
-    for (int64_t channel = 0; channel < padded_channels_; ++channel) {
-      sources_.push_back(int32_t(std::min(channel / multiplier, problem.in_channels - 1)));
-    }
-  }
+      channels_(std::max(problem.in_channels, problem.out_channels)),
+      padded_channels_(round_up(channels_, path_.lanes)),
+      weights_(aligned_zeros(volume(problem.window.filter) * padded_channels_)),
+      sources_(source_channels(problem)) {
+  read_weights({0, 0, volume(problem.window.filter), 0, channels_}, weights_.get(),
+               padded_channels_);
 }
 
 void Depthwise::run(const Geometry& geometry, const void* x, const Output& output,
-                    const ParallelFor& parallel_for) const {
+                    const Placement& placement, const ParallelFor& parallel_for) const {
   const DepthwiseFilter filter{
       .weights = weights_.get(),
       .padded_channels = padded_channels_,
       .sources = sources_.empty() ? nullptr : sources_.data(),
   };
-  const auto kernel = [&](const WindowRun& pixels) { path_.depthwise(pixels, filter, output); };
-  for_each_window_run(problem_.window, geometry, problem_.dtype, problem_.in_channels,
-                      problem_.out_channels, x, parallel_for, std::cref(kernel));
+  const auto kernel = [&](const WindowRun& pixels) {
+    if (problem_.in_channels > problem_.out_channels) return run_and_join(pixels, filter, output);
+    path_.depthwise(pixels, filter, output);
+  };
+  for_each_window_run(problem_.window, geometry, problem_.dtype, problem_.in_channels, channels_, x,
+                      placement, parallel_for, std::cref(kernel));
+}
+
+// Filters each input channel by itself, and then adds up those of a group.
+void Depthwise::run_and_join(WindowRun run, const DepthwiseFilter& filter,
+                             const Output& output) const {
+  constexpr int64_t kPixels = 8;
+  float* sums = thread_scratch(kPixels * channels_);
+  for (int64_t left = run.pixels; left > 0; left -= kPixels) {
+    run.pixels = std::min(left, kPixels);
+    path_.depthwise_joined(run, filter, channels_ / problem_.groups, sums, output);
+    run.x = element(run.x, problem_.dtype, run.pixels * run.pixel_stride);
+    run.y_offset += run.pixels * run.y_stride;
+  }
 }
 
 }  // namespace ckconv::cpu

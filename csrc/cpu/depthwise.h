@@ -1,4 +1,4 @@
-// A convolution with one input channel in each group.
+// A convolution whose groups have one input channel, or one output channel as in its gradient.
 #pragma once
 
 #include <vector>
@@ -6,20 +6,32 @@
 #include "core/problem.h"
 #include "cpu/buffers.h"
 #include "cpu/kernels.h"
+#include "cpu/operands.h"
 #include "cpu/vector_path.h"
 
 namespace ckconv::cpu {
 
+// With a single group, the dense kernels are the faster ones.
+inline bool is_depthwise(const ConvProblem& problem) {
+  return problem.groups > 1 && problem.groups == problem.in_channels;
+}
+
+// Each output's input channel, padded to whole vectors. Empty where there is no multiplier.
+std::vector<int32_t> source_channels(const ConvProblem& problem);
+
 class Depthwise {
  public:
-  Depthwise(const ConvProblem& problem, const void* weights);
+  Depthwise(const ConvProblem& problem, const ReadWeights& read_weights);
 
   void run(const Geometry& geometry, const void* x, const Output& output,
-           const ParallelFor& parallel_for) const;
+           const Placement& placement, const ParallelFor& parallel_for) const;
 
  private:
+  void run_and_join(WindowRun run, const DepthwiseFilter& filter, const Output& output) const;
+
   const VectorPath& path_;
   ConvProblem problem_;
+  int64_t channels_;  // Of the input or the output, whichever has more.
   int64_t padded_channels_;
   AlignedFloats weights_;
   std::vector<int32_t> sources_;

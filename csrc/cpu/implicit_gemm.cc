@@ -1,22 +1,20 @@
 #include "cpu/implicit_gemm.h"
 
 #include <algorithm>
-#include <atomic>
 #include <memory>
-#include <new>
 
-#include "cpu/layout.h"
+#include "cpu/tasks.h"
 
 namespace ckconv::cpu {
 namespace {
 
 constexpr int64_t kBlockColumns = 256;
-// The host's pool does not tell its size, so work is cut for many threads, down to this many
-// multiply-adds a task.
-constexpr int64_t kEnoughTasks = 16;
+// In multiply-adds.
 constexpr int64_t kLeastTaskWork = 1 << 19;
 // With fewer rows than this, fetching a panel takes longer than using it.
 constexpr int64_t kLeastRows = 8 * kTileRows;
+// Fewer weights than this are packed before another thread has woken.
+constexpr int64_t kFewWeights = 1 << 16;
 
 }  // namespace
 
@@ -25,22 +23,30 @@ struct ImplicitGemm::Workspace {
   alignas(kAlignment) float sums[kBlockRows * kBlockColumns];
 };
 
-ImplicitGemm::ImplicitGemm(const ConvProblem& problem, const void* weights)
+ImplicitGemm::ImplicitGemm(const ConvProblem& problem, const ReadWeights& read_weights,
+                           const ParallelFor& parallel_for)
     : path_(chosen_path()),
       problem_(problem),
       reduction_(problem),
       columns_(problem.out_channels / problem.groups),
       padded_columns_(round_up(columns_, path_.lanes)),
-      weights_(aligned_zeros(problem.groups * reduction_.depth * padded_columns_)) {
-  for (int64_t group = 0; group < problem.groups; ++group) {
+      weights_(aligned_floats(problem.groups * reduction_.depth * padded_columns_)) {
+  const int64_t chunks = std::ssize(reduction_.chunks);
+  const auto pack_chunk = [&](int64_t task) {
+    const int64_t group = task / chunks;
+    const Chunk& chunk = reduction_.chunks[task % chunks];
     for (int64_t column = 0; column < columns_; column += path_.panel_width) {
-      for (const Chunk& chunk : reduction_.chunks) {
-        const int64_t first = (group * columns_ + column) * reduction_.depth + chunk.start;
-        transpose(path_, {problem.dtype, element(weights, problem.dtype, first), reduction_.depth},
-                  std::min(path_.panel_width, columns_ - column), chunk.depth(),
-                  {DType::f32, panel(group, chunk, column), padded_width(column)});
-      }
+      const int64_t width = std::min(path_.panel_width, columns_ - column);
+      const int64_t stride = padded_width(column);
+      float* to = panel(group, chunk, column);
+      if (width < stride) std::fill_n(to, chunk.depth() * stride, 0.0f);
+      read_weights({group, chunk.start, chunk.depth(), column, width}, to, stride);
     }
+  };
+  if (problem.out_channels * reduction_.depth < kFewWeights) {
+    serial_for(problem.groups * chunks, pack_chunk);
+  } else {
+    parallel_for(problem.groups * chunks, pack_chunk);
   }
 }
 
@@ -79,33 +85,31 @@ ImplicitGemm::Extent ImplicitGemm::task_size(int64_t pixels) const {
 }
 
 void ImplicitGemm::run(const Geometry& geometry, const void* x, const Output& output,
-                       const ParallelFor& parallel_for) const {
+                       const Placement& placement, const ParallelFor& parallel_for) const {
   const int64_t pixels = geometry.batch * volume(geometry.out);
   if (pixels == 0) return;
   const Extent size = task_size(pixels);
   const int64_t across = ceil_div(columns_, size.columns);
   const int64_t deep = ceil_div(problem_.groups, size.groups);
-  std::atomic<bool> out_of_memory = false;
   const auto task = [&](int64_t index) {
     thread_local std::unique_ptr<Workspace> workspace;
-    if (!workspace) workspace.reset(new (std::nothrow) Workspace);
-    if (!workspace) return out_of_memory.store(true);
+    if (!workspace) workspace.reset(new Workspace);
     const Extent begin{index / across / deep * size.rows, index / across % deep * size.groups,
                        index % across * size.columns};
     const Extent end{std::min(begin.rows + size.rows, pixels),
                      std::min(begin.groups + size.groups, problem_.groups),
                      std::min(begin.columns + size.columns, columns_)};
-    run_task(geometry, x, output, begin, end, *workspace);
+    run_task(geometry, x, output, placement, begin, end, *workspace);
   };
-  parallel_for(ceil_div(pixels, size.rows) * deep * across, std::cref(task));
-  if (out_of_memory) throw std::bad_alloc();
+  run_tasks(parallel_for, ceil_div(pixels, size.rows) * deep * across, std::cref(task));
 }
 
 void ImplicitGemm::run_task(const Geometry& geometry, const void* x, const Output& output,
-                            const Extent& begin, const Extent& end, Workspace& workspace) const {
+                            const Placement& placement, const Extent& begin, const Extent& end,
+                            Workspace& workspace) const {
   Product product{};
   product.rows = end.rows - begin.rows;
-  workspace.patches.select(problem_, geometry, begin.rows, product.rows);
+  workspace.patches.select(problem_, geometry, placement, begin.rows, product.rows);
   product.row_offsets = workspace.patches.output_offsets();
 
   for (int64_t group = begin.groups; group < end.groups; ++group) {

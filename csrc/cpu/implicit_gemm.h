@@ -4,6 +4,7 @@
 #include "core/problem.h"
 #include "cpu/buffers.h"
 #include "cpu/kernels.h"
+#include "cpu/operands.h"
 #include "cpu/patches.h"
 #include "cpu/vector_path.h"
 
@@ -11,10 +12,11 @@ namespace ckconv::cpu {
 
 class ImplicitGemm {
  public:
-  ImplicitGemm(const ConvProblem& problem, const void* weights);
+  ImplicitGemm(const ConvProblem& problem, const ReadWeights& read_weights,
+               const ParallelFor& parallel_for);
 
   void run(const Geometry& geometry, const void* x, const Output& output,
-           const ParallelFor& parallel_for) const;
+           const Placement& placement, const ParallelFor& parallel_for) const;
 
  private:
   // A box of the output, which one task computes from start to end.
@@ -26,8 +28,9 @@ class ImplicitGemm {
   struct Workspace;
 
   Extent task_size(int64_t pixels) const;
-  void run_task(const Geometry& geometry, const void* x, const Output& output, const Extent& begin,
-                const Extent& end, Workspace& workspace) const;
+  void run_task(const Geometry& geometry, const void* x, const Output& output,
+                const Placement& placement, const Extent& begin, const Extent& end,
+                Workspace& workspace) const;
   int64_t padded_width(int64_t column) const;
   float* panel(int64_t group, const Chunk& chunk, int64_t column) const;
 

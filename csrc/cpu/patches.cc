@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "cpu/lines.h"
+
 namespace ckconv::cpu {
 namespace {
 
@@ -40,10 +42,9 @@ Reduction::Reduction(const ConvProblem& problem) {
   }
 }
 
-void PatchBlock::select(const ConvProblem& problem, const Geometry& geometry, int64_t first_pixel,
-                        int64_t rows) {
+void PatchBlock::select(const ConvProblem& problem, const Geometry& geometry,
+                        const Placement& placement, int64_t first_pixel, int64_t rows) {
   const Window& window = problem.window;
-  const Dims& out = geometry.out;
   dtype_ = problem.dtype;
   channels_ = problem.in_channels;
   group_channels_ = problem.in_channels / problem.groups;
@@ -54,19 +55,19 @@ void PatchBlock::select(const ConvProblem& problem, const Geometry& geometry, in
     return position * window.strides[axis] - geometry.pads_begin[axis];
   };
   const auto edges_of = [&](int axis, int64_t origin) {
-    const int64_t last = origin + (window.filter[axis] - 1) * window.dilations[axis];
+    const int64_t last = origin + window.span(axis) - 1;
     return int(origin < 0) | int(last >= image_[axis]) << 1;
   };
   int64_t inner = 0, border = 0;
-  for (int64_t pixel = first_pixel; pixel < first_pixel + rows;) {
-    const int64_t line = pixel / out[2], plane = line / out[1];
-    const int64_t d = origin_of(0, plane % out[0]), h = origin_of(1, line % out[1]);
+  for_each_line(geometry.out, first_pixel, first_pixel + rows, [&](const Line& line) {
+    const int64_t d = origin_of(0, line.d), h = origin_of(1, line.h);
     const int line_edges = edges_of(0, d) << 4 | edges_of(1, h) << 2;
-    const int64_t line_start = ((plane / out[0] * image_[0] + d) * image_[1] + h) * image_[2];
-    for (const int64_t end = std::min((line + 1) * out[2], first_pixel + rows); pixel < end;
-         ++pixel) {
-      const int64_t w = origin_of(2, pixel - line * out[2]);
-      const int64_t input = (line_start + w) * channels_, output = pixel * problem.out_channels;
+    const int64_t x_start = ((line.image * image_[0] + d) * image_[1] + h) * image_[2];
+    const int64_t y_start = placement.line_start(line.image, line.d, line.h);
+    for (int64_t column = line.begin; column < line.end; ++column) {
+      const int64_t w = origin_of(2, column);
+      const int64_t input = (x_start + w) * channels_;
+      const int64_t output = y_start + column * placement.strides[2];
       if (const int edges = line_edges | edges_of(2, w)) {
         border_[border++] = {edges, {d, h, w}, input, output};
       } else {
@@ -74,7 +75,7 @@ void PatchBlock::select(const ConvProblem& problem, const Geometry& geometry, in
         output_offsets_[inner++] = output;
       }
     }
-  }
+  });
   inner_rows_ = inner;
 
   // Pixels on the same edge then share tiles, which skip the taps that all of them lack.

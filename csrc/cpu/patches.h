@@ -6,6 +6,7 @@
 
 #include "core/problem.h"
 #include "cpu/buffers.h"
+#include "cpu/operands.h"
 #include "cpu/vector_path.h"
 
 namespace ckconv::cpu {
@@ -40,8 +41,8 @@ struct Reduction {
 class PatchBlock {
  public:
   // Takes on `rows` output pixels, counted across the batch, in an order of its own.
-  void select(const ConvProblem& problem, const Geometry& geometry, int64_t first_pixel,
-              int64_t rows);
+  void select(const ConvProblem& problem, const Geometry& geometry, const Placement& placement,
+              int64_t first_pixel, int64_t rows);
 
   // Where each row's pixel is in the output.
   const int64_t* output_offsets() const { return output_offsets_; }

@@ -18,7 +18,8 @@ void pool(const PoolProblem& problem, const Geometry& geometry, const void* x, v
     path.average_pool(run, float(count), problem.dtype, y);
   };
   for_each_window_run(problem.window, geometry, problem.dtype, problem.channels, problem.channels,
-                      x, parallel_for, std::cref(kernel));
+                      x, Placement::dense(geometry.out, problem.channels), parallel_for,
+                      std::cref(kernel));
 }
 
 void global_average_pool(DType dtype, int64_t batch, int64_t pixels, int64_t channels,

@@ -17,7 +17,7 @@ struct Output {
   DType dtype;
   void* y;
   const void* residual;  // Laid out like y, or null.
-  const float* bias;     // One for each channel. Pools have none, and no clamp.
+  const float* bias;     // One for each channel, or null.
   float clamp_min;
   float clamp_max;
 };
@@ -49,14 +49,44 @@ struct WindowRun {
   int64_t filter_strides[2];  // In taps.
   int64_t pixels;
   int64_t pixel_stride;
-  int64_t channels;  // Of the output.
+  int64_t channels;  // The sums at each pixel.
   int64_t y_offset;
+  int64_t y_stride;  // From pixel to pixel.
 };
 
 struct DepthwiseFilter {
   const float* weights;  // [filter..., padded_channels], which are whole vectors.
   int64_t padded_channels;
   const int32_t* sources;  // Each output's input channel, padded alike; null with no multiplier.
+};
+
+// sums[row][column] += a[pixel][row] * b[pixel][column], over some pixels.
+struct OuterProduct {
+  const float* a;
+  int64_t a_stride;
+  const float* b;  // [pixels][columns, rounded up to whole vectors]
+  int64_t pixels;
+  int64_t rows;
+  int64_t columns;  // At most the path's `panel_width`.
+  float* sums;      // Has room for whole vectors.
+  int64_t sums_stride;
+};
+
+// sums[tap][channel] += x[pixel, tap][the channel's source] * dy[pixel][channel], over some pixels.
+struct TapProducts {
+  DType dtype;
+  const void* x;  // At channel 0, like dy.
+  int64_t x_stride;
+  int64_t tap_stride;
+  const void* dy;
+  int64_t dy_stride;
+  int64_t pixels;
+  int64_t taps;
+  int64_t first_channel;  // Whole vectors.
+  int64_t channels;
+  const int32_t* sources;  // As in a DepthwiseFilter.
+  float* sums;             // At the first channel. Has room for whole vectors.
+  int64_t sums_stride;
 };
 
 struct VectorPath {
@@ -66,12 +96,26 @@ struct VectorPath {
 
   void (*multiply)(const Product& product);
   void (*depthwise)(const WindowRun& run, const DepthwiseFilter& filter, const Output& output);
+  // Each output is the sum of `group_size` neighbouring channels. `sums` has room for the run's.
+  void (*depthwise_joined)(const WindowRun& run, const DepthwiseFilter& filter, int64_t group_size,
+                           float* sums, const Output& output);
+  // Writes one pixel whose sums are zero.
+  void (*finish_zeros)(const Output& output, int64_t offset, int64_t channels);
+  void (*add_outer_products)(const OuterProduct& product);
+  void (*add_tap_products)(const TapProducts& products);
+  // sums[c] += from[row * stride + c] over the rows. `sums` has room for whole vectors.
+  void (*add_rows)(DType dtype, const void* from, int64_t stride, int64_t rows, int64_t columns,
+                   float* sums);
+  // Adds whole vectors of sums to their totals, and leaves in `sums` what the rounding lost.
+  void (*carry)(float* sums, float* totals, int64_t count);
   void (*max_pool)(const WindowRun& run, DType dtype, void* y);
   void (*average_pool)(const WindowRun& run, float divisor, DType dtype, void* y);
   // y[c] is the mean of x[row * stride + c] over the rows.
   void (*column_means)(DType dtype, const void* x, int64_t rows, int64_t stride, int64_t columns,
                        void* y);
   void (*widen)(DType dtype, const void* from, float* to, int64_t count);
+  void (*widen_rows)(DType dtype, const void* from, int64_t from_stride, int64_t rows,
+                     int64_t columns, float* to, int64_t to_stride);
   void (*narrow)(DType dtype, const float* from, void* to, int64_t count);
   // Both matrices are dense, and need room for `rows` and `columns` rounded up to whole vectors.
   void (*transpose)(const float* from, int64_t rows, int64_t columns, float* to);

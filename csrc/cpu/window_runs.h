@@ -5,14 +5,16 @@
 
 #include "core/problem.h"
 #include "cpu/kernels.h"
+#include "cpu/operands.h"
 #include "cpu/vector_path.h"
 
 namespace ckconv::cpu {
 
-// Calls `kernel` on runs that cover every output pixel once, from several threads.
+// Calls `kernel` on runs that cover every output pixel once, from several threads. `channels` is
+// the number of sums at each pixel.
 void for_each_window_run(const Window& window, const Geometry& geometry, DType dtype,
-                         int64_t in_channels, int64_t out_channels, const void* x,
-                         const ParallelFor& parallel_for,
+                         int64_t in_channels, int64_t channels, const void* x,
+                         const Placement& placement, const ParallelFor& parallel_for,
                          const std::function<void(const WindowRun&)>& kernel);
 
 }  // namespace ckconv::cpu

@@ -116,6 +116,8 @@ AutoPad Attributes::auto_pad() {
   return mode == "SAME_UPPER" ? AutoPad::same_upper : AutoPad::same_lower;
 }
 
+bool Attributes::has(const char* name) const { return is_present(source_, name); }
+
 float Attributes::bound(const char* name) const {
   float value = 0;
   size_t count = 1;

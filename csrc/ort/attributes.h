@@ -31,6 +31,7 @@ class Attributes {
   AutoPad auto_pad();
 
   // These leave no mark on the signature.
+  bool has(const char* name) const;
   float bound(const char* name) const;
   size_t length(const char* name, size_t least, size_t most) const;
   void expect(const char* name, const std::vector<int64_t>& values) const;

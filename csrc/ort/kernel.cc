@@ -71,9 +71,9 @@ void Kernel::compute(OrtKernelContext* context) const {
       inputs[index] = tensor_of(input(context, index));
       check_type(type_.inputs[index], *op_, inputs[index].element_type);
     }
-    const Plan plan = op_->plan(inputs[0].shape);
-    for (size_t index = 1; index < inputs.size(); ++index) {
-      op_->check_input(index, inputs[index].shape, plan);
+    const Plan plan = op_->plan(inputs[op_->x_index].shape);
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      if (index != op_->x_index) op_->check_input(index, inputs[index].shape, plan);
     }
     void* y = data_of(output(context, plan.y));
     if (element_count(plan.y) == 0) return;

@@ -1,4 +1,4 @@
-// An op of docs/ops.md, apart from any provider. A new op is one class and one row of `op_types`.
+// An op of docs/ops.md, apart from any provider. A new op is one class and one row of a table.
 #pragma once
 
 #include <memory>
@@ -26,9 +26,9 @@ class Op {
  public:
   virtual ~Op() = default;
 
-  // Shape inference calls this too, so `x` may hold kUnknown.
+  // Takes the input at `x_index`. Shape inference calls this too, so `x` may hold kUnknown.
   virtual Plan plan(const Shape& x) const = 0;
-  // Checks an input after the first.
+  // Checks each of the other inputs.
   virtual void check_input(size_t /*index*/, const Shape&, const Plan&) const {}
 
   // Shows the op a constant input, once, before it runs on the CPU.
@@ -38,7 +38,8 @@ class Op {
 
   DType x_dtype = DType::f32;
   DType dtype = DType::f32;
-  size_t x_rank = 0;  // The least rank, where several will do.
+  size_t x_index = 0;  // The input whose shape decides all sizes.
+  size_t x_rank = 0;   // The least rank, where several will do.
   Epilogue epilogue;
 };
 
@@ -63,6 +64,14 @@ struct OpType {
   bool sums_batch = false;  // The output is a sum over the batch, and has no such axis.
 };
 
+template <class Derived, auto... kArguments>
+std::unique_ptr<Op> make_op(Attributes& attributes) {
+  return std::make_unique<Derived>(attributes, kArguments...);
+}
+
+std::vector<OpType> conv_op_types();
+std::vector<OpType> other_op_types();
+// Both tables.
 const std::vector<OpType>& op_types();
 
 // The product of the sizes, or kUnknown. Throws above 2^48, so that a count of bytes cannot wrap.

@@ -40,7 +40,7 @@ void infer_output(const OpType& type, OrtShapeInferContext* context) {
     return;
   }
   OrtTensorTypeAndShapeInfo* x = nullptr;
-  check(api::ShapeInferContext_GetInputTypeShape(context, 0, &x));
+  check(api::ShapeInferContext_GetInputTypeShape(context, op->x_index, &x));
   const Shape x_shape = shape_of(x);
   const Shape y_shape = output_shape(*op, x_shape);
 

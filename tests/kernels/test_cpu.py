@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from kernels.backward_cases import BACKWARD_CPU_BLOCKS, backward_cpu_cases
 from kernels.cases import CONVS, CPU_BLOCKS, FP16, cpu_cases, global_average, parameters, typed
 from kernels.vector_paths import NEEDS, runnable_paths
 from support import reference
@@ -18,7 +19,7 @@ from support.single_op import SingleOp, check
 HERE = Path(__file__).parent
 
 
-@pytest.mark.parametrize("case", parameters(cpu_cases()))
+@pytest.mark.parametrize("case", parameters(cpu_cases() | backward_cpu_cases()))
 def test_matches_the_reference(case):
     check(case, "cpu")
 

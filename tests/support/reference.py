@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from ckconv_ort.problem import (
+    BiasGradientProblem,
     ConvProblem,
     DType,
     FlattenProblem,
@@ -19,6 +20,7 @@ from ckconv_ort.problem import (
 
 NUMPY_TYPE = {DType.fp32: np.float32, DType.fp16: np.float16, DType.bf16: ml_dtypes.bfloat16}
 TOLERANCE = {DType.fp32: 2e-5, DType.fp16: 1e-3, DType.bf16: 8e-3}
+TF32_TOLERANCE = 1e-3
 
 
 def relative_error(actual, expected):
@@ -28,14 +30,15 @@ def relative_error(actual, expected):
     return difference / np.linalg.norm(expected) if difference else 0.0
 
 
-def assert_close(actual, expected, dtype):
+def assert_close(actual, expected, dtype, tf32=False):
     """NaN and infinity must be in the same places, and the rest within the type's tolerance."""
     assert actual.dtype == NUMPY_TYPE[dtype]
     assert actual.shape == expected.shape
     actual, finite = actual.astype(np.float64), np.isfinite(expected)
     np.testing.assert_array_equal(actual[~finite], expected[~finite])
     error = relative_error(actual[finite], expected[finite])
-    assert error <= TOLERANCE[dtype], f"the relative error is {error:.3g}"
+    tolerance = TF32_TOLERANCE if tf32 else TOLERANCE[dtype]
+    assert error <= tolerance, f"the relative error is {error:.3g}"
 
 
 def assert_identical(actual, expected):
@@ -49,16 +52,25 @@ def assert_identical(actual, expected):
 
 
 def evaluate(problem, inputs):
-    """The op's output, unrounded. `inputs` maps the names x, w, b and z to arrays."""
+    """The op's output, unrounded. `inputs` maps the names x, dy, w, b and z to arrays."""
     inputs = {name: array.astype(np.float64) for name, array in inputs.items()}
-    x = inputs["x"]
+    x, dy, w = (inputs.get(name) for name in ("x", "dy", "w"))
     with np.errstate(invalid="ignore"):
         match problem:
-            case ConvProblem(epilogue=epilogue):
-                y = convolve(x, inputs["w"], problem.window, problem.groups) + inputs["b"]
-                if epilogue.residual:
-                    y += inputs["z"]
-                return np.clip(y, epilogue.clamp_min, epilogue.clamp_max)
+            case ConvProblem(direction="forward"):
+                return _finish(convolve(x, w, problem.window, problem.groups), problem, inputs)
+            case ConvProblem(direction="backward_data", transposition=None, window=window):
+                image = x.shape[1:-1]
+                before = [_axis(window, axis, size)[0] for axis, size in enumerate(image)]
+                return spread(dy, w, window, problem.groups, before, image)
+            case ConvProblem(direction="backward_data"):
+                before, image = _transposed_axes(problem, x.shape[1:-1])
+                y = spread(x, w, problem.window, problem.groups, before, image)
+                return _finish(y, problem, inputs)
+            case ConvProblem(direction="backward_weight"):
+                return weight_gradient(dy, x, problem.window, problem.groups)
+            case BiasGradientProblem():
+                return dy.sum(axis=tuple(range(dy.ndim - 1)))
             case PoolProblem():
                 return pool(x, problem.window, problem.kind)
             case GlobalAverageProblem():
@@ -80,6 +92,34 @@ def convolve(x, w, window, groups):
     return y.reshape(*y.shape[:-2], len(w))
 
 
+def spread(dy, w, window, groups, before, image):
+    """Each pixel of dy adds its filters to a canvas. The result is `image` of it, past `before`."""
+    batch, *small, _ = dy.shape
+    kernels = w.reshape(groups, len(w) // groups, *w.shape[1:])
+    grouped = dy.reshape(batch, *small, *kernels.shape[:2])
+    dx = np.zeros((batch, *image, groups, w.shape[-1]))
+    for tap in np.ndindex(*window.filter):
+        sources, targets = [], []
+        for axis, size in enumerate(small):
+            hit = np.arange(size) * window.strides[axis] + tap[axis] * window.dilations[axis]
+            hit -= before[axis]
+            sources.append(np.flatnonzero((hit >= 0) & (hit < image[axis])))
+            targets.append(hit[sources[-1]])
+        terms = np.einsum("...gk,gkc->...gc", grouped[:, *np.ix_(*sources)], kernels[:, :, *tap])
+        dx[:, *np.ix_(*targets)] += terms
+    return dx.reshape(batch, *image, groups * w.shape[-1])
+
+
+def weight_gradient(dy, x, window, groups):
+    pixels, filters, channels = math.prod(dy.shape[:-1]), dy.shape[-1], x.shape[-1] // groups
+    grouped = dy.reshape(pixels, groups, filters // groups)
+    dw = np.empty((filters, *window.filter, channels))
+    for tap, view in _taps(x, window, fill=0):
+        products = np.einsum("pgk,pgc->gkc", grouped, view.reshape(pixels, groups, channels))
+        dw[:, *tap] = products.reshape(filters, channels)
+    return dw
+
+
 def pool(x, window, kind):
     if kind == "max":
         return np.max([view for _, view in _taps(x, window, fill=-np.inf)], axis=0)
@@ -90,6 +130,35 @@ def pool(x, window, kind):
 
 def output_image(window, image):
     return tuple(_axis(window, axis, size)[2] for axis, size in enumerate(image))
+
+
+def transposed_image(problem, image):
+    return _transposed_axes(problem, image)[1]
+
+
+def _finish(y, problem, inputs):
+    epilogue = problem.epilogue
+    y = y + inputs["b"] + (inputs["z"] if epilogue.residual else 0)
+    return np.clip(y, epilogue.clamp_min, epilogue.clamp_max)
+
+
+def _transposed_axes(problem, image):
+    """What is cut off before each axis of a transposed convolution's result, and its sizes."""
+    window, transposition = problem.window, problem.transposition
+    axes = []
+    for axis, size in enumerate(image):
+        last = window.strides[axis] * (size - 1) + window.dilations[axis] * (
+            window.filter[axis] - 1
+        )
+        whole = last + 1 + transposition.output_padding[axis]
+        if window.auto_pad == "NOTSET":
+            before = window.pads_begin[axis]
+            axes.append((before, whole - before - window.pads_end[axis]))
+        else:
+            wanted = transposition.output_shape[axis]
+            half = math.floor if window.auto_pad == "SAME_UPPER" else math.ceil
+            axes.append((half(max(0, whole - wanted) / 2), wanted))
+    return tuple(zip(*axes, strict=True))
 
 
 def _axis(window, axis, size):

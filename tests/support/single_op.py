@@ -9,7 +9,14 @@ from onnx import helper, numpy_helper
 
 import ckconv_ort
 from ckconv_ort import ops
-from ckconv_ort.problem import ConvProblem, FlattenProblem, LayoutProblem, Problem, Window
+from ckconv_ort.problem import (
+    BiasGradientProblem,
+    ConvProblem,
+    FlattenProblem,
+    LayoutProblem,
+    Problem,
+    Window,
+)
 from support import reference
 from support.reference import NUMPY_TYPE
 
@@ -26,7 +33,11 @@ def window(filter_, strides=1, dilations=1, pads=0, pads_end=None, auto_pad="NOT
 
 @dataclass(frozen=True)
 class Case:
-    """A problem with the sizes of one run."""
+    """A problem with the sizes of one run.
+
+    `image` is that of the node's X, so the small one for a transposed convolution. The bias
+    gradient has no X, and takes it for dY.
+    """
 
     problem: Problem
     image: tuple[int, ...] = ()
@@ -41,16 +52,9 @@ class Case:
 
         match problem:
             case ConvProblem():
-                kernel = (*problem.window.filter, problem.in_channels // problem.groups)
-                inputs = {
-                    "x": normal((self.batch, *self.image, problem.in_channels)),
-                    "w": normal((problem.out_channels, *kernel), scale=math.prod(kernel) ** -0.5),
-                    "b": normal(problem.out_channels, np.float32),
-                }
-                if problem.epilogue.residual:
-                    image = reference.output_image(problem.window, self.image)
-                    inputs["z"] = normal((self.batch, *image, problem.out_channels))
-                return inputs
+                return self._conv_inputs(normal)
+            case BiasGradientProblem():
+                return {"dy": normal((self.batch, *self.image, problem.channels))}
             case LayoutProblem(channels=channels):
                 first, last = (channels, *self.image), (*self.image, channels)
                 shape = (self.batch, *(first if problem.to_channels_last else last))
@@ -58,6 +62,32 @@ class Case:
             case FlattenProblem():
                 return {"x": normal((self.batch, *self.image))}
         return {"x": normal((self.batch, *self.image, problem.channels))}
+
+    def _conv_inputs(self, normal):
+        problem = self.problem
+        channels, filters = problem.in_channels, problem.out_channels
+        kernel = (*problem.window.filter, channels // problem.groups)
+        if problem.transposition:
+            x = (self.batch, *self.image, filters)
+            y = (self.batch, *reference.transposed_image(problem, self.image), channels)
+        else:
+            x = (self.batch, *self.image, channels)
+            y = (self.batch, *reference.output_image(problem.window, self.image), filters)
+
+        if problem.direction == "backward_weight":
+            # The fourth root keeps both inputs among fp16's normal numbers.
+            scale = max(math.prod(y[:-1]), 1) ** -0.25
+            return {"dy": normal(y, scale=scale), "x": normal(x, scale=scale)}
+        summed = channels if problem.direction == "forward" else filters
+        scale = (math.prod(problem.window.filter) * summed // problem.groups) ** -0.5
+        if problem.is_gradient:
+            return {"dy": normal(y), "w": normal((filters, *kernel), scale=scale), "x": normal(x)}
+        inputs = {
+            "x": normal(x),
+            "w": normal((filters, *kernel), scale=scale),
+            "b": normal(y[-1], np.float32),
+        }
+        return inputs | ({"z": normal(y)} if problem.epilogue.residual else {})
 
 
 def _element_type(array):
@@ -91,6 +121,8 @@ class SingleOp:
         options.intra_op_num_threads = threads
         model = build_model(problem, inputs, constants)
         self.problem = problem
+        # The CPU has no tf32, and is held to fp32.
+        self.tf32 = getattr(problem, "tf32", False) and device != "cpu"
         self.session = ckconv_ort.session(model, device=device, sess_options=options)
 
     def run(self, inputs, output_shape):
@@ -110,7 +142,7 @@ class SingleOp:
         """Runs, compares with the reference, and returns the output."""
         expected = reference.evaluate(self.problem, inputs)
         y = self.run(inputs, expected.shape)
-        reference.assert_close(y, expected, self.problem.dtype)
+        reference.assert_close(y, expected, self.problem.dtype, self.tf32)
         return y
 
 

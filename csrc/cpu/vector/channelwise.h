@@ -36,7 +36,7 @@ CKCONV_INLINE void fold_tile(const WindowRun& run, const T* x, const Op& op, int
   }
   CKCONV_UNROLL for (int p = 0; p < Pixels; ++p) {
     CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) {
-      op.finish(sums[p][v], run.y_offset + (pixel + p) * run.channels, channel + v * kLanes, lanes);
+      op.finish(sums[p][v], run.y_offset + (pixel + p) * run.y_stride, channel + v * kLanes, lanes);
     }
   }
 }
@@ -136,6 +136,39 @@ void depthwise(const WindowRun& run, const DepthwiseFilter& filter, const Output
   });
 }
 
+// The sums of `count` groups of neighbouring floats, which must all start within one vector.
+CKCONV_INLINE Vec group_sums(const float* from, int64_t group_size, int count, Words starts) {
+  const Part lanes{int((count - 1) * group_size + 1)};
+  Vec sum{};
+  for (int64_t i = 0; i < group_size; ++i) sum += load(from + i, lanes);
+  return permute(sum, starts);
+}
+
+void depthwise_joined(const WindowRun& run, const DepthwiseFilter& filter, int64_t group_size,
+                      float* sums, const Output& output) {
+  WindowRun apart = run;
+  apart.y_offset = 0;
+  apart.y_stride = run.channels;
+  const Finisher<float> keep(
+      {DType::f32, sums, nullptr, nullptr, -__builtin_inff(), __builtin_inff()});
+  const int64_t groups = run.channels / group_size, step = (kLanes - 1) / group_size + 1;
+  Words starts{};
+  for (int lane = 0; lane < step; ++lane) starts[lane] = lane * group_size;
+
+  with_type(output.dtype, [&]<class T>(T) {
+    fold_run<T>(apart, DepthwiseOp<float, OwnChannel>{{}, filter, keep});
+    const Finisher<T> finish(output);
+    for (int64_t pixel = 0; pixel < run.pixels; ++pixel) {
+      for (int64_t group = 0; group < groups; group += step) {
+        const int count = int(smaller(step, groups - group));
+        const float* first = sums + pixel * run.channels + group * group_size;
+        finish(group_sums(first, group_size, count, starts), run.y_offset + pixel * run.y_stride,
+               group, Part{count});
+      }
+    }
+  });
+}
+
 void max_pool(const WindowRun& run, DType dtype, void* y) {
   with_type(dtype, [&]<class T>(T) { fold_run<T>(run, MaxOp<T>{{}, static_cast<T*>(y)}); });
 }
@@ -143,28 +176,6 @@ void max_pool(const WindowRun& run, DType dtype, void* y) {
 void average_pool(const WindowRun& run, float divisor, DType dtype, void* y) {
   with_type(dtype,
             [&]<class T>(T) { fold_run<T>(run, AverageOp<T>{{}, static_cast<T*>(y), divisor}); });
-}
-
-void column_means(DType dtype, const void* x, int64_t rows, int64_t stride, int64_t columns,
-                  void* y) {
-  // Short sums, joined with Kahan's correction: one running sum drifts on a large image.
-  constexpr int64_t kShortSum = 64;
-  with_type(dtype, [&]<class T>(T) {
-    for_each_vector(columns, [&](int64_t column, auto lanes) {
-      Vec total{}, lost{};
-      for (int64_t first = 0; first < rows; first += kShortSum) {
-        Vec sum = lost;
-        for (int64_t row = first; row < smaller(first + kShortSum, rows); ++row) {
-          sum += load(static_cast<const T*>(x) + row * stride + column, lanes);
-        }
-        const Vec joined = total + sum;
-        // An infinite total has no correction; the difference would make it NaN.
-        lost = joined - joined == 0 ? sum - (joined - total) : Vec{};
-        total = joined;
-      }
-      store(static_cast<T*>(y) + column, total / float(rows), lanes);
-    });
-  });
 }
 
 }  // namespace

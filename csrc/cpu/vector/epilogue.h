@@ -20,7 +20,7 @@ class Finisher {
 
   template <class Lanes>
   CKCONV_INLINE void operator()(Vec sum, int64_t row_offset, int64_t channel, Lanes lanes) const {
-    sum += load(bias_ + channel, lanes);
+    if (bias_) sum += load(bias_ + channel, lanes);
     if (residual_) sum += load(residual_ + row_offset + channel, lanes);
     // Both comparisons are false for NaN, which therefore stays.
     sum = low_ > sum ? low_ : sum;
@@ -35,6 +35,14 @@ class Finisher {
   Vec low_;
   Vec high_;
 };
+
+void finish_zeros(const Output& output, int64_t offset, int64_t channels) {
+  with_type(output.dtype, [&]<class T>(T) {
+    const Finisher<T> finish(output);
+    for_each_vector(channels,
+                    [&](int64_t channel, auto lanes) { finish(Vec{}, offset, channel, lanes); });
+  });
+}
 
 }  // namespace
 }  // namespace ckconv::cpu

@@ -7,13 +7,22 @@ namespace ckconv::cpu {
 namespace {
 
 template <class From, class To>
-void cast(const From* from, To* to, int64_t count) {
+CKCONV_INLINE void cast(const From* from, To* to, int64_t count) {
   for_each_vector(count,
                   [&](int64_t i, auto lanes) { store(to + i, load(from + i, lanes), lanes); });
 }
 
 void widen(DType dtype, const void* from, float* to, int64_t count) {
   with_type(dtype, [&]<class T>(T) { cast(static_cast<const T*>(from), to, count); });
+}
+
+void widen_rows(DType dtype, const void* from, int64_t from_stride, int64_t rows, int64_t columns,
+                float* to, int64_t to_stride) {
+  with_type(dtype, [&]<class T>(T) {
+    for (int64_t row = 0; row < rows; ++row) {
+      cast(static_cast<const T*>(from) + row * from_stride, to + row * to_stride, columns);
+    }
+  });
 }
 
 void narrow(DType dtype, const float* from, void* to, int64_t count) {

@@ -2,6 +2,7 @@
 #include "cpu/vector/channelwise.h"
 #include "cpu/vector/move.h"
 #include "cpu/vector/multiply.h"
+#include "cpu/vector/sums.h"
 #include "cpu/vector_path.h"
 
 namespace ckconv::cpu {
@@ -20,10 +21,17 @@ constinit const VectorPath portable_path = {
     .panel_width = kTileVectors * kLanes,
     .multiply = multiply<>,
     .depthwise = depthwise,
+    .depthwise_joined = depthwise_joined,
+    .finish_zeros = finish_zeros,
+    .add_outer_products = add_outer_products<>,
+    .add_tap_products = add_tap_products,
+    .add_rows = add_rows,
+    .carry = carry,
     .max_pool = max_pool,
     .average_pool = average_pool,
     .column_means = column_means,
     .widen = widen,
+    .widen_rows = widen_rows,
     .narrow = narrow,
     .transpose = transpose,
 };

@@ -1,0 +1,37 @@
+#include "cpu/tasks.h"
+
+#include <atomic>
+#include <new>
+
+#include "cpu/buffers.h"
+
+namespace ckconv::cpu {
+
+void serial_for(size_t count, const std::function<void(size_t)>& task) {
+  for (size_t index = 0; index < count; ++index) task(index);
+}
+
+void run_tasks(const ParallelFor& parallel_for, int64_t count,
+               const std::function<void(int64_t)>& task) {
+  std::atomic<bool> out_of_memory = false;
+  parallel_for(count, [&](size_t index) {
+    try {
+      task(index);
+    } catch (const std::bad_alloc&) {
+      out_of_memory = true;
+    }
+  });
+  if (out_of_memory) throw std::bad_alloc();
+}
+
+float* thread_scratch(int64_t count) {
+  thread_local AlignedFloats floats;
+  thread_local int64_t room = 0;
+  if (room < count) {
+    floats = aligned_floats(count);
+    room = count;
+  }
+  return floats.get();
+}
+
+}  // namespace ckconv::cpu

@@ -1,0 +1,205 @@
+// Convolutions in every direction, and the classifier's product.
+#include <optional>
+#include <string>
+
+#include "ort/checks.h"
+#include "ort/op.h"
+
+namespace ckconv::ort {
+namespace {
+
+// The places of the inputs. A gradient has dY first.
+constexpr size_t kX = 0, kDy = 0, kW = 1, kB = 2, kZ = 3;
+
+enum class Form { plain, with_residual, gemm, gradient };
+
+// The attributes that all directions share.
+class ConvOp : public Op {
+ protected:
+  ConvOp(Attributes& attributes, Form form) {
+    x_dtype = dtype = attributes.dtype("dtype");
+    if (form != Form::gradient) {
+      epilogue = {form == Form::with_residual, attributes.bound("clamp_min"),
+                  attributes.bound("clamp_max")};
+    }
+    problem_ = {.dtype = dtype,
+                .in_channels = attributes.integer("in_channels"),
+                .out_channels = attributes.integer("out_channels"),
+                .groups = form == Form::gemm ? 1 : attributes.integer("group"),
+                .window = form == Form::gemm ? Window{} : read_window(attributes),
+                .epilogue = epilogue};
+    if (problem_.in_channels % problem_.groups != 0 ||
+        problem_.out_channels % problem_.groups != 0) {
+      throw std::invalid_argument("group is " + std::to_string(problem_.groups) +
+                                  ", which does not divide in_channels and out_channels");
+    }
+    // It only picks a kernel of a pack. The CPU multiplies in fp32.
+    if (attributes.has("tf32")) {
+      attributes.integer("tf32", 1, 1);
+      if (dtype != DType::f32) throw std::invalid_argument("the attribute tf32 needs fp32 tensors");
+    }
+    const Window& window = problem_.window;
+    x_rank = window.rank + 2;
+    weight_shape_ = activation_shape(problem_.out_channels, window.filter, window.rank,
+                                     problem_.in_channels / problem_.groups);
+    element_count(weight_shape_);
+  }
+
+  Plan forward_plan(const Shape& x) const {
+    return slide(problem_.window, x, problem_.in_channels, problem_.out_channels);
+  }
+
+  void check_dy(const Shape& dy, const Geometry& geometry) const {
+    expect_shape("dY", dy,
+                 activation_shape(geometry.batch, geometry.out, x_rank - 2, problem_.out_channels));
+  }
+
+  ConvProblem problem_;
+  Shape weight_shape_;
+};
+
+// An op that applies W to its first input. Constant weights are packed once, others in every run.
+template <class CpuKernel>
+class WeightedOp : public ConvOp {
+ public:
+  WeightedOp(Attributes& attributes, Form form)
+      : ConvOp(attributes, form), has_bias_(form != Form::gradient) {}
+
+  void check_input(size_t index, const Shape& shape, const Plan& plan) const override {
+    if (index == kW) expect_shape("W", shape, weight_shape_);
+    if (index == kB) expect_shape("B", shape, {plan.y.back()});
+    if (index == kZ) expect_shape("Z", shape, plan.y);
+  }
+
+  void prepare_cpu(size_t index, const Tensor& constant) override {
+    if (index != kW) return;
+    expect_shape("W", constant.shape, weight_shape_);
+    packed_.emplace(problem_, constant.data, cpu::serial_for);
+  }
+
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+               const cpu::ParallelFor& parallel_for) const override {
+    std::optional<CpuKernel> packed_now;
+    const CpuKernel& kernel =
+        packed_ ? *packed_ : packed_now.emplace(problem_, inputs[kW].data, parallel_for);
+    kernel.run(plan.geometry, inputs[kX].data,
+               has_bias_ ? static_cast<const float*>(inputs[kB].data) : nullptr,
+               epilogue.residual ? inputs[kZ].data : nullptr, y, parallel_for);
+  }
+
+ private:
+  bool has_bias_;
+  std::optional<CpuKernel> packed_;
+};
+
+class Conv : public WeightedOp<cpu::Conv> {
+ public:
+  using WeightedOp::WeightedOp;
+
+  Plan plan(const Shape& x) const override { return forward_plan(x); }
+};
+
+class ConvTranspose : public WeightedOp<cpu::BackwardData> {
+ public:
+  ConvTranspose(Attributes& attributes, Form form) : WeightedOp(attributes, form) {
+    const size_t rank = problem_.window.rank;
+    transposition_.output_padding = to_dims(attributes.integers("output_padding", rank, 0), 0);
+    if (problem_.window.auto_pad != AutoPad::none) {
+      transposition_.output_shape = to_dims(attributes.integers("output_shape", rank, 1), 1);
+    } else if (attributes.has("output_shape")) {
+      throw std::invalid_argument("the attribute output_shape needs an auto_pad in place of pads");
+    }
+  }
+
+  Plan plan(const Shape& x) const override {
+    return slide_back(problem_.window, transposition_, x, problem_.out_channels,
+                      problem_.in_channels);
+  }
+
+ private:
+  Transposition transposition_;
+};
+
+class GradData : public WeightedOp<cpu::BackwardData> {
+ public:
+  explicit GradData(Attributes& attributes) : WeightedOp(attributes, Form::gradient) {
+    x_index = 2;
+  }
+
+  Plan plan(const Shape& x) const override {
+    Plan plan{x, forward_plan(x).geometry};
+    plan.y.back() = problem_.in_channels;
+    return plan;
+  }
+
+  void check_input(size_t index, const Shape& shape, const Plan& plan) const override {
+    if (index == kDy) check_dy(shape, plan.geometry);
+    if (index == kW) expect_shape("W", shape, weight_shape_);
+  }
+};
+
+class GradWeight : public ConvOp {
+ public:
+  explicit GradWeight(Attributes& attributes) : ConvOp(attributes, Form::gradient) { x_index = 1; }
+
+  Plan plan(const Shape& x) const override { return {weight_shape_, forward_plan(x).geometry}; }
+
+  void check_input(size_t, const Shape& dy, const Plan& plan) const override {
+    check_dy(dy, plan.geometry);
+  }
+
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+               const cpu::ParallelFor& parallel_for) const override {
+    cpu::weight_gradient(problem_, plan.geometry, inputs[kDy].data, inputs[x_index].data, y,
+                         parallel_for);
+  }
+};
+
+class GradBias : public Op {
+ public:
+  explicit GradBias(Attributes& attributes) : channels_(attributes.integer("channels")) {
+    x_dtype = dtype = attributes.dtype("dtype");
+    x_rank = attributes.length("to_last", 3, 5);
+    check_permutations(attributes, x_rank - 2);
+  }
+
+  Plan plan(const Shape& dy) const override {
+    check_activation("dY", dy, x_rank, x_rank - 1, channels_);
+    check_image_is_not_empty("dY", dy);
+    return {{channels_}, {.batch = dy[0], .in = image_of(dy), .out = image_of(dy)}};
+  }
+
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+               const cpu::ParallelFor& parallel_for) const override {
+    cpu::bias_gradient(dtype, plan.geometry.batch * volume(plan.geometry.out), channels_,
+                       inputs[kDy].data, y, parallel_for);
+  }
+
+ private:
+  int64_t channels_;
+};
+
+}  // namespace
+
+std::vector<OpType> conv_op_types() {
+  constexpr Operand x{"x", TypeRule::x_dtype, true};
+  constexpr Operand dy{"dy", TypeRule::x_dtype, true};
+  constexpr Operand w{"w", TypeRule::dtype, false};
+  constexpr Operand b{"b", TypeRule::f32, false};
+  constexpr Operand z{"z", TypeRule::dtype, true};
+  return {
+      {"CkConv", {x, w, b}, make_op<Conv, Form::plain>},
+      {"CkConvAdd", {x, w, b, z}, make_op<Conv, Form::with_residual>},
+      {"CkGemm", {x, w, b}, make_op<Conv, Form::gemm>},
+      {"CkConvTranspose", {x, w, b}, make_op<ConvTranspose, Form::plain>},
+      {"CkConvTransposeAdd", {x, w, b, z}, make_op<ConvTranspose, Form::with_residual>},
+      {"CkConvGradData", {dy, w, x}, make_op<GradData>},
+      {.name = "CkConvGradWeight",
+       .inputs = {dy, x},
+       .create = make_op<GradWeight>,
+       .sums_batch = true},
+      {.name = "CkConvGradBias", .inputs = {dy}, .create = make_op<GradBias>, .sums_batch = true},
+  };
+}
+
+}  // namespace ckconv::ort
