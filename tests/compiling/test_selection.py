@@ -1,31 +1,75 @@
+"""Which kernels a problem gets. Nothing is compiled here."""
+
+from dataclasses import replace
+
 import pytest
 
+from benchmarks import shapes
 from ckconv_ort.errors import CkConvError
-from ckconv_ort.kernels import pack
-from ckconv_ort.kernels.select import select
+from ckconv_ort.kernels.choices import Choices
+from ckconv_ort.kernels.select import Use, select
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.problem import ConvProblem, DType, Epilogue
-from support.single_op import Case, check, window
+from ckconv_ort.problem import ConvProblem, DType
+from support.layers import DIRECTIONS, GFX9, TARGETS, in_direction
+from support.single_op import window
 
-WIDE = ConvProblem(DType.fp16, 64, 136, 1, window((3, 3), pads=1), Epilogue(True, 0.0))
+WIDE = ConvProblem(DType.fp16, 64, 136, 1, window((3, 3), pads=1))
+
+
+def variants(problem, target, *rows, **choices):
+    uses = [Use(problem, count) for count in rows or [None]]
+    return select(uses, find_target(target), Choices(**choices))
+
+
+def families(problem, target):
+    return {variant.launches[0].kernel.family for variant in variants(problem, target)}
 
 
 @pytest.mark.parametrize("target", ["gfx942", "sm_90"])
 def test_known_sizes_build_only_their_variants_and_any_size_still_has_one(target):
-    def variants(*rows):
-        return select(WIDE, find_target(target), rows)
-
-    small, large = variants(None)
-    assert variants(1, 10**7) == variants(1, None) == [small, large]
-    assert variants(10**7) == [large]
-    (alone,) = variants(1)
-    assert (alone.launches, alone.max_rows, large.max_rows) == (small.launches, None, None)
+    small, *_, large = everything = variants(WIDE, target)
+    assert variants(WIDE, target, 1, None) == everything
+    assert variants(WIDE, target, 1, 10**7) == [small, large]
+    assert variants(WIDE, target, 10**7) == [large]
+    assert variants(WIDE, target, 1) == [replace(small, max_rows=None)]
+    assert large.max_rows is None
 
 
-def test_the_stem_runs_on_ck_tile():
-    stem = ConvProblem(DType.fp16, 3, 64, 1, window((7, 7), strides=2, pads=3))
-    variants = select(stem, find_target("gfx942"), [None])
-    assert {launch.kernel.family for v in variants for launch in v.launches} == {"ck_tile"}
+@pytest.mark.parametrize("dtype", DType, ids=lambda dtype: dtype.name)
+@pytest.mark.parametrize("target", TARGETS)
+def test_every_layer_of_real_models_has_a_kernel_in_each_direction(target, dtype):
+    for layer in shapes.models(dtype):
+        for direction in DIRECTIONS:
+            problem = in_direction(layer.problem, direction)
+            depthwise = 1 < problem.groups == problem.in_channels
+            ck_tile = target in GFX9 or (target.startswith("gfx") and dtype is not DType.fp32)
+            assert families(problem, target) == {
+                "ck_tile" if ck_tile and not depthwise else "triton"
+            }
+
+
+@pytest.mark.parametrize(
+    ("target", "family"), [("gfx942", "triton"), ("gfx90a", "ck_tile"), ("gfx950", "ck_tile")]
+)
+def test_tf32_leaves_ck_tile_only_where_the_target_has_it(target, family):
+    assert families(replace(WIDE, dtype=DType.fp32, tf32=True), target) == {family}
+
+
+def test_only_a_long_backward_data_reduction_with_few_rows_is_split():
+    def is_split(channels, rows):
+        problem = replace(WIDE, out_channels=channels, direction="backward_data")
+        return variants(problem, "gfx942", rows)[0].scratch_bytes is not None
+
+    assert (is_split(1024, 49), is_split(1024, 10**6), is_split(64, 49)) == (True, False, False)
+
+
+@pytest.mark.parametrize("split_k", [None, 128])
+def test_depthwise_partial_sums_stay_within_128_mib(split_k):
+    wide = ConvProblem(DType.fp16, 4096, 8192, 4096, window((31, 31)), direction="backward_weight")
+    for variant in variants(wide, "gfx942", split_k=split_k, atomics=True):
+        weights, splits, size = map(int, variant.scratch_bytes.split("*"))
+        assert weights * splits * size <= 128 << 20
+        assert not any(launch.kernel.constants.atomics for launch in variant.launches)
 
 
 def test_an_unknown_target_is_named():
@@ -33,9 +77,9 @@ def test_an_unknown_target_is_named():
         find_target("gfx803")
 
 
-@pytest.mark.parametrize("dtype", [DType.fp32, DType.fp16], ids=lambda dtype: dtype.name)
-@pytest.mark.parametrize("device", ["sim", "cuda", "hip"], indirect=True)
-def test_the_tile_for_large_batches_is_right(device, dtype, monkeypatch):
-    monkeypatch.setattr(pack, "select", lambda problem, target, _: select(problem, target, [10**7]))
-    problem = ConvProblem(dtype, 64, 136, 1, WIDE.window, WIDE.epilogue)
-    check(Case(problem, (11, 13)), device)
+@pytest.mark.parametrize(
+    ("key", "value"), [("split_k", "0"), ("split_k", "129"), ("atomics", "yes"), ("pipeline", "v5")]
+)
+def test_a_bad_choice_is_named(key, value):
+    with pytest.raises(CkConvError, match=f"ckconv.{key} is '{value}'"):
+        Choices.from_entries({f"ckconv.{key}": value}.get)

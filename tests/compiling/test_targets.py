@@ -1,0 +1,76 @@
+"""Kernels compile for every target, and use its matrix instructions."""
+
+import re
+import subprocess
+
+import pytest
+
+from benchmarks import shapes
+from ckconv_ort.kernels.cache import compile_all
+from ckconv_ort.kernels.choices import Choices
+from ckconv_ort.kernels.select import Use, select
+from ckconv_ort.kernels.targets import find_target
+from ckconv_ort.problem import ConvProblem, DType
+from support.devices import require_amd_compiler
+from support.layers import DIRECTIONS, RADEON, TARGETS, in_direction
+from support.single_op import window
+
+PIPELINES = [(d, p) for d in DIRECTIONS for p in ("compv3", "mem")] + [("forward", "compv4")]
+
+
+def binaries(problems, target, **choices):
+    target, choices = find_target(target), Choices(**choices)
+    variants = (v for problem in problems for v in select([Use(problem, 1)], target, choices))
+    return compile_all(kernel for variant in variants for kernel in variant.kernels)
+
+
+def matrix_instructions(binary, folder):
+    (folder / "kernel").write_bytes(binary.image)
+    command = [require_amd_compiler().objdump, "-d", folder / "kernel"]
+    return re.findall(r"\bv_(?:mfma|wmma)\w+", subprocess.check_output(command, text=True))
+
+
+def radeon_cases():
+    for target in RADEON:
+        for index, (direction, pipeline) in enumerate(PIPELINES):
+            marks = [pytest.mark.full] if index else []
+            yield pytest.param(target, direction, pipeline, DType.fp16, 64, marks=marks)
+        for direction in DIRECTIONS:
+            yield pytest.param(target, direction, "compv3", DType.bf16, 3, marks=pytest.mark.full)
+
+
+@pytest.mark.parametrize(
+    ("target", "direction", "pipeline", "dtype", "channels"), [*radeon_cases()]
+)
+def test_radeon_kernels_hold_matrix_instructions(
+    target, direction, pipeline, dtype, channels, tmp_path
+):
+    require_amd_compiler()
+    problem = ConvProblem(dtype, channels, 64, 1, window((1, 3)), direction=direction)
+    built = binaries([problem], target, pipeline=pipeline)
+    (binary,) = (binary for kernel, binary in built.items() if kernel.family == "ck_tile")
+    assert {name[:6] for name in matrix_instructions(binary, tmp_path)} == {"v_wmma"}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_triton_kernels_compile_for(target):
+    depthwise = ConvProblem(DType.fp16, 24, 48, 24, window((3, 3), strides=2))
+    problems = [in_direction(depthwise, direction) for direction in DIRECTIONS]
+    if target in RADEON or target == "sm_90":
+        dense = ConvProblem(DType.fp32, 24, 48, 1, window((3, 3), strides=2))
+        problems += [in_direction(dense, direction) for direction in DIRECTIONS]
+    built = binaries(problems, target)
+    assert len(built) > len(problems)
+    assert all(binary.image.startswith(b"\x7fELF") for binary in built.values())
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", ["gfx942", "sm_90"])
+def test_every_layer_of_real_models_compiles_in_each_direction(target):
+    if target != "sm_90":
+        require_amd_compiler()
+    layers = shapes.models(DType.fp16)
+    problems = {in_direction(layer.problem, d) for layer in layers for d in DIRECTIONS}
+    assert all(
+        binary.image.startswith(b"\x7fELF") for binary in binaries(problems, target).values()
+    )
