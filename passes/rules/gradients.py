@@ -150,10 +150,12 @@ def _uncropped(
     rank = window.rank
     tails = [window.span(axis) - window.strides[axis] for axis in range(rank)]
     reach = op("Add", op("Mul", op.sizes(x, 2), window.strides), tails)
-    size, begin = op.sizes(dy, 2), op.constant(window.pads_begin, ir.DataType.INT64)
+    size = op.sizes(dy, 2)
     if transposition.output_shape:
         excess = op("Max", op("Sub", op("Add", reach, transposition.output_padding), size), 0)
         begin = op("Div", op("Add", excess, int(window.auto_pad == "SAME_LOWER")), 2)
+    else:
+        begin = op.constant(window.pads_begin, ir.DataType.INT64)
     end = op("Max", op("Sub", reach, op("Add", begin, size)), 0)
     padded = op("Pad", dy, op("Concat", [0, 0], begin, [0, 0], end, axis=0))
     return op("Slice", padded, [0] * rank, reach, range(2, rank + 2))

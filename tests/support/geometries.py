@@ -103,7 +103,9 @@ def random_case(seed, transposed, rank=None, batch=None, dtype=np.float32):
     attributes |= {"group": groups} | ({"kernel_shape": filter_.tolist()} if seed % 2 else {})
     n = n if batch is None else batch
     shapes = (n, groups * k, *small), (n, groups * c, *large), (groups * k, c, *filter_)
-    arrays = (random.standard_normal(shape).astype(dtype) for shape in shapes)
+    # A lone bias gradient may all but cancel. On this grid its sum is exact in fp32 all the same.
+    arrays = (np.round(4096 * random.standard_normal(shape)) / 4096 for shape in shapes)
+    arrays = (array.astype(dtype) for array in arrays)
     return Case(attributes, *arrays, begins, transposed)
 
 
