@@ -41,25 +41,57 @@ void parallel_for(size_t count, const std::function<void(size_t)>& task) {
   while (count > 0) task(--count);
 }
 
+// `image` is that of the node's X.
+Bytes run_conv(const std::string& op, const ConvProblem& problem, int64_t batch,
+               const Dims& image) {
+  const DType dtype = problem.dtype;
+  const Geometry geometry = op == "transposed"
+                                ? problem.window.transposed_over(batch, image, {dims(), dims()})
+                                : problem.window.over(batch, image);
+  const int64_t large = batch * volume(geometry.in) * problem.in_channels;
+  const int64_t small = batch * volume(geometry.out) * problem.out_channels;
+  const int64_t weights = problem.out_channels * problem.filter_size();
+  const bool forward = op == "forward";
+  const Bytes first = input(dtype, forward ? large : small);
+  if (op == "backward_weight") {
+    Bytes dw = poisoned(dtype, weights);
+    cpu::weight_gradient(problem, geometry, first.data(), input(dtype, large).data(), dw.data(),
+                         parallel_for);
+    return dw;
+  }
+  const Bytes w = input(dtype, weights);
+  const int64_t outputs = forward ? small : large;
+  const int64_t channels = forward ? problem.out_channels : problem.in_channels;
+  const Bytes bias = input(DType::f32, op == "backward_data" ? 0 : channels);
+  const Bytes residual = input(dtype, problem.epilogue.residual ? outputs : 0);
+  Bytes y = poisoned(dtype, outputs);
+  const auto apply = [&](const auto& kernel) {
+    kernel.run(geometry, first.data(),
+               bias.empty() ? nullptr : reinterpret_cast<const float*>(bias.data()),
+               residual.data(), y.data(), parallel_for);
+  };
+  if (forward) {
+    apply(cpu::Conv(problem, w.data(), parallel_for));
+  } else {
+    apply(cpu::BackwardData(problem, w.data(), parallel_for));
+  }
+  return y;
+}
+
 Bytes run(const std::string& op) {
   const DType dtype = DType(integer());
   const int64_t batch = integer(), channels = integer();
   const Dims image = dims();
   const int64_t size = batch * volume(image) * channels;
   Bytes y;
-  if (op == "conv") {
+  if (op == "forward" || op == "transposed" || op == "backward_data" || op == "backward_weight") {
     const ConvProblem problem{dtype,     channels, integer(),
                               integer(), window(), {integer() != 0, real(), real()}};
-    const Geometry geometry = problem.window.over(batch, image);
-    const int64_t depth = volume(problem.window.filter) * channels / problem.groups;
-    const int64_t outputs = batch * volume(geometry.out) * problem.out_channels;
-    const Bytes x = input(dtype, size);
-    const cpu::Conv conv(problem, input(dtype, problem.out_channels * depth).data());
-    const Bytes bias = input(DType::f32, problem.out_channels);
-    const Bytes residual = input(dtype, problem.epilogue.residual ? outputs : 0);
-    y = poisoned(dtype, outputs);
-    conv.run(geometry, x.data(), reinterpret_cast<const float*>(bias.data()), residual.data(),
-             y.data(), parallel_for);
+    y = run_conv(op, problem, batch, image);
+  } else if (op == "bias_gradient") {
+    y = poisoned(dtype, channels);
+    cpu::bias_gradient(dtype, batch * volume(image), channels, input(dtype, size).data(), y.data(),
+                       parallel_for);
   } else if (op == "pool") {
     const PoolProblem problem{dtype, channels, PoolKind(integer()), window()};
     const Geometry geometry = problem.window.over(batch, image);

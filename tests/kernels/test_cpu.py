@@ -10,8 +10,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kernels.backward_cases import BACKWARD_CPU_BLOCKS, backward_cpu_cases
-from kernels.cases import CONVS, CPU_BLOCKS, FP16, cpu_cases, global_average, parameters, typed
+from kernels.backward_cases import BACKWARD_CPU_BLOCKS, backward_cpu_cases, bias_gradient, gradient
+from kernels.cases import (
+    CONVS,
+    CPU_BLOCKS,
+    FP16,
+    conv,
+    cpu_cases,
+    global_average,
+    parameters,
+    typed,
+)
 from kernels.vector_paths import NEEDS, runnable_paths
 from support import reference
 from support.single_op import SingleOp, check
@@ -24,12 +33,12 @@ def test_matches_the_reference(case):
     check(case, "cpu")
 
 
-@pytest.mark.parametrize("case", parameters(CPU_BLOCKS))
+@pytest.mark.parametrize("case", parameters(CPU_BLOCKS | BACKWARD_CPU_BLOCKS))
 def test_any_number_of_threads_gives_the_same_bits(case):
     inputs = case.inputs()
     alone = check(case, "cpu", inputs)
     for threads in (2, 5):
-        op = SingleOp(case.problem, inputs, "cpu", threads=threads)
+        op = SingleOp(case.problem, inputs, "cpu", constants=(), threads=threads)
         reference.assert_identical(op.run(inputs, alone.shape), alone)
 
 
@@ -57,6 +66,22 @@ def test_runs_of_one_session_may_overlap():
 def test_the_average_of_a_large_image_does_not_drift():
     x = np.full((1, 2000, 2000, 1), 0.1, np.float32)
     check(global_average(1, x.shape[1:3]), "cpu", {"x": x})
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        gradient(conv((2, 2), (1500, 1000), (1, 1)), "backward_weight"),
+        gradient(conv((2, 2), (1500, 1000), (1, 1), groups=2), "backward_weight"),
+        gradient(conv((2, 2), (1,), (1,), groups=2, batch=1_000_000), "backward_weight"),
+        bias_gradient(2, (1500, 1000)),
+    ],
+    ids=["dense", "depthwise", "depthwise-tiny-images", "bias"],
+)
+def test_a_sum_of_millions_of_equal_terms_does_not_drift(case):
+    tenths = np.full((case.batch, *case.image, 2), 0.1, np.float32)
+    names = ("dy", "x") if hasattr(case.problem, "groups") else ("dy",)
+    check(case, "cpu", dict.fromkeys(names, tenths))
 
 
 def pytest_on_path(path, *arguments):

@@ -9,7 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ckconv_ort.problem import ConvProblem, GlobalAverageProblem, LayoutProblem, PoolProblem
+from ckconv_ort.problem import (
+    BiasGradientProblem,
+    ConvProblem,
+    GlobalAverageProblem,
+    LayoutProblem,
+    PoolProblem,
+)
+from kernels.backward_cases import backward_cpu_cases
 from kernels.cases import POOL_KINDS, cast_cases, cpu_cases
 from kernels.vector_paths import runnable_paths
 from support import reference
@@ -52,9 +59,14 @@ def arguments(case):
     problem = case.problem
     match problem:
         case ConvProblem(epilogue=epilogue):
-            op, channels = "conv", problem.in_channels
+            op, channels = problem.direction, problem.in_channels
             rest = [problem.out_channels, problem.groups, *window_arguments(problem.window)]
             rest += [int(epilogue.residual), epilogue.clamp_min, epilogue.clamp_max]
+            if sizes := problem.transposition:
+                op = "transposed"
+                rest += three_axes(sizes.output_padding, 0) + three_axes(sizes.output_shape)
+        case BiasGradientProblem(channels=channels):
+            op, rest = "bias_gradient", []
         case PoolProblem(channels=channels):
             op, rest = "pool", [POOL_KINDS.index(problem.kind), *window_arguments(problem.window)]
         case GlobalAverageProblem(channels=channels):
@@ -77,7 +89,7 @@ def run(command, path, case, inputs):
 
 
 def check_every_case(command, path):
-    for name, case in cpu_cases().items():
+    for name, case in (cpu_cases() | backward_cpu_cases()).items():
         print(path, name)
         inputs = case.inputs()
         expected = reference.evaluate(case.problem, inputs)

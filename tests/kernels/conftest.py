@@ -1,0 +1,40 @@
+"""Holds the simulator to a budget: it pays a quarter of a minute for each CK Tile instance."""
+
+from pathlib import Path
+
+import pytest
+
+from ckconv_ort.problem import ConvProblem, DType
+
+# The type, whether there are three axes, and whether a group's input and output channels are
+# multiples of 8. With the direction, these fix an instance; geometry and epilogue are free.
+QUICK = {
+    (DType.fp16, False, True, True),
+    (DType.fp32, False, False, False),
+    (DType.bf16, True, True, True),
+}
+
+
+def _mark_on_sim(problem):
+    """The mark that a backward or tf32 convolution needs there, if any."""
+    if problem.groups == problem.in_channels > 1:
+        return None
+    is_3d = problem.window.rank == 3
+    aligned = [n // problem.groups % 8 == 0 for n in (problem.in_channels, problem.out_channels)]
+    if is_3d and (problem.tf32 or aligned[0] != aligned[1]):
+        return pytest.mark.skip(reason="this instance is left to real devices")
+    is_quick = not problem.tf32 and (problem.dtype, is_3d, *aligned) in QUICK
+    return None if is_quick else pytest.mark.full
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent != Path(__file__).parent:
+            continue
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        problem = getattr(parameters.get("case"), "problem", None)
+        if parameters.get("device") != "sim" or not isinstance(problem, ConvProblem):
+            continue
+        if (problem.direction != "forward" or problem.tf32) and (mark := _mark_on_sim(problem)):
+            item.add_marker(mark)
