@@ -4,12 +4,14 @@ import json
 import re
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 import click
 import onnxruntime as ort
 
 from ckconv_ort.commands.bench import bench
+from ckconv_ort.commands.build import build
 from ckconv_ort.commands.doctor import doctor
 from ckconv_ort.commands.verify import verify
 from ckconv_ort.errors import CkConvError
@@ -38,7 +40,9 @@ def _parse_shapes(_context: click.Context, _option: click.Parameter, texts: list
 
 
 _json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-_dtype = click.option("--dtype", metavar="T", help="fp32, fp16 or bf16. Default: the model's own.")
+_dtype = click.option(
+    "--dtype", metavar="T", help="fp32, tf32, fp16 or bf16. Default: the model's own."
+)
 _device = click.option(
     "--device",
     default="auto",
@@ -52,7 +56,7 @@ _shapes = click.option(
     multiple=True,
     callback=_parse_shapes,
     metavar="x=8x3x224x224",
-    help="The size of a dynamic input. Default: a batch of 1, and 64 on other axes.",
+    help="The size of a dynamic input. A run without it has a batch of 1, and 64 on other axes.",
 )
 
 
@@ -99,6 +103,18 @@ def _verify(original: str, optimized: str, device: str, shapes: Shapes, as_json:
 def _bench(as_json: bool, **arguments: Any) -> int:  # noqa: ANN401
     """Time MODEL, rewritten, beside the stock runtime."""
     _show(bench(**arguments), as_json)
+    return 0
+
+
+@ckconv.command("build")
+@click.argument("model")
+@click.option("--target", required=True, help="A GPU architecture, such as gfx942 or sm_90.")
+@click.option("-o", "--output", required=True, metavar="DIR", help="The folder to write.")
+@_shapes
+@_json
+def _build(model: str, target: str, output: str, shapes: Shapes, as_json: bool) -> int:
+    """Write the kernel pack for an optimized MODEL. It needs no GPU."""
+    _show(build(model, target, Path(output), shapes), as_json)
     return 0
 
 

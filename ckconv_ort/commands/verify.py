@@ -12,7 +12,7 @@ from ckconv_ort.errors import CkConvError
 from ckconv_ort.model_inputs import Shapes, fed_inputs, seeded_feeds, shapes_of
 from ckconv_ort.model_io import ModelSource, load_model
 from ckconv_ort.model_problems import our_nodes, problem_of
-from ckconv_ort.problem import Dims, DType
+from ckconv_ort.problem import ConvProblem, Dims, DType, Problem
 from ckconv_ort.runtime import simulator
 from ckconv_ort.runtime.devices import Device, resolve_device
 from ckconv_ort.runtime.library import launch_counts
@@ -64,7 +64,7 @@ def verify(
         output.name for output in after.graph.outputs
     ]:
         raise CkConvError("the two models differ in the names of their inputs or outputs")
-    dtypes = {DType.fp32, *(problem_of(node).dtype for node in our_nodes(after))}
+    tolerances = [_tolerance(problem_of(node)) for node in our_nodes(after)]
     feeds = seeded_feeds(before, shapes)
     chosen = resolve_device(device)
 
@@ -79,11 +79,17 @@ def verify(
     return Verification(
         device=str(chosen),
         shapes=shapes_of(feeds),
-        tolerance=max(TOLERANCES[dtype] for dtype in dtypes),
+        tolerance=max(tolerances, default=TOLERANCES[DType.fp32]),
         errors=dict(zip(names, map(relative_error, actual, expected), strict=True)),
         launches={family: counts[family] for family in _FAMILIES},
         matrix_instructions=counts.get("matrix_instructions"),
     )
+
+
+def _tolerance(problem: Problem) -> float:
+    # tf32 has fp16's precision.
+    in_tf32 = isinstance(problem, ConvProblem) and problem.tf32
+    return TOLERANCES[DType.fp16 if in_tf32 else problem.dtype]
 
 
 def _counters(device: Device) -> dict[str, int]:

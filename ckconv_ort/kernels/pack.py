@@ -13,6 +13,7 @@ from ckconv_ort.ops import signature
 from ckconv_ort.paths import cache_dir
 
 FORMAT_VERSION = 1
+MANIFEST = "manifest.txt"
 
 
 def build_pack(uses: Collection[Use], target: Target, choices: Choices = Choices()) -> Path:
@@ -29,7 +30,7 @@ def write_pack(plans: Mapping[str, list[Variant]], target: Target) -> Path:
         launch.kernel for variants in plans.values() for v in variants for launch in v.launches
     )
     files = _files(plans, binaries, target)
-    pack = cache_dir() / "packs" / digest(files["manifest.txt"])[:32]
+    pack = cache_dir() / "packs" / digest(files[MANIFEST])[:32]
     if not _holds(pack, files):
         with locked(pack):
             if not _holds(pack, files):
@@ -55,7 +56,7 @@ def _files(
         for variant in variants:
             lines += _variant_records(variant, ids)
     images = {f"{ids[kernel]}.{suffix}": binary.image for kernel, binary in binaries.items()}
-    return images | {"manifest.txt": "".join(f"{line}\n" for line in lines).encode()}
+    return images | {MANIFEST: "".join(f"{line}\n" for line in lines).encode()}
 
 
 def _variant_records(variant: Variant, ids: Mapping[Kernel, str]) -> Iterator[str]:

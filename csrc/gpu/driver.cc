@@ -216,10 +216,11 @@ void Driver::find_devices() {
   for (int index = 0; index < count; ++index) devices_.push_back(describe(index));
 }
 
-const Driver& driver(const std::string& kind) {
+const Driver& driver(std::string_view name) {
   static std::mutex mutex;
   static auto* drivers = new std::map<std::string, const Driver*>;
   const std::lock_guard lock(mutex);
+  const std::string kind(name);
   const Driver*& loaded = (*drivers)[kind];
   if (loaded == nullptr) loaded = load(kind);
   return *loaded;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "gpu/driver_abi.h"
@@ -52,6 +53,6 @@ class Driver {
 
 // The driver of "hip", "cuda" or "sim", which lives as long as the process and has a device.
 // Throws the reason where there is none.
-const Driver& driver(const std::string& kind);
+const Driver& driver(std::string_view name);
 
 }  // namespace ckconv::gpu

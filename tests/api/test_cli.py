@@ -5,12 +5,15 @@ import sys
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 
+import ckconv_ort as ck
 from ckconv_ort.cli import main
 from ckconv_ort.commands.verify import relative_error
 from examples import demo
 from models import resnet
+from support.devices import require
 from support.networks import write_tiny
 
 
@@ -79,6 +82,23 @@ def test_bench_says_when_the_peer_runs_fallback_functions(ckconv, tmp_path):
         assert result["speedup"] == result["stock_ms"] / result["ckconv_ms"]
 
 
+def test_a_built_pack_runs_the_model_and_replaces_only_a_pack(ckconv, tmp_path):
+    require("sim")
+    original, optimized = write_tiny(tmp_path)
+    for _ in range(2):
+        assert ckconv("build", optimized, "--target", "gfx942", "-o", tmp_path / "pack")[0] == 0
+    options = ort.SessionOptions()
+    options.add_session_config_entry("ckconv.pack", str(tmp_path / "pack"))
+    providers = ck.register(options, device="sim")
+    feed = {"x": np.random.default_rng(0).standard_normal((2, 3, 32, 32), np.float32)}
+    (actual,) = ort.InferenceSession(optimized, options, providers).run(None, feed)
+    assert relative_error(actual, ort.InferenceSession(original).run(None, feed)[0]) < 1e-4
+
+    status, _, err = ckconv("build", optimized, "--target", "gfx942", "-o", tmp_path)
+    assert (status, optimized.exists()) == (2, True)
+    assert "other files" in err
+
+
 def test_doctor_says_how_to_get_a_missing_compiler(ckconv, monkeypatch, tmp_path):
     monkeypatch.delenv("CKCONV_CLANG", raising=False)
     monkeypatch.setenv("PATH", str(tmp_path))
@@ -100,6 +120,8 @@ def test_doctor_says_how_to_get_a_missing_compiler(ckconv, monkeypatch, tmp_path
         ("verify tiny.onnx tiny.ck.onnx --shape x=big", "x=big"),
         ("bench tiny.onnx --device sim", "simulator"),
         ("bench tiny.ck.onnx --dtype fp16", "optimized already"),
+        ("build tiny.onnx --target gfx942 -o pack", "ckconv optimize"),
+        ("build tiny.ck.onnx --target gfx803 -o pack", "gfx803"),
         ("polish", "polish"),
     ],
 )

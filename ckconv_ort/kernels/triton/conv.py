@@ -84,9 +84,11 @@ def _tiles(problem: ConvProblem, target: Target) -> list[Tile]:
         return [Tile(rows, columns, depth, 8 if rows == columns == widest else 4, stages)]
     if gemm.reduced_channels % depth:
         depth = 32 if problem.direction == "forward" else fitted(gemm.reduced_channels, 32)
-    stages = min(gemm.steps(depth), stages)
-    columns = fitted(gemm.columns, widest)
-    return [
-        Tile(64, min(columns, widest // 2), depth, 4, stages),
-        Tile(128, columns, depth, 8 if columns == widest else 4, stages),
+    steps, columns = gemm.steps(depth), fitted(gemm.columns, widest)
+    tiles = [
+        # So few workgroups cannot hide each other's loads, and need a deeper pipeline.
+        Tile(64, min(columns, 32), depth, 4, min(steps, stages + 1)),
+        Tile(64, columns, depth, 4, min(steps, stages)),
+        Tile(128, columns, depth, 8 if columns == widest else 4, min(steps, stages)),
     ]
+    return tiles if columns > 32 else tiles[::2]
