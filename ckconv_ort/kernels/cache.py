@@ -20,6 +20,8 @@ from ckconv_ort.paths import cache_dir
 
 # Idle workers are used again only while these variables stay the same.
 _SETTINGS = ("CKCONV_", "PATH", "PIP_", "ROCM_")
+# Small jobs share one pool of this size, where resizing would start workers again and again.
+_LEAST_WORKERS = 4
 
 
 def digest(content: str | bytes) -> str:
@@ -60,7 +62,8 @@ def compile_all(kernels: Iterable[Kernel]) -> dict[Kernel, Binary]:
         return binaries
     # Processes, since Triton's front end is Python; loky's do not import the caller's script again.
     settings = {name: value for name, value in os.environ.items() if name.startswith(_SETTINGS)}
-    pool = loky.get_reusable_executor(env=settings)
+    workers = min(max(len(missing), _LEAST_WORKERS), loky.cpu_count())
+    pool = loky.get_reusable_executor(workers, env=settings)
     jobs = {pool.submit(_compile, kernel, entries[kernel]): kernel for kernel in missing}
     try:
         for job in tqdm(as_completed(jobs), "compiling kernels", len(jobs), unit="kernel"):
