@@ -8,7 +8,7 @@ function(add_vector_path name)
   string(TOUPPER ${name} macro)
   add_library(ckconv_cpu_${name} OBJECT vector/path.cc)
   target_compile_definitions(ckconv_cpu_${name} PRIVATE CKCONV_PATH_${macro})
-  target_compile_options(ckconv_cpu_${name} PRIVATE -ffp-contract=off ${ARGN})
+  target_compile_options(ckconv_cpu_${name} PRIVATE -ffp-contract=off -fno-exceptions ${ARGN})
   target_sources(ckconv_cpu PRIVATE $<TARGET_OBJECTS:ckconv_cpu_${name}>)
 endfunction()
 

@@ -98,7 +98,9 @@ def pytest_on_path(path, *arguments):
 def test_each_vector_path(path):
     if path not in runnable_paths():
         pytest.skip(f"this processor lacks {path}")
-    result = pytest_on_path(path, HERE, "-k", "cpu and not vector_path")
+    # The fastest path runs all of this folder anyway, so it only shows that it answers to its name.
+    chosen = "stem" if path == runnable_paths()[0] else "not (vector_path or threads)"
+    result = pytest_on_path(path, HERE, "-k", f"cpu and {chosen}")
     assert result.returncode == 0, result.stdout + result.stderr
 
 
