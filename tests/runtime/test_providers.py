@@ -17,6 +17,7 @@ import ckconv_ort
 from ckconv_ort.problem import DType, LayoutProblem
 from ckconv_ort.runtime.devices import resolve_device
 from ckconv_ort.runtime.providers import device_value, to_numpy
+from support.devices import require
 
 F32 = DType.fp32
 CPU_PROVIDER = "CPUExecutionProvider"
@@ -148,6 +149,7 @@ def test_concurrent_runs_give_each_its_own_answer(device):
 def test_sessions_on_several_devices_and_packs_live_side_by_side(device):
     layout = model([node(LayoutProblem(F32, F32, 8, 2, True), ["x"], "y")], {"x": F32}, {"y": F32})
     whole = network.session(device)
+    require("sim")
     others = [ckconv_ort.session(layout, other) for other in ("cpu", "sim", "sim:gfx90a")]
     x = network.images(1)
     for other in others:
