@@ -11,7 +11,8 @@ from ckconv_ort.errors import CkConvError
 from ckconv_ort.kernels.launch import MAX_NARROW_BYTES
 from ckconv_ort.kernels.select import Use
 from ckconv_ort.model_inputs import Shapes, check_shapes, fed_inputs
-from ckconv_ort.problem import BiasGradientProblem, ConvProblem, DType, Problem
+from ckconv_ort.ops import Problem
+from ckconv_ort.problem import BiasGradientProblem, ConvProblem, DType
 
 
 def our_nodes(model: ir.Model) -> Iterator[ir.Node]:

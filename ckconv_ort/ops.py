@@ -1,10 +1,13 @@
 """How a problem is spelled as a node of our domain, and read back. See docs/ops.md."""
 
+import struct
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from ckconv_ort import tensor_ops
 from ckconv_ort.errors import CkConvError
+from ckconv_ort.expression import from_code, to_code
 from ckconv_ort.problem import (
     BiasGradientProblem,
     ConvProblem,
@@ -14,18 +17,26 @@ from ckconv_ort.problem import (
     Epilogue,
     FlattenProblem,
     GlobalAverageProblem,
+    ImageProblem,
     LayoutProblem,
+    OperandKind,
     PoolKind,
     PoolProblem,
-    Problem,
     Transposition,
     Window,
 )
+from ckconv_ort.tensor_problems import TensorProblem
 
 DOMAIN = "ai.ckconv"
 DOMAIN_VERSION = 1
 
-Attributes = dict[str, int | float | str | Dims]
+Problem = ImageProblem | TensorProblem
+Attributes = dict[str, tensor_ops.Attribute]
+
+# An op whose function depends on more than attributes may be named `Op_1` to `Op_N`, for this N.
+ALIASES = dict.fromkeys(
+    ("CkConv", "CkConvAdd", "CkConvTranspose", "CkConvTransposeAdd", "CkGemm", "CkConcat"), 32
+) | {"CkElementwise": 128}
 
 # The clamp is a launch argument, and the permutations serve the fallback functions alone.
 _NOT_IN_SIGNATURE = {"clamp_min", "clamp_max", "to_first", "to_last"}
@@ -72,12 +83,19 @@ def encode(problem: Problem) -> tuple[str, Attributes]:
             }
         case FlattenProblem():
             return "CkFlatten", attributes
+    return problem.op_type, tensor_ops.encode(problem)
+
+
+def base_name(op_type: str) -> str:
+    """The op that an alias stands for."""
+    base, _, number = op_type.partition("_")
+    return base if number.isdecimal() and 1 <= int(number) <= ALIASES.get(base, 0) else op_type
 
 
 def decode(op_type: str, attributes: Mapping[str, Any]) -> Problem:
     """The inverse of `encode`. The attributes come from a file, so each is converted by type."""
     try:
-        return _decode(op_type, attributes)
+        return _decode(base_name(op_type), attributes)
     except KeyError as missing:
         raise CkConvError(f"{op_type} lacks the attribute {missing}") from None
     except (TypeError, ValueError) as error:
@@ -88,11 +106,16 @@ def signature(problem: Problem) -> str:
     """The key of `problem` in a kernel pack. The library builds the same text from the node."""
     op_type, attributes = encode(problem)
     fields = [
-        f"{name}={','.join(map(str, value)) if isinstance(value, tuple) else value}"
+        f"{name}={','.join(map(_spelled, value if isinstance(value, tuple) else [value]))}"
         for name, value in sorted(attributes.items())
         if name not in _NOT_IN_SIGNATURE
     ]
     return ";".join([op_type, *fields])
+
+
+def _spelled(value: int | float | str) -> str:
+    """A float is spelled as its 32 bits, on which two languages cannot disagree."""
+    return str(int.from_bytes(struct.pack(">f", value)) if isinstance(value, float) else value)
 
 
 def _permutations(rank: int) -> Attributes:
@@ -114,6 +137,10 @@ def _encode_conv(problem: ConvProblem) -> tuple[str, Attributes]:
 
     epilogue, transposition = problem.epilogue, problem.transposition
     attributes |= {"clamp_min": float(epilogue.clamp_min), "clamp_max": float(epilogue.clamp_max)}
+    if epilogue.expression:
+        attributes["expression"] = to_code(epilogue.expression)
+    if epilogue.operands:
+        attributes["operands"] = tuple(map(int, epilogue.operands))
     if transposition is None:
         op_type = "CkConv" if problem.window.rank else "CkGemm"
     else:
@@ -181,13 +208,18 @@ def _decode_conv(op_type: str, dtype: DType, attributes: Mapping[str, Any]) -> C
         )
         problem = replace(problem, direction="backward_data", transposition=transposition)
     clamp = float(attributes["clamp_min"]), float(attributes["clamp_max"])
-    return replace(problem, epilogue=Epilogue(op_type.endswith("Add"), *clamp))
+    operands = tuple(map(OperandKind, attributes.get("operands", ())))
+    expression = from_code(attributes.get("expression", ()), 1 + len(operands))
+    epilogue = Epilogue(op_type.endswith("Add"), *clamp, expression, operands)
+    return replace(problem, epilogue=epilogue)
 
 
 def _decode(op_type: str, attributes: Mapping[str, Any]) -> Problem:
     def count(name: str) -> int:
         return _integer(name, attributes[name])
 
+    if op_type in tensor_ops.PROBLEM_TYPES:
+        return tensor_ops.decode(op_type, attributes)
     dtype = DType(attributes["dtype"])
     match op_type:
         case "CkConv" | "CkConvAdd" | "CkConvTranspose" | "CkConvTransposeAdd" | "CkGemm":

@@ -8,6 +8,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from ckconv_ort.expression import Expression
+
 Dims = tuple[int, ...]
 AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER"]
 Direction = Literal["forward", "backward_data", "backward_weight"]
@@ -65,13 +67,23 @@ class Window:
         return tuple(self.output_size(axis, size) for axis, size in enumerate(image))
 
 
+class OperandKind(enum.IntEnum):
+    channel = 0  # One fp32 value for each channel of the result.
+    full = 1  # A tensor of the result's shape and type.
+
+
 @dataclass(frozen=True)
 class Epilogue:
-    """y = clamp(accumulator + bias + residual), in fp32 and rounded once. NaN stays NaN."""
+    """y = expression(clamp(accumulator + bias + residual), operands...), rounded once.
+
+    NaN stays NaN.
+    """
 
     residual: bool = False
     clamp_min: float = -math.inf
     clamp_max: float = math.inf
+    expression: Expression = ()
+    operands: tuple[OperandKind, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -160,7 +172,7 @@ class FlattenProblem:
     dtype: DType
 
 
-Problem = (
+ImageProblem = (
     ConvProblem
     | BiasGradientProblem
     | PoolProblem

@@ -11,7 +11,7 @@ from typing import Self
 
 import onnx_ir as ir
 
-from ckconv_ort.ops import DOMAIN, encode
+from ckconv_ort.ops import DOMAIN, Problem, encode
 from ckconv_ort.passes.builder import Builder
 from ckconv_ort.passes.facts import Array, Facts
 from ckconv_ort.passes.nodes import (
@@ -25,7 +25,7 @@ from ckconv_ort.passes.nodes import (
     take_over,
 )
 from ckconv_ort.passes.sizes import Shape
-from ckconv_ort.problem import DType, LayoutProblem, Problem
+from ckconv_ort.problem import DType, LayoutProblem
 
 
 @dataclass(frozen=True)

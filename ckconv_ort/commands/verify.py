@@ -12,7 +12,8 @@ from ckconv_ort.errors import CkConvError
 from ckconv_ort.model_inputs import Shapes, fed_inputs, seeded_feeds, shapes_of
 from ckconv_ort.model_io import ModelSource, load_model
 from ckconv_ort.model_problems import our_nodes, problem_of
-from ckconv_ort.problem import ConvProblem, Dims, DType, Problem
+from ckconv_ort.ops import Problem
+from ckconv_ort.problem import ConvProblem, Dims, DType
 from ckconv_ort.runtime import simulator
 from ckconv_ort.runtime.devices import Device, resolve_device
 from ckconv_ort.runtime.library import launch_counts

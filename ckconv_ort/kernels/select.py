@@ -10,6 +10,7 @@ from ckconv_ort.kernels.launch import Variant
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import between, conv, reductions
 from ckconv_ort.kernels.triton.constants import Constants
+from ckconv_ort.ops import Problem
 from ckconv_ort.problem import (
     BiasGradientProblem,
     ConvProblem,
@@ -17,7 +18,6 @@ from ckconv_ort.problem import (
     GlobalAverageProblem,
     LayoutProblem,
     PoolProblem,
-    Problem,
 )
 
 

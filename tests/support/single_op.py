@@ -9,12 +9,12 @@ from onnx import helper, numpy_helper
 
 import ckconv_ort
 from ckconv_ort import ops
+from ckconv_ort.ops import Problem
 from ckconv_ort.problem import (
     BiasGradientProblem,
     ConvProblem,
     FlattenProblem,
     LayoutProblem,
-    Problem,
     Window,
 )
 from support import reference
