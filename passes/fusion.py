@@ -177,6 +177,8 @@ def _fuse_followers(product: Product, rewriter: Rewriter) -> None:
         fuse = FUSIONS.get(standard_op(node))
         if fuse is None or node in rewriter.claimed or node.graph is not product.nodes[0].graph:
             return
+        if not rewriter.accepts(node):
+            return
         try:
             fuse(product, node, rewriter.facts)
         except Refusal as refusal:

@@ -1,5 +1,7 @@
 """The pass that replaces convolutions, and what follows them, with our ops."""
 
+from collections.abc import Callable
+
 import onnx_ir as ir
 
 from ckconv_ort.ops import DOMAIN, DOMAIN_VERSION
@@ -23,18 +25,25 @@ from ckconv_ort.problem import DType
 class LowerToCkOps(ir.passes.InPlacePass):
     """Applies the rules to a sorted graph and its subgraphs, and records each fate in `report`.
 
-    `dtype` is the type to compute in; None keeps each node's own. `tf32` goes with fp32.
+    `dtype` is the type to compute in; None keeps each node's own. `tf32` goes with fp32. A node that
+    `accepts` rejects is neither replaced nor fused.
     """
 
     def __init__(
-        self, dtype: DType | None = None, report: Report | None = None, tf32: bool = False
+        self,
+        dtype: DType | None = None,
+        report: Report | None = None,
+        tf32: bool = False,
+        *,
+        accepts: Callable[[ir.Node], bool] = lambda node: True,
     ) -> None:
+        self.accepts = accepts
         self.tf32 = tf32
         self.dtype = dtype
         self.report = report or Report()
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        rewriter = Rewriter(model, self.dtype, self.tf32)
+        rewriter = Rewriter(model, self.dtype, self.tf32, self.accepts)
         # A match waits for its last node: a residual may be computed after the convolution.
         waiting: dict[ir.Node, Match] = {}
         for node in list(model.graph.all_nodes()):
@@ -59,6 +68,8 @@ class LowerToCkOps(ir.passes.InPlacePass):
             fates.append(Fate(name, node.op_type, replaced=True))
             return None
         try:
+            if not self.accepts(node):
+                raise Refusal("excluded")
             if opset(model) < OLDEST_OPSET:
                 raise Refusal(f"the model's opset is {opset(model)}, and ours need {OLDEST_OPSET}")
             match = _match(node, rewriter)

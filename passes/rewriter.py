@@ -55,7 +55,10 @@ def channels_last(shape: Shape) -> Shape:
 
 
 class Rewriter:
-    def __init__(self, model: ir.Model, dtype: DType | None, tf32: bool) -> None:
+    def __init__(
+        self, model: ir.Model, dtype: DType | None, tf32: bool, accepts: Callable[[ir.Node], bool]
+    ) -> None:
+        self.accepts = accepts
         self.tf32 = tf32
         self.facts = Facts(model)
         self.claimed: set[ir.Node] = set()
