@@ -1,7 +1,9 @@
 """`optimize`: a model in, the same maths in our ops out."""
 
 import functools
+import gc
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
@@ -11,6 +13,7 @@ from ckconv_ort import model_io, passes
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.ops import DOMAIN
 from ckconv_ort.passes.nodes import is_convolution, label
+from ckconv_ort.passes.prepare.selection import Accepts
 from ckconv_ort.problem import DType
 
 _DTYPES = {**DType.__members__, "tf32": DType.fp32}
@@ -39,19 +42,37 @@ class OptimizeResult:
         )
 
 
-def optimize(model: model_io.ModelSource, dtype: str | None = None) -> OptimizeResult:
+def optimize(
+    model: model_io.ModelSource,
+    dtype: str | None = None,
+    *,
+    include: Iterable[str] | None = None,
+    exclude: Iterable[str] | None = None,
+    strict: bool = False,
+) -> OptimizeResult:
     """Replaces the convolutions of a file or a ModelProto, which is left untouched.
 
     `dtype` is "fp32", "tf32", "fp16" or "bf16", and defaults to the model's own. The model's inputs
     and outputs keep their types. A model in which nothing can be replaced comes back as it was.
+
+    `include` names the only convolutions to replace, and `exclude` nodes of any kind that stay.
+    With `strict`, it is an error if any other convolution is left. See docs/scripting.md.
     """
     if dtype is not None and dtype not in _DTYPES:
         raise CkConvError(f"the dtype {dtype!r} is unknown; choose from {', '.join(_DTYPES)}")
     loaded, report = model_io.load_model(model), passes.Report()
     data_files = model_io.external_files(loaded)
     earlier_dtypes = _dtypes_of_our_convolutions(loaded)
-    if not _rewrite(loaded, dtype, report):
-        # Inlining and a newer opset are a price worth paying only for a replaced convolution.
+    passes.InlineConvolutions()(loaded)
+    accepts = passes.select_nodes(loaded, include, exclude)
+    wanted = {label(n) for n in loaded.graph.all_nodes() if is_convolution(n) and accepts(n)}
+    is_rewritten = _rewrite(loaded, dtype, report, accepts)
+    if strict:
+        _require_replaced(wanted, report)
+    if not is_rewritten:
+        # What prepares a model is a price worth paying only for a replaced convolution.
+        del loaded, accepts
+        gc.collect()  # A graph is full of cycles, and its weights would stay beside the new ones.
         loaded = model_io.load_model(model)
         report.notes[:] = ["The model is unchanged."]
     if earlier_dtypes:
@@ -63,8 +84,7 @@ def optimize(model: model_io.ModelSource, dtype: str | None = None) -> OptimizeR
     return OptimizeResult(loaded, report, source, data_files)
 
 
-def _rewrite(model: ir.Model, dtype: str | None, report: passes.Report) -> bool:
-    passes.InlineConvolutions()(model)
+def _rewrite(model: ir.Model, dtype: str | None, report: passes.Report, accepts: Accepts) -> bool:
     try:
         passes.RaiseVersions(report)(model)
     except passes.Refusal as refusal:
@@ -74,11 +94,21 @@ def _rewrite(model: ir.Model, dtype: str | None, report: passes.Report) -> bool:
         ]
         return False
     lowered = passes.LowerTrainingOps(report)(model).modified
-    lowering = passes.LowerToCkOps(_DTYPES.get(dtype or ""), report, tf32=dtype == "tf32")
+    lowering = passes.LowerToCkOps(
+        _DTYPES.get(dtype or ""), report, tf32=dtype == "tf32", accepts=accepts
+    )
     if not lowering(model).modified:
         return lowered
     passes.AddFallbackFunctions()(model)
     return True
+
+
+def _require_replaced(names: set[str], report: passes.Report) -> None:
+    left = [fate for fate in report.convolutions if not fate.replaced and fate.name in names]
+    if left:
+        count = "1 convolution is" if len(left) == 1 else f"{len(left)} convolutions are"
+        reasons = "; ".join(f"{fate.name!r}: {fate.reason}" for fate in left)
+        raise CkConvError(f"{count} left in strict mode: {reasons}")
 
 
 def _dtypes_of_our_convolutions(model: ir.Model) -> list[str]:
