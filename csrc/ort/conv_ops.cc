@@ -182,11 +182,11 @@ class GradBias : public Op {
 }  // namespace
 
 std::vector<OpType> conv_op_types() {
-  constexpr Operand x{"x", TypeRule::x_dtype, true};
-  constexpr Operand dy{"dy", TypeRule::x_dtype, true};
-  constexpr Operand w{"w", TypeRule::dtype, false};
-  constexpr Operand b{"b", TypeRule::f32, false};
-  constexpr Operand z{"z", TypeRule::dtype, true};
+  const Operand x{"x", TypeRule::x_dtype, true};
+  const Operand dy{"dy", TypeRule::x_dtype, true};
+  const Operand w{"w", TypeRule::dtype, false};
+  const Operand b{"b", TypeRule::f32, false};
+  const Operand z{"z", TypeRule::dtype, true};
   return {
       {"CkConv", {x, w, b}, make_op<Conv, Form::plain>},
       {"CkConvAdd", {x, w, b, z}, make_op<Conv, Form::with_residual>},

@@ -16,9 +16,9 @@ gpu::Buffer buffer(void* address, const Shape& shape, DType dtype, bool batched)
   return {address, element_count(shape) * static_cast<int64_t>(size_of(dtype)), batched};
 }
 
-std::vector<std::string> tensor_names(const OpType& type) {
+std::vector<std::string> tensor_names(const Op& op) {
   std::vector<std::string> names;
-  for (const Operand& operand : type.inputs) names.emplace_back(operand.name);
+  for (const Operand& operand : op.operands) names.emplace_back(operand.name);
   names.emplace_back("y");
   return names;
 }
@@ -27,8 +27,8 @@ class PackExecutor : public Executor {
  public:
   PackExecutor(const Node& node, std::shared_ptr<gpu::Pack> pack)
       : type_(node.type),
-        dtype_(node.op.dtype),
-        program_(std::move(pack), node.signature, tensor_names(node.type), node.op.epilogue) {}
+        op_(node.op),
+        program_(std::move(pack), node.signature, tensor_names(node.op), node.op.epilogue) {}
 
   void run(OrtKernelContext* context, const Plan& plan, std::span<const Tensor> inputs,
            void* y) const override {
@@ -37,15 +37,15 @@ class PackExecutor : public Executor {
     for (size_t index = 0; index < inputs.size(); ++index) {
       const Tensor& tensor = inputs[index];
       buffers.push_back(buffer(tensor.data, tensor.shape, static_cast<DType>(tensor.element_type),
-                               type_.inputs[index].batched));
+                               op_.operands[index].batched));
     }
-    buffers.push_back(buffer(y, plan.y, dtype_, !type_.sums_batch));
+    buffers.push_back(buffer(y, plan.y, op_.dtype, !type_.sums_batch));
     program_.run(plan.geometry, buffers, stream_of(context));
   }
 
  private:
   const OpType& type_;
-  DType dtype_;
+  const Op& op_;
   gpu::Program program_;
 };
 

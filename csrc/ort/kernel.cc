@@ -6,7 +6,7 @@ namespace ckconv::ort {
 namespace {
 
 void check_type(const Operand& operand, const Op& op, int actual) {
-  const auto expected = static_cast<int>(operand.type_given(op.x_dtype, op.dtype));
+  const int expected = operand.type_given(op.x_dtype, op.dtype);
   if (actual != expected) {
     throw std::invalid_argument(std::string("the tensor ") + operand.name + " has element type " +
                                 std::to_string(actual) + ", but the attributes call for " +
@@ -17,13 +17,13 @@ void check_type(const Operand& operand, const Op& op, int actual) {
 class CpuExecutor : public Executor {
  public:
   explicit CpuExecutor(const Node& node) : op_(node.op) {
-    for (size_t index = 0; index < node.type.inputs.size(); ++index) {
+    for (size_t index = 0; index < node.op.operands.size(); ++index) {
       int is_constant = 0;
       const OrtValue* value = nullptr;
       check(api::KernelInfoGetConstantInput_tensor(node.info, index, &is_constant, &value));
       if (!is_constant) continue;
       const Tensor constant = tensor_of(value);
-      check_type(node.type.inputs[index], node.op, constant.element_type);
+      check_type(node.op.operands[index], node.op, constant.element_type);
       node.op.prepare_cpu(index, constant);
     }
   }
@@ -55,8 +55,8 @@ Kernel::Kernel(const OpType& type, DType x_dtype, DType dtype, const OrtKernelIn
     : type_(type), name_(node_name(info)) {
   try {
     Attributes attributes(info);
-    op_ = type.create(attributes);
-    check_type(type.inputs[0], *op_, static_cast<int>(x_dtype));
+    op_ = type.read(attributes);
+    check_type(op_->operands[0], *op_, static_cast<int>(x_dtype));
     check_type({"y", TypeRule::dtype, true}, *op_, static_cast<int>(dtype));
     executor_ = make_executor({info, type, *op_, attributes.signature(type.name)});
   } catch (const std::exception&) {
@@ -66,10 +66,10 @@ Kernel::Kernel(const OpType& type, DType x_dtype, DType dtype, const OrtKernelIn
 
 void Kernel::compute(OrtKernelContext* context) const {
   try {
-    std::vector<Tensor> inputs(type_.inputs.size());
+    std::vector<Tensor> inputs(op_->operands.size());
     for (size_t index = 0; index < inputs.size(); ++index) {
       inputs[index] = tensor_of(input(context, index));
-      check_type(type_.inputs[index], *op_, inputs[index].element_type);
+      check_type(op_->operands[index], *op_, inputs[index].element_type);
     }
     const Plan plan = op_->plan(inputs[op_->x_index].shape);
     for (size_t index = 0; index < inputs.size(); ++index) {

@@ -6,6 +6,12 @@
 
 namespace ckconv::ort {
 
+std::unique_ptr<Op> OpType::read(Attributes& attributes) const {
+  std::unique_ptr<Op> op = create(attributes);
+  op->operands.insert(op->operands.begin(), inputs.begin(), inputs.end());
+  return op;
+}
+
 const std::vector<OpType>& op_types() {
   // Never destroyed: a host's own statics may hold sessions past ours.
   static const auto* types = [] {

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "core/problem.h"
@@ -18,6 +19,21 @@ constexpr int64_t kUnknown = -1;
 struct Plan {
   Shape y;
   Geometry geometry;
+};
+
+// The positive values are ONNX's element types.
+enum class TypeRule { x_dtype = -1, dtype = 0, f32 = 1, i64 = 7, f16 = 10, bf16 = 16 };
+
+struct Operand {
+  std::string name;  // As a pack's manifest spells it.
+  TypeRule type;
+  bool batched = false;
+  bool on_host = false;  // Sizes, which a plan reads and no GPU kernel sees.
+
+  int type_given(DType x_dtype, DType dtype) const {
+    if (type == TypeRule::x_dtype) return static_cast<int>(x_dtype);
+    return type == TypeRule::dtype ? static_cast<int>(dtype) : static_cast<int>(type);
+  }
 };
 
 // A constructor checks the attributes, and `plan` and `check_input` the shapes. They throw
@@ -41,27 +57,19 @@ class Op {
   size_t x_index = 0;  // The input whose shape decides all sizes.
   size_t x_rank = 0;   // The least rank, where several will do.
   Epilogue epilogue;
-};
-
-enum class TypeRule { x_dtype, dtype, f32 };
-
-struct Operand {
-  const char* name;  // As a pack's manifest spells it.
-  TypeRule type;
-  bool batched;
-
-  DType type_given(DType x_dtype, DType dtype) const {
-    return type == TypeRule::x_dtype ? x_dtype : type == TypeRule::dtype ? dtype : DType::f32;
-  }
+  std::vector<Operand> operands;  // A constructor adds those that follow the OpType's inputs.
 };
 
 struct OpType {
   const char* name;
-  std::vector<Operand> inputs;
+  std::vector<Operand> inputs;  // Those that every node has.
   std::unique_ptr<Op> (*create)(Attributes&);
-  bool casts = false;       // X may have another type than the output.
-  bool is_view = false;     // The output holds X's bytes, and may share its memory.
-  bool sums_batch = false;  // The output is a sum over the batch, and has no such axis.
+  bool casts = false;        // X may have another type than the output.
+  bool is_view = false;      // The output holds X's bytes, and may share its memory.
+  bool sums_batch = false;   // The output is a sum over the batch, and has no such axis.
+  bool splits_batch = true;  // The plan has a geometry, and each image can run by itself.
+
+  std::unique_ptr<Op> read(Attributes& attributes) const;
 };
 
 template <class Derived, auto... kArguments>

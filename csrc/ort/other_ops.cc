@@ -120,7 +120,7 @@ class Flatten : public Op {
 }  // namespace
 
 std::vector<OpType> other_op_types() {
-  constexpr Operand x{"x", TypeRule::x_dtype, true};
+  const Operand x{"x", TypeRule::x_dtype, true};
   return {
       {"CkMaxPool", {x}, make_op<Pool, PoolKind::max>},
       {"CkAveragePool", {x}, make_op<Pool, PoolKind::average>},

@@ -35,7 +35,7 @@ void infer_output(const OpType& type, OrtShapeInferContext* context) {
   std::unique_ptr<Op> op;
   try {
     Attributes attributes(context);
-    op = type.create(attributes);
+    op = type.read(attributes);
   } catch (const std::invalid_argument&) {
     return;
   }
