@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 from ckconv_ort.problem import ConvProblem, DType
+from kernels.tensor_cases import DENSE_EPILOGUES
 
 # The type, whether there are three axes, and whether a group's input and output channels are
-# multiples of 8. With the direction, these fix an instance; geometry and epilogue are free.
+# multiples of 8. With the direction, these fix an instance; geometry and clamp are free.
 QUICK = {
     (DType.fp16, False, True, True),
     (DType.fp32, False, False, False),
@@ -16,9 +17,13 @@ QUICK = {
 
 
 def _mark_on_sim(problem):
-    """The mark that a backward or tf32 convolution needs there, if any."""
+    """The mark that a convolution needs there, if any."""
+    if problem.direction == "forward" and not (problem.tf32 or problem.epilogue.expression):
+        return None
     if problem.groups == problem.in_channels > 1:
         return None
+    if problem.epilogue.expression:
+        return None if problem == DENSE_EPILOGUES["forward"].problem else pytest.mark.full
     is_3d = problem.window.rank == 3
     aligned = [n // problem.groups % 8 == 0 for n in (problem.in_channels, problem.out_channels)]
     if is_3d and (problem.tf32 or aligned[0] != aligned[1]):
@@ -36,5 +41,5 @@ def pytest_collection_modifyitems(items):
         problem = getattr(parameters.get("case"), "problem", None)
         if parameters.get("device") != "sim" or not isinstance(problem, ConvProblem):
             continue
-        if (problem.direction != "forward" or problem.tf32) and (mark := _mark_on_sim(problem)):
+        if mark := _mark_on_sim(problem):
             item.add_marker(mark)

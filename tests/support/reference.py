@@ -17,6 +17,8 @@ from ckconv_ort.problem import (
     LayoutProblem,
     PoolProblem,
 )
+from ckconv_ort.tensor_problems import TensorProblem
+from support import tensor_reference
 
 NUMPY_TYPE = {DType.fp32: np.float32, DType.fp16: np.float16, DType.bf16: ml_dtypes.bfloat16}
 TOLERANCE = {DType.fp32: 2e-5, DType.fp16: 1e-3, DType.bf16: 8e-3}
@@ -52,10 +54,15 @@ def assert_identical(actual, expected):
 
 
 def evaluate(problem, inputs):
-    """The op's output, unrounded. `inputs` maps the names x, dy, w, b and z to arrays."""
+    """The op's output, unrounded. `inputs` maps names to arrays.
+
+    The names are x, dy, w, b, z and an epilogue's e0, e1, ...; or a tensor op's x0, x1, ...
+    """
     inputs = {name: array.astype(np.float64) for name, array in inputs.items()}
     x, dy, w = (inputs.get(name) for name in ("x", "dy", "w"))
     with np.errstate(invalid="ignore"):
+        if isinstance(problem, TensorProblem):
+            return tensor_reference.evaluate(problem, list(inputs.values()))
         match problem:
             case ConvProblem(direction="forward"):
                 return _finish(convolve(x, w, problem.window, problem.groups), problem, inputs)
@@ -84,6 +91,8 @@ def evaluate(problem, inputs):
 
 def convolve(x, w, window, groups):
     """x is [N, image..., C] and w is [K, filter..., C / groups]."""
+    if not window.rank:
+        return x @ w.T
     kernels = w.reshape(groups, len(w) // groups, *w.shape[1:])
     y = 0
     for tap, view in _taps(x, window, fill=0):
@@ -139,7 +148,9 @@ def transposed_image(problem, image):
 def _finish(y, problem, inputs):
     epilogue = problem.epilogue
     y = y + inputs["b"] + (inputs["z"] if epilogue.residual else 0)
-    return np.clip(y, epilogue.clamp_min, epilogue.clamp_max)
+    y = np.clip(y, epilogue.clamp_min, epilogue.clamp_max)
+    operands = [inputs[f"e{index}"] for index in range(len(epilogue.operands))]
+    return tensor_reference.apply(epilogue.expression, [y, *operands])
 
 
 def _transposed_axes(problem, image):

@@ -15,8 +15,10 @@ from ckconv_ort.problem import (
     ConvProblem,
     FlattenProblem,
     LayoutProblem,
+    OperandKind,
     Window,
 )
+from ckconv_ort.tensor_problems import GroupNormProblem, LayerNormProblem, TensorProblem
 from support import reference
 from support.reference import NUMPY_TYPE
 
@@ -65,14 +67,15 @@ class Case:
 
     def _conv_inputs(self, normal):
         problem = self.problem
-        channels, filters = problem.in_channels, problem.out_channels
+        channels, filters, rank = problem.in_channels, problem.out_channels, problem.window.rank
         kernel = (*problem.window.filter, channels // problem.groups)
         if problem.transposition:
             x = (self.batch, *self.image, filters)
             y = (self.batch, *reference.transposed_image(problem, self.image), channels)
         else:
             x = (self.batch, *self.image, channels)
-            y = (self.batch, *reference.output_image(problem.window, self.image), filters)
+            image = reference.output_image(problem.window, self.image) if rank else self.image
+            y = (self.batch, *image, filters)
 
         if problem.direction == "backward_weight":
             # The fourth root keeps both inputs among fp16's normal numbers.
@@ -87,7 +90,33 @@ class Case:
             "w": normal((filters, *kernel), scale=scale),
             "b": normal(y[-1], np.float32),
         }
-        return inputs | ({"z": normal(y)} if problem.epilogue.residual else {})
+        if problem.epilogue.residual:
+            inputs["z"] = normal(y)
+        for i, kind in enumerate(problem.epilogue.operands):
+            inputs[f"e{i}"] = normal(y) if kind == OperandKind.full else normal(y[-1], np.float32)
+        return inputs
+
+
+@dataclass(frozen=True)
+class TensorCase:
+    """An op on a tensor as it lies, with the shapes of one run, and any `sizes` that it reads."""
+
+    problem: TensorProblem
+    shapes: tuple[tuple[int, ...], ...]
+    sizes: tuple[int, ...] | None = None
+
+    def inputs(self, seed=0):
+        problem, rng = self.problem, np.random.default_rng(seed)
+        dtypes = getattr(problem, "in_dtypes", [problem.dtype] * len(self.shapes))
+        arrays = [
+            rng.standard_normal(shape).astype(NUMPY_TYPE[dtype])
+            for shape, dtype in zip(self.shapes, dtypes, strict=True)
+        ]
+        if isinstance(problem, LayerNormProblem | GroupNormProblem):
+            arrays += list(rng.standard_normal((2, problem.shape[-1]), np.float32))
+        if self.sizes is not None:
+            arrays.append(np.array(self.sizes, np.int64))
+        return {f"x{index}": array for index, array in enumerate(arrays)}
 
 
 def _element_type(array):

@@ -1,0 +1,213 @@
+"""The expressions and the ops on a tensor as it lies that the numerical tests run."""
+
+import itertools
+import typing
+from dataclasses import replace
+
+from ckconv_ort.expression import Operator, Step
+from ckconv_ort.problem import Epilogue, OperandKind, Transposition
+from ckconv_ort.tensor_problems import (
+    ConcatProblem,
+    ElementwiseProblem,
+    GroupNormProblem,
+    LayerNormProblem,
+    PadProblem,
+    ReduceMeanProblem,
+    ReshapeProblem,
+    ResizeProblem,
+    SliceProblem,
+    TransposeProblem,
+)
+from kernels.cases import BF16, FP16, FP32, conv
+from support.single_op import TensorCase
+
+END, BEFORE_START = 2**31 - 1, -(2**31)
+
+
+def program(text):
+    """An expression from "mul 0 1, relu 2"."""
+    steps = (step.split() for step in text.split(",") if step)
+    return tuple(Step(Operator[name], tuple(map(int, arguments))) for name, *arguments in steps)
+
+
+def _declared(shape):
+    """In the shapes below, -5 is a dynamic axis whose size is 5 in the run."""
+    return tuple(max(size, -1) for size in shape)
+
+
+def _case(problem, *shapes, sizes=None):
+    return TensorCase(problem, tuple(tuple(map(abs, shape)) for shape in shapes), sizes)
+
+
+def elementwise(text, *shapes, dtype=FP32, in_dtypes=None):
+    in_dtypes, declared = in_dtypes or (dtype,) * len(shapes), tuple(map(_declared, shapes))
+    return _case(ElementwiseProblem(dtype, in_dtypes, declared, program(text)), *shapes)
+
+
+def concat(axis, *shapes):
+    return _case(ConcatProblem(FP32, tuple(map(_declared, shapes)), axis), *shapes)
+
+
+def sliced(shape, *axes):
+    """Each axis is (start, end, step), or None for all of it."""
+    bounds = zip(*(axis or (0, END, 1) for axis in axes), strict=True)
+    return _case(SliceProblem(FP32, _declared(shape), *bounds), shape)
+
+
+def pad(shape, pads, mode="constant", fill=0.0):
+    return _case(PadProblem(FP32, _declared(shape), pads, mode, fill), shape)
+
+
+def transpose(shape, perm):
+    return _case(TransposeProblem(FP32, _declared(shape), perm), shape)
+
+
+def reshape(shape, sizes):
+    return _case(ReshapeProblem(FP32), shape, sizes=sizes)
+
+
+def resize(shape, mode, coordinates="half_pixel", nearest_mode="floor", scales=(), sizes=None):
+    problem = ResizeProblem(FP32, _declared(shape), mode, coordinates, nearest_mode, scales)
+    return _case(problem, shape, sizes=sizes)
+
+
+def mean(shape, *axes):
+    return _case(ReduceMeanProblem(FP32, _declared(shape), axes), shape)
+
+
+def layer_norm(shape):
+    return _case(LayerNormProblem(FP32, _declared(shape), 1e-5), shape)
+
+
+def group_norm(shape, groups):
+    return _case(GroupNormProblem(FP32, _declared(shape), groups, 1e-5), shape)
+
+
+def in_type(case, dtype):
+    """The case with `dtype` wherever it had its output's type."""
+    problem = replace(case.problem, dtype=dtype)
+    if isinstance(problem, ElementwiseProblem):
+        kept = (dtype if t == case.problem.dtype else t for t in problem.in_dtypes)
+        problem = replace(problem, in_dtypes=tuple(kept))
+    return replace(case, problem=problem)
+
+
+IMAGE = (-2, -5, -7, 19)
+
+# One for each op, to be run in every type.
+EACH_OP = {
+    "gate": elementwise("sigmoid 1, mul 0 3, add 4 2", IMAGE, (-2, 1, 1, 19), (1, 1, 1, 19)),
+    "concat-channels": concat(3, IMAGE, (-2, -5, -7, 8), (-2, -5, -7, 1)),
+    "slice": sliced(IMAGE, None, (1, -1, 2), (-5, END, 1), (3, 14, 1)),
+    "pad": pad(IMAGE, (0, 1, 2, 3, 1, 0, 3, 2), fill=-1.5),
+    "shuffle": transpose((-2, -5, -7, 3, 10), (0, 1, 2, 4, 3)),
+    "reshape": reshape(IMAGE, (0, -1, 19)),
+    "resize": resize(IMAGE, "linear", scales=(1.0, 2.0, 1.7, 1.0)),
+    "resize-to": resize(IMAGE, "nearest", "asymmetric", sizes=(2, 11, 4, 19)),
+    "mean": mean(IMAGE, 1, 2),
+    "layer-norm": layer_norm((-2, -9, 75)),
+    "group-norm": group_norm((-2, -5, -7, 18), 3),
+}
+
+SHAPES = {
+    "cast": elementwise("", (-37,), in_dtypes=(BF16,)),
+    "mixed-types": elementwise(
+        "mul 0 1, sub 3 2", (-6, 21), (1, 1), (-6, 1), dtype=FP16, in_dtypes=(BF16, FP32, FP16)
+    ),
+    "rank-6-broadcast": elementwise("sub 0 1", (2, 1, -3, 1, 5, 1), (1, -4, 1, 2, 5, -3)),
+    "unread-operand": elementwise("neg 1", (-3, 5), (1, 5)),
+    "concat-batch": concat(0, (-2, 5), (-1, 5), (3, 5)),
+    "concat-rows": concat(1, (-2, -3, 4, 5), (-2, -6, 4, 5)),
+    "concat-32": concat(1, *((-3, 1 + index % 3) for index in range(32))),
+    "slice-backwards": sliced(IMAGE, (-1, BEFORE_START, -1), (END, 0, -2), None, (17, 2, -3)),
+    "slice-clamped": sliced((-6, -9), (-100, BEFORE_START, -1), (-100, 100, 4)),
+    "pad-reflect": pad(IMAGE, (0, 4, 1, 2, 0, 2, 6, 0), "reflect"),
+    "pad-reflect-twice": pad((-2, -3, -1), (0, 7, 2, 0, 5, 1), "reflect"),
+    "pad-edge": pad(IMAGE, (1, 0, 9, 1, 0, 2, 1, 3), "edge"),
+    "transpose-matrix": transpose((-2, -70, 33), (0, 2, 1)),
+    "transpose-rows": transpose((-2, -5, 3, 16), (0, 2, 1, 3)),
+    "transpose-rank-6": transpose((2, -3, 4, -5, 2, 3), (5, 3, 0, 4, 1, 2)),
+    "resize-1d": resize((-2, -13, 5), "linear", "align_corners", sizes=(2, 30, 5)),
+    "resize-3d": resize((-1, -3, -4, -5, 3), "linear", scales=(1.0, 2.0, 0.6, 1.5, 1.0)),
+    "resize-to-one": resize(IMAGE, "linear", "pytorch_half_pixel", sizes=(2, 1, 9, 19)),
+    "mean-last": mean((-3, -5, 77), 2),
+    "mean-first": mean((-70, 3, -5), 0),
+    "mean-all": mean((-3, -50, 7), 0, 1, 2),
+    "layer-norm-1d": layer_norm((1300,)),
+    "instance-norm": group_norm((-2, -150, 5), 5),
+    "one-group-3d": group_norm((-2, -3, -4, -5, 6), 1),
+}
+
+
+def _choices(field):
+    return typing.get_args(typing.get_type_hints(ResizeProblem)[field])
+
+
+# One axis grows and one shrinks, and both meet exact halves.
+RESIZE_MODES = {
+    f"{rounding or 'linear'}-{coordinates}": resize(
+        (-1, -5, -9, 3),
+        "nearest" if rounding else "linear",
+        coordinates,
+        rounding or "floor",
+        scales=(1.0, 2.0, 0.4, 1.0),
+    )
+    for rounding, coordinates in itertools.product(
+        ("", *_choices("nearest_mode")), _choices("coordinates")
+    )
+}
+
+# Each is cut into several ragged blocks and tasks on the CPU.
+LARGE = {
+    "large-flat": elementwise("add 0 1, gelu 2", (-3, -41, -43, 19), (-3, -41, -43, 19)),
+    "large-gate": elementwise("mul 0 1, add 3 2", (-3, -41, -43, 19), (-3, 1, 1, 19), (1, 1, 1, 1)),
+    "large-rows": elementwise("mul 0 1, add 3 2", (-41, 2100), (1, 2100), (-41, 1)),
+    "large-mask": elementwise("mul 0 1", (-2, -3001, 7), (-2, -3001, 1)),
+    "large-concat": concat(2, (-3, -700, 24), (-3, -700, 41)),
+    "large-concat-batch": concat(0, (-1, 70001), (-2, 70001)),
+    "large-slice": sliced((-3, -61, -63, 24), None, (60, 0, -1), (1, END, 2), None),
+    "large-pad": pad((-2, -61, -63, 11), (0, 1, 2, 0, 0, 3, 4, 0), "reflect"),
+    "large-pad-line": pad((-100001,), (40000, 7), fill=2.0),
+    "large-transpose": transpose((-2, -301, 3, 131), (0, 3, 2, 1)),
+    "large-shuffle": transpose((-2, -1001, 2, 29), (0, 1, 3, 2)),
+    "large-resize": resize((-2, -31, -33, 21), "linear", sizes=(2, 70, 50, 21)),
+    "large-nearest": resize((-2, -31, -33, 21), "nearest", scales=(1.0, 3.0, 2.0, 1.0)),
+    "large-mean": mean((-3, -1001, 75), 1),
+    "large-mean-last": mean((-70, -1301), 1),
+    "large-layer-norm": layer_norm((-301, 387)),
+    "large-group-norm": group_norm((-2, -71, -73, 20), 4),
+}
+
+# swish(sum * e0) + e1
+FUSED = Epilogue(
+    residual=True,
+    clamp_min=-1.0,
+    clamp_max=2.0,
+    expression=program("mul 0 1, sigmoid 3, mul 3 4, add 5 2"),
+    operands=(OperandKind.channel, OperandKind.full),
+)
+GELU = Epilogue(expression=program("gelu 0"))
+
+
+def _transposed(case):
+    transposition = Transposition((1,) * case.problem.window.rank)
+    problem = replace(case.problem, direction="backward_data", transposition=transposition)
+    return replace(case, problem=problem)
+
+
+# Each of these is a CK Tile instance of its own on an AMD target.
+DENSE_EPILOGUES = {
+    "forward": conv((16, 72), (7, 6), (3, 3), pads=1, epilogue=FUSED, dtype=FP16),
+    "grouped": conv((6, 15), (9, 5), (3, 2), groups=3, epilogue=FUSED),
+    "transposed": _transposed(conv((24, 16), (4, 5), (2, 2), strides=3, epilogue=FUSED)),
+    "gemm": conv((40, 24), (3, 5), (), epilogue=replace(FUSED, residual=False), dtype=BF16),
+    "no-operands": conv((8, 8), (21,), (3,), epilogue=GELU, dtype=FP16),
+}
+
+DEPTHWISE_EPILOGUES = {
+    "depthwise": conv((37, 37), (9, 14), (3, 3), groups=37, pads=1, epilogue=FUSED, dtype=FP16),
+    "multiplier": conv((7, 21), (23,), (5,), groups=7, strides=2, epilogue=GELU),
+    "depthwise-transposed": _transposed(
+        conv((9, 18), (4, 5), (2, 3), groups=9, strides=3, epilogue=FUSED, dtype=BF16)
+    ),
+}

@@ -1,0 +1,141 @@
+"""Expressions and the ops on a tensor as it lies, in float64 NumPy."""
+
+import math
+
+import numpy as np
+
+from ckconv_ort.tensor_problems import (
+    ConcatProblem,
+    ElementwiseProblem,
+    GroupNormProblem,
+    LayerNormProblem,
+    PadProblem,
+    ReduceMeanProblem,
+    ReshapeProblem,
+    ResizeProblem,
+    SliceProblem,
+    TransposeProblem,
+)
+
+_erf = np.vectorize(math.erf, otypes=[np.float64])
+
+OPERATORS = {
+    "neg": np.negative,
+    "abs": np.abs,
+    "sqrt": np.sqrt,
+    "reciprocal": np.reciprocal,
+    "exp": np.exp,
+    "log": np.log,
+    "erf": _erf,
+    "tanh": np.tanh,
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "softplus": lambda x: np.logaddexp(x, 0),
+    "relu": lambda x: np.maximum(x, 0),
+    "hard_swish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
+    "gelu": lambda x: x / 2 * (1 + _erf(x / math.sqrt(2))),
+    "gelu_tanh": lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "min": np.minimum,
+    "max": np.maximum,
+    "prelu": lambda x, slope: np.where(x < 0, x * slope, x),
+    "elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
+    "hard_sigmoid": lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1),
+}
+
+
+def apply(expression, operands):
+    values = list(operands)
+    with np.errstate(all="ignore"):
+        for step in expression:
+            values.append(OPERATORS[step.operator.name](*(values[i] for i in step.arguments)))
+    return np.broadcast_to(values[-1], np.broadcast_shapes(*map(np.shape, operands)))
+
+
+def evaluate(problem, inputs):
+    """`inputs` is a list of float64 arrays."""
+    x = inputs[0]
+    match problem:
+        case ElementwiseProblem():
+            return apply(problem.expression, inputs)
+        case ConcatProblem():
+            return np.concatenate(inputs, problem.axis)
+        case SliceProblem():
+            return x[np.ix_(*map(_sliced, x.shape, problem.starts, problem.ends, problem.steps))]
+        case PadProblem():
+            fill = {"constant_values": problem.fill} if problem.mode == "constant" else {}
+            return np.pad(x, np.reshape(problem.pads, (2, -1)).T, problem.mode, **fill)
+        case TransposeProblem():
+            return x.transpose(problem.perm)
+        case ReshapeProblem():
+            return x.reshape([int(size) or x.shape[axis] for axis, size in enumerate(inputs[1])])
+        case ResizeProblem():
+            return _resize(problem, *inputs)
+        case ReduceMeanProblem():
+            return x.mean(problem.axes, keepdims=True)
+        case LayerNormProblem():
+            return _normalize(x, -1, problem.epsilon) * inputs[1] + inputs[2]
+        case GroupNormProblem(groups=groups):
+            grouped = x.reshape(len(x), math.prod(x.shape[1:-1]), groups, x.shape[-1] // groups)
+            normal = _normalize(grouped, (1, 3), problem.epsilon).reshape(x.shape)
+            return normal * inputs[1] + inputs[2]
+    raise TypeError(f"no reference for {problem}")
+
+
+def _sliced(size, start, end, step):
+    """Unlike Python, ONNX starts a backward slice at the first element at the least."""
+    if step < 0 and start < -size:
+        start = 0
+    return np.arange(size)[start:end:step]
+
+
+def _normalize(x, axes, epsilon):
+    centred = x - x.mean(axes, keepdims=True)
+    return centred / np.sqrt((centred**2).mean(axes, keepdims=True) + epsilon)
+
+
+def _resize(problem, x, sizes=None):
+    """Sizes and coordinates are worked out in fp32, as ONNX Runtime does."""
+    if sizes is None:
+        scales = np.float32(problem.scales)
+        sizes = (scales * np.float32(x.shape)).astype(int)
+    else:
+        scales = np.float32(sizes) / np.float32(np.maximum(x.shape, 1))
+    if tuple(sizes) == x.shape:
+        return x
+    for axis in range(1, x.ndim - 1):
+        if scales[axis] == 1:
+            continue
+        last = x.shape[axis] - 1
+        at = _coordinates(problem.coordinates, x.shape[axis], int(sizes[axis]), scales[axis])
+        at = np.clip(at, 0, last).astype(np.float64)
+        if problem.mode == "nearest":
+            x = x.take(_NEAREST[problem.nearest_mode](at).astype(int), axis)
+            continue
+        below = at.astype(int)
+        weight = (at - below).reshape(-1, *[1] * (x.ndim - 1 - axis))
+        x = x.take(below, axis) * (1 - weight) + x.take(np.minimum(below + 1, last), axis) * weight
+    return x
+
+
+# A coordinate this near to a half counts as one.
+_TIE = float(np.float32(1e-6))
+_NEAREST = {
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5 - _TIE),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5 + _TIE),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+def _coordinates(kind, size, resized, scale):
+    index, half = np.arange(resized, dtype=np.float32), np.float32(0.5)
+    if kind == "asymmetric":
+        return index / scale
+    if kind != "half_pixel" and resized == 1:
+        return index
+    if kind == "align_corners":
+        return index * np.float32(size - 1) / np.float32(resized - 1)
+    return (index + half) / scale - half
