@@ -6,15 +6,13 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from models.architecture import ARCHITECTURES, NORM_EPSILON, NORM_PARAMETERS, Layer
+from models.published import WeightsUnavailableError as WeightsUnavailableError
+from models.published import hub_weights
 from models.seeded import Array, seeded_weights
 
 NAMES = tuple(ARCHITECTURES)
 
 _PUBLISHED = {"resnet18": "timm/resnet18.a1_in1k", "resnet50": "timm/resnet50.a1_in1k"}
-
-
-class WeightsUnavailableError(Exception):
-    """The published weights cannot be had. The message is one line that says why."""
 
 
 def weights(name: str, pretrained: bool, *, seed: int = 0) -> dict[str, Array]:
@@ -81,13 +79,4 @@ def build(
 def _published_weights(name: str) -> dict[str, Array]:
     if name not in _PUBLISHED:
         raise WeightsUnavailableError(f"{name} has no published weights, only seeded ones")
-    try:
-        from huggingface_hub import hf_hub_download
-        from safetensors.numpy import load_file
-
-        state = load_file(hf_hub_download(_PUBLISHED[name], "model.safetensors"))
-    # A missing package, the hub's client, its transports and the file reader share no base class.
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise WeightsUnavailableError(f"cannot get {_PUBLISHED[name]}: {cause}") from error
-    return {key: array for key, array in state.items() if not key.endswith("num_batches_tracked")}
+    return hub_weights(_PUBLISHED[name])

@@ -1,15 +1,10 @@
-"""The same ResNets in PyTorch: to export as people do, and to time beside cuDNN."""
-
-import warnings
-from pathlib import Path
+"""The same ResNets in PyTorch, to time beside cuDNN."""
 
 import torch
 from torch import nn
 
 from models.architecture import ARCHITECTURES, NORM_EPSILON, Architecture, Layer
 from models.resnet import weights
-
-EXPORTERS = ("torchscript", "dynamo")
 
 
 def _conv(layer: Layer) -> nn.Conv2d:
@@ -62,22 +57,3 @@ def module(name: str, *, pretrained: bool) -> ResNet:
     network.load_state_dict(state)
     network.eval()
     return network
-
-
-def export(name: str, path: Path, *, pretrained: bool, exporter: str) -> None:
-    """Writes the model with a dynamic batch. The dynamo exporter needs onnxscript."""
-    size = ARCHITECTURES[name].image_size
-    options = {
-        "torchscript": {
-            "dynamo": False,
-            "dynamic_axes": {"x": {0: "batch"}, "logits": {0: "batch"}},
-        },
-        "dynamo": {"dynamo": True, "dynamic_shapes": {"x": {0: "batch"}}, "verbose": False},
-    }[exporter]
-    network, example = module(name, pretrained=pretrained), torch.zeros(2, 3, size, size)
-    with warnings.catch_warnings():
-        # The older exporter is deprecated, and most files in the wild still come from it.
-        warnings.simplefilter("ignore", DeprecationWarning)
-        torch.onnx.export(
-            network, (example,), str(path), input_names=["x"], output_names=["logits"], **options
-        )
