@@ -1,9 +1,13 @@
 """Reading and writing models. Every fault of a file is one line, and no write is left half done."""
 
+import contextlib
+import copy
+import functools
 import os
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -11,12 +15,24 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from ckconv_ort.errors import CkConvError
+from ckconv_ort.streaming import Splicer, write_tensor
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
 _LFS_POINTER = b"version https://git-lfs"
 # Protobuf stops at 2 GiB, and the graph needs room beside its weights.
 _LARGEST_EMBEDDED_BYTES = (2 << 30) - (64 << 20)
+# Shapes and axes are smaller, and the runtime cannot infer from those in an external file.
+_SMALL_BYTES = 256
+_ALIGNMENT = 64
+
+
+class _Slot(NamedTuple):
+    """A place that holds a tensor: an initializer or an attribute."""
+
+    tensor: ir.TensorProtocol
+    put: Callable[[ir.TensorProtocol], None]
+    may_be_external: bool
 
 
 def load_model(source: ModelSource) -> ir.Model:
@@ -42,35 +58,29 @@ def load_model(source: ModelSource) -> ir.Model:
         if "ai.onnx" in model.opset_imports:  # The other spelling, which nodes lose on loading.
             model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
         model.graph.sort()
-        _check_tensors(model, folder)
+        for slot in _slots(model):
+            if isinstance(slot.tensor, ir.ExternalTensor):
+                _locate(slot.tensor, folder)
+            elif isinstance(slot.tensor, ir.serde.TensorProtoTensor):
+                slot.put(_detached(slot.tensor))
     except (ir.serde.SerdeError, IndexError, TypeError, ValueError) as error:
         raise CkConvError(f"{label} is not a valid ONNX model: {_root_cause(error)}") from None
     return model
 
 
 def external_files(model: ir.Model) -> set[Path]:
-    tensors = (value.const_value for value in _initializers(model))
-    return {Path(tensor.path) for tensor in tensors if isinstance(tensor, ir.ExternalTensor)}
+    tensors = (slot.tensor for slot in _slots(model))
+    return set(map(Path, {t.path for t in tensors if isinstance(t, ir.ExternalTensor)}))
 
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:
     """The model with all its data inside."""
     if _is_too_large_to_embed(model):
         raise CkConvError("a model past 2 GB does not fit a ModelProto: save it, and use the path")
-    external = {
-        value: value.const_value
-        for value in _initializers(model)
-        if isinstance(value.const_value, ir.ExternalTensor)
-    }
     try:
-        for value, tensor in external.items():
-            value.const_value = _in_memory(tensor)
-        return ir.serde.serialize_model(model)
+        return _serialize(model, lambda slot: _embedded(slot.tensor))
     except OSError as error:
         raise CkConvError(f"cannot read {error.filename}: {error.strerror}") from None
-    finally:
-        for value, tensor in external.items():
-            value.const_value = tensor
 
 
 def save_model(
@@ -96,14 +106,61 @@ def save_model(
             if any(source.exists() and target.samefile(source) for source in (*keep, *sources)):
                 raise CkConvError(f"cannot write {target}: it is the input; choose another name")
         with tempfile.TemporaryDirectory(prefix=".ckconv-", dir=path.parent) as staging:
-            location = data.name if split else None
-            ir.save(model, Path(staging, path.name), format="protobuf", external_data=location)
+            if split:
+                _write_split(model, Path(staging, path.name), Path(staging, data.name))
+            else:
+                _write_whole(model, Path(staging, path.name))
             for target in targets:
                 # With no large weight there is no data file.
-                if (staged := Path(staging, target.name)).exists():
+                if (staged := Path(staging, target.name)).stat().st_size:
                     staged.replace(target)
     except OSError as error:
         raise CkConvError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def _write_whole(model: ir.Model, path: Path) -> None:
+    splicer = Splicer()
+    encoded = _serialize(
+        model, lambda slot: splicer.stand_in(slot.tensor) if _is_large(slot.tensor) else slot.tensor
+    ).SerializeToString()
+    with path.open("wb") as file:
+        splicer.write(encoded, file)
+
+
+def _write_split(model: ir.Model, path: Path, data: Path) -> None:
+    def move_out(slot: _Slot) -> ir.TensorProtocol:
+        tensor = slot.tensor
+        if not slot.may_be_external or not _is_large(tensor):
+            return _embedded(tensor)
+        file.write(bytes(-file.tell() % _ALIGNMENT))
+        offset = file.tell()
+        write_tensor(tensor, file)
+        return ir.ExternalTensor(
+            data.name,
+            offset,
+            tensor.nbytes,
+            tensor.dtype,
+            shape=ir.Shape(tensor.shape.numpy()),
+            name=tensor.name or "",
+            doc_string=tensor.doc_string,
+            metadata_props=tensor.metadata_props,
+        )
+
+    with data.open("wb") as file:
+        proto = _serialize(model, move_out)
+    onnx.save(proto, path, format="protobuf")
+
+
+def _serialize(model: ir.Model, stored_as: Callable[[_Slot], ir.TensorProtocol]) -> onnx.ModelProto:
+    with contextlib.ExitStack() as restore:
+        for slot in _slots(model):
+            if (substitute := stored_as(slot)) is not slot.tensor:
+                slot.put(substitute)
+                restore.callback(slot.put, slot.tensor)
+        try:
+            return ir.serde.serialize_model(model)
+        except ir.serde.SerdeError as error:
+            raise CkConvError(f"the model cannot be written: {_root_cause(error)}") from None
 
 
 def _parse(path: str | os.PathLike[str]) -> onnx.ModelProto:
@@ -144,29 +201,49 @@ def _densify(graph: onnx.GraphProto) -> None:
                 _densify(attribute.g)
 
 
-def _initializers(model: ir.Model) -> Iterator[ir.Value]:
-    for graph in model.graphs():
-        yield from graph.initializers.values()
+def _slots(model: ir.Model) -> Iterator[_Slot]:
+    for root in (model.graph, *(function.graph for function in model.functions.values())):
+        for graph in (root, *root.subgraphs()):
+            for value in graph.initializers.values():
+                if value.const_value is not None:
+                    put = functools.partial(setattr, value, "const_value")
+                    yield _Slot(value.const_value, put, root is model.graph)
+            for node in graph:
+                for name, attribute in list(node.attributes.items()):
+                    if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
+                        put = functools.partial(_set_attribute, node, name)
+                        is_constant = root is model.graph and node.op_type == "Constant"
+                        yield _Slot(attribute.as_tensor(), put, is_constant)
+
+
+def _set_attribute(node: ir.Node, name: str, tensor: ir.TensorProtocol) -> None:
+    node.attributes[name] = ir.AttrTensor(name, tensor, node.attributes[name].doc_string)
+
+
+def _is_large(tensor: ir.TensorProtocol) -> bool:
+    return tensor.dtype != ir.DataType.STRING and tensor.nbytes > _SMALL_BYTES
 
 
 def _is_too_large_to_embed(model: ir.Model) -> bool:
-    tensors = (value.const_value for value in _initializers(model))
-    sizes = (t.nbytes for t in tensors if t is not None and t.dtype != ir.DataType.STRING)
+    sizes = (slot.tensor.nbytes for slot in _slots(model) if _is_large(slot.tensor))
     return sum(sizes) > _LARGEST_EMBEDDED_BYTES
 
 
-def _check_tensors(model: ir.Model, folder: Path) -> None:
-    for value in _initializers(model):
-        if isinstance(value.const_value, ir.ExternalTensor):
-            _locate(value.const_value, folder)
-    # Only initializers are written back as external data, so a Constant's is taken in now.
-    bodies: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
-    for body in bodies:
-        for node in ir.traversal.RecursiveGraphIterator(body):
-            for name, attribute in list(node.attributes.items()):
-                if isinstance(attribute.value, ir.ExternalTensor):
-                    _locate(attribute.value, folder)
-                    node.attributes[name] = ir.AttrTensor(name, _in_memory(attribute.value))
+def _detached(tensor: ir.serde.TensorProtoTensor) -> ir.TensorProtocol:
+    """A part of a parsed file keeps all of it in memory, and each read of its data is a copy."""
+    if not _is_large(tensor) or tensor.dtype.bitwidth < 8:
+        return ir.serde.TensorProtoTensor(copy.deepcopy(tensor.raw))
+    try:
+        data = tensor.numpy()
+    except (AssertionError, ValueError) as error:
+        raise CkConvError(f"the data of tensor {tensor.name!r} cannot be read: {error}") from None
+    return ir.Tensor(
+        data,
+        tensor.dtype,
+        name=tensor.name,
+        doc_string=tensor.doc_string,
+        metadata_props=tensor.metadata_props or None,
+    )
 
 
 def _locate(tensor: ir.ExternalTensor, folder: Path) -> None:
@@ -200,5 +277,7 @@ def _locate(tensor: ir.ExternalTensor, folder: Path) -> None:
         raise CkConvError(f"{subject} is refused: {error}") from None
 
 
-def _in_memory(tensor: ir.ExternalTensor) -> ir.TensorProtocol:
+def _embedded(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    if not isinstance(tensor, ir.ExternalTensor):
+        return tensor
     return ir.external_data.convert_tensors_from_external([tensor])[0]

@@ -93,6 +93,8 @@ def _rewrite(model: ir.Model, dtype: str | None, report: passes.Report, accepts:
             for node in filter(is_convolution, model.graph.all_nodes())
         ]
         return False
+    for prepare in (passes.SplitFusedOps, passes.FoldConstants, passes.FoldPads):
+        prepare(report, accepts=accepts)(model)
     lowered = passes.LowerTrainingOps(report)(model).modified
     lowering = passes.LowerToCkOps(
         _DTYPES.get(dtype or ""), report, tf32=dtype == "tf32", accepts=accepts

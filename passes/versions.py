@@ -42,7 +42,10 @@ _NOW_INPUTS = {
 
 
 class RaiseVersions(ir.passes.InPlacePass):
-    """Raises a `Refusal`, with the model half edited, at a node that opset 13 cannot express."""
+    """Raises the opset to 13 and the IR version to 8, where they are older.
+
+    It raises a `Refusal`, with the model half edited, at a node that opset 13 cannot express.
+    """
 
     def __init__(self, report: Report | None = None) -> None:
         self.report = report or Report()
@@ -57,7 +60,9 @@ class RaiseVersions(ir.passes.InPlacePass):
                 f"Raised the IR version from {ir_version} to {_OLDEST_IR_VERSION}."
                 + (" The weights are no longer inputs." if ir_version < 4 else "")
             )
-        if version < OLDEST_OPSET:
+        if "" not in model.opset_imports and not any(map(standard_op, model.graph.all_nodes())):
+            model.opset_imports[""] = OLDEST_OPSET
+        elif version < OLDEST_OPSET:
             if version < _OLDEST_RAISABLE_OPSET:
                 raise Refusal(
                     f"the model's opset is {version}, older than {_OLDEST_RAISABLE_OPSET}"

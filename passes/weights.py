@@ -1,13 +1,16 @@
 """Weights. A constant one is scaled in float64, moved channels-last and rounded once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
 from ckconv_ort.passes.facts import Array, read_tensor
 from ckconv_ort.passes.nodes import Refusal, label
 from ckconv_ort.passes.rewriter import Rewriter
+from ckconv_ort.passes.sizes import static
 from ckconv_ort.problem import ConvProblem, Dims, DType
 
 # The float64 copy is made a piece at a time, so it stays in the cache and adds no memory.
@@ -32,43 +35,98 @@ def prepare_weight(
     `scale` has a factor for each channel that the op writes.
     """
     facts, dtype = rewriter.facts, problem.dtype
-    if (data := facts.constant(weight)) is None:
+    tensor, dims = facts.tensor(weight), static(facts.shape(weight))
+    if tensor is None or dims is None:
         if (default := weight.const_value) is not None and default.dtype != int(dtype):
-            _pack(read_tensor(default), None, dtype)  # Refuses a default that overflows.
+            _PackedWeight(default, default.shape.numpy(), dtype).refuse_overflow()
         stored = rewriter.stored_dtype(head.outputs[0])
         return lambda: rewriter.twin(weight, weight_dims(problem), stored)
-    if is_transposed:
-        data = data.T
     if scale is not None:
-        blocks = problem.groups if problem.transposition else len(scale)
-        packed = _pack(data, scale.reshape(blocks, -1), dtype)
-    else:
-        key = id(facts.tensor(weight)), data.shape, is_transposed
-        if key not in rewriter.packed_weights:
-            rewriter.packed_weights[key] = _pack(data, None, dtype)
-        packed = rewriter.packed_weights[key]
-    return lambda: rewriter.initializer(packed, f"{label(head)}.ck_weight")
+        scale = scale.reshape(problem.groups if problem.transposition else len(scale), -1)
+    packed = _PackedWeight(tensor, dims, dtype, scale, is_transposed)
+    key = (id(tensor), dims, is_transposed) if scale is None else packed
+    if key not in rewriter.packed_weights:
+        packed.refuse_overflow()
+        # The rewriter tells arrays apart by identity. This one stands in, and takes no memory.
+        zero = np.zeros((), packed.dtype.numpy())
+        rewriter.packed_weights[key] = np.broadcast_to(zero, packed.shape.numpy())
+
+    def add() -> ir.Value:
+        value = rewriter.initializer(rewriter.packed_weights[key], f"{label(head)}.ck_weight")
+        packed.name, value.const_value = value.name, packed
+        return value
+
+    return add
 
 
-def _pack(weight: Array, scale: Array | None, dtype: DType) -> Array:
-    """[K, C, filter...] as [K, filter..., C] of `dtype`.
+class _PackedWeight(ir.LazyTensor):
+    """[K, C, filter...] as [K, filter..., C] of `dtype`, computed in pieces as it is written.
 
     Each row of `scale` serves an equal block of K, with one factor or one for each C.
     """
-    moved = np.moveaxis(weight, 1, -1)
-    target = ir.DataType(dtype).numpy()
-    if scale is None and moved.dtype == target:
-        return np.ascontiguousarray(moved)
-    packed = np.empty(moved.shape, target)
-    step = max(_PIECE_ELEMENTS // moved[0].size, 1)
-    for start in range(0, len(moved), step):
-        rows = slice(start, start + step)
-        exact = moved[rows].astype(np.float64, order="C")
-        if scale is not None:
-            blocks = np.arange(start, start + len(exact)) // (len(moved) // len(scale))
-            exact *= np.expand_dims(scale[blocks], tuple(range(1, exact.ndim - 1)))
-        packed[rows] = round_once(exact, dtype, "weight")
-    return packed
+
+    def __init__(
+        self,
+        source: ir.TensorProtocol,
+        dims: Dims,
+        dtype: DType,
+        scale: Array | None = None,
+        is_transposed: bool = False,
+    ) -> None:
+        k, c, *filter_ = reversed(dims) if is_transposed else dims
+        super().__init__(self._whole, ir.DataType(dtype), ir.Shape([k, *filter_, c]))
+        self._source, self._dims = source, dims
+        self._scale, self._is_transposed = scale, is_transposed
+
+    def refuse_overflow(self) -> None:
+        data = read_tensor(self._source)  # Also finds a broken tensor now, and not when saving.
+        if self._is_a_plain_move():
+            return
+        factor = 1.0 if self._scale is None else float(np.abs(self._scale).max())
+        largest = float(ml_dtypes.finfo(self.dtype.numpy()).max)
+        # The type's own range often settles it, with no look at the data.
+        if float(ml_dtypes.finfo(data.dtype).max) * factor <= largest:
+            return
+        with np.errstate(invalid="ignore"):
+            if max(float(data.max()), -float(data.min())) * factor <= largest:
+                return
+        del data  # A second mapping of an external weight would count as memory again.
+        for _ in self._pieces():
+            pass
+
+    def tofile(self, file: BinaryIO) -> None:
+        for piece in self._pieces():
+            file.write(piece.view(np.uint8).data)
+
+    def _whole(self) -> ir.Tensor[Array]:
+        return ir.Tensor(np.concatenate(list(self._pieces())).reshape(self.shape.numpy()))
+
+    def _is_a_plain_move(self) -> bool:
+        return self._scale is None and self._source.dtype == self.dtype
+
+    def _pieces(self) -> Iterator[Array]:
+        data = read_tensor(self._source).reshape(self._dims)
+        moved = np.moveaxis(data.T if self._is_transposed else data, 1, -1)
+        scale = np.ones((1, 1)) if self._scale is None else self._scale
+        moved = moved.reshape(len(scale), -1, *moved.shape[1:])
+        factors = np.expand_dims(scale, tuple(range(1, moved.ndim - 1)))
+        for piece, factor in _cut(moved, np.broadcast_to(factors, moved.shape)):
+            if self._is_a_plain_move():
+                yield piece.ravel()
+            else:
+                exact = piece.astype(np.float64, order="C")
+                exact *= factor
+                yield round_once(exact, DType(self.dtype), "weight").ravel()
+
+
+def _cut(data: Array, factors: Array) -> Iterator[tuple[Array, Array]]:
+    """Two arrays of one shape, in pieces that follow each other in C order."""
+    step = _PIECE_ELEMENTS // (data.size // len(data))
+    for start in range(0, len(data), max(step, 1)):
+        if step:
+            yield data[start : start + step], factors[start : start + step]
+        else:
+            yield from _cut(data[start], factors[start])
 
 
 def round_once(exact: Array, dtype: DType, role: str) -> Array:
