@@ -12,7 +12,7 @@ from ckconv_ort.kernels.launch import MAX_NARROW_BYTES
 from ckconv_ort.kernels.select import Use
 from ckconv_ort.model_inputs import Shapes, check_shapes, fed_inputs
 from ckconv_ort.ops import Problem
-from ckconv_ort.problem import BiasGradientProblem, ConvProblem, DType
+from ckconv_ort.problem import BiasGradientProblem, ConvProblem, DType, ImageProblem
 
 
 def our_nodes(model: ir.Model) -> Iterator[ir.Node]:
@@ -33,9 +33,7 @@ def problem_of(node: ir.Node) -> Problem:
 def expected_uses(model: ir.Model, shapes: Shapes | None) -> list[Use]:
     """What each node needs of a pack. Writes `shapes` into `model`."""
     # Other sizes than `shapes` have to run too, so this goes by the model's own.
-    huge = {
-        node: any(map(_may_be_huge, (*node.inputs, *node.outputs))) for node in our_nodes(model)
-    }
+    huge = {node: _may_be_huge(node) for node in our_nodes(model)}
     if given := check_shapes(model, shapes):
         for name, shape in given.items():
             fed_inputs(model)[name].shape = ir.Shape(shape)
@@ -50,14 +48,18 @@ def _use(node: ir.Node, may_be_huge: bool) -> Use:
         isinstance(problem, ConvProblem) and problem.direction != "forward"
     )
     small = next(iter(node.inputs if backward else node.outputs), None)
-    return Use(problem, _product(small, slice(-1)), may_be_huge)
+    return Use(problem, _product(small, slice(-1)), may_be_huge, _product(small, slice(1, -1)))
 
 
-def _may_be_huge(value: ir.Value | None) -> bool:
-    """Counts a weight whole, and an activation by the image."""
-    whole = _product(value, slice(None))
-    elements = _product(value, slice(1, None)) if whole is None else whole
-    return elements is None or elements * DType.fp32.size > MAX_NARROW_BYTES
+def _may_be_huge(node: ir.Node) -> bool:
+    """Counts a tensor of fixed sizes whole, and another by the least that a launch takes of it."""
+    problem = problem_of(node)
+    piece = slice(1, None) if isinstance(problem, ImageProblem) else slice(None)
+    if isinstance(problem, ConvProblem) and not problem.window.rank:
+        piece = slice(-1, None)
+    tensors = (*node.inputs, *node.outputs)
+    counts = (_product(tensor, slice(None)) or _product(tensor, piece) for tensor in tensors)
+    return any(count is None or count * DType.fp32.size > MAX_NARROW_BYTES for count in counts)
 
 
 def _product(value: ir.Value | None, axes: slice) -> int | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ckconv_ort.kernels.launch import Launch, Tensor, ceil_div
-from ckconv_ort.problem import ConvProblem, DType
+from ckconv_ort.problem import ConvProblem, DType, OperandKind
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,11 @@ class Gemm:
         return self.channels[self.problem.direction != "forward"]
 
     @property
+    def result_channels(self) -> int:
+        problem = self.problem
+        return problem.out_channels if problem.direction == "forward" else problem.in_channels
+
+    @property
     def weights(self) -> int:
         return self.problem.out_channels * self.taps * self.channels[0]
 
@@ -86,10 +91,18 @@ class Gemm:
 
     def epilogue_tensors(self) -> tuple[Tensor, Tensor, Tensor]:
         """The bias, the residual and the result."""
-        problem = self.problem
-        channels = problem.out_channels if problem.direction == "forward" else problem.in_channels
+        problem, channels = self.problem, self.result_channels
         return (
             Tensor("b", DType.fp32, 16, not problem.is_gradient),
             Tensor.of_rows("z", problem.dtype, channels, problem.epilogue.residual),
             Tensor.of_rows("y", problem.dtype, channels),
+        )
+
+    def operands(self) -> tuple[Tensor, ...]:
+        """Those of the epilogue's expression, beside the clamped sum."""
+        return tuple(
+            Tensor.of_rows(f"e{number}", self.problem.dtype, self.result_channels)
+            if kind is OperandKind.full
+            else Tensor(f"e{number}", DType.fp32, 16)
+            for number, kind in enumerate(self.problem.epilogue.operands)
         )

@@ -72,6 +72,7 @@ class Variant:
     max_rows: int | None = None
     scratch_bytes: str | None = None
     wide: bool = False  # It admits tensors of 2 GiB and more.
+    conditions: tuple[str, ...] = ()  # Any others, as a manifest spells them.
 
     @property
     def kernels(self) -> set[Kernel]:

@@ -62,7 +62,7 @@ def _files(
 def _variant_records(variant: Variant, ids: Mapping[Kernel, str]) -> Iterator[str]:
     narrow = "" if variant.wide else f" image_bytes<={MAX_NARROW_BYTES}"
     limit = "" if variant.max_rows is None else f" rows<={variant.max_rows}"
-    yield f"variant{narrow}{limit}"
+    yield " ".join((f"variant{narrow}{limit}", *variant.conditions))
     if variant.scratch_bytes:
         yield f"scratch {variant.scratch_bytes}"
     for launch in variant.launches:

@@ -24,6 +24,12 @@ struct ConvArguments {
   float clamp_min, clamp_max;
 };
 
+// One of these follows the ConvArguments for each further operand of the instance's expression.
+struct Operand {
+  index_t is_full;  // It has the result's shape and type. Otherwise it is a float for each channel.
+  const void* data;
+};
+
 // `leading`, then the last kRank of depth, height and width.
 template <index_t kRank, typename... Leading>
 __device__ auto with_axes(const index_t (&axes)[3], Leading... leading) {

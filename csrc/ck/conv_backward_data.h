@@ -87,7 +87,7 @@ __device__ index_t result_pixel(const ConvArguments& args, const Phase& phase, u
 }
 
 template <typename Config>
-__device__ void conv_backward_data(const ConvArguments& args) {
+__device__ void conv_backward_data(const ConvArguments& args, const auto&... operands) {
   using Element = typename Config::Element;
   const index_t group = blockIdx.y, split = blockIdx.z % args.splits;
   const Phase phase = make_phase<Config::kRank>(args, blockIdx.z / args.splits);
@@ -108,7 +108,7 @@ __device__ void conv_backward_data(const ConvArguments& args) {
       const int64_t slab = int64_t{split} * args.batch * volume(args.in) * channels;
       store_partial(args.partials + slab + offset, sums, false);
     } else {
-      store_result<Element>(args, sums, channel, offset);
+      store_result<Config>(args, sums, channel, offset, operands...);
     }
   };
   BlockGemm<Config, Reduction::second_axis, Reduction::first_axis>{rows, args.in_channels, depth,

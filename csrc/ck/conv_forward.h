@@ -8,7 +8,7 @@
 namespace ckconv {
 
 template <typename Config>
-__device__ void conv_forward(const ConvArguments& args) {
+__device__ void conv_forward(const ConvArguments& args, const auto&... operands) {
   using Element = typename Config::Element;
   const index_t rows = args.batch * volume(args.out);
   const index_t depth = volume(args.filter) * args.in_channels;
@@ -21,7 +21,8 @@ __device__ void conv_forward(const ConvArguments& args) {
   const auto* w = static_cast<const Element*>(args.b) + first_channel * depth;
   const auto store = [&](index_t row, index_t column, auto sums) {
     const index_t channel = first_channel + column;
-    store_result<Element>(args, sums, channel, row * args.groups * args.out_channels + channel);
+    const index_t offset = row * args.groups * args.out_channels + channel;
+    store_result<Config>(args, sums, channel, offset, operands...);
   };
   BlockGemm<Config, Reduction::second_axis, Reduction::second_axis>{rows, args.out_channels, depth}
       .run(x, make_patches<Config>(args), w, filters, store);

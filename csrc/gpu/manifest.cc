@@ -12,6 +12,7 @@ namespace {
 constexpr std::string_view kFormatVersion = "1";
 constexpr int64_t kInt32Min = std::numeric_limits<int32_t>::min();
 constexpr int64_t kInt32Max = std::numeric_limits<int32_t>::max();
+constexpr int64_t kInt64Max = std::numeric_limits<int64_t>::max();
 
 using Fields = std::span<const std::string_view>;
 
@@ -29,26 +30,47 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
   return parts;
 }
 
-Size parse_size(std::string_view field) {
+bool is_integer(std::string_view field) { return field.find_first_of("-0123456789") == 0; }
+
+Number parse_size(std::string_view field) {
+  if (const size_t dot = field.find('.'); dot != field.npos) {
+    return Extent{std::string(field.substr(0, dot)),
+                  static_cast<size_t>(parse_integer(field.substr(dot + 1), 0, kInt32Max))};
+  }
   const auto name = std::ranges::find(kSizeNames, field);
   if (name == kSizeNames.end()) refuse(field, "is not the name of a size");
   return static_cast<Size>(name - kSizeNames.begin());
 }
 
-Number parse_number(std::string_view field, int64_t least) {
-  if (field.find_first_of("-0123456789") == 0) return parse_integer(field, least, kInt32Max);
-  return parse_size(field);
+Factor parse_factor(std::string_view field) {
+  if (const size_t slash = field.find('/'); slash != field.npos) {
+    const int64_t divisor = parse_integer(field.substr(slash + 1), 1, kInt32Max);
+    if (slash == 0) return {std::nullopt, divisor};
+    return {parse_size(field.substr(0, slash)), divisor};
+  }
+  if (field.starts_with('+'))
+    return {std::nullopt, 1, parse_integer(field.substr(1), 0, kInt32Max)};
+  return {is_integer(field) ? parse_integer(field, 0, kInt64Max) : parse_size(field)};
 }
 
+Product parse_plain_product(std::string_view field) {
+  Product factors;
+  for (const std::string_view factor : split(field, '*')) factors.push_back(parse_factor(factor));
+  return factors;
+}
+
+// A factor may be a product in parentheses, which do not nest.
 Product parse_product(std::string_view field) {
   Product factors;
-  for (const std::string_view factor : split(field, '*')) {
-    if (const size_t slash = factor.find('/'); slash != factor.npos) {
-      factors.push_back({std::nullopt, parse_integer(factor.substr(slash + 1), 1, kInt32Max)});
-      if (slash > 0) factors.back().number = parse_size(factor.substr(0, slash));
-    } else {
-      factors.push_back({parse_number(factor, 1)});
-    }
+  for (size_t start = 0; start <= field.size();) {
+    const bool grouped = field.substr(start).starts_with('(');
+    const size_t end =
+        std::min(field.find('*', grouped ? field.find(')', start) : start), field.size());
+    const std::string_view factor = field.substr(start, end - start);
+    if (grouped && !factor.ends_with(')')) refuse(factor, "does not end with its parenthesis");
+    factors.push_back(grouped ? Factor{parse_plain_product(factor.substr(1, factor.size() - 2))}
+                              : parse_factor(factor));
+    start = end + 1;
   }
   return factors;
 }
@@ -57,8 +79,10 @@ Argument parse_argument(std::string_view field) {
   if (field == "null") return nullptr;
   if (field == "clamp_min") return Clamp::min;
   if (field == "clamp_max") return Clamp::max;
+  if (field.starts_with("i64:")) return IntegerArgument{parse_product(field.substr(4)), true};
+  if (is_integer(field)) return IntegerArgument{{{parse_integer(field, kInt32Min, kInt32Max)}}};
   const size_t at = field.find('@');
-  if (at == field.npos) return parse_number(field, kInt32Min);
+  if (at == field.npos) return IntegerArgument{parse_product(field)};
   const int64_t alignment = parse_integer(field.substr(at + 1), 1, 256);
   if ((alignment & (alignment - 1)) != 0) refuse(field, "has an alignment that is no power of two");
   return TensorArgument{std::string(field.substr(0, at)), alignment};
@@ -68,8 +92,8 @@ Condition parse_condition(std::string_view field) {
   const size_t equals = field.find('=');
   if (equals == field.npos || equals == 0) refuse(field, "is not a condition");
   const bool exact = field[equals - 1] != '<';
-  return {parse_size(field.substr(0, exact ? equals : equals - 1)),
-          parse_integer(field.substr(equals + 1), 0, std::numeric_limits<int64_t>::max()), exact};
+  return {parse_product(field.substr(0, exact ? equals : equals - 1)),
+          parse_product(field.substr(equals + 1)), exact};
 }
 
 class Parser {

@@ -36,15 +36,22 @@ inline constexpr std::array kSizeNames{"batch",     "in_d",       "in_h",  "in_w
                                        "out_h",     "out_w",      "pad_d", "pad_h",       "pad_w",
                                        "in_pixels", "out_pixels", "rows",  "image_bytes", "piece"};
 
-// An integer or a size.
-using Number = std::variant<int64_t, Size>;
-
-struct Factor {
-  std::optional<Number> number;  // Without one, the divisor applies to the product so far.
-  int64_t divisor = 1;           // Rounds up.
+// The size of one axis of a tensor.
+struct Extent {
+  std::string tensor;
+  size_t axis = 0;
+  size_t index = 0;  // Among the op's tensors, once the op is known.
 };
 
+struct Factor;
 using Product = std::vector<Factor>;
+using Number = std::variant<int64_t, Size, Extent, Product>;
+
+struct Factor {
+  std::optional<Number> number;  // Without one, the others apply to the product so far.
+  int64_t divisor = 1;           // Rounds up.
+  int64_t addend = 0;
+};
 
 constexpr size_t kScratchIndex = SIZE_MAX;
 
@@ -56,9 +63,14 @@ struct TensorArgument {
   bool is_scratch() const { return index == kScratchIndex; }
 };
 
+struct IntegerArgument {
+  Product value;
+  bool has_64_bits = false;
+};
+
 enum class Clamp { min, max };
 
-using Argument = std::variant<Number, TensorArgument, std::nullptr_t, Clamp>;
+using Argument = std::variant<IntegerArgument, TensorArgument, std::nullptr_t, Clamp>;
 
 // So that a launch can lay its arguments out on the stack.
 constexpr size_t kMostArguments = 128;
@@ -79,8 +91,8 @@ struct LaunchRecord {
 };
 
 struct Condition {
-  Size size;
-  int64_t value;
+  Product size;
+  Product bound;
   bool exact;
 };
 

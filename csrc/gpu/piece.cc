@@ -1,6 +1,7 @@
 #include "gpu/piece.h"
 
 #include <algorithm>
+#include <stdexcept>
 
 namespace ckconv::gpu {
 
@@ -28,28 +29,36 @@ void Piece::advance() {
   ++at(Size::piece);
 }
 
-int64_t Piece::operator[](const Number& number) const {
-  const Size* size = std::get_if<Size>(&number);
-  return size != nullptr ? sizes_[static_cast<size_t>(*size)] : std::get<int64_t>(number);
+int64_t Piece::value_of(const Number& number) const {
+  if (const Size* size = std::get_if<Size>(&number)) return (*this)[*size];
+  if (const Product* group = std::get_if<Product>(&number)) return product(*group);
+  const Extent* extent = std::get_if<Extent>(&number);
+  if (extent == nullptr) return std::get<int64_t>(number);
+  const std::span<const int64_t> shape = tensors_[extent->index].shape;
+  if (extent->axis >= shape.size()) {
+    throw std::runtime_error("the kernel pack reads the axis " + std::to_string(extent->axis) +
+                             " of the tensor " + extent->tensor + ", which has no such axis");
+  }
+  return shape[extent->axis];
 }
 
 int64_t Piece::product(const Product& factors) const {
   constexpr int64_t kMost = int64_t{1} << 62;
   int64_t result = 1;
-  for (const auto& [number, divisor] : factors) {
+  for (const auto& [number, divisor, addend] : factors) {
     if (!number) {
-      result = ceil_div(result, divisor);
-    } else if (__builtin_mul_overflow(result, ceil_div((*this)[*number], divisor), &result) ||
-               result > kMost) {
-      return kMost;
+      result = ceil_div(result, divisor) + addend;
+      continue;
     }
+    const int64_t value = divisor > 1 ? ceil_div(value_of(*number), divisor) : value_of(*number);
+    if (__builtin_mul_overflow(result, value, &result) || result > kMost) return kMost;
   }
   return result;
 }
 
 bool Piece::meets(const Condition& condition) const {
-  const int64_t value = (*this)[condition.size];
-  return condition.exact ? value == condition.value : value <= condition.value;
+  const int64_t size = product(condition.size), bound = product(condition.bound);
+  return condition.exact ? size == bound : size <= bound;
 }
 
 uintptr_t Piece::address(size_t tensor) const {

@@ -14,6 +14,7 @@ struct Buffer {
   void* address = nullptr;
   int64_t bytes = 0;
   bool batched = false;  // Its first axis is the batch.
+  std::span<const int64_t> shape;
 };
 
 class Piece {
@@ -29,7 +30,7 @@ class Piece {
   // Of the largest tensor that has a batch.
   int64_t bytes_per_image() const { return bytes_per_image_; }
 
-  int64_t operator[](const Number& number) const;
+  int64_t operator[](Size size) const { return sizes_[static_cast<size_t>(size)]; }
   // Stops growing at 2^62.
   int64_t product(const Product& factors) const;
   bool meets(const Condition& condition) const;
@@ -37,6 +38,7 @@ class Piece {
   std::string describe() const;
 
  private:
+  int64_t value_of(const Number& number) const;
   int64_t& at(Size size) { return sizes_[static_cast<size_t>(size)]; }
 
   std::span<const Buffer> tensors_;

@@ -62,10 +62,18 @@ Program::Program(std::shared_ptr<Pack> pack, const std::string& signature,
       piece_bytes_(piece_bytes_limit()) {
   for (const VariantRecord& record : pack_->variants(signature)) {
     Variant& variant = variants_.emplace_back(Variant{record.conditions, record.scratch_bytes, {}});
+    for (Condition& condition : variant.conditions) {
+      resolve(condition.size, tensor_names);
+      resolve(condition.bound, tensor_names);
+    }
+    resolve(variant.scratch_bytes, tensor_names);
     for (LaunchRecord resolved : record.launches) {
+      for (Product& blocks : resolved.grid) resolve(blocks, tensor_names);
       for (Argument& argument : resolved.arguments) {
         if (auto* tensor = std::get_if<TensorArgument>(&argument)) {
           resolve(*tensor, variant, tensor_names);
+        } else if (auto* integer = std::get_if<IntegerArgument>(&argument)) {
+          resolve(integer->value, tensor_names);
         }
       }
       variant.finishes |= resolved.finishes;
@@ -81,11 +89,28 @@ void Program::resolve(TensorArgument& tensor, const Variant& variant,
     tensor.index = kScratchIndex;
     return;
   }
-  tensor.index = std::ranges::find(tensor_names, tensor.name) - tensor_names.begin();
-  if (tensor.index == tensor_names.size()) {
-    pack_->refuse("passes the tensor '" + tensor.name + "', which this op lacks");
-  }
+  tensor.index = index_of(tensor.name, tensor_names);
   alignments_[tensor.index] = std::max(alignments_[tensor.index], tensor.alignment);
+}
+
+void Program::resolve(Product& product, const std::vector<std::string>& tensor_names) const {
+  for (Factor& factor : product) {
+    if (!factor.number) continue;
+    if (auto* extent = std::get_if<Extent>(&*factor.number)) {
+      extent->index = index_of(extent->tensor, tensor_names);
+    } else if (auto* group = std::get_if<Product>(&*factor.number)) {
+      resolve(*group, tensor_names);
+    }
+  }
+}
+
+size_t Program::index_of(const std::string& tensor,
+                         const std::vector<std::string>& tensor_names) const {
+  const auto name = std::ranges::find(tensor_names, tensor);
+  if (name == tensor_names.end()) {
+    pack_->refuse("passes the tensor '" + tensor + "', which this op lacks");
+  }
+  return name - tensor_names.begin();
 }
 
 void Program::run(const Geometry& geometry, std::span<const Buffer> tensors, Stream stream) const {
@@ -171,8 +196,9 @@ bool Program::fits(const Piece& piece, const Variant& variant) const {
       return false;
     }
     for (const Argument& argument : record.arguments) {
-      const auto* number = std::get_if<Number>(&argument);
-      if (number != nullptr && piece[*number] > kInt32Max) return false;
+      const auto* integer = std::get_if<IntegerArgument>(&argument);
+      if (integer != nullptr && !integer->has_64_bits && piece.product(integer->value) > kInt32Max)
+        return false;
     }
   }
   // Kernels count the rows of either image in 32 bits.
@@ -186,8 +212,9 @@ void Program::launch(const Launch& launch, const Piece& piece, void* scratch, St
     grid[axis] = static_cast<unsigned>(piece.product(launch.record.grid[axis]));
   ArgumentBuffer arguments;
   for (const Argument& argument : launch.record.arguments) {
-    if (const auto* number = std::get_if<Number>(&argument)) {
-      arguments.add(static_cast<int32_t>(piece[*number]));
+    if (const auto* integer = std::get_if<IntegerArgument>(&argument)) {
+      const int64_t value = piece.product(integer->value);
+      integer->has_64_bits ? arguments.add(value) : arguments.add(static_cast<int32_t>(value));
     } else if (const auto* tensor = std::get_if<TensorArgument>(&argument)) {
       arguments.add(tensor->is_scratch() ? reinterpret_cast<uintptr_t>(scratch)
                                          : piece.address(tensor->index));

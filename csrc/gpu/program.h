@@ -36,6 +36,8 @@ class Program {
 
   void resolve(TensorArgument& tensor, const Variant& variant,
                const std::vector<std::string>& tensor_names);
+  void resolve(Product& product, const std::vector<std::string>& tensor_names) const;
+  size_t index_of(const std::string& tensor, const std::vector<std::string>& tensor_names) const;
   int64_t aligned_step(std::span<const Buffer> tensors, int64_t batch) const;
   const Variant& choose(const Piece& piece) const;
   bool fits(const Piece& piece, const Variant& variant) const;

@@ -13,12 +13,14 @@ gpu::Stream stream_of(const OrtKernelContext* context) {
 }
 
 gpu::Buffer buffer(void* address, const Shape& shape, DType dtype, bool batched) {
-  return {address, element_count(shape) * static_cast<int64_t>(size_of(dtype)), batched};
+  return {address, element_count(shape) * static_cast<int64_t>(size_of(dtype)), batched, shape};
 }
 
 std::vector<std::string> tensor_names(const Op& op) {
   std::vector<std::string> names;
-  for (const Operand& operand : op.operands) names.emplace_back(operand.name);
+  for (const Operand& operand : op.operands) {
+    if (!operand.on_host) names.emplace_back(operand.name);
+  }
   names.emplace_back("y");
   return names;
 }
@@ -35,12 +37,15 @@ class PackExecutor : public Executor {
     std::vector<gpu::Buffer> buffers;
     buffers.reserve(inputs.size() + 1);
     for (size_t index = 0; index < inputs.size(); ++index) {
+      if (op_.operands[index].on_host) continue;
       const Tensor& tensor = inputs[index];
       buffers.push_back(buffer(tensor.data, tensor.shape, static_cast<DType>(tensor.element_type),
                                op_.operands[index].batched));
     }
-    buffers.push_back(buffer(y, plan.y, op_.dtype, !type_.sums_batch));
-    program_.run(plan.geometry, buffers, stream_of(context));
+    buffers.push_back(buffer(y, plan.y, op_.dtype, type_.splits_batch && !type_.sums_batch));
+    // An op that knows of no batch runs as a single image.
+    program_.run(type_.splits_batch ? plan.geometry : Geometry{.batch = 1}, buffers,
+                 stream_of(context));
   }
 
  private:

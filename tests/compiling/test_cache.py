@@ -9,7 +9,7 @@ from ckconv_ort.kernels.launch import Binary
 from ckconv_ort.kernels.pack import build_pack
 from ckconv_ort.kernels.select import Use
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.problem import DType, GlobalAverageProblem
+from ckconv_ort.problem import DType, LayoutProblem
 
 
 @pytest.fixture
@@ -67,7 +67,7 @@ def test_a_cache_that_cannot_be_written_is_named(cache, kernel):
 
 
 def test_a_damaged_pack_is_rebuilt(cache):
-    uses, target = [Use(GlobalAverageProblem(DType.fp16, 8, 2))], find_target("sm_90")
+    uses, target = [Use(LayoutProblem(DType.fp32, DType.fp16, 8, 2, True))], find_target("sm_90")
     (cubin,) = build_pack(uses, target).glob("*.cubin")
     content = cubin.read_bytes()
     cubin.write_bytes(b"")

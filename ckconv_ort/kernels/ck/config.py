@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from ckconv_ort.errors import CkConvError
+from ckconv_ort.expression import Expression
 from ckconv_ort.kernels.choices import Pipeline
 from ckconv_ort.kernels.ck.headers import TREE_SHA256, ck_headers
 from ckconv_ort.kernels.launch import Binary
@@ -29,7 +30,7 @@ _FLAGS = (
 
 @dataclass(frozen=True)
 class CkConfig:
-    """Channels, geometry and the epilogue are launch arguments: one instance serves many layers."""
+    """Channels, geometry and the epilogue's data are arguments: an instance serves many layers."""
 
     family: ClassVar[str] = "ck_tile"
 
@@ -43,6 +44,8 @@ class CkConfig:
     vector_sizes: tuple[int, int, int]  # Of the GEMM's A, B and C, in elements.
     pipeline: Pipeline = "compv3"
     atomics: bool = False
+    expression: Expression = ()
+    operands: int = 0  # Of the expression, beside the clamped sum.
 
     @property
     def entry(self) -> str:
@@ -57,6 +60,7 @@ class CkConfig:
             return f"ck_tile::sequence<{', '.join(map(str, values))}>"
 
         vector_a, vector_b, vector_c = self.vector_sizes
+        operands = "".join(f", e{number}" for number in range(self.operands))
         return f"""#define CKCONV_FP32 {int(self.dtype is DType.fp32)}
 #include "ck/conv_{self.direction}.h"
 
@@ -69,13 +73,24 @@ struct Config {{
   static constexpr int kVectorA = {vector_a}, kVectorB = {vector_b}, kVectorC = {vector_c};
   static constexpr auto kPipeline = ckconv::PipelineKind::{self.pipeline};
   static constexpr bool kAtomics = {str(self.atomics).lower()};
+{self._expression_source()}
 }};
 
 extern "C" __global__ __launch_bounds__(Config::kThreads)
-void {self.entry}(ckconv::ConvArguments arguments) {{
-  ckconv::conv_{self.direction}<Config>(arguments);
+void {self.entry}(ckconv::ConvArguments arguments{operands.replace(", ", ", ckconv::Operand ")}) {{
+  ckconv::conv_{self.direction}<Config>(arguments{operands});
 }}
 """
+
+    def _expression_source(self) -> str:
+        first = 1 + self.operands
+        parameters = ", ".join(f"[[maybe_unused]] float v{number}" for number in range(first))
+        lines = [f"  __device__ static float expression({parameters}) {{"]
+        for number, step in enumerate(self.expression, first):
+            call = f"{step.operator.name}({', '.join(f'v{a}' for a in step.arguments)})"
+            lines.append(f"    [[maybe_unused]] const float v{number} = ckconv::op::{call};")
+        result = self.operands + len(self.expression)
+        return "\n".join([*lines, f"    return v{result};", "  }"])
 
     def fingerprint(self) -> str:
         compiler = find_toolchain().version

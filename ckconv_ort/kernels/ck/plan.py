@@ -7,7 +7,7 @@ from ckconv_ort.kernels.ck.config import CkConfig, Mnk
 from ckconv_ort.kernels.gemm import Gemm, Tiling
 from ckconv_ort.kernels.launch import SIZES, Launch, Tensor, three_axes
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.problem import ConvProblem, DType
+from ckconv_ort.problem import ConvProblem, DType, OperandKind
 
 _MAX_GRID_Y_OR_Z = 65535
 
@@ -56,6 +56,8 @@ def _config(gemm: Gemm, target: Target, choices: Choices, side: int) -> CkConfig
         vector_sizes=vector_sizes,
         pipeline=choices.pipeline if forward or choices.pipeline != "compv4" else "compv3",
         atomics=choices.atomics and problem.direction == "backward_weight",
+        expression=problem.epilogue.expression,
+        operands=len(problem.epilogue.operands),
     )
 
 
@@ -63,7 +65,7 @@ def _launch(gemm: Gemm, config: CkConfig, splits: int) -> Launch:
     problem, window = gemm.problem, gemm.problem.window
     partial_sums = splits > 1 or problem.direction == "backward_weight"
     results = ("null",) * 3 if partial_sums else gemm.epilogue_tensors()
-    # The fields of ConvArguments in csrc/ck/arguments.h.
+    # The fields of ConvArguments, then of each Operand, in csrc/ck/arguments.h.
     arguments: tuple[str | int, ...] = (
         *map(str, (*gemm.factors(), *results, Tensor.scratch(partial_sums))),
         *SIZES,
@@ -77,5 +79,7 @@ def _launch(gemm: Gemm, config: CkConfig, splits: int) -> Launch:
         "clamp_min",
         "clamp_max",
     )
+    for kind, operand in zip(problem.epilogue.operands, gemm.operands(), strict=True):
+        arguments += (int(kind is OperandKind.full), str(operand))
     grid = gemm.tiles(*config.tile[:2]), problem.groups, gemm.phases * splits
     return Launch(config, grid, arguments)

@@ -1,4 +1,4 @@
-"""The launches of the ops between convolutions."""
+"""The launches of the pools and of the change of layout."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ from ckconv_ort.kernels.launch import Launch, Tensor, ceil_div
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile, row_tile
 from ckconv_ort.kernels.triton.kernel import GEOMETRY, launch
-from ckconv_ort.problem import GlobalAverageProblem, LayoutProblem, PoolProblem
+from ckconv_ort.problem import LayoutProblem, PoolProblem
 
 
 def pool(problem: PoolProblem, target: Target, base: Constants) -> Launch:
@@ -16,13 +16,6 @@ def pool(problem: PoolProblem, target: Target, base: Constants) -> Launch:
     )
     tensors = [Tensor.of_rows(name, problem.dtype, problem.channels) for name in "xy"]
     return launch(target, "pool.pool", constants, tile, _grid(problem, tile), tensors, GEOMETRY)
-
-
-def global_average(problem: GlobalAverageProblem, target: Target, base: Constants) -> Launch:
-    tile, constants = row_tile(problem.channels), replace(base, C=problem.channels)
-    tensors = [Tensor.of_rows(name, problem.dtype, problem.channels) for name in "xy"]
-    grid = ceil_div(problem.channels, tile.columns), "batch", 1
-    return launch(target, "pool.global_average_pool", constants, tile, grid, tensors, ["in_pixels"])
 
 
 def layout(problem: LayoutProblem, target: Target, base: Constants) -> Launch:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from ckconv_ort.expression import Expression
 from ckconv_ort.kernels.launch import three_axes
 from ckconv_ort.problem import Dims, Window
 
@@ -38,11 +39,18 @@ class Constants:
 
     epilogue: bool = False
     residual: bool = False
+    operators: tuple[str, ...] = ()  # Of an expression's steps.
+    arguments: tuple[Dims, ...] = ()
+    is_full: tuple[bool, ...] = ()  # The kind of each operand that an epilogue reads.
     tf32: bool = False
     result_size: int = 0  # Of a gradient that sums over the batch.
     atomics: bool = False
     pool_kind: str = ""
     to_channels_last: bool = False
+
+    def with_expression(self, expression: Expression) -> "Constants":
+        operators = tuple(step.operator.name for step in expression)
+        return replace(self, operators=operators, arguments=tuple(s.arguments for s in expression))
 
     def with_window(self, window: Window) -> "Constants":
         pads = zip(window.pads_begin, window.pads_end, strict=True)
@@ -64,6 +72,11 @@ def row_tile(channels: int, elements: int = 1024) -> Tile:
     """A tile of rows by channels for a kernel that memory bounds."""
     width = min(power_of_two(channels), 64)
     return Tile(elements // width, width)
+
+
+def side_for(size: int | None, most: int) -> int:
+    """A tile's side for an axis, whose size may be unknown."""
+    return most if size is None else min(power_of_two(size), most)
 
 
 def power_of_two(at_least: int) -> int:

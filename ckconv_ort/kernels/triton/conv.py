@@ -6,19 +6,20 @@ from ckconv_ort.kernels.gemm import Gemm, Tiling
 from ckconv_ort.kernels.launch import Launch, Tensor, ceil_div
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile, power_of_two, row_tile
-from ckconv_ort.kernels.triton.kernel import CLAMP, GEOMETRY, Scalar, launch
-from ckconv_ort.problem import ConvProblem, DType
+from ckconv_ort.kernels.triton.kernel import CLAMP, GEOMETRY, Argument, launch
+from ckconv_ort.problem import ConvProblem, DType, OperandKind
 
 
 def conv_constants(problem: ConvProblem, target: Target, base: Constants) -> Constants:
     gemm = Gemm(problem)
     return replace(
-        base.with_window(problem.window),
+        base.with_window(problem.window).with_expression(problem.epilogue.expression),
         groups=problem.groups,
         C=gemm.channels[0],
         K=gemm.channels[1],
         epilogue=not problem.is_gradient,
         residual=problem.epilogue.residual,
+        is_full=tuple(kind is OperandKind.full for kind in problem.epilogue.operands),
         tf32=problem.tf32 and target.has_tf32,
         result_size=gemm.weights,
     )
@@ -63,10 +64,10 @@ def depthwise_tiling(problem: ConvProblem, target: Target, constants: Constants)
     return Tiling(tile.rows, workgroups, 0, with_splits)
 
 
-def _operands(gemm: Gemm, splits: int) -> tuple[list[Tensor], list[Scalar]]:
+def _operands(gemm: Gemm, splits: int) -> tuple[list[Argument], list[Argument]]:
     if gemm.problem.direction == "backward_weight":
         return [*gemm.factors(), Tensor.scratch()], [*GEOMETRY, splits, "piece"]
-    return [*gemm.factors(), *gemm.epilogue_tensors()], [*GEOMETRY, CLAMP]
+    return [*gemm.factors(), gemm.epilogue_tensors() + gemm.operands()], [*GEOMETRY, CLAMP]
 
 
 def _tiles(problem: ConvProblem, target: Target) -> list[Tile]:

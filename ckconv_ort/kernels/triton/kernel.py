@@ -3,22 +3,46 @@
 import functools
 import importlib
 import importlib.metadata
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 from ckconv_ort.errors import CkConvError
-from ckconv_ort.kernels.launch import SIZES, Binary, Grid, Launch, Tensor
+from ckconv_ort.kernels.launch import MAX_NARROW_BYTES, SIZES, Binary, Grid, Launch, Tensor
+from ckconv_ort.kernels.sizes import Size
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.toolchain import triton_folder
 from ckconv_ort.kernels.triton.constants import Constants, Tile
-from ckconv_ort.problem import DType
 
-# A scalar parameter: a manifest's name or an integer, or a tuple of names.
-Scalar = str | int | tuple[str, ...]
 
-GEOMETRY: tuple[Scalar, ...] = (SIZES[0], SIZES[1:4], SIZES[4:7], SIZES[7:])
+@dataclass(frozen=True)
+class Fixed:
+    """An argument that is compiled into the kernel."""
+
+    value: int | float | str
+
+
+@dataclass(frozen=True)
+class Multiple:
+    """A size, of which the compiler is told that a power of two divides it."""
+
+    size: Size
+    of: int
+
+
+@dataclass(frozen=True)
+class _Variable:
+    type: str
+    divisor: int = 1
+
+
+# A string is a manifest's name. It and an integer have 32 bits; a Size is as wide as an offset.
+Argument = Tensor | str | int | Size | Multiple | Fixed | tuple["Argument", ...]
+_Parameter = _Variable | Fixed | tuple["_Parameter", ...]
+
+GEOMETRY: tuple[Argument, ...] = (SIZES[0], SIZES[1:4], SIZES[4:7], SIZES[7:])
 CLAMP = ("clamp_min", "clamp_max")
 
 
@@ -28,44 +52,60 @@ class TritonKernel:
 
     target: Target
     function: str  # As `module.name` under `source`.
-    pointers: tuple[tuple[DType, int], ...]  # Each one's type and alignment.
-    scalar_types: tuple[str | tuple[str, ...], ...]
+    parameters: tuple[_Parameter, ...]
     constants: Constants
     warps: int
     stages: int
 
     def fingerprint(self) -> str:
-        return repr((self, _sources_and_version()))
+        return repr((self, _sources(self.function.split(".")[0]), _triton_version()))
 
     def compile(self) -> Binary:
         import triton
         from triton.backends.compiler import GPUTarget
 
-        module, name = self.function.split(".")
-        function = getattr(importlib.import_module(f"{__package__}.source.{module}"), name)
-        types = (*(f"*{dtype.name}" for dtype, _ in self.pointers), *self.scalar_types, "constexpr")
-        # Triton 3.6 cannot type a plain integer that it reads from a field.
-        constexpr = triton.language.constexpr
-        fields: dict[str, Any] = {
-            field: tuple(map(constexpr, value)) if isinstance(value, tuple) else constexpr(value)
-            for field, value in vars(self.constants).items()
-        }
-        source = triton.compiler.ASTSource(
-            function,
-            dict(zip(function.arg_names, types, strict=True)),
-            {"OP": replace(self.constants, **fields)},
-            {(i,): [["tt.divisibility", bytes_]] for i, (_, bytes_) in enumerate(self.pointers)},
-        )
         if self.target.vendor == "amd":
             gpu = GPUTarget("hip", self.target.name, self.target.wave_size)
         else:
             gpu = GPUTarget("cuda", int(self.target.name.removeprefix("sm_")), 32)
         options = {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": True}
-        compiled = triton.compile(source, gpu, options)
+        compiled = triton.compile(self._specialized(), gpu, options)
         if compiled.metadata.shared > self.target.shared_bytes:
             raise CkConvError(f"{self} needs {compiled.metadata.shared} bytes of shared memory")
         threads = compiled.metadata.num_warps * self.target.wave_size
         return Binary(compiled.kernel, compiled.metadata.name, threads, compiled.metadata.shared)
+
+    def _specialized(self) -> object:
+        import triton
+        import triton.language as tl
+
+        # Triton 3.6 cannot type a plain integer that it reads from a field.
+        def wrapped(value: object) -> Any:  # noqa: ANN401
+            return (
+                tl.tuple([*map(wrapped, value)])
+                if isinstance(value, tuple)
+                else tl.constexpr(value)
+            )
+
+        fields = {field: wrapped(value) for field, value in vars(self.constants).items()}
+        constants: dict[object, object] = {"OP": replace(self.constants, **fields)}
+        hints = {}
+
+        def declare(parameter: _Parameter, path: tuple[int, ...]) -> object:
+            if isinstance(parameter, tuple):
+                return tuple(declare(each, (*path, i)) for i, each in enumerate(parameter))
+            if isinstance(parameter, Fixed):
+                constants[path] = parameter.value
+                return "constexpr"
+            if parameter.divisor > 1:
+                hints[path] = [["tt.divisibility", parameter.divisor]]
+            return parameter.type
+
+        module, name = self.function.split(".")
+        function = getattr(importlib.import_module(f"{__package__}.source.{module}"), name)
+        types = (*(declare(each, (i,)) for i, each in enumerate(self.parameters)), "constexpr")
+        signature = dict(zip(function.arg_names, types, strict=True))
+        return triton.compiler.ASTSource(function, signature, constants, hints)
 
 
 def launch(
@@ -74,32 +114,63 @@ def launch(
     constants: Constants,
     tile: Tile,
     grid: Grid,
-    tensors: Sequence[Tensor],
-    scalars: Sequence[Scalar],
+    tensors: Sequence[Argument],
+    scalars: Sequence[Argument],
 ) -> Launch:
     """A launch of `function`, whose parameters are the tensors, the scalars and OP."""
+    arguments = (*tensors, *scalars)
     kernel = TritonKernel(
         target,
         function,
-        tuple((tensor.dtype, tensor.alignment) for tensor in tensors),
-        tuple(map(_type_of, scalars)),
+        tuple(_parameter(argument, constants.wide) for argument in arguments),
         replace(constants, tile_rows=tile.rows, tile_columns=tile.columns, tile_depth=tile.depth),
         tile.warps,
         tile.stages,
     )
-    values = (value for s in scalars for value in (s if isinstance(s, tuple) else (s,)))
     # Triton appends two pointers to scratch memory of its own, which our kernels do not use.
-    return Launch(kernel, grid, (*map(str, tensors), *values, "null", "null"))
+    return Launch(kernel, grid, (*_spelled(arguments, constants.wide), "null", "null"))
 
 
-def _type_of(scalar: Scalar) -> str | tuple[str, ...]:
-    if isinstance(scalar, tuple):
-        return ("fp32" if scalar == CLAMP else "i32",) * len(scalar)
-    return "i32"
+def _parameter(argument: Argument, wide: bool) -> _Parameter:
+    match argument:
+        case tuple():
+            return tuple(_parameter(each, wide) for each in argument)
+        case Fixed():
+            return argument
+        case Tensor():
+            return _Variable(f"*{argument.dtype.name}", argument.alignment)
+        case Size():
+            return _Variable("i64" if wide else "i32")
+        case Multiple():
+            return _Variable("i64" if wide else "i32", argument.of)
+    return _Variable("fp32" if argument in CLAMP else "i32")
+
+
+def _spelled(argument: Argument, wide: bool) -> Iterator[str]:
+    match argument:
+        case tuple():
+            for each in argument:
+                yield from _spelled(each, wide)
+        case Size() if wide:
+            yield f"i64:{argument}"
+        case Size():
+            # A manifest cannot spell a larger one, whose tensor only a wide variant would admit.
+            yield str(replace(argument, factor=min(argument.factor, MAX_NARROW_BYTES)))
+        case Multiple():
+            yield from _spelled(argument.size, wide)
+        case Tensor() | str() | int():
+            yield str(argument)
 
 
 @functools.cache
-def _sources_and_version() -> tuple[list[str], str]:
+def _sources(module: str) -> tuple[str, ...]:
+    """The text of a module under `source`, and of those that it imports."""
+    text = (Path(__file__).parent / f"source/{module}.py").read_text()
+    imported = re.findall(rf"^from {__package__}\.source\.(\w+) import", text, re.MULTILINE)
+    return (text, *(source for name in imported for source in _sources(name)))
+
+
+@functools.cache
+def _triton_version() -> str:
     triton_folder()
-    sources = sorted(Path(__file__).parent.glob("source/*.py"))
-    return [source.read_text() for source in sources], importlib.metadata.version("triton")
+    return importlib.metadata.version("triton")

@@ -43,7 +43,8 @@ def finish_backward_data(
 ) -> Launch:
     tile = row_tile(problem.in_channels)
     grid = f"batch*in_pixels*/{tile.rows}*{ceil_div(problem.in_channels, tile.columns)}", 1, 1
-    tensors = Tensor.scratch(), *Gemm(problem).epilogue_tensors()
+    gemm = Gemm(problem)
+    tensors = Tensor.scratch(), gemm.epilogue_tensors() + gemm.operands()
     scalars = "batch", "in_pixels", CLAMP, splits
     return launch(target, "partials.finish_backward_data", constants, tile, grid, tensors, scalars)
 

@@ -3,6 +3,8 @@
 import triton
 import triton.language as tl
 
+from ckconv_ort.kernels.triton.source.operators import evaluate, maximum, minimum
+
 
 @triton.jit
 def round_to_tf32(values: tl.tensor) -> tl.tensor:
@@ -30,13 +32,23 @@ def store_result(
     masks: tl.tuple,
     OP: tl.constexpr,
 ) -> None:
-    """y = clamp(sums + b + z), rounded once. A gradient has no epilogue."""
-    b, z, y = tensors
+    """y = expression(clamp(sums + b + z), operands...), rounded once. A gradient has no epilogue.
+
+    The tensors are b, z, y and the operands.
+    """
+    b, z, y = tensors[0], tensors[1], tensors[2]
     row_mask, channel_mask = masks
     if OP.epilogue:
         sums += tl.load(b + channel, channel_mask)
         if OP.residual:
             sums += tl.load(z + offset, row_mask & channel_mask).to(tl.float32)
-        sums = tl.maximum(sums, clamp[0], propagate_nan=tl.PropagateNan.ALL)
-        sums = tl.minimum(sums, clamp[1], propagate_nan=tl.PropagateNan.ALL)
+        values: tl.tuple = (minimum(maximum(sums, clamp[0]), clamp[1]),)
+        for i in tl.static_range(len(OP.is_full)):
+            if OP.is_full[i]:
+                values += (
+                    tl.load(tensors[3 + i] + offset, row_mask & channel_mask).to(tl.float32),
+                )
+            else:
+                values += (tl.load(tensors[3 + i] + channel, channel_mask),)
+        sums = evaluate(values, OP)
     tl.store(y + offset, sums, row_mask & channel_mask)

@@ -25,9 +25,7 @@ def phase_taps(pixel: tl.tensor, pads: tl.tuple, AXIS: tl.constexpr, OP: tl.cons
 def conv_backward_data(
     dy: tl.tensor,
     w: tl.tensor,
-    b: tl.tensor,
-    z: tl.tensor,
-    y: tl.tensor,
+    epilogue: tl.tuple,
     scratch: tl.tensor,
     batch: tl.tensor,
     large: tl.tuple,
@@ -99,7 +97,7 @@ def conv_backward_data(
     channel = group * OP.C + column
     result = row_of(image, pixel, large, OP) * (OP.groups * OP.C) + channel
     if splits == 1:
-        store_result(sums, (b, z, y), clamp, result, channel, (row_mask, column_mask), OP)
+        store_result(sums, epilogue, clamp, result, channel, (row_mask, column_mask), OP)
     else:
         slab = tl.program_id(1).to(tl.int64) * batch * large[0] * large[1] * large[2]
         tl.store(scratch + slab * (OP.groups * OP.C) + result, sums, row_mask & column_mask)

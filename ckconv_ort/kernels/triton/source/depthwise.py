@@ -25,9 +25,7 @@ from ckconv_ort.kernels.triton.source.partials import store_partial
 def depthwise_forward(
     x: tl.tensor,
     w: tl.tensor,
-    b: tl.tensor,
-    z: tl.tensor,
-    y: tl.tensor,
+    epilogue: tl.tuple,
     batch: tl.tensor,
     large: tl.tuple,
     small: tl.tuple,
@@ -49,16 +47,14 @@ def depthwise_forward(
         weights = tl.load(w + (channel * OP.taps + tap), channel_mask)
         sums += values.to(tl.float32) * weights.to(tl.float32)
     result = row * CHANNELS + channel
-    store_result(sums, (b, z, y), clamp, result, channel, (row_mask, channel_mask), OP)
+    store_result(sums, epilogue, clamp, result, channel, (row_mask, channel_mask), OP)
 
 
 @triton.jit
 def depthwise_backward_data(
     dy: tl.tensor,
     w: tl.tensor,
-    b: tl.tensor,
-    z: tl.tensor,
-    y: tl.tensor,
+    epilogue: tl.tuple,
     batch: tl.tensor,
     large: tl.tuple,
     small: tl.tuple,
@@ -84,7 +80,7 @@ def depthwise_backward_data(
             weights = tl.load(w + (k * OP.taps + tap), channel_mask)
             sums += values.to(tl.float32) * weights.to(tl.float32)
     result = row * OP.groups + channel
-    store_result(sums, (b, z, y), clamp, result, channel, (row_mask, channel_mask), OP)
+    store_result(sums, epilogue, clamp, result, channel, (row_mask, channel_mask), OP)
 
 
 @triton.jit

@@ -18,9 +18,7 @@ from ckconv_ort.kernels.triton.source.indexing import (
 def conv_forward(
     x: tl.tensor,
     w: tl.tensor,
-    b: tl.tensor,
-    z: tl.tensor,
-    y: tl.tensor,
+    epilogue: tl.tuple,
     batch: tl.tensor,
     large: tl.tuple,
     small: tl.tuple,
@@ -57,4 +55,4 @@ def conv_forward(
         sums = multiply_add(patches, weights, sums, OP)
 
     result = row * (OP.groups * OP.K) + channel
-    store_result(sums, (b, z, y), clamp, result, channel, (row_mask, column_mask), OP)
+    store_result(sums, epilogue, clamp, result, channel, (row_mask, column_mask), OP)

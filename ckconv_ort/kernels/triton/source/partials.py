@@ -48,9 +48,7 @@ def sum_partials(
 @triton.jit
 def finish_backward_data(
     scratch: tl.tensor,
-    b: tl.tensor,
-    z: tl.tensor,
-    y: tl.tensor,
+    epilogue: tl.tuple,
     batch: tl.tensor,
     in_pixels: tl.tensor,
     clamp: tl.tuple,
@@ -65,4 +63,4 @@ def finish_backward_data(
     for _split in range(splits):
         sums += tl.load(scratch + offset, masks[0] & masks[1])
         scratch += rows * CHANNELS
-    store_result(sums, (b, z, y), clamp, offset, channel, masks, OP)
+    store_result(sums, epilogue, clamp, offset, channel, masks, OP)

@@ -43,17 +43,3 @@ def pool(
     if OP.pool_kind != "max":
         result /= count
     tl.store(y + (row * OP.C + channel), result, (image < batch) & (channel < OP.C))
-
-
-@triton.jit
-def global_average_pool(x: tl.tensor, y: tl.tensor, in_pixels: tl.tensor, OP: tl.constexpr) -> None:
-    """One program for each image, the grid's y, and tile of channels."""
-    lane, _, channel = tile_of(tl.program_id(0), 1, OP.C, OP)
-    image = tl.program_id(1)
-    sums = tl.zeros((OP.tile_rows, OP.tile_columns), tl.float32)
-    for first in range(0, in_pixels, OP.tile_rows):
-        pixel = first + lane
-        source = x + ((image * in_pixels + pixel) * OP.C + channel)
-        sums += tl.load(source, (pixel < in_pixels) & (channel < OP.C), 0.0)
-    mean = tl.sum(sums, 0, keep_dims=True) / in_pixels
-    tl.store(y + (image * OP.C + channel), mean, channel < OP.C)

@@ -1,0 +1,78 @@
+"""The launches of `CkElementwise`."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Literal
+
+from ckconv_ort.kernels.launch import Launch, Variant
+from ckconv_ort.kernels.sizes import ONE, Size, product, sizes_of
+from ckconv_ort.kernels.targets import Target
+from ckconv_ort.kernels.triton.constants import Constants
+from ckconv_ort.kernels.triton.kernel import Fixed, launch
+from ckconv_ort.kernels.triton.vectors import Vectors
+from ckconv_ort.tensor_problems import ElementwiseProblem
+
+# What an operand has for each vector of the result: a vector of its own, one that it repeats, one
+# element, or always the same element.
+Reach = Literal["whole", "vectors", "scalars", "single"]
+_Sizes = Sequence[Size]
+
+
+def variant(problem: ElementwiseProblem, target: Target, base: Constants) -> Variant:
+    """A dynamic size may turn out as 1, and broadcast. Only the wide variant provides for that."""
+    inputs = [sizes_of(f"x{i}", shape) for i, shape in enumerate(problem.shapes)]
+    y, conditions = [], []
+    for axis, sizes in enumerate(zip(*inputs, strict=True)):
+        spanning = [size for size in sizes if size != ONE]
+        fixed = (size for size in spanning if size.fixed is not None)
+        y.append(next(fixed, Size(1, (f"y.{axis}",)) if spanning else ONE))
+        for operand in inputs:
+            if operand[axis].fixed is None and not (base.wide and len(spanning) > 1):
+                conditions += [f"{operand[axis]}={y[axis]}"] * (len(spanning) > 1)
+                operand[axis] = y[axis]
+    return Variant((_launch(problem, target, base, y, inputs),), conditions=tuple(conditions))
+
+
+def _launch(
+    problem: ElementwiseProblem,
+    target: Target,
+    base: Constants,
+    y: _Sizes,
+    inputs: Sequence[_Sizes],
+) -> Launch:
+    y, *inputs = _merged(y, inputs)
+    certain = all(sizes[-1] in (ONE, y[-1]) for sizes in inputs)
+    vectors = Vectors.dividing(problem.dtype, y[-1].factor if certain else 1)
+    reaches, input_sizes = [], []
+    for sizes in inputs:
+        reach, counted = _reach(sizes, y, vectors)
+        reaches.append(Fixed(reach))
+        input_sizes.append(tuple(Fixed(1) if n == ONE else n for n in counted))
+    x = tuple(vectors.tensor(f"x{i}", dtype) for i, dtype in enumerate(problem.in_dtypes))
+    scalars = *vectors.walk(y), tuple(input_sizes), tuple(reaches)
+    constants = base.with_expression(problem.expression)
+    tensors = vectors.tensor("y"), x
+    function, grid = "elementwise.elementwise", vectors.grid(y)
+    return launch(target, function, constants, vectors.tile, grid, tensors, scalars)
+
+
+def _reach(sizes: _Sizes, y: _Sizes, vectors: Vectors) -> tuple[Reach, _Sizes]:
+    """With the sizes that a kernel needs to find the operand's part."""
+    if sizes == y:
+        return "whole", []
+    if product(sizes) == ONE:
+        return "single", []
+    return ("scalars", sizes) if sizes[-1] == ONE else ("vectors", vectors.counted(sizes))
+
+
+def _merged(y: _Sizes, inputs: Sequence[_Sizes]) -> list[_Sizes]:
+    """The sizes of y and of the inputs, with neighbouring axes that broadcast alike as one."""
+
+    def pattern(axis: int) -> object:
+        if any(sizes[axis] not in (ONE, y[axis]) for sizes in inputs):
+            return axis  # Only the run tells.
+        return [sizes[axis] == ONE for sizes in inputs]
+
+    axes = [axis for axis, size in enumerate(y) if size != ONE] or [0]
+    runs = [list(run) for _, run in itertools.groupby(axes, pattern)]
+    return [[product(sizes[axis] for axis in run) for run in runs] for sizes in (y, *inputs)]

@@ -1,0 +1,164 @@
+"""The launches of the ops that move elements, and of resizing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ckconv_ort.kernels.launch import Launch, Tensor
+from ckconv_ort.kernels.sizes import ONE, Size, grid_of, product, sizes_of, strides_of
+from ckconv_ort.kernels.targets import Target
+from ckconv_ort.kernels.tensor_checks import MAX_CONCAT_INPUTS
+from ckconv_ort.kernels.triton.constants import Constants, Tile, side_for
+from ckconv_ort.kernels.triton.kernel import Argument, Fixed, launch
+from ckconv_ort.kernels.triton.vectors import Vectors, float_bits, with_divisor
+from ckconv_ort.problem import DType
+from ckconv_ort.tensor_problems import (
+    ConcatProblem,
+    PadProblem,
+    ResizeProblem,
+    SliceProblem,
+    TransposeProblem,
+)
+
+_TO_THE_END = 2**31 - 1
+# A concatenation is filled up with empty inputs to one of these counts, so few kernels serve all.
+_CONCAT_INPUTS = (2, 8, MAX_CONCAT_INPUTS)
+_TRANSPOSE_ELEMENTS = 4096
+
+
+@dataclass(frozen=True)
+class Axis:
+    """An axis of a result, whose position `p` comes from `start + p * step` in x."""
+
+    size: Size
+    x_size: Size
+    x_stride: Size
+    kind: str = "same"  # Or `slice`, or a pad's mode.
+    start: int = 0
+    step: int = 1
+
+
+def slice_(problem: SliceProblem, target: Target, base: Constants) -> Launch:
+    axes = _unchanged_axes(sizes_of("x0", problem.shape))
+    for a, bounds in enumerate(zip(problem.starts, problem.ends, problem.steps, strict=True)):
+        size, (start, end, step) = problem.shape[a], bounds
+        if (start, step) == (0, 1) and end >= (_TO_THE_END if size < 0 else size):
+            continue
+        axes[a] = replace(axes[a], size=Size(1, (f"y.{a}",)), kind="slice", start=start, step=step)
+        if size >= 0 and step == 1:
+            kept = range(size)[start:end]
+            axes[a] = replace(axes[a], size=Size(len(kept)), start=kept.start)
+    return _gather(problem.dtype, axes, target, base)
+
+
+def pad(problem: PadProblem, target: Target, base: Constants) -> Launch:
+    axes = _unchanged_axes(sizes_of("x0", problem.shape))
+    for a, size in enumerate(problem.shape):
+        before, after = problem.pads[a :: len(axes)]
+        if before or after:
+            padded = Size(1, (f"y.{a}",)) if size < 0 else Size(before + size + after)
+            axes[a] = replace(axes[a], size=padded, kind=problem.mode, start=-before)
+    return _gather(problem.dtype, axes, target, base, problem.fill)
+
+
+def transpose(problem: TransposeProblem, target: Target, base: Constants) -> Launch:
+    x_axes, dtype = _unchanged_axes(sizes_of("x0", problem.shape)), problem.dtype
+    axes = _merged([x_axes[a] for a in problem.perm])
+    if axes[-1].x_stride == ONE or any(axis.size.fixed == 0 for axis in axes):
+        return _gather(dtype, axes, target, base)
+    *others, (y_last, _) = zip(axes, strides_of([axis.size for axis in axes]), strict=True)
+    x_last, its_stride = others.pop([axis.x_stride for axis in axes].index(ONE))
+
+    depth = side_for(x_last.size.fixed, _TRANSPOSE_ELEMENTS // side_for(y_last.size.fixed, 64))
+    columns = side_for(y_last.size.fixed, _TRANSPOSE_ELEMENTS // depth)
+    tile = Tile(_TRANSPOSE_ELEMENTS // (depth * columns), columns, depth)
+    count = product(axis.size for axis, _ in others)
+    tiles = (count, tile.rows), (x_last.size, depth), (y_last.size, columns)
+
+    def hinted(*sizes: Size) -> Argument:
+        return tuple(with_divisor(size, dtype) for size in sizes)
+
+    scalars = (
+        hinted(x_last.size, its_stride),
+        hinted(y_last.size, y_last.x_stride),
+        count,
+        tuple(axis.size for axis, _ in others[1:]),
+        tuple(hinted(axis.x_stride, y_stride) for axis, y_stride in others),
+    )
+    tensors = Tensor("x0", dtype, 16), Tensor("y", dtype, 16)
+    return launch(target, "moves.transpose", base, tile, grid_of(*tiles), tensors, scalars)
+
+
+def concat(problem: ConcatProblem, target: Target, base: Constants) -> Launch:
+    axis, count = problem.axis, len(problem.shapes)
+    y_shape = [max(sizes) for sizes in zip(*problem.shapes, strict=True)]
+    y_shape[axis] = -1
+    y = sizes_of("y", tuple(y_shape))
+    rows, inner = product(y[:axis]), product(y[axis + 1 :])
+    widths = [sizes_of(f"x{i}", shape)[axis] * inner for i, shape in enumerate(problem.shapes)]
+    lengths = [shape[axis] for shape in problem.shapes]
+    y_width = (y[axis] if min(lengths) < 0 else Size(sum(lengths))) * inner
+
+    vectors = Vectors.dividing(problem.dtype, y_width.factor, *(width.factor for width in widths))
+    slots = next(slots for slots in _CONCAT_INPUTS if slots >= count)
+    inputs = tuple(replace(vectors.tensor(f"x{i}"), present=i < count) for i in range(slots))
+    widths += [Size(0)] * (slots - count)
+    scalars = tuple(width // vectors.width for width in widths), rows, y_width // vectors.width
+    # Each input may end in a tile that is not full.
+    grid = f"{vectors.grid([rows, y_width])[0]}*+{count - 1}", 1, 1
+    tensors = vectors.tensor("y"), inputs
+    return launch(target, "moves.concat", base, vectors.tile, grid, tensors, scalars)
+
+
+def resize(problem: ResizeProblem, target: Target, base: Constants) -> Launch:
+    first, *image, last = sizes_of("x0", problem.shape)
+    y = [first, *sizes_of("y", (-1,) * len(problem.shape))[1:-1], last]
+    vectors = Vectors.dividing(problem.dtype, last.factor)
+    scalars = (
+        *vectors.walk(y),
+        tuple(image),
+        tuple(map(float_bits, problem.scales[1:-1] or [0.0] * len(image))),
+        Fixed(problem.coordinates),
+        Fixed("linear" if problem.mode == "linear" else problem.nearest_mode),
+    )
+    tensors = vectors.tensor("x0"), vectors.tensor("y")
+    return launch(target, "resize.resize", base, vectors.tile, vectors.grid(y), tensors, scalars)
+
+
+def _unchanged_axes(sizes: Sequence[Size]) -> list[Axis]:
+    return list(map(Axis, sizes, sizes, strides_of(sizes)))
+
+
+def _merged(axes: Sequence[Axis]) -> list[Axis]:
+    """Drops unchanged axes of one element, and joins those that are neighbours in x too."""
+    merged: list[Axis] = []
+    for axis in axes:
+        if axis.kind == "same" and axis.size == ONE:
+            continue
+        outer = merged[-1] if merged and merged[-1].kind == axis.kind == "same" else None
+        if outer and outer.x_stride == axis.size * axis.x_stride:
+            merged[-1] = Axis(outer.size * axis.size, outer.size * axis.size, axis.x_stride)
+        else:
+            merged.append(axis)
+    return merged or [Axis(ONE, ONE, ONE)]
+
+
+def _gather(
+    dtype: DType, axes: Sequence[Axis], target: Target, base: Constants, fill: float = 0.0
+) -> Launch:
+    *outer, last = _merged(axes)
+    runs_forward = last.kind not in ("reflect", "edge") and (last.step, last.x_stride) == (1, ONE)
+    lengths = last.size.factor, last.x_size.factor, last.start
+    vectors = Vectors.dividing(dtype, *(lengths if runs_forward else [1]))
+    width = vectors.width
+    counted = [replace(axis, x_stride=axis.x_stride // width) for axis in outer]
+    counted.append(replace(last, x_size=last.x_size // width, start=last.start // width))
+
+    def spelled(axis: Axis) -> Argument:
+        stride = Fixed(1) if axis.x_stride == ONE else axis.x_stride
+        return axis.x_size, stride, axis.start, axis.step
+
+    y = [axis.size for axis in (*outer, last)]
+    kinds = tuple(Fixed(axis.kind) for axis in counted)
+    scalars = *vectors.walk(y), tuple(map(spelled, counted)), kinds, float_bits(fill)
+    tensors = vectors.tensor("x0"), vectors.tensor("y")
+    return launch(target, "moves.gather", base, vectors.tile, vectors.grid(y), tensors, scalars)

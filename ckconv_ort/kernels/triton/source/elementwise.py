@@ -1,0 +1,52 @@
+"""An expression of tensors that broadcast."""
+
+import triton
+import triton.language as tl
+
+from ckconv_ort.kernels.triton.source.indexing import index
+from ckconv_ort.kernels.triton.source.operators import evaluate
+from ckconv_ort.kernels.triton.source.vectors import elements_of, unravel, vectors_of
+
+
+@triton.jit
+def load_operand(
+    x: tl.tensor,
+    sizes: tl.tuple,
+    REACH: tl.constexpr,
+    flat: tl.tensor,
+    position: tl.tuple,
+    OP: tl.constexpr,
+) -> tl.tensor:
+    """REACH is a `Reach`."""
+    source = flat
+    if REACH != "whole":
+        source = index(0, OP)
+        for axis in tl.static_range(len(sizes)):
+            source = source * sizes[axis] + tl.minimum(position[axis], sizes[axis] - 1)
+    if REACH == "single":
+        values = tl.broadcast_to(tl.load(x), (OP.tile_rows, 1))
+    elif REACH == "scalars":
+        values = tl.load(x + source)
+    else:
+        values = tl.load(elements_of(x, source, OP))
+    return values.to(tl.float32)
+
+
+@triton.jit
+def elementwise(
+    y: tl.tensor,
+    inputs: tl.tuple,
+    count: tl.tensor,
+    inner_sizes: tl.tuple,
+    input_sizes: tl.tuple,
+    reaches: tl.tuple,
+    OP: tl.constexpr,
+) -> None:
+    flat = vectors_of(tl.program_id(0), OP)
+    # Lanes past the end read the last vector again, so that no load needs a mask.
+    present = tl.minimum(flat, count - 1)
+    position = unravel(present, inner_sizes, OP)
+    values: tl.tuple = ()
+    for i in tl.static_range(len(inputs)):
+        values += (load_operand(inputs[i], input_sizes[i], reaches[i], present, position, OP),)
+    tl.store(elements_of(y, flat, OP), evaluate(values, OP), flat < count)

@@ -1,0 +1,66 @@
+"""What the launches of the kernels that walk their result vector by vector have in common."""
+
+import math
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ckconv_ort.kernels.launch import Grid, Tensor
+from ckconv_ort.kernels.sizes import Size, grid_of, product
+from ckconv_ort.kernels.triton.constants import Tile
+from ckconv_ort.kernels.triton.kernel import Argument, Fixed, Multiple
+from ckconv_ort.problem import DType
+
+_VECTOR_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """Runs of `width` elements on the last axis, which a lane loads and stores at once."""
+
+    dtype: DType
+    width: int
+
+    @classmethod
+    def dividing(cls, dtype: DType, *lengths: int) -> "Vectors":
+        return cls(dtype, math.gcd(_VECTOR_BYTES // dtype.size, *lengths))
+
+    @property
+    def tile(self) -> Tile:
+        return Tile(max(1024 // self.width, 256), self.width)
+
+    def tensor(self, name: str, dtype: DType | None = None) -> Tensor:
+        return Tensor.of_rows(name, dtype or self.dtype, self.width)
+
+    def counted(self, sizes: Sequence[Size]) -> list[Size]:
+        """The sizes, with the last in vectors."""
+        return [*sizes[:-1], sizes[-1] // self.width]
+
+    def grid(self, sizes: Sequence[Size]) -> Grid:
+        return grid_of((product(self.counted(sizes)), self.tile.rows))
+
+    def walk(self, sizes: Sequence[Size]) -> tuple[Size, tuple[Argument, ...]]:
+        """A kernel's `count` and `inner_sizes`.
+
+        Layers share a kernel that divides by its arguments, and memory hides the divisions.
+        Narrow vectors need too many for that, and get constants.
+        """
+        counted, narrow = self.counted(sizes), self.width * self.dtype.size < _VECTOR_BYTES
+        return product(counted), tuple(_compiled_in(n) if narrow else n for n in counted[1:])
+
+
+def _compiled_in(size: Size) -> Argument:
+    """A constant, where the size is a fixed one that a kernel can divide by."""
+    return Fixed(size.fixed) if size.fixed and size.fixed < 2**31 else size
+
+
+def with_divisor(size: Size, dtype: DType) -> Argument:
+    """A size of which a kernel knows no more than it needs to use vectors."""
+    if size.fixed == 1:
+        return Fixed(1)
+    return Multiple(size, Vectors.dividing(dtype, size.factor).width)
+
+
+def float_bits(value: float) -> int:
+    """How a manifest passes an fp32 value."""
+    return int.from_bytes(struct.pack(">f", value), signed=True, byteorder="big")
