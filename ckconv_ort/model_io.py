@@ -15,6 +15,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from ckconv_ort.errors import CkConvError
+from ckconv_ort.passes.weights import STAYS_IN_PLACE
 from ckconv_ort.streaming import Splicer, write_tensor
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
@@ -143,7 +144,7 @@ def _write_split(model: ir.Model, path: Path, data: Path) -> None:
             shape=ir.Shape(tensor.shape.numpy()),
             name=tensor.name or "",
             doc_string=tensor.doc_string,
-            metadata_props=tensor.metadata_props,
+            metadata_props=dict(tensor.metadata_props),
         )
 
     with data.open("wb") as file:
@@ -247,7 +248,7 @@ def _detached(tensor: ir.serde.TensorProtoTensor) -> ir.TensorProtocol:
 
 
 def _locate(tensor: ir.ExternalTensor, folder: Path) -> None:
-    tensor.base_dir = folder
+    tensor.base_dir, tensor.meta[STAYS_IN_PLACE] = folder, True
     path = Path(tensor.path)
     subject = f"{path}, the external data of {tensor.name!r},"
     try:

@@ -13,6 +13,7 @@ from ckconv_ort import model_io, passes
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.ops import DOMAIN
 from ckconv_ort.passes.nodes import is_convolution, label
+from ckconv_ort.passes.prepare.fused import STAYS_WHOLE
 from ckconv_ort.passes.prepare.selection import Accepts
 from ckconv_ort.problem import DType
 
@@ -74,7 +75,8 @@ def optimize(
         del loaded, accepts
         gc.collect()  # A graph is full of cycles, and its weights would stay beside the new ones.
         loaded = model_io.load_model(model)
-        report.notes[:] = ["The model is unchanged."]
+        refusals = [note for note in report.notes if STAYS_WHOLE in note]
+        report.notes[:] = [*refusals, "The model is unchanged."]
     if earlier_dtypes:
         report.notes.append(
             f"It was already optimized, in {' and '.join(earlier_dtypes)}. "

@@ -31,7 +31,7 @@ class Splicer:
             ir.Shape(tensor.shape.numpy()),
             name=tensor.name,
             doc_string=tensor.doc_string,
-            metadata_props=tensor.metadata_props,
+            metadata_props=dict(tensor.metadata_props),
         )
 
     def write(self, encoded: bytes, file: BinaryIO) -> None:

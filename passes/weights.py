@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
@@ -15,6 +14,9 @@ from ckconv_ort.problem import ConvProblem, Dims, DType
 
 # The float64 copy is made a piece at a time, so it stays in the cache and adds no memory.
 _PIECE_ELEMENTS = 1 << 17
+
+STAYS_IN_PLACE = "ckconv.stays_in_place"
+"""The key in an external tensor's `meta` that promises that saving will not write over its file."""
 
 
 def weight_dims(problem: ConvProblem) -> Dims:
@@ -38,7 +40,7 @@ def prepare_weight(
     tensor, dims = facts.tensor(weight), static(facts.shape(weight))
     if tensor is None or dims is None:
         if (default := weight.const_value) is not None and default.dtype != int(dtype):
-            _PackedWeight(default, default.shape.numpy(), dtype).refuse_overflow()
+            _PackedWeight(default, tuple(default.shape.numpy()), dtype).refuse_overflow()
         stored = rewriter.stored_dtype(head.outputs[0])
         return lambda: rewriter.twin(weight, weight_dims(problem), stored)
     if scale is not None:
@@ -54,6 +56,8 @@ def prepare_weight(
     def add() -> ir.Value:
         value = rewriter.initializer(rewriter.packed_weights[key], f"{label(head)}.ck_weight")
         packed.name, value.const_value = value.name, packed
+        if isinstance(tensor, ir.ExternalTensor) and STAYS_IN_PLACE not in tensor.meta:
+            value.const_value = ir.Tensor(packed.numpy(), name=value.name)
         return value
 
     return add
@@ -83,9 +87,9 @@ class _PackedWeight(ir.LazyTensor):
         if self._is_a_plain_move():
             return
         factor = 1.0 if self._scale is None else float(np.abs(self._scale).max())
-        largest = float(ml_dtypes.finfo(self.dtype.numpy()).max)
+        largest = float(self.dtype.max)
         # The type's own range often settles it, with no look at the data.
-        if float(ml_dtypes.finfo(data.dtype).max) * factor <= largest:
+        if float(self._source.dtype.max) * factor <= largest:
             return
         with np.errstate(invalid="ignore"):
             if max(float(data.max()), -float(data.min())) * factor <= largest:

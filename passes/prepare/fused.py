@@ -21,6 +21,8 @@ from ckconv_ort.passes.nodes import (
 from ckconv_ort.passes.prepare.selection import Accepts, accept_all
 from ckconv_ort.passes.report import Report
 
+STAYS_WHOLE = "stays whole:"
+
 _PLAIN = {"FusedConv": "Conv", "FusedGemm": "Gemm"}
 # Each activation's parameters, in the order of FusedConv's `activation_params`.
 _PARAMETERS = {
@@ -54,7 +56,7 @@ class SplitFusedOps(ir.passes.InPlacePass):
                 _split(node, Builder(node, names, opset(model)), facts)
                 count += 1
             except Refusal as refusal:
-                self.report.notes.append(f"{node.op_type} {label(node)!r} stays whole: {refusal}.")
+                self.report.notes.append(f"{node.op_type} {label(node)!r} {STAYS_WHOLE} {refusal}.")
         if count:
             self.report.notes.append(f"Split {count} of the runtime's fused ops.")
         return ir.passes.PassResult(model, modified=bool(count))
