@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,6 +14,7 @@ import onnxruntime as ort
 from ckconv_ort.commands.bench import bench
 from ckconv_ort.commands.build import build
 from ckconv_ort.commands.doctor import doctor
+from ckconv_ort.commands.inspect import inspect
 from ckconv_ort.commands.verify import verify
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.model_inputs import Shapes
@@ -27,6 +29,10 @@ class _Result(Protocol):
 
 def _show(result: _Result, as_json: bool) -> None:
     click.echo(json.dumps(result.to_dict(), indent=2) if as_json else str(result))
+
+
+def _complain(message: str) -> None:
+    print(f"ckconv: {' '.join(message.split())}", file=sys.stderr)
 
 
 def _parse_shapes(_context: click.Context, _option: click.Parameter, texts: list[str]) -> Shapes:
@@ -58,6 +64,9 @@ _shapes = click.option(
     metavar="x=8x3x224x224",
     help="The size of a dynamic input. A run without it has a batch of 1, and 64 on other axes.",
 )
+_inputs = click.option(
+    "--inputs", metavar="FILE.npz", help="Your own inputs, from numpy.savez. Default: seeded noise."
+)
 
 
 @click.group(no_args_is_help=False, context_settings={"help_option_names": ["-h", "--help"]})
@@ -70,12 +79,42 @@ def ckconv() -> None:
 @click.argument("source", metavar="IN")
 @click.option("-o", "--output", required=True, metavar="OUT", help="Where to write the result.")
 @_dtype
+@click.option("--include", multiple=True, metavar="NODE", help="Replace only these convolutions.")
+@click.option("--exclude", multiple=True, metavar="NODE", help="Leave these nodes as they are.")
+@click.option("--strict", is_flag=True, help="Fail, and write nothing, if a convolution is left.")
 @_json
-def _optimize(source: str, output: str, dtype: str | None, as_json: bool) -> int:
+def _optimize(
+    source: str,
+    output: str,
+    dtype: str | None,
+    include: tuple[str, ...],
+    exclude: tuple[str, ...],
+    strict: bool,
+    as_json: bool,
+) -> int:
     """Rewrite a model, and report each convolution's fate."""
-    result = optimize(source, dtype)
+    rewrite = partial(optimize, source, dtype, include=include or None, exclude=exclude)
+    try:
+        result = rewrite(strict=strict)
+    except CkConvError as error:
+        if not strict:
+            raise
+        # Bad input fails again here. Otherwise the check failed, and the report says where.
+        _show(rewrite().report, as_json)
+        _complain(str(error))
+        return 1
     result.save(output)
     _show(result.report, as_json)
+    return 0
+
+
+@ckconv.command("inspect")
+@click.argument("model")
+@_dtype
+@_json
+def _inspect(model: str, dtype: str | None, as_json: bool) -> int:
+    """Show each convolution's fate, and each transpose and host copy. It needs no GPU."""
+    _show(inspect(model, dtype), as_json)
     return 0
 
 
@@ -84,10 +123,11 @@ def _optimize(source: str, output: str, dtype: str | None, as_json: bool) -> int
 @click.argument("optimized", metavar="OUT")
 @_device
 @_shapes
+@_inputs
 @_json
-def _verify(original: str, optimized: str, device: str, shapes: Shapes, as_json: bool) -> int:
+def _verify(as_json: bool, **arguments: Any) -> int:  # noqa: ANN401
     """Compare OUT on a device with IN on the stock runtime."""
-    result = verify(original, optimized, device, shapes)
+    result = verify(**arguments)
     _show(result, as_json)
     return 0 if result.passed else 1
 
@@ -97,11 +137,12 @@ def _verify(original: str, optimized: str, device: str, shapes: Shapes, as_json:
 @_device
 @_dtype
 @_shapes
+@_inputs
 @click.option("--threads", type=click.IntRange(0), default=0, help="CPU threads. Default: all.")
 @click.option("--seconds", type=click.FloatRange(0), default=3.0, help="How long. Default: 3.")
 @_json
 def _bench(as_json: bool, **arguments: Any) -> int:  # noqa: ANN401
-    """Time MODEL, rewritten, beside the stock runtime."""
+    """Time MODEL, rewritten, beside the stock runtime, whole and layer by layer."""
     _show(bench(**arguments), as_json)
     return 0
 
@@ -138,5 +179,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
         message = str(error)
     except click.Abort:
         return 130
-    print(f"ckconv: {' '.join(message.split())}", file=sys.stderr)
+    _complain(message)
     return 2

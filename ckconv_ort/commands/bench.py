@@ -1,26 +1,39 @@
 """Times a model on our ops and on the stock runtime, alternately, in one run."""
 
-import statistics
-import time
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import onnxruntime as ort
 
+from ckconv_ort.commands.layer_times import LayerTime, Side, time_layers
+from ckconv_ort.commands.probing import scratch_file
+from ckconv_ort.commands.timing import bind as bind
+from ckconv_ort.commands.timing import session_options
+from ckconv_ort.commands.timing import time_alternately as time_alternately
 from ckconv_ort.errors import CkConvError
-from ckconv_ort.model_inputs import Feeds, Shapes, seeded_feeds, shapes_of
+from ckconv_ort.model_inputs import Feeds, Shapes, feeds_for, shapes_of
 from ckconv_ort.model_io import ModelSource, load_model
 from ckconv_ort.model_problems import our_nodes
 from ckconv_ort.optimizer import optimize
 from ckconv_ort.problem import Dims
 from ckconv_ort.runtime import providers
 from ckconv_ort.runtime.devices import Device, resolve_device
-from ckconv_ort.sessions import open_session, runtime_errors, session
+from ckconv_ort.sessions import open_session, register, runtime_errors
 
 _STOCK_GPU_PROVIDERS = {"cuda": "CUDAExecutionProvider", "hip": "ROCMExecutionProvider"}
-_LEAST_ROUNDS = 5
-_TURN_SECONDS = 0.1
+_CPU_PROVIDER = "CPUExecutionProvider"
+# A smaller gain is within the noise of a timing.
+_LEAST_SPEEDUP = 1.05
+_PROFILER = "the runtime's profiler, over whole runs"
+_ALONE = (
+    "on the GPU each as a session of its own with bound tensors, so each time includes one launch "
+    f"and wait, and none a host copy; on the CPU {_PROFILER}"
+)
+
+Opener = Callable[[ModelSource, ort.SessionOptions], ort.InferenceSession]
 
 
 @dataclass(frozen=True)
@@ -33,17 +46,30 @@ class Benchmark:
     stock_ms: float
     ckconv_ms: float
     ckconv_bound_ms: float | None  # With inputs and outputs on the GPU.
+    rewritten: bool
+    layers: list[LayerTime]
+    layer_method: str
 
     @property
     def speedup(self) -> float:
         return self.stock_ms / self.ckconv_ms
 
+    @property
+    def helps(self) -> bool | None:
+        """None where the stock runtime had no original to run, and still lost."""
+        if not self.rewritten or self.speedup < _LEAST_SPEEDUP:
+            return False
+        return None if self.stock_runs_fallback else True
+
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"speedup": self.speedup}
+        return asdict(self) | {"speedup": self.speedup, "helps": self.helps}
 
     def __str__(self) -> str:
+        sizes = {name: "x".join(map(str, shape)) or "scalar" for name, shape in self.shapes.items()}
         lines = [
-            *(f"input    {name}: {'x'.join(map(str, s))}" for name, s in self.shapes.items()),
+            *_table(self.layers),
+            f"layers   timed by {self.layer_method}",
+            *(f"input    {name}: {size}" for name, size in sizes.items()),
             f"stock    {self.stock_ms:9.3f} ms  {self.stock_provider}, all graph optimizations",
             f"ckconv   {self.ckconv_ms:9.3f} ms  {self.device} ({self.device_name})",
         ]
@@ -55,6 +81,10 @@ class Benchmark:
                 "note     the stock runtime ran this optimized model's fallback functions, which "
                 "are slower than the original: bench the original for a fair ratio"
             )
+        if self.helps is False:
+            slow = f"it is under {_LEAST_SPEEDUP}x as fast on this device at this size"
+            why = slow if self.rewritten else "nothing was replaced (`ckconv inspect` says why)"
+            lines.append(f"Rewriting does not help: {why}. Keep the original.")
         return "\n".join(lines)
 
 
@@ -65,6 +95,7 @@ def bench(
     shapes: Shapes | None,
     threads: int,
     seconds: float,
+    inputs: str | os.PathLike[str] | None = None,
 ) -> Benchmark:
     chosen = resolve_device(device)
     if chosen.kind == "sim":
@@ -72,68 +103,97 @@ def bench(
             "the simulator's time says nothing of a GPU's: use `ckconv verify` on sim"
         )
     loaded = load_model(model)
-    feeds = seeded_feeds(loaded, shapes)
+    feeds = feeds_for(loaded, shapes, inputs)
+    sizes = shapes_of(loaded, feeds)
     optimized_already = next(our_nodes(loaded), None) is not None
     if optimized_already and dtype:
         raise CkConvError("the model is optimized already, so --dtype cannot change its type")
-    optimized = model if optimized_already else optimize(model, dtype).model
+    made_up = "" if inputs else " on made-up inputs (see --inputs and --shape)"
 
-    provider = _STOCK_GPU_PROVIDERS.get(chosen.kind, "")
-    if provider in ort.get_available_providers():
-        stock = open_session(
-            model, _options(threads), [(provider, {"device_id": str(chosen.index)})]
+    with scratch_file() as path, runtime_errors(f"cannot run the model{made_up}"):
+        optimized = model if optimized_already else path
+        if not optimized_already:
+            optimize(model, dtype).save(path)
+        after = load_model(optimized)
+        rewritten = next(our_nodes(after), None) is not None
+        open_stock = _stock_opener(chosen)
+        stock_session = open_stock(model, session_options(threads))
+        provider = stock_session.get_providers()[0]
+        open_ours = our_opener(optimized, chosen, sizes) if rewritten else open_stock
+        times = _time_models(
+            stock_session,
+            open_ours(optimized, session_options(threads)),
+            feeds,
+            chosen if rewritten and chosen.kind != "cpu" else None,
+            seconds,
         )
-    else:
-        stock = open_session(model, _options(threads), ["CPUExecutionProvider"])
-    ours = session(optimized, str(chosen), _options(threads), shapes_of(feeds))
-    with runtime_errors("cannot run the model"):
-        runs = {"stock": lambda: stock.run(None, feeds), "ckconv": lambda: ours.run(None, feeds)}
-        if chosen.kind != "cpu":
-            binding = bind(ours, feeds, chosen)
-            runs["bound"] = lambda: ours.run_with_iobinding(binding)
-        times = time_alternately(runs, seconds)
+        # Both of the stock GPU providers spell their device "cuda".
+        to_stock = partial(
+            ort.OrtValue.ortvalue_from_numpy, device_type="cuda", device_id=chosen.index
+        )
+        to_ours = partial(providers.device_value, device=chosen)
+        stock = Side(loaded, open_stock, None if provider == _CPU_PROVIDER else to_stock)
+        ours = Side(after, open_ours, None if chosen.kind == "cpu" else to_ours)
+        layers = time_layers(None if optimized_already else stock, ours, feeds, threads)
     return Benchmark(
         device=str(chosen),
         device_name=chosen.name,
-        shapes=shapes_of(feeds),
-        stock_provider=stock.get_providers()[0],
+        shapes=sizes,
+        stock_provider=provider,
         stock_runs_fallback=optimized_already,
         stock_ms=times["stock"],
         ckconv_ms=times["ckconv"],
         ckconv_bound_ms=times.get("bound"),
+        rewritten=rewritten,
+        layers=layers,
+        layer_method=_PROFILER if chosen.kind == "cpu" else _ALONE,
     )
 
 
-def bind(opened: ort.InferenceSession, feeds: Feeds, device: Device) -> ort.IOBinding:
-    """A binding with copies of `feeds`, and room for the outputs, on `device`."""
-    binding = opened.io_binding()
-    for name, data in feeds.items():
-        binding.bind_ortvalue_input(name, providers.device_value(data, device))
-    for output, data in zip(opened.get_outputs(), opened.run(None, feeds), strict=True):
-        binding.bind_ortvalue_output(output.name, providers.device_value(data, device))
-    return binding
+def our_opener(optimized: ModelSource, device: Device, shapes: Shapes) -> Opener:
+    """Opens the model or any part of it, always with the whole model's kernels."""
+    first = ort.SessionOptions()
+    register(first, optimized, str(device), shapes)
+    pack = providers.config_entry(first, providers.PACK_ENTRY)
+
+    def opener(model: ModelSource, options: ort.SessionOptions) -> ort.InferenceSession:
+        if pack is not None:
+            options.add_session_config_entry(providers.PACK_ENTRY, pack)
+        return open_session(model, options, register(options, device=str(device)))
+
+    return opener
 
 
-def time_alternately(runs: Mapping[str, Callable[[], object]], seconds: float) -> dict[str, float]:
-    """The median milliseconds of each call. They take turns, so that all meet the same load."""
-    samples: dict[str, list[float]] = {name: [] for name in runs}
-    deadline, rounds = time.perf_counter() + seconds, 0
-    while rounds < _LEAST_ROUNDS or time.perf_counter() < deadline:
-        for name, run in runs.items():
-            run()  # Refills the caches that the last turn took.
-            start = turn = time.perf_counter()
-            while start - turn < _TURN_SECONDS:
-                run()
-                end = time.perf_counter()
-                samples[name].append(end - start)
-                start = end
-        rounds += 1
-    return {name: statistics.median(times) * 1e3 for name, times in samples.items()}
+def _stock_opener(device: Device) -> Opener:
+    provider = _STOCK_GPU_PROVIDERS.get(device.kind, "")
+    if provider in ort.get_available_providers():
+        on_gpu: providers.Providers = [(provider, {"device_id": str(device.index)})]
+        return partial(open_session, provider_list=on_gpu)
+    return partial(open_session, provider_list=[_CPU_PROVIDER])
 
 
-def _options(threads: int) -> ort.SessionOptions:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    # Otherwise the waiting session's threads keep spinning through the other's turn.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    return options
+def _time_models(
+    stock: ort.InferenceSession,
+    ours: ort.InferenceSession,
+    feeds: Feeds,
+    gpu: Device | None,
+    seconds: float,
+) -> dict[str, float]:
+    runs = {"stock": partial(stock.run, None, feeds), "ckconv": partial(ours.run, None, feeds)}
+    if gpu is not None:
+        runs["bound"] = partial(ours.run_with_iobinding, bind(ours, feeds, gpu))
+    return time_alternately(runs, seconds)
+
+
+def _table(layers: list[LayerTime]) -> list[str]:
+    rows = [("layer", "op", "stock ms", "ckconv ms", "speed")]
+    for layer in layers:
+        stock = "-" if layer.stock_ms is None else f"{layer.stock_ms:.3f}"
+        speed = layer.stock_ms / layer.ckconv_ms if layer.stock_ms and layer.ckconv_ms else None
+        ratio = "-" if speed is None else f"{speed:.2f}x"
+        rows.append((layer.name, layer.op_type, stock, f"{layer.ckconv_ms:.3f}", ratio))
+    name_width, op_width = (max(len(row[column]) for row in rows) for column in (0, 1))
+    return [
+        f"{name:{name_width}}  {op:{op_width}}  {stock:>9}  {ours:>9}  {ratio:>8}"
+        for name, op, stock, ours, ratio in rows
+    ]

@@ -1,5 +1,4 @@
 import json
-import math
 import subprocess
 import sys
 
@@ -9,21 +8,12 @@ import onnxruntime as ort
 import pytest
 
 import ckconv_ort as ck
-from ckconv_ort.cli import main
 from ckconv_ort.commands.verify import relative_error
 from examples import demo
 from models import resnet
 from support.devices import require
+from support.graphs import op_types, parse
 from support.networks import write_tiny
-
-
-@pytest.fixture
-def ckconv(capfd):
-    def run(*arguments):
-        status = main([str(argument) for argument in arguments])
-        return status, *capfd.readouterr()
-
-    return run
 
 
 def test_optimize_writes_the_model_and_reports_each_convolution(ckconv, tmp_path):
@@ -34,6 +24,32 @@ def test_optimize_writes_the_model_and_reports_each_convolution(ckconv, tmp_path
     assert status == 0
     assert sorted(fate["name"] for fate in json.loads(out)["convolutions"]) == sorted(convolutions)
     assert {node.domain for node in onnx.load(output).graph.node} == {"ai.ckconv"}
+
+
+@pytest.mark.parametrize(
+    ("options", "replaced"),
+    [
+        ("--include conv1 --include layer1.0.conv2 --strict", 2),
+        ("--exclude conv1 --strict", 5),
+        ("--strict", 6),
+    ],
+)
+def test_optimize_chooses_nodes_by_name(ckconv, options, replaced, tmp_path):
+    original, _ = write_tiny(tmp_path)
+    assert ckconv("optimize", original, "-o", tmp_path / "out.onnx", *options.split())[0] == 0
+    assert op_types(onnx.load(tmp_path / "out.onnx")).count("Conv") == 6 - replaced
+
+
+def test_a_strict_failure_is_status_1_and_writes_nothing(ckconv, tmp_path):
+    text = """(float[1,1,8] x) => (float[1,1,2] y)
+        { [odd] y = Conv <strides=[4], auto_pad="SAME_UPPER"> (x, w) }"""
+    onnx.save(parse(text, w=(1, 1, 1)), tmp_path / "m.onnx")
+    output = tmp_path / "out.onnx"
+    status, out, err = ckconv("optimize", tmp_path / "m.onnx", "-o", output, "--strict", "--json")
+    assert (status, output.exists(), len(err.splitlines())) == (1, False, 1)
+    (fate,) = json.loads(out)["convolutions"]
+    assert "odd" in err
+    assert fate["reason"] in err
 
 
 def test_verify_counts_the_launches_of_one_run(ckconv, device, tmp_path):
@@ -48,38 +64,6 @@ def test_verify_counts_the_launches_of_one_run(ckconv, device, tmp_path):
     assert result["launches"]["ck_tile"] == (products if device in ("sim", "hip") else 0)
     assert (result["launches"]["cpu"] > 0) == (device == "cpu")
     assert (result.get("matrix_instructions", 0) > 0) == (device == "sim")
-
-
-def test_verify_fails_on_other_weights(ckconv, tmp_path):
-    original, optimized = write_tiny(tmp_path)
-    onnx.save(resnet.build("tiny", pretrained=False, seed=1), original)
-    status, out, _ = ckconv("verify", original, optimized, "--device", "cpu")
-    assert status == 1
-    assert "FAILED" in out
-
-
-@pytest.mark.parametrize(
-    ("actual", "expected", "error"),
-    [
-        ([3, 5], [3, 4], 0.2),
-        ([3, math.nan], [3, 4], math.inf),
-        ([math.nan, 4], [math.nan, 4], 0),
-        ([-math.inf], [math.inf], math.inf),
-        ([1, 1], [1], math.inf),
-        ([1], [0], math.inf),
-        ([], [], 0),
-    ],
-)
-def test_relative_error(actual, expected, error):
-    assert relative_error(np.array(actual, float), np.array(expected, float)) == error
-
-
-def test_bench_says_when_the_peer_runs_fallback_functions(ckconv, tmp_path):
-    for model, fallback in zip(write_tiny(tmp_path), (False, True), strict=True):
-        status, out, _ = ckconv("bench", model, "--device", "cpu", "--seconds", 0, "--json")
-        result = json.loads(out)
-        assert (status, result["stock_runs_fallback"]) == (0, fallback)
-        assert result["speedup"] == result["stock_ms"] / result["ckconv_ms"]
 
 
 def test_a_built_pack_runs_the_model_and_replaces_only_a_pack(ckconv, tmp_path):
@@ -115,6 +99,11 @@ def test_doctor_says_how_to_get_a_missing_compiler(ckconv, monkeypatch, tmp_path
         ("optimize absent.onnx -o out.onnx", "absent.onnx"),
         ("optimize tiny.onnx -o out.onnx --dtype int8", "int8"),
         ("optimize tiny.onnx", "--output"),
+        ("optimize tiny.onnx -o out.onnx --strict --exclude nowhere", "nowhere"),
+        ("inspect absent.onnx", "absent.onnx"),
+        ("inspect tiny.ck.onnx --dtype fp16", "optimized already"),
+        ("verify tiny.onnx tiny.ck.onnx --inputs x.npz --shape x=1x3x32x32", "not both"),
+        ("bench tiny.onnx --inputs absent.npz", "absent.npz"),
         ("verify tiny.onnx tiny.ck.onnx --device tpu", "tpu"),
         ("verify tiny.onnx tiny.ck.onnx --device cuda:99", "cuda"),
         ("verify tiny.onnx tiny.ck.onnx --shape x=big", "x=big"),

@@ -1,0 +1,116 @@
+"""Looks inside a model: runs a copy of it that gives out its inner values."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+from ckconv_ort.model_inputs import Feeds
+from ckconv_ort.model_io import save_model
+from ckconv_ort.ops import DOMAIN
+from ckconv_ort.passes.nodes import Names, is_convolution, label, standard_op, subgraphs
+from ckconv_ort.sessions import runtime_errors
+
+Opener = Callable[[Path], ort.InferenceSession]
+
+_SOURCE_KEY, _LAYOUT_KEY = "ckconv.source", "ckconv.layout"
+
+
+@contextmanager
+def scratch_file() -> Iterator[Path]:
+    """A path for a model. Unlike a ModelProto, a file may pass 2 GB."""
+    with tempfile.TemporaryDirectory(prefix="ckconv-") as folder:
+        yield Path(folder, "model.onnx")
+
+
+def source_name(value: ir.Value) -> str | None:
+    """The name that a value of an optimized model has in the original, if it is there at all."""
+    node = value.producer()
+    return (node and node.metadata_props.get(_SOURCE_KEY)) or value.name
+
+
+def in_source_layout(value: ir.Value, data: NDArray[Any]) -> NDArray[Any]:
+    node = value.producer()
+    is_moved = node is not None and node.metadata_props.get(_LAYOUT_KEY) == "channels_last"
+    return np.moveaxis(data, -1, 1) if is_moved and data.ndim > 2 else data
+
+
+def probe(model: ir.Model, values: Sequence[ir.Value], feeds: Feeds, opener: Opener) -> list[Any]:
+    """What `values`, of the main graph, hold in a run. The model is left as it was."""
+    if not values:
+        return []
+    graph, names = model.graph, Names(model)
+    outputs = list(graph.outputs)
+    # The runtime cannot hand NumPy a bf16 array.
+    casts = {
+        value: ir.node("Cast", [value], {"to": int(ir.DataType.FLOAT)}, name=names.fresh("probe"))
+        for value in values
+        if _is_bf16(value)
+    }
+    for cast in casts.values():
+        cast.outputs[0].name = names.fresh("probed")
+        graph.append(cast)
+    fetched = [casts[value].outputs[0] if value in casts else value for value in values]
+    graph.outputs[:] = list(dict.fromkeys(outputs + fetched))
+    try:
+        with scratch_file() as path, runtime_errors("cannot run the model layer by layer"):
+            save_model(model, path)
+            arrays = opener(path).run([value.name for value in fetched], feeds)
+    finally:
+        graph.outputs[:] = outputs
+        graph.remove(list(casts.values()), safe=True)
+    return [
+        array.astype(ir.DataType.BFLOAT16.numpy()) if value in casts else array
+        for value, array in zip(values, arrays, strict=True)
+    ]
+
+
+def take_branches(model: ir.Model, feeds: Feeds, opener: Opener) -> None:
+    """Replaces each If that holds convolutions by the branch that `feeds` take."""
+    while forks := list(filter(_is_fork, model.graph)):
+        conditions = [condition for fork in forks if (condition := fork.inputs[0]) is not None]
+        for fork, taken in zip(forks, probe(model, conditions, feeds, opener), strict=True):
+            _inline(model, fork, fork.attributes[f"{'then' if taken else 'else'}_branch"].value)
+
+
+def _is_bf16(value: ir.Value) -> bool:
+    node = value.producer()
+    if node is not None and node.domain == DOMAIN:
+        return node.attributes.get_int("dtype") == ir.DataType.BFLOAT16
+    return value.dtype == ir.DataType.BFLOAT16
+
+
+def _is_fork(node: ir.Node) -> bool:
+    inside = (inner for branch in subgraphs(node) for inner in branch.all_nodes())
+    return standard_op(node) == "If" and any(map(is_convolution, inside))
+
+
+def _inline(model: ir.Model, fork: ir.Node, branch: ir.Graph) -> None:
+    graph, names = model.graph, Names(model)
+    results, nodes, weights = list(branch.outputs), list(branch), list(branch.initializers.values())
+    branch.outputs.clear()
+    branch.initializers.clear()
+    branch.remove(nodes)
+    # A branch may use a name that the graph, or a branch taken before, has too.
+    taken = {value.name for node in graph for value in node.outputs} | set(graph.initializers)
+    for value in (*weights, *(value for node in nodes for value in node.outputs)):
+        if value.name and value.name in taken:
+            value.name = names.fresh(value.name)
+    for weight in weights:
+        graph.register_initializer(weight)
+    for output, result in zip(fork.outputs, results, strict=True):
+        nodes.append(ir.node("Identity", [result], name=label(fork)))
+        successor = nodes[-1].outputs[0]
+        successor.name, successor.type, successor.shape = output.name, output.type, output.shape
+        output.replace_all_uses_with(successor, replace_graph_outputs=True)
+    graph.insert_before(fork, nodes)
+    # The branch that is not taken must not stay on as a reader of the graph's values.
+    for node in (inner for other in subgraphs(fork) for inner in other.all_nodes()):
+        node.resize_inputs(0)
+    graph.remove(fork, safe=True)

@@ -1,0 +1,115 @@
+"""The zoo, rewritten and run on each device. See docs/models.md for a machine with no network."""
+
+import itertools
+import os
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+
+import ckconv_ort as ck
+from ckconv_ort.commands.inspect import inspect
+from ckconv_ort.commands.verify import verify
+from ckconv_ort.model_io import load_model
+from ckconv_ort.passes.nodes import is_convolution
+from models import zoo
+from models.published import WeightsUnavailableError
+from support.graphs import relative_error, run
+
+pytestmark = pytest.mark.full
+
+FILES = [*itertools.product(zoo.EXPORTED, zoo.EXPORTERS), *((name,) for name in zoo.PUBLISHED)]
+STAY_ON_THE_DEVICE = {*zoo.EXPORTED[:10], "ppocr_det"}
+SIMULATED = {"mobilenet_v2", "unet", "ppocr_det"}
+CASES = [
+    pytest.param(file, dtype, tolerance, id="-".join([*file, dtype]))
+    for file in FILES
+    for dtype, tolerance in (("fp32", 1e-4), ("fp16", 1e-2))
+    if dtype == "fp32" or file[0] in ("resnet18", "resnet50")
+]
+
+
+@pytest.fixture(scope="session")
+def file_of(tmp_path_factory):
+    """Gives a model's path, and exports or fetches it at most once."""
+    folder = tmp_path_factory.mktemp("zoo")
+
+    def find(name, exporter="torchscript"):
+        path = zoo.ready(name, exporter) or folder / f"{name}.{exporter}.onnx"
+        try:
+            if not path.exists():
+                write(name, path, exporter)
+        except (ModuleNotFoundError, WeightsUnavailableError) as absent:
+            (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(absent))
+        return path
+
+    return find
+
+
+def write(name, path, exporter):
+    try:
+        zoo.write(name, path, exporter)
+    except WeightsUnavailableError as absent:
+        if name in zoo.PUBLISHED or os.environ.get("CI") == "true":
+            raise
+        warnings.warn(f"{name} has seeded weights: {absent}", stacklevel=1)
+        zoo.write(name, path, exporter, seeded=True)
+
+
+@pytest.mark.parametrize(("file", "dtype", "tolerance"), CASES)
+def test_a_model_runs_on_our_convolutions(file_of, file, dtype, tolerance, device, tmp_path):
+    name, small = file[0], device == "sim"
+    if small and name not in SIMULATED:
+        pytest.skip("too large to simulate")
+    original, optimized = file_of(*file), tmp_path / "m.ck.onnx"
+    samples = [zoo.inputs(name, small=small)]
+    if small:
+        original = zoo.resized(original, samples[0])
+    elif name in zoo.PUBLISHED:  # Their sizes are free, and silero-vad has a branch for each.
+        samples.append(zoo.inputs(name, small=True, batch=2))
+    ck.optimize(original, dtype, strict=True).save(optimized)
+    convolutions = filter(is_convolution, load_model(optimized).graph.all_nodes())
+    assert {node.domain for node in convolutions} == {"ai.ckconv"}
+
+    for feeds in samples:
+        np.savez(tmp_path / "inputs.npz", **feeds)
+        result = verify(original, optimized, device, inputs=tmp_path / "inputs.npz")
+        assert all(error <= tolerance for error in result.errors.values()), str(result)
+    if name in STAY_ON_THE_DEVICE:
+        assert [copy for copy in inspect(optimized).host_copies if copy.between_convolutions] == []
+        copies = 0 if device == "cpu" else 1  # The input in, and the output out.
+        assert result.host_copies == {"host_to_device": copies, "device_to_host": copies}
+
+
+@pytest.mark.parametrize("file", FILES[: 2 * len(zoo.EXPORTED)], ids="-".join)
+def test_an_export_has_a_dynamic_batch(file_of, file):
+    feeds = zoo.inputs(file[0], small=True, batch=3)
+    assert len(run(zoo.resized(file_of(*file), feeds), feeds)[0]) == 3
+
+
+@pytest.mark.parametrize("name", zoo.NAMES)
+def test_mirroring_a_filter_moves_the_output(file_of, name):
+    model, feeds = onnx.load(file_of(name)), zoo.inputs(name)
+    expected = run(model, feeds)[-1]
+    filters = list(spatial_filters(model.graph))
+    for tensor in (filters[0], filters[len(filters) // 2], filters[-1]):
+        data = onnx.numpy_helper.to_array(tensor)
+        tensor.CopyFrom(onnx.numpy_helper.from_array(data[..., ::-1], tensor.name))
+        actual = run(model, feeds)[-1]
+        assert actual.shape != expected.shape or relative_error(actual, expected) > 1e-2
+        tensor.CopyFrom(onnx.numpy_helper.from_array(data, tensor.name))
+
+
+def spatial_filters(graph):
+    """Those of the graph, and of silero-vad's branch for 16 kHz."""
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Constant":
+            tensors[node.output[0]] = node.attribute[0].t
+        elif node.op_type == "If":
+            yield from spatial_filters(onnx.helper.get_node_attr_value(node, "then_branch"))
+        elif node.op_type in ("Conv", "ConvTranspose") and node.input[1] in tensors:
+            # A mirrored Fourier basis gives all but the same magnitudes.
+            if tensors[node.input[1]].dims[-1] > 1 and "stft" not in node.input[1]:
+                yield tensors[node.input[1]]
