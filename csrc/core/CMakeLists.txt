@@ -1,1 +1,1 @@
-add_library(ckconv_core STATIC problem.cc)
+add_library(ckconv_core STATIC problem.cc tensor_problems.cc)

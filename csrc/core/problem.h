@@ -5,6 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <vector>
+
+#include "core/expression.h"
 
 namespace ckconv {
 
@@ -63,11 +66,17 @@ struct Window {
   Geometry transposed_over(int64_t batch, const Dims& image, const Transposition&) const;
 };
 
-// y = clamp(accumulator + bias + residual), in fp32 and rounded once. NaN stays NaN.
+// One fp32 value for each channel of the result, or a tensor of the result's shape and type.
+enum class OperandKind { channel, full };
+
+// y = expression(clamp(accumulator + bias + residual), operands...), in fp32 and rounded once. NaN
+// stays NaN.
 struct Epilogue {
   bool residual = false;
   float clamp_min = -std::numeric_limits<float>::infinity();
   float clamp_max = std::numeric_limits<float>::infinity();
+  Expression expression{};
+  std::vector<OperandKind> operands{};
 };
 
 // The channels and the window are the forward convolution's, in every direction.

@@ -1,6 +1,7 @@
 add_library(ckconv_cpu STATIC
-  backward_data.cc backward_weight.cc conv.cc depthwise.cc implicit_gemm.cc layout.cc patches.cc
-  phases.cc pixel_sum.cc pool.cc tasks.cc vector_path.cc window_runs.cc)
+  backward_data.cc backward_weight.cc conv.cc copies.cc depthwise.cc elementwise.cc evaluator.cc
+  fused_epilogue.cc gather.cc implicit_gemm.cc layout.cc norms.cc patches.cc phases.cc pixel_sum.cc
+  pool.cc resize.cc tasks.cc vector_path.cc window_runs.cc)
 target_link_libraries(ckconv_cpu PUBLIC ckconv_core)
 
 # Compiles the inner loops once more, with the flags that follow the path's name.
@@ -8,7 +9,8 @@ function(add_vector_path name)
   string(TOUPPER ${name} macro)
   add_library(ckconv_cpu_${name} OBJECT vector/path.cc)
   target_compile_definitions(ckconv_cpu_${name} PRIVATE CKCONV_PATH_${macro})
-  target_compile_options(ckconv_cpu_${name} PRIVATE -ffp-contract=off -fno-exceptions ${ARGN})
+  target_compile_options(ckconv_cpu_${name} PRIVATE
+    -ffp-contract=off -fno-exceptions -fno-math-errno ${ARGN})
   target_sources(ckconv_cpu PRIVATE $<TARGET_OBJECTS:ckconv_cpu_${name}>)
 endfunction()
 

@@ -7,6 +7,7 @@
 #include "cpu/lines.h"
 #include "cpu/packed_kernel.h"
 #include "cpu/phases.h"
+#include "cpu/tasks.h"
 
 namespace ckconv::cpu {
 namespace {
@@ -64,7 +65,6 @@ std::vector<PackedKernel> pack_depthwise(const ConvProblem& problem,
 void fill_unreached(const ConvProblem& problem, const std::vector<Phase>& phases,
                     const Geometry& geometry, const Output& output,
                     const ParallelFor& parallel_for) {
-  constexpr int64_t kTaskSize = 1 << 15;
   // Along each axis, whether a tap reaches each pixel of the first stride.
   std::array<std::vector<bool>, 3> reached;
   bool any_left = false;
@@ -83,14 +83,18 @@ void fill_unreached(const ConvProblem& problem, const std::vector<Phase>& phases
     return reached[axis][position % problem.window.strides[axis]];
   };
   const int64_t channels = problem.in_channels, pixels = geometry.batch * volume(geometry.in);
-  const int64_t task_pixels = ceil_div(kTaskSize, channels);
-  parallel_for(ceil_div(pixels, task_pixels), [&](int64_t task) {
-    const int64_t first = task * task_pixels;
-    for_each_line(geometry.in, first, std::min(first + task_pixels, pixels), [&](const Line& line) {
+  run_ranges(parallel_for, pixels, channels, [&](int64_t first, int64_t end) {
+    for_each_line(geometry.in, first, end, [&](const Line& line) {
       const bool line_is_reached = is_reached(0, line.d) && is_reached(1, line.h);
       for (int64_t w = line.begin; w < line.end; ++w) {
         if (line_is_reached && is_reached(2, w)) continue;
-        path.finish_zeros(output, (line.start + w) * channels, channels);
+        const int64_t offset = (line.start + w) * channels;
+        if (output.fused) {
+          constexpr float kZero = 0;
+          output.fused->finish({DType::f32, &kZero, {}, true}, {offset, {}, 1, 0, channels});
+        } else {
+          path.finish_zeros(output, offset, channels);
+        }
       }
     });
   });
@@ -116,11 +120,12 @@ BackwardData::BackwardData(const ConvProblem& problem, const void* weights,
 
 BackwardData::~BackwardData() = default;
 
-void BackwardData::run(const Geometry& geometry, const void* dy, const float* bias,
-                       const void* residual, void* dx, const ParallelFor& parallel_for) const {
+void BackwardData::run(const Geometry& geometry, const void* dy, const EpilogueInputs& inputs,
+                       void* dx, const ParallelFor& parallel_for) const {
   if (geometry.batch == 0) return;
   const auto& [problem, phases, kernels] = *packed_;
-  const Output output = output_of(problem, bias, residual, dx);
+  std::optional<FusedEpilogue> fused;
+  const Output output = output_of(problem, inputs, dx, fused);
   fill_unreached(problem, phases, geometry, output, parallel_for);
   for (size_t index = 0; index < phases.size(); ++index) {
     const Geometry sizes = phases[index].geometry(geometry);

@@ -30,9 +30,10 @@ Conv::Conv(const ConvProblem& problem, const void* weights, const ParallelFor& p
 
 Conv::~Conv() = default;
 
-void Conv::run(const Geometry& geometry, const void* x, const float* bias, const void* residual,
-               void* y, const ParallelFor& parallel_for) const {
-  const Output output = output_of(packed_->problem, bias, residual, y);
+void Conv::run(const Geometry& geometry, const void* x, const EpilogueInputs& inputs, void* y,
+               const ParallelFor& parallel_for) const {
+  std::optional<FusedEpilogue> fused;
+  const Output output = output_of(packed_->problem, inputs, y, fused);
   const Placement placement = Placement::dense(geometry.out, packed_->problem.out_channels);
   std::visit([&](const auto& kernel) { kernel.run(geometry, x, output, placement, parallel_for); },
              packed_->kernel);

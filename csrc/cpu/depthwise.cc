@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/fused_epilogue.h"
 #include "cpu/tasks.h"
 #include "cpu/window_runs.h"
 
@@ -35,21 +36,32 @@ void Depthwise::run(const Geometry& geometry, const void* x, const Output& outpu
       .sources = sources_.empty() ? nullptr : sources_.data(),
   };
   const auto kernel = [&](const WindowRun& pixels) {
-    if (problem_.in_channels > problem_.out_channels) return run_and_join(pixels, filter, output);
+    if (output.fused || problem_.in_channels > problem_.out_channels) {
+      return run_in_pieces(pixels, filter, output);
+    }
     path_.depthwise(pixels, filter, output);
   };
   for_each_window_run(problem_.window, geometry, problem_.dtype, problem_.in_channels, channels_, x,
                       placement, parallel_for, std::cref(kernel));
 }
 
-// Filters each input channel by itself, and then adds up those of a group.
-void Depthwise::run_and_join(WindowRun run, const DepthwiseFilter& filter,
-                             const Output& output) const {
-  constexpr int64_t kPixels = 8;
-  float* sums = thread_scratch(kPixels * channels_);
-  for (int64_t left = run.pixels; left > 0; left -= kPixels) {
-    run.pixels = std::min(left, kPixels);
-    path_.depthwise_joined(run, filter, channels_ / problem_.groups, sums, output);
+// For sums that pass through the cache: to be added up by group, or for an expression.
+void Depthwise::run_in_pieces(WindowRun run, const DepthwiseFilter& filter,
+                              const Output& output) const {
+  constexpr int64_t kPieceSums = 4096, kTilePixels = 4;
+  const int64_t piece = round_up(ceil_div(kPieceSums, channels_), kTilePixels);
+  const int64_t outputs = problem_.out_channels, group_size = channels_ / outputs;
+  float* sums = thread_scratch(piece * channels_);
+  for (int64_t left = run.pixels; left > 0; left -= piece) {
+    run.pixels = std::min(left, piece);
+    path_.depthwise_sums(run, filter, problem_.dtype, sums);
+    if (group_size > 1) path_.join_groups(sums, run.pixels * outputs, group_size);
+    if (output.fused) {
+      output.fused->finish({DType::f32, sums, {outputs, nullptr}, false},
+                           {run.y_offset, {run.y_stride, nullptr}, run.pixels, 0, outputs});
+    } else {
+      path_.finish_pixels(sums, run.pixels, outputs, output, run.y_offset, run.y_stride);
+    }
     run.x = element(run.x, problem_.dtype, run.pixels * run.pixel_stride);
     run.y_offset += run.pixels * run.y_stride;
   }

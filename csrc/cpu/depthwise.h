@@ -27,7 +27,7 @@ class Depthwise {
            const Placement& placement, const ParallelFor& parallel_for) const;
 
  private:
-  void run_and_join(WindowRun run, const DepthwiseFilter& filter, const Output& output) const;
+  void run_in_pieces(WindowRun run, const DepthwiseFilter& filter, const Output& output) const;
 
   const VectorPath& path_;
   ConvProblem problem_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "cpu/fused_epilogue.h"
 #include "cpu/tasks.h"
 
 namespace ckconv::cpu {
@@ -119,7 +120,7 @@ void ImplicitGemm::run_task(const Geometry& geometry, const void* x, const Outpu
       product.segments = chunk.segments;
       product.length = chunk.length;
       product.resume = chunk.start > 0;
-      product.output = last_chunk ? &output : nullptr;
+      product.output = last_chunk && !output.fused ? &output : nullptr;
       for (int64_t column = begin.columns; column < end.columns; column += path_.panel_width) {
         product.b = panel(group, chunk, column);
         product.columns = std::min(path_.panel_width, end.columns - column);
@@ -136,6 +137,11 @@ void ImplicitGemm::run_task(const Geometry& geometry, const void* x, const Outpu
         product.next_b = panel(group, *next_chunk, next_column);
         product.next_b_size = next_chunk->depth() * padded_width(next_column);
         path_.multiply(product);
+        if (last_chunk && output.fused) {
+          output.fused->finish(
+              {DType::f32, product.sums, {padded_width(column), nullptr}, false},
+              {0, {0, product.row_offsets}, product.rows, product.first_channel, product.columns});
+        }
       }
     }
   }

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <span>
 
 #include "core/problem.h"
 
@@ -19,6 +20,13 @@ void serial_for(size_t count, const std::function<void(size_t)>& task);
 // if it names no path that this processor runs, this and all below throw std::invalid_argument.
 const char* vector_path();
 
+// The tensors that a problem's epilogue reads.
+struct EpilogueInputs {
+  const float* bias = nullptr;  // One value for each channel of the result. Null in a gradient.
+  const void* residual = nullptr;
+  std::span<const void* const> operands{};
+};
+
 // A convolution with its weights packed. `run` may be called from several threads at once.
 class Conv {
  public:
@@ -26,8 +34,8 @@ class Conv {
   Conv(const ConvProblem& problem, const void* weights, const ParallelFor& parallel_for);
   ~Conv();
 
-  void run(const Geometry& geometry, const void* x, const float* bias, const void* residual,
-           void* y, const ParallelFor& parallel_for) const;
+  void run(const Geometry& geometry, const void* x, const EpilogueInputs& inputs, void* y,
+           const ParallelFor& parallel_for) const;
 
  private:
   struct Packed;
@@ -40,9 +48,8 @@ class BackwardData {
   BackwardData(const ConvProblem& problem, const void* weights, const ParallelFor& parallel_for);
   ~BackwardData();
 
-  // `bias` has one value for each channel of `dx`, or is null.
-  void run(const Geometry& geometry, const void* dy, const float* bias, const void* residual,
-           void* dx, const ParallelFor& parallel_for) const;
+  void run(const Geometry& geometry, const void* dy, const EpilogueInputs& inputs, void* dx,
+           const ParallelFor& parallel_for) const;
 
  private:
   struct Packed;

@@ -1,5 +1,6 @@
 #include "cpu/tasks.h"
 
+#include <algorithm>
 #include <atomic>
 #include <new>
 
@@ -22,6 +23,13 @@ void run_tasks(const ParallelFor& parallel_for, int64_t count,
     }
   });
   if (out_of_memory) throw std::bad_alloc();
+}
+
+void run_ranges(const ParallelFor& parallel_for, int64_t count, int64_t item_size,
+                const std::function<void(int64_t, int64_t)>& task) {
+  const int64_t items = even_piece(count, ceil_div(kTaskElements, item_size));
+  run_tasks(parallel_for, ceil_div(count, items),
+            [&](int64_t index) { task(index * items, std::min((index + 1) * items, count)); });
 }
 
 float* thread_scratch(int64_t count) {

@@ -12,6 +12,8 @@ namespace ckconv::cpu {
 inline constexpr int64_t kTileRows = 6;
 inline constexpr int64_t kMaxLanes = 16;
 
+class FusedEpilogue;
+
 // Where sums end up: y = clamp(sum + bias + residual), rounded to `dtype`.
 struct Output {
   DType dtype;
@@ -20,6 +22,8 @@ struct Output {
   const float* bias;     // One for each channel, or null.
   float clamp_min;
   float clamp_max;
+  // Where there is one, the inner loops are asked for bare sums, and it does all of the above.
+  const FusedEpilogue* fused = nullptr;
 };
 
 // A times one panel of B. A row of A is `segments` runs of `length` floats that may lie anywhere.
@@ -89,6 +93,52 @@ struct TapProducts {
   int64_t sums_stride;
 };
 
+// Where the rows of a matrix start: `stride` apart, unless there are `offsets`.
+struct Rows {
+  int64_t stride;
+  const int64_t* offsets;
+};
+
+// An operand of an expression, and its result.
+struct Source {
+  DType dtype;
+  const void* data;
+  Rows rows;
+  bool repeats_column;  // Each row holds one value.
+};
+
+struct Target {
+  DType dtype;
+  void* data;
+  Rows rows;
+};
+
+struct Normalization {
+  const float* scale;
+  const float* bias;
+  float epsilon;
+};
+
+// The offsets of the two inputs that an output lies between, on one axis.
+struct Neighbours {
+  int64_t below;
+  int64_t above;
+  float weight;  // Of the one above.
+};
+
+// Neighbouring output pixels of a linear resize, as a weighted sum of input lines.
+struct Interpolation {
+  DType dtype;
+  const void* x;
+  int lines;  // 1, 2 or 4.
+  int64_t offsets[4];
+  float weights[4];
+  const Neighbours* columns;  // One for each pixel.
+  int64_t pixels;
+  int64_t channels;
+  void* y;
+};
+
 struct VectorPath {
   const char* name;
   int64_t lanes;
@@ -96,9 +146,13 @@ struct VectorPath {
 
   void (*multiply)(const Product& product);
   void (*depthwise)(const WindowRun& run, const DepthwiseFilter& filter, const Output& output);
-  // Each output is the sum of `group_size` neighbouring channels. `sums` has room for the run's.
-  void (*depthwise_joined)(const WindowRun& run, const DepthwiseFilter& filter, int64_t group_size,
-                           float* sums, const Output& output);
+  // Leaves the bare sums, as [pixels][channels].
+  void (*depthwise_sums)(const WindowRun& run, const DepthwiseFilter& filter, DType dtype,
+                         float* sums);
+  // Adds up each group of neighbouring sums, in place.
+  void (*join_groups)(float* sums, int64_t groups, int64_t group_size);
+  void (*finish_pixels)(const float* sums, int64_t pixels, int64_t channels, const Output& output,
+                        int64_t offset, int64_t stride);
   // Writes one pixel whose sums are zero.
   void (*finish_zeros)(const Output& output, int64_t offset, int64_t channels);
   void (*add_outer_products)(const OuterProduct& product);
@@ -119,6 +173,18 @@ struct VectorPath {
   void (*narrow)(DType dtype, const float* from, void* to, int64_t count);
   // Both matrices are dense, and need room for `rows` and `columns` rounded up to whole vectors.
   void (*transpose)(const float* from, int64_t rows, int64_t columns, float* to);
+  // There are always three arguments, of which the operator reads its own.
+  void (*apply)(Operator code, const float* const* arguments, float* to, int64_t count);
+  // A block is dense. Reading one needs room for a vector past its end.
+  void (*read_block)(const Source& from, int64_t rows, int64_t columns, float* to);
+  void (*write_block)(const float* from, int64_t rows, int64_t columns, const Target& to);
+  void (*interpolate)(const Interpolation& line);
+  void (*row_means)(DType dtype, const void* x, int64_t rows, int64_t columns, void* y);
+  void (*normalize_rows)(DType dtype, const void* x, int64_t rows, int64_t columns,
+                         const Normalization& norm, void* y);
+  // Adds each column's values, and their squares, over a few dense rows.
+  void (*add_column_moments)(DType dtype, const void* x, int64_t rows, int64_t columns,
+                             double* sums, double* squares);
 };
 
 extern const VectorPath avx512_path;

@@ -15,6 +15,7 @@ struct OrtSessionOptions;
 struct OrtShapeInferContext;
 struct OrtStatus;
 struct OrtTensorTypeAndShapeInfo;
+struct OrtTypeInfo;
 struct OrtValue;
 
 namespace ckconv::ort {
@@ -31,10 +32,18 @@ constexpr int kAttributeInt = 1;
 constexpr int kAttributeInts = 2;
 // ORT_OP_ATTR_FLOAT
 constexpr int kAttributeFloat = 3;
+// ORT_OP_ATTR_FLOATS
+constexpr int kAttributeFloats = 4;
 // ORT_OP_ATTR_STRING
 constexpr int kAttributeString = 5;
 // INPUT_OUTPUT_REQUIRED
 constexpr int kRequired = 0;
+// INPUT_OUTPUT_VARIADIC
+constexpr int kVariadic = 2;
+// ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED
+constexpr int kAnyType = 0;
+// OrtMemTypeCPUInput
+constexpr int kHostInput = -2;
 // OrtMemTypeDefault
 constexpr int kProviderMemory = 0;
 
@@ -68,8 +77,8 @@ struct CustomOp {
   int (*GetInputCharacteristic)(const CustomOp*, size_t);
   int (*GetOutputCharacteristic)(const CustomOp*, size_t);
   int (*GetInputMemoryType)(const CustomOp*, size_t);
-  void* GetVariadicInputMinArity;
-  void* GetVariadicInputHomogeneity;
+  int (*GetVariadicInputMinArity)(const CustomOp*);
+  int (*GetVariadicInputHomogeneity)(const CustomOp*);
   void* GetVariadicOutputMinArity;
   void* GetVariadicOutputHomogeneity;
   OrtStatus* (*CreateKernelV2)(const CustomOp*, const OrtApi*, const OrtKernelInfo*, void**);
@@ -114,6 +123,7 @@ constexpr Fallible<26, const char*, OrtCustomOpDomain**> CreateCustomOpDomain;
 constexpr Fallible<27, OrtCustomOpDomain*, const CustomOp*> CustomOpDomain_Add;
 constexpr Fallible<28, OrtSessionOptions*, OrtCustomOpDomain*> AddCustomOpDomain;
 constexpr Fallible<51, OrtValue*, void**> GetTensorMutableData;
+constexpr Fallible<55, const OrtTypeInfo*, const TypeAndShape**> CastTypeInfoToTensorInfo;
 constexpr Fallible<57, TypeAndShape**> CreateTensorTypeAndShapeInfo;
 constexpr Fallible<58, TypeAndShape*, int> SetTensorElementType;
 constexpr Fallible<59, TypeAndShape*, const int64_t*, size_t> SetDimensions;
@@ -131,18 +141,24 @@ constexpr Fallible<90, const OrtKernelContext*, size_t, const OrtValue**> Kernel
 constexpr Fallible<91, OrtKernelContext*, size_t, const int64_t*, size_t, OrtValue**>
     KernelContext_GetOutput;
 constexpr Plain<93, void(OrtStatus*)> ReleaseStatus;
+constexpr Plain<98, void(OrtTypeInfo*)> ReleaseTypeInfo;
 constexpr Plain<99, void(TypeAndShape*)> ReleaseTensorTypeAndShapeInfo;
 constexpr Fallible<130, OrtSessionOptions*, const char*, const char*> AddSessionConfigEntry;
 constexpr Plain<132, void(Allocator*)> ReleaseAllocator;
+constexpr Fallible<162, const OrtKernelInfo*, const char*, float*, size_t*>
+    KernelInfoGetAttributeArray_float;
 constexpr Fallible<163, const OrtKernelInfo*, const char*, int64_t*, size_t*>
     KernelInfoGetAttributeArray_int64;
 constexpr Fallible<193, const OrtKernelContext*, void**> KernelContext_GetGPUComputeStream;
+constexpr Fallible<230, const OrtKernelInfo*, size_t*> KernelInfo_GetInputCount;
+constexpr Fallible<234, const OrtKernelInfo*, size_t, OrtTypeInfo**> KernelInfo_GetInputTypeInfo;
 constexpr Fallible<237, const OrtSessionOptions*, const char*, int*> HasSessionConfigEntry;
 constexpr Fallible<238, const OrtSessionOptions*, const char*, char*, size_t*>
     GetSessionConfigEntry;
 constexpr Fallible<244, const OrtKernelInfo*, char*, size_t*> KernelInfo_GetNodeName;
 constexpr Fallible<249, const OrtKernelInfo*, size_t, int*, const OrtValue**>
     KernelInfoGetConstantInput_tensor;
+constexpr Fallible<267, const OrtShapeInferContext*, size_t*> ShapeInferContext_GetInputCount;
 constexpr Fallible<268, const OrtShapeInferContext*, size_t, TypeAndShape**>
     ShapeInferContext_GetInputTypeShape;
 constexpr Fallible<269, const OrtShapeInferContext*, const char*, const OrtOpAttr**>

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <limits>
 #include <map>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -27,7 +29,13 @@ class Attributes {
   int64_t integer(const char* name, int64_t least = 1, int64_t most = kLargestSize);
   bool flag(const char* name) { return integer(name, 0, 1) != 0; }
   DType dtype(const char* name);
-  std::vector<int64_t> integers(const char* name, size_t count, int64_t least);
+  std::vector<DType> dtypes(const char* name, size_t count);
+  std::vector<int64_t> integers(const char* name, size_t count, int64_t least,
+                                int64_t most = kLargestSize);
+  float real(const char* name);
+  std::vector<float> reals(const char* name, size_t count);
+  // The place of the attribute's text among `options`.
+  int choice(const char* name, std::initializer_list<std::string_view> options);
   AutoPad auto_pad();
 
   // These leave no mark on the signature.

@@ -15,6 +15,12 @@ void expect_shape(const char* name, const Shape& shape, const Shape& expected) {
   if (shape != expected) refuse_shape(name, shape, "not [" + joined(expected) + "]");
 }
 
+void check_limits(const char* name, const Shape& shape) {
+  if (std::ranges::max(shape) > kLargestSize)
+    refuse_shape(name, shape, "with an axis of 2^31 or more");
+  element_count(shape);
+}
+
 void check_activation(const char* name, const Shape& x, size_t rank, size_t channel_axis,
                       int64_t channels) {
   if (x.size() != rank) refuse_shape(name, x, "but needs " + std::to_string(rank) + " axes");
@@ -23,8 +29,7 @@ void check_activation(const char* name, const Shape& x, size_t rank, size_t chan
                  "but needs " + std::to_string(channels) + " channels on axis " +
                      std::to_string(channel_axis));
   }
-  if (std::ranges::max(x) > kLargestSize) refuse_shape(name, x, "with an axis of 2^31 or more");
-  element_count(x);
+  check_limits(name, x);
 }
 
 void check_image_is_not_empty(const char* name, const Shape& x) {

@@ -10,6 +10,7 @@ namespace ckconv::ort {
 
 [[noreturn]] void refuse_shape(const char* name, const Shape& shape, const std::string& fault);
 void expect_shape(const char* name, const Shape& shape, const Shape& expected);
+void check_limits(const char* name, const Shape& shape);
 void check_activation(const char* name, const Shape& x, size_t rank, size_t channel_axis,
                       int64_t channels);
 void check_image_is_not_empty(const char* name, const Shape& x);

@@ -1,8 +1,11 @@
 // Convolutions in every direction, and the classifier's product.
+#include <algorithm>
+#include <array>
 #include <optional>
 #include <string>
 
 #include "ort/checks.h"
+#include "ort/expression_attribute.h"
 #include "ort/op.h"
 
 namespace ckconv::ort {
@@ -14,14 +17,11 @@ constexpr size_t kX = 0, kDy = 0, kW = 1, kB = 2, kZ = 3;
 enum class Form { plain, with_residual, gemm, gradient };
 
 // The attributes that all directions share.
-class ConvOp : public Op {
+class ConvOp : public ImageOp {
  protected:
   ConvOp(Attributes& attributes, Form form) {
     x_dtype = dtype = attributes.dtype("dtype");
-    if (form != Form::gradient) {
-      epilogue = {form == Form::with_residual, attributes.bound("clamp_min"),
-                  attributes.bound("clamp_max")};
-    }
+    if (form != Form::gradient) read_epilogue(attributes, form);
     problem_ = {.dtype = dtype,
                 .in_channels = attributes.integer("in_channels"),
                 .out_channels = attributes.integer("out_channels"),
@@ -39,7 +39,7 @@ class ConvOp : public Op {
       if (dtype != DType::f32) throw std::invalid_argument("the attribute tf32 needs fp32 tensors");
     }
     const Window& window = problem_.window;
-    x_rank = window.rank + 2;
+    x_rank = form == Form::gemm ? 0 : window.rank + 2;
     weight_shape_ = activation_shape(problem_.out_channels, window.filter, window.rank,
                                      problem_.in_channels / problem_.groups);
     element_count(weight_shape_);
@@ -56,6 +56,21 @@ class ConvOp : public Op {
 
   ConvProblem problem_;
   Shape weight_shape_;
+
+ private:
+  void read_epilogue(Attributes& attributes, Form form) {
+    epilogue = {form == Form::with_residual, attributes.bound("clamp_min"),
+                attributes.bound("clamp_max")};
+    if (attributes.has("operands")) {
+      const size_t count = attributes.length("operands", 1, kMaxOperands - 1);
+      for (const int64_t code : attributes.integers("operands", count, 0, 1)) {
+        const bool full = epilogue.operands.emplace_back(OperandKind(code)) == OperandKind::full;
+        operands.push_back(
+            {'e' + std::to_string(operands.size()), full ? TypeRule::dtype : TypeRule::f32, full});
+      }
+    }
+    epilogue.expression = read_expression(attributes, 1 + epilogue.operands.size());
+  }
 };
 
 // An op that applies W to its first input. Constant weights are packed once, others in every run.
@@ -68,7 +83,12 @@ class WeightedOp : public ConvOp {
   void check_input(size_t index, const Shape& shape, const Plan& plan) const override {
     if (index == kW) expect_shape("W", shape, weight_shape_);
     if (index == kB) expect_shape("B", shape, {plan.y.back()});
-    if (index == kZ) expect_shape("Z", shape, plan.y);
+    if (index >= first_operand()) {
+      const Operand& operand = operands[index];
+      expect_shape(operand.name.c_str(), shape, operand.batched ? plan.y : Shape{plan.y.back()});
+    } else if (index == kZ) {
+      expect_shape("Z", shape, plan.y);
+    }
   }
 
   void prepare_cpu(size_t index, const Tensor& constant) override {
@@ -82,12 +102,18 @@ class WeightedOp : public ConvOp {
     std::optional<CpuKernel> packed_now;
     const CpuKernel& kernel =
         packed_ ? *packed_ : packed_now.emplace(problem_, inputs[kW].data, parallel_for);
-    kernel.run(plan.geometry, inputs[kX].data,
-               has_bias_ ? static_cast<const float*>(inputs[kB].data) : nullptr,
-               epilogue.residual ? inputs[kZ].data : nullptr, y, parallel_for);
+    std::array<const void*, kMaxOperands> addresses;
+    std::ranges::transform(inputs.subspan(first_operand()), addresses.begin(), &Tensor::data);
+    const cpu::EpilogueInputs rest{has_bias_ ? static_cast<const float*>(inputs[kB].data) : nullptr,
+                                   epilogue.residual ? inputs[kZ].data : nullptr,
+                                   {addresses.data(), epilogue.operands.size()}};
+    kernel.run(plan.geometry, inputs[kX].data, rest, y, parallel_for);
   }
 
  private:
+  // The place of the expression's first operand.
+  size_t first_operand() const { return operands.size() - epilogue.operands.size(); }
+
   bool has_bias_;
   std::optional<CpuKernel> packed_;
 };
@@ -96,7 +122,21 @@ class Conv : public WeightedOp<cpu::Conv> {
  public:
   using WeightedOp::WeightedOp;
 
-  Plan plan(const Shape& x) const override { return forward_plan(x); }
+  Plan plan_for(const Shape& x) const override { return forward_plan(x); }
+};
+
+class Gemm : public WeightedOp<cpu::Conv> {
+ public:
+  explicit Gemm(Attributes& attributes) : WeightedOp(attributes, Form::gemm) {}
+
+  Plan plan_for(const Shape& x) const override {
+    if (x.size() < 2 || x.size() > kMaxRank) refuse_shape("X", x, "but needs 2 to 6 axes");
+    check_activation("X", x, x.size(), x.size() - 1, problem_.in_channels);
+    Plan plan{x, {.batch = element_count(std::span(x).first(x.size() - 1))}};
+    plan.y.back() = problem_.out_channels;
+    element_count(plan.y);
+    return plan;
+  }
 };
 
 class ConvTranspose : public WeightedOp<cpu::BackwardData> {
@@ -111,7 +151,7 @@ class ConvTranspose : public WeightedOp<cpu::BackwardData> {
     }
   }
 
-  Plan plan(const Shape& x) const override {
+  Plan plan_for(const Shape& x) const override {
     return slide_back(problem_.window, transposition_, x, problem_.out_channels,
                       problem_.in_channels);
   }
@@ -126,7 +166,7 @@ class GradData : public WeightedOp<cpu::BackwardData> {
     x_index = 2;
   }
 
-  Plan plan(const Shape& x) const override {
+  Plan plan_for(const Shape& x) const override {
     Plan plan{x, forward_plan(x).geometry};
     plan.y.back() = problem_.in_channels;
     return plan;
@@ -142,7 +182,7 @@ class GradWeight : public ConvOp {
  public:
   explicit GradWeight(Attributes& attributes) : ConvOp(attributes, Form::gradient) { x_index = 1; }
 
-  Plan plan(const Shape& x) const override { return {weight_shape_, forward_plan(x).geometry}; }
+  Plan plan_for(const Shape& x) const override { return {weight_shape_, forward_plan(x).geometry}; }
 
   void check_input(size_t, const Shape& dy, const Plan& plan) const override {
     check_dy(dy, plan.geometry);
@@ -155,7 +195,7 @@ class GradWeight : public ConvOp {
   }
 };
 
-class GradBias : public Op {
+class GradBias : public ImageOp {
  public:
   explicit GradBias(Attributes& attributes) : channels_(attributes.integer("channels")) {
     x_dtype = dtype = attributes.dtype("dtype");
@@ -163,7 +203,7 @@ class GradBias : public Op {
     check_permutations(attributes, x_rank - 2);
   }
 
-  Plan plan(const Shape& dy) const override {
+  Plan plan_for(const Shape& dy) const override {
     check_activation("dY", dy, x_rank, x_rank - 1, channels_);
     check_image_is_not_empty("dY", dy);
     return {{channels_}, {.batch = dy[0], .in = image_of(dy), .out = image_of(dy)}};
@@ -187,12 +227,15 @@ std::vector<OpType> conv_op_types() {
   const Operand w{"w", TypeRule::dtype, false};
   const Operand b{"b", TypeRule::f32, false};
   const Operand z{"z", TypeRule::dtype, true};
+  const auto fusing = [](const char* name, std::vector<Operand> inputs, auto create) {
+    return OpType{.name = name, .inputs = std::move(inputs), .create = create, .aliases = 32};
+  };
   return {
-      {"CkConv", {x, w, b}, make_op<Conv, Form::plain>},
-      {"CkConvAdd", {x, w, b, z}, make_op<Conv, Form::with_residual>},
-      {"CkGemm", {x, w, b}, make_op<Conv, Form::gemm>},
-      {"CkConvTranspose", {x, w, b}, make_op<ConvTranspose, Form::plain>},
-      {"CkConvTransposeAdd", {x, w, b, z}, make_op<ConvTranspose, Form::with_residual>},
+      fusing("CkConv", {x, w, b}, make_op<Conv, Form::plain>),
+      fusing("CkConvAdd", {x, w, b, z}, make_op<Conv, Form::with_residual>),
+      fusing("CkGemm", {x, w, b}, make_op<Gemm>),
+      fusing("CkConvTranspose", {x, w, b}, make_op<ConvTranspose, Form::plain>),
+      fusing("CkConvTransposeAdd", {x, w, b, z}, make_op<ConvTranspose, Form::with_residual>),
       {"CkConvGradData", {dy, w, x}, make_op<GradData>},
       {.name = "CkConvGradWeight",
        .inputs = {dy, x},

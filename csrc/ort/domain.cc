@@ -1,5 +1,6 @@
 #include "ort/domain.h"
 
+#include <algorithm>
 #include <deque>
 #include <map>
 #include <mutex>
@@ -20,23 +21,24 @@ struct Provider {
   MakeExecutor make_executor;
 };
 
+// Where an op's operands vary, the runtime checks at most X. The kernel checks the rest.
 class TypedOp : public CustomOp {
  public:
-  TypedOp(const OpType& type, DType x_dtype, DType dtype, const Provider& provider)
-      : CustomOp{}, type_(type), x_dtype_(x_dtype), dtype_(dtype), provider_(provider) {
+  TypedOp(const char* name, const OpType& type, DType x_dtype, DType dtype,
+          const Provider& provider)
+      : CustomOp{},
+        name_(name),
+        type_(type),
+        x_dtype_(x_dtype),
+        dtype_(dtype),
+        provider_(provider) {
     version = kCustomOpApiVersion;
-    GetName = [](const CustomOp* op) { return self(op).type_.name; };
+    GetName = [](const CustomOp* op) { return self(op).name_; };
     GetExecutionProviderType = [](const CustomOp* op) { return self(op).provider_.name; };
-    GetInputTypeCount = [](const CustomOp* op) { return self(op).type_.inputs.size(); };
-    GetInputType = [](const CustomOp* op, size_t index) {
-      const TypedOp& typed = self(op);
-      return static_cast<int>(typed.type_.inputs[index].type_given(typed.x_dtype_, typed.dtype_));
-    };
+    describe_inputs();
     GetOutputTypeCount = [](const CustomOp*) -> size_t { return 1; };
     GetOutputType = [](const CustomOp* op, size_t) { return static_cast<int>(self(op).dtype_); };
-    GetInputCharacteristic = [](const CustomOp*, size_t) { return kRequired; };
-    GetOutputCharacteristic = GetInputCharacteristic;
-    GetInputMemoryType = [](const CustomOp*, size_t) { return kProviderMemory; };
+    GetOutputCharacteristic = [](const CustomOp*, size_t) { return kRequired; };
     InferOutputShapeFn = [](const CustomOp* op, OrtShapeInferContext* context) {
       return guarded([&] { infer_output(self(op).type_, context); });
     };
@@ -44,8 +46,7 @@ class TypedOp : public CustomOp {
                         void** kernel) {
       const TypedOp& typed = self(op);
       return guarded([&] {
-        *kernel = new Kernel(typed.type_, typed.x_dtype_, typed.dtype_, info,
-                             typed.provider_.make_executor);
+        *kernel = new Kernel(typed.type_, typed.dtype_, info, typed.provider_.make_executor);
       });
     };
     KernelComputeV2 = [](void* kernel, OrtKernelContext* context) {
@@ -65,6 +66,35 @@ class TypedOp : public CustomOp {
  private:
   static const TypedOp& self(const CustomOp* op) { return *static_cast<const TypedOp*>(op); }
 
+  size_t fixed_inputs() const {
+    return type_.aliases ? std::min<size_t>(type_.inputs.size(), 1) : type_.inputs.size();
+  }
+
+  // Null for the variadic input.
+  const Operand* operand(size_t index) const {
+    return index < fixed_inputs() ? &type_.inputs[index] : nullptr;
+  }
+
+  void describe_inputs() {
+    GetInputTypeCount = [](const CustomOp* op) {
+      return self(op).fixed_inputs() + (self(op).type_.aliases > 0);
+    };
+    GetInputType = [](const CustomOp* op, size_t index) {
+      const Operand* fixed = self(op).operand(index);
+      return fixed ? fixed->type_given(self(op).x_dtype_, self(op).dtype_) : kAnyType;
+    };
+    GetInputCharacteristic = [](const CustomOp* op, size_t index) {
+      return self(op).operand(index) ? kRequired : kVariadic;
+    };
+    GetInputMemoryType = [](const CustomOp* op, size_t index) {
+      const Operand* fixed = self(op).operand(index);
+      return fixed && fixed->on_host ? kHostInput : kProviderMemory;
+    };
+    GetVariadicInputMinArity = [](const CustomOp*) { return 1; };
+    GetVariadicInputHomogeneity = [](const CustomOp*) { return 0; };
+  }
+
+  const char* name_;
   const OpType& type_;
   DType x_dtype_;
   DType dtype_;
@@ -81,19 +111,20 @@ class Domain {
                    {kPluginProvider, PluginProvider::make_executor}} {
     check(api::CreateCustomOpDomain(kDomain, &handle_));
     for (const Provider& provider : providers_) {
-      for (const OpType& type : op_types()) add(type, provider);
+      for (const auto& [name, type] : op_types()) add(name.c_str(), *type, provider);
     }
   }
 
   OrtCustomOpDomain* handle() const { return handle_; }
 
  private:
-  void add(const OpType& type, const Provider& provider) {
+  void add(const char* name, const OpType& type, const Provider& provider) {
     constexpr DType kTypes[] = {DType::f32, DType::f16, DType::bf16};
     for (const DType x_dtype : kTypes) {
       for (const DType dtype : kTypes) {
-        if (dtype != x_dtype && !type.casts) continue;
-        check(api::CustomOpDomain_Add(handle_, &ops_.emplace_back(type, x_dtype, dtype, provider)));
+        if (dtype != x_dtype && (!type.casts || type.inputs.empty())) continue;
+        check(api::CustomOpDomain_Add(handle_,
+                                      &ops_.emplace_back(name, type, x_dtype, dtype, provider)));
       }
     }
   }

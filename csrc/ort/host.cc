@@ -47,7 +47,7 @@ Tensor tensor_of(const OrtValue* value) {
   OrtTensorTypeAndShapeInfo* info = nullptr;
   check(api::GetTensorTypeAndShape(value, &info));
   const Owned<OrtTensorTypeAndShapeInfo, api::ReleaseTensorTypeAndShapeInfo> owner(info);
-  Tensor tensor{.shape = shape_of(info), .data = data_of(value)};
+  Tensor tensor{.shape = shape_of(info), .data = data_of(value), .has_values = true};
   check(api::GetTensorElementType(info, &tensor.element_type));
   return tensor;
 }
@@ -77,6 +77,24 @@ OrtValue* output(OrtKernelContext* context, const Shape& shape) {
 std::string node_name(const OrtKernelInfo* info) {
   return read_string(
       [&](char* text, size_t* size) { return api::KernelInfo_GetNodeName(info, text, size); });
+}
+
+std::vector<int> input_types(const OrtKernelInfo* info) {
+  size_t count = 0;
+  check(api::KernelInfo_GetInputCount(info, &count));
+  std::vector<int> types(count);
+  for (size_t index = 0; index < count; ++index) {
+    OrtTypeInfo* type = nullptr;
+    const OrtTensorTypeAndShapeInfo* tensor = nullptr;
+    const bool typed = succeeded(api::KernelInfo_GetInputTypeInfo(info, index, &type));
+    const Owned<OrtTypeInfo, api::ReleaseTypeInfo> owner(type);
+    if (typed) check(api::CastTypeInfoToTensorInfo(type, &tensor));
+    if (tensor == nullptr) {
+      throw std::invalid_argument("input " + std::to_string(index) + " is missing or no tensor");
+    }
+    check(api::GetTensorElementType(tensor, &types[index]));
+  }
+  return types;
 }
 
 std::optional<std::string> config_entry(const OrtSessionOptions* options, const char* key) {

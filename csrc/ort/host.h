@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "core/tensor_problems.h"
 #include "ort/abi.h"
 
 namespace ckconv::ort {
@@ -36,12 +37,11 @@ OrtStatus* guarded(Body&& body) noexcept {
 template <class Object, auto& release>
 using Owned = std::unique_ptr<Object, std::remove_cvref_t<decltype(release)>>;
 
-using Shape = std::vector<int64_t>;
-
 struct Tensor {
   int element_type = 0;
   Shape shape;
   void* data = nullptr;
+  bool has_values = false;  // Shape inference sees none.
 };
 
 Shape shape_of(const OrtTensorTypeAndShapeInfo* info);
@@ -51,6 +51,8 @@ const OrtValue* input(const OrtKernelContext* context, size_t index);
 OrtValue* output(OrtKernelContext* context, const Shape& shape);
 
 std::string node_name(const OrtKernelInfo* info);
+// The element type of each of the node's inputs.
+std::vector<int> input_types(const OrtKernelInfo* info);
 std::optional<std::string> config_entry(const OrtSessionOptions* options, const char* key);
 
 }  // namespace ckconv::ort

@@ -14,6 +14,16 @@ void check_type(const Operand& operand, const Op& op, int actual) {
   }
 }
 
+void check_inputs(const Op& op, const std::vector<int>& types) {
+  if (types.size() != op.operands.size()) {
+    throw std::invalid_argument("there are " + std::to_string(types.size()) +
+                                " inputs, but the attributes call for " +
+                                std::to_string(op.operands.size()));
+  }
+  for (size_t index = 0; index < types.size(); ++index)
+    check_type(op.operands[index], op, types[index]);
+}
+
 class CpuExecutor : public Executor {
  public:
   explicit CpuExecutor(const Node& node) : op_(node.op) {
@@ -50,13 +60,13 @@ std::unique_ptr<Executor> make_cpu_executor(const Node& node) {
   return std::make_unique<CpuExecutor>(node);
 }
 
-Kernel::Kernel(const OpType& type, DType x_dtype, DType dtype, const OrtKernelInfo* info,
+Kernel::Kernel(const OpType& type, DType dtype, const OrtKernelInfo* info,
                const MakeExecutor& make_executor)
     : type_(type), name_(node_name(info)) {
   try {
     Attributes attributes(info);
     op_ = type.read(attributes);
-    check_type(op_->operands[0], *op_, static_cast<int>(x_dtype));
+    check_inputs(*op_, input_types(info));
     check_type({"y", TypeRule::dtype, true}, *op_, static_cast<int>(dtype));
     executor_ = make_executor({info, type, *op_, attributes.signature(type.name)});
   } catch (const std::exception&) {
@@ -71,7 +81,7 @@ void Kernel::compute(OrtKernelContext* context) const {
       inputs[index] = tensor_of(input(context, index));
       check_type(op_->operands[index], *op_, inputs[index].element_type);
     }
-    const Plan plan = op_->plan(inputs[op_->x_index].shape);
+    const Plan plan = op_->plan(inputs);
     for (size_t index = 0; index < inputs.size(); ++index) {
       if (index != op_->x_index) op_->check_input(index, inputs[index].shape, plan);
     }

@@ -31,8 +31,8 @@ std::unique_ptr<Executor> make_cpu_executor(const Node& node);
 // Whatever it throws names the node.
 class Kernel {
  public:
-  // The types are those of the tensors that the graph gives the node.
-  Kernel(const OpType& type, DType x_dtype, DType dtype, const OrtKernelInfo* info,
+  // `dtype` is that of the output in the graph.
+  Kernel(const OpType& type, DType dtype, const OrtKernelInfo* info,
          const MakeExecutor& make_executor);
 
   void compute(OrtKernelContext* context) const;

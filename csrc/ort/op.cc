@@ -12,12 +12,25 @@ std::unique_ptr<Op> OpType::read(Attributes& attributes) const {
   return op;
 }
 
-const std::vector<OpType>& op_types() {
+const std::map<std::string, const OpType*, std::less<>>& op_types() {
   // Never destroyed: a host's own statics may hold sessions past ours.
   static const auto* types = [] {
-    auto* all = new std::vector<OpType>(conv_op_types());
-    for (const OpType& type : other_op_types()) all->push_back(type);
-    return all;
+    auto* named = new std::map<std::string, const OpType*, std::less<>>;
+    const auto add = [&](const std::vector<OpType>& table, bool splits_batch) {
+      for (const OpType& row : table) {
+        auto* type = new OpType(row);
+        type->splits_batch = splits_batch;
+        named->emplace(row.name, type);
+        for (int alias = 1; alias <= row.aliases; ++alias) {
+          named->emplace(std::string(row.name) + '_' + std::to_string(alias), type);
+        }
+      }
+    };
+    add(conv_op_types(), true);
+    add(other_op_types(), true);
+    add(arithmetic_op_types(), false);
+    add(moving_op_types(), false);
+    return named;
   }();
   return *types;
 }

@@ -1,6 +1,7 @@
 // An op of docs/ops.md, apart from any provider. A new op is one class and one row of a table.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -42,9 +43,11 @@ class Op {
  public:
   virtual ~Op() = default;
 
-  // Takes the input at `x_index`. Shape inference calls this too, so `x` may hold kUnknown.
-  virtual Plan plan(const Shape& x) const = 0;
-  // Checks each of the other inputs.
+  // Takes one tensor for each operand. Shape inference calls this too, with sizes of kUnknown.
+  virtual Plan plan(std::span<const Tensor> inputs) const = 0;
+  // What the attributes say of an input's shape. Empty if not even its rank.
+  virtual Shape assumed_shape(size_t /*index*/) const { return {}; }
+  // Checks, in a run, each input but the one at `x_index`.
   virtual void check_input(size_t /*index*/, const Shape&, const Plan&) const {}
 
   // Shows the op a constant input, once, before it runs on the CPU.
@@ -54,10 +57,22 @@ class Op {
 
   DType x_dtype = DType::f32;
   DType dtype = DType::f32;
-  size_t x_index = 0;  // The input whose shape decides all sizes.
-  size_t x_rank = 0;   // The least rank, where several will do.
+  size_t x_index = 0;
+  bool keeps_batch = true;  // Where the output's first size is open, it is that of X.
   Epilogue epilogue;
   std::vector<Operand> operands;  // A constructor adds those that follow the OpType's inputs.
+};
+
+// An op on a batch of images, whose sizes all follow from the input at `x_index`.
+class ImageOp : public Op {
+ public:
+  Plan plan(std::span<const Tensor> inputs) const final { return plan_for(inputs[x_index].shape); }
+  Shape assumed_shape(size_t) const final { return Shape(x_rank, kUnknown); }
+
+ protected:
+  virtual Plan plan_for(const Shape& x) const = 0;
+
+  size_t x_rank = 0;  // 0 where several will do, and the output's rank depends on it.
 };
 
 struct OpType {
@@ -68,6 +83,8 @@ struct OpType {
   bool is_view = false;      // The output holds X's bytes, and may share its memory.
   bool sums_batch = false;   // The output is a sum over the batch, and has no such axis.
   bool splits_batch = true;  // The plan has a geometry, and each image can run by itself.
+  // Nodes may also be named `name_1` to `name_N`. Such an op has operands beyond `inputs`.
+  int aliases = 0;
 
   std::unique_ptr<Op> read(Attributes& attributes) const;
 };
@@ -79,8 +96,10 @@ std::unique_ptr<Op> make_op(Attributes& attributes) {
 
 std::vector<OpType> conv_op_types();
 std::vector<OpType> other_op_types();
-// Both tables.
-const std::vector<OpType>& op_types();
+std::vector<OpType> arithmetic_op_types();
+std::vector<OpType> moving_op_types();
+// Every table's ops, under their names and their aliases.
+const std::map<std::string, const OpType*, std::less<>>& op_types();
 
 // The product of the sizes, or kUnknown. Throws above 2^48, so that a count of bytes cannot wrap.
 int64_t element_count(std::span<const int64_t> sizes);

@@ -8,7 +8,7 @@
 namespace ckconv::ort {
 namespace {
 
-class Pool : public Op {
+class Pool : public ImageOp {
  public:
   Pool(Attributes& attributes, PoolKind kind) {
     x_dtype = dtype = attributes.dtype("dtype");
@@ -26,7 +26,7 @@ class Pool : public Op {
     }
   }
 
-  Plan plan(const Shape& x) const override {
+  Plan plan_for(const Shape& x) const override {
     return slide(problem_.window, x, problem_.channels, problem_.channels);
   }
 
@@ -39,7 +39,7 @@ class Pool : public Op {
   PoolProblem problem_;
 };
 
-class GlobalAveragePool : public Op {
+class GlobalAveragePool : public ImageOp {
  public:
   explicit GlobalAveragePool(Attributes& attributes) : channels_(attributes.integer("channels")) {
     x_dtype = dtype = attributes.dtype("dtype");
@@ -47,7 +47,7 @@ class GlobalAveragePool : public Op {
     check_permutations(attributes, x_rank - 2);
   }
 
-  Plan plan(const Shape& x) const override {
+  Plan plan_for(const Shape& x) const override {
     check_activation("X", x, x_rank, x_rank - 1, channels_);
     check_image_is_not_empty("X", x);
     Shape y(x_rank, 1);
@@ -66,7 +66,7 @@ class GlobalAveragePool : public Op {
   int64_t channels_;
 };
 
-class Layout : public Op {
+class Layout : public ImageOp {
  public:
   explicit Layout(Attributes& attributes) {
     x_dtype = attributes.dtype("in_dtype");
@@ -78,7 +78,7 @@ class Layout : public Op {
                       (problem_.to_channels_last ? to_last_perm : to_first_perm)(x_rank - 2));
   }
 
-  Plan plan(const Shape& x) const override {
+  Plan plan_for(const Shape& x) const override {
     const bool to_last = problem_.to_channels_last;
     check_activation("X", x, x_rank, to_last ? 1 : x_rank - 1, problem_.channels);
     Shape y(x_rank);
@@ -99,14 +99,14 @@ class Layout : public Op {
   Shape perm_;
 };
 
-class Flatten : public Op {
+class Flatten : public ImageOp {
  public:
   explicit Flatten(Attributes& attributes) {
     x_dtype = dtype = attributes.dtype("dtype");
     x_rank = 2;
   }
 
-  Plan plan(const Shape& x) const override {
+  Plan plan_for(const Shape& x) const override {
     if (x.size() < x_rank) refuse_shape("X", x, "but needs 2 axes or more");
     return {{x[0], element_count(std::span(x).subspan(1))}, {.batch = x[0]}};
   }

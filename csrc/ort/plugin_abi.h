@@ -17,6 +17,7 @@ struct OrtMemoryDevice;
 struct OrtNode;
 struct OrtRunOptions;
 struct OrtSyncStream;
+struct OrtValueInfo;
 
 namespace ckconv::ort {
 
@@ -32,8 +33,6 @@ constexpr int kGpuMemoryDevice = 1;
 constexpr int kDeviceOnlyMemory = 0;
 // OrtDeviceAllocator
 constexpr int kDeviceAllocator = 0;
-// OrtMemTypeCPUInput
-constexpr int kHostInput = -2;
 // OrtMemTypeCPUOutput
 constexpr int kHostOutput = -1;
 
@@ -124,10 +123,12 @@ constexpr Plain<317, const OrtEpApi*()> GetEpApi;
 constexpr Fallible<318, const OrtValue*, size_t*> GetTensorSizeInBytes;
 constexpr Fallible<320, const char*, int, uint32_t, int32_t, int, size_t, int, OrtMemoryInfo**>
     CreateMemoryInfo_V2;
+constexpr Fallible<323, const OrtValueInfo*, const OrtNode**, size_t*> ValueInfo_GetValueProducer;
 constexpr Fallible<344, const OrtGraph*, size_t*> Graph_GetNumNodes;
 constexpr Fallible<345, const OrtGraph*, const OrtNode**, size_t> Graph_GetNodes;
 constexpr Fallible<350, const OrtNode*, const char**> Node_GetOperatorType;
 constexpr Fallible<351, const OrtNode*, const char**> Node_GetDomain;
+constexpr Fallible<354, const OrtNode*, const OrtValueInfo**, size_t> Node_GetInputs;
 constexpr Plain<384, void*(OrtSyncStream*)> SyncStream_GetHandle;
 
 }  // namespace api

@@ -1,60 +1,40 @@
 #include "ort/plugin_provider.h"
 
-#include <algorithm>
 #include <string_view>
 
 #include "ort/domain.h"
 #include "ort/gpu_executor.h"
+#include "ort/plugin_kernels.h"
 
 namespace ckconv::ort {
 namespace {
 
 constexpr const char* kDeviceEntry = "ckconv.device";
 
-// MemcpyFromHost and MemcpyToHost. Without them, a node fed by a CPU node gets a host pointer.
-class CopyKernel : public KernelImpl {
- public:
-  explicit CopyKernel(const PluginDevice& device) : KernelImpl{}, device_(device) {
-    ort_version_supported = kPluginApiVersion;
-    Compute = [](KernelImpl* self, OrtKernelContext* context) {
-      return guarded([&] {
-        const OrtValue* from = input(context, 0);
-        static_cast<CopyKernel*>(self)->device_.copy(from, output(context, tensor_of(from).shape));
-      });
-    };
-    Release = [](KernelImpl* self) { delete static_cast<CopyKernel*>(self); };
-  }
+std::string_view domain_of(const OrtNode* node) {
+  const char* domain = nullptr;
+  check(api::Node_GetDomain(node, &domain));
+  return domain;
+}
 
- private:
-  const PluginDevice& device_;
-};
-
-void add_copy_kernel(OrtKernelRegistry* registry, bool to_host, ep_api::CreateKernel create) {
-  OrtKernelDefBuilder* builder = nullptr;
-  check(ep_api::CreateKernelDefBuilder(&builder));
-  const Owned<OrtKernelDefBuilder, ep_api::ReleaseKernelDefBuilder> builder_owner(builder);
-  check(ep_api::KernelDefBuilder_SetOperatorType(builder,
-                                                 to_host ? "MemcpyToHost" : "MemcpyFromHost"));
-  check(ep_api::KernelDefBuilder_SetDomain(builder, ""));
-  check(ep_api::KernelDefBuilder_SetSinceVersion(builder, 1, 1));
-  check(ep_api::KernelDefBuilder_SetExecutionProvider(builder, kPluginProvider));
-  check(to_host ? ep_api::KernelDefBuilder_SetOutputMemType(builder, 0, kHostOutput)
-                : ep_api::KernelDefBuilder_SetInputMemType(builder, 0, kHostInput));
-  OrtKernelDef* definition = nullptr;
-  check(ep_api::KernelDefBuilder_Build(builder, &definition));
-  const Owned<OrtKernelDef, ep_api::ReleaseKernelDef> definition_owner(definition);
-  check(ep_api::KernelRegistry_AddKernel(registry, definition, create, nullptr));
+std::string_view op_type_of(const OrtNode* node) {
+  const char* op_type = nullptr;
+  check(api::Node_GetOperatorType(node, &op_type));
+  return op_type;
 }
 
 bool is_ours(const OrtNode* node) {
-  const char* domain = nullptr;
-  const char* op_type = nullptr;
-  check(api::Node_GetDomain(node, &domain));
-  check(api::Node_GetOperatorType(node, &op_type));
-  return std::string_view(domain) == kDomain &&
-         std::ranges::any_of(op_types(), [&](const OpType& type) {
-           return std::string_view(op_type) == type.name;
-         });
+  return domain_of(node) == kDomain && op_types().contains(op_type_of(node));
+}
+
+// On the CPU, such a node would have the whole tensor copied to it.
+bool is_shape_of_ours(const OrtNode* node) {
+  if (!domain_of(node).empty() || op_type_of(node) != "Shape") return false;
+  const OrtValueInfo* tensor = nullptr;
+  check(api::Node_GetInputs(node, &tensor, 1));
+  const OrtNode* producer = nullptr;
+  return succeeded(api::ValueInfo_GetValueProducer(tensor, &producer, nullptr)) &&
+         producer != nullptr && is_ours(producer);
 }
 
 }  // namespace
@@ -73,7 +53,7 @@ PluginProvider::PluginProvider(PluginDevice& device, const OrtSessionOptions* op
     return guarded([&] { static_cast<PluginProvider*>(self)->claim_nodes(graph, support); });
   };
   GetKernelRegistry = [](Ep*, const OrtKernelRegistry** registry) {
-    return guarded([&] { *registry = copy_kernels(); });
+    return guarded([&] { *registry = standard_kernels(); });
   };
   OnRunEnd = [](Ep* self, const OrtRunOptions*, bool wait) {
     return guarded([&] {
@@ -93,19 +73,6 @@ const PluginProvider& PluginProvider::of(const OrtKernelInfo* info) {
   return *static_cast<const PluginProvider*>(provider);
 }
 
-const OrtKernelRegistry* PluginProvider::copy_kernels() {
-  static const OrtKernelRegistry* kernels = [] {
-    const auto create = [](void*, const OrtKernelInfo* info, KernelImpl** kernel) {
-      return guarded([&] { *kernel = new CopyKernel(of(info).device_); });
-    };
-    OrtKernelRegistry* registry = nullptr;
-    check(ep_api::CreateKernelRegistry(&registry));
-    for (const bool to_host : {false, true}) add_copy_kernel(registry, to_host, create);
-    return registry;
-  }();
-  return kernels;
-}
-
 void PluginProvider::claim_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* support) const {
   size_t count = 0;
   check(api::Graph_GetNumNodes(graph, &count));
@@ -113,7 +80,9 @@ void PluginProvider::claim_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* s
   std::vector<const OrtNode*> nodes(count);
   check(api::Graph_GetNodes(graph, nodes.data(), count));
   for (const OrtNode* node : nodes) {
-    if (is_ours(node)) check(ep_api::EpGraphSupportInfo_AddSingleNode(support, node));
+    if (is_ours(node) || is_shape_of_ours(node)) {
+      check(ep_api::EpGraphSupportInfo_AddSingleNode(support, node));
+    }
   }
 }
 

@@ -16,10 +16,11 @@ class PluginProvider : public Ep {
   ~PluginProvider() { device_.release_idle_memory(); }
 
   static std::unique_ptr<Executor> make_executor(const Node& node);
+  static const PluginProvider& of(const OrtKernelInfo* info);
+
+  const PluginDevice& device() const { return device_; }
 
  private:
-  static const PluginProvider& of(const OrtKernelInfo* info);
-  static const OrtKernelRegistry* copy_kernels();
   void claim_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* support) const;
 
   PluginDevice& device_;

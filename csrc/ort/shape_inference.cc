@@ -1,6 +1,8 @@
 #include "ort/shape_inference.h"
 
+#include <algorithm>
 #include <atomic>
+#include <optional>
 #include <string>
 
 namespace ckconv::ort {
@@ -12,21 +14,86 @@ std::string fresh_symbol() {
   return "ckconv_" + std::to_string(count++);
 }
 
-std::string batch_symbol(const OrtTensorTypeAndShapeInfo* x, size_t rank) {
-  if (rank == 0) return "";
-  std::vector<const char*> symbols(rank);
-  check(api::GetSymbolicDimensions(x, symbols.data(), rank));
-  return symbols[0];
+// What the graph knows of a node's inputs. An unknown rank arrives as rank 0.
+struct Inputs {
+  std::vector<Tensor> tensors;
+  std::vector<std::string> batch_symbols;  // Empty where the first axis has no name.
+};
+
+Inputs read_inputs(const OrtShapeInferContext* context) {
+  size_t count = 0;
+  check(api::ShapeInferContext_GetInputCount(context, &count));
+  Inputs inputs;
+  for (size_t index = 0; index < count; ++index) {
+    OrtTensorTypeAndShapeInfo* info = nullptr;
+    check(api::ShapeInferContext_GetInputTypeShape(context, index, &info));
+    Tensor& tensor = inputs.tensors.emplace_back(Tensor{.shape = shape_of(info)});
+    check(api::GetTensorElementType(info, &tensor.element_type));
+    for (int64_t& size : tensor.shape) size = std::max(size, kUnknown);
+    std::vector<const char*> symbols(tensor.shape.size());
+    if (!symbols.empty()) check(api::GetSymbolicDimensions(info, symbols.data(), symbols.size()));
+    inputs.batch_symbols.emplace_back(symbols.empty() ? "" : symbols[0]);
+  }
+  return inputs;
 }
 
-Shape output_shape(const Op& op, Shape x) {
-  for (int64_t& size : x) size = std::max(size, kUnknown);
-  try {
-    return op.plan(x).y;
-  } catch (const std::invalid_argument&) {
-    // An unknown rank arrives as rank 0, and ends here too.
-    return op.plan(Shape(op.x_rank, kUnknown)).y;
+// Adds what the attributes know to what the graph knows.
+void complete(Shape& shape, const Shape& assumed) {
+  if (shape.empty()) shape = assumed;
+  if (shape.size() != assumed.size()) return;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == kUnknown) shape[axis] = assumed[axis];
   }
+}
+
+std::optional<Shape> try_plan(const Op& op, std::span<const Tensor> inputs) {
+  try {
+    return op.plan(inputs).y;
+  } catch (const std::invalid_argument&) {
+    return std::nullopt;
+  }
+}
+
+// Inputs that a run would refuse give way to the attributes. Nothing, if even the rank is open.
+std::optional<Shape> output_shape(const Op& op, std::vector<Tensor> inputs) {
+  if (auto shape = try_plan(op, inputs)) return shape;
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    inputs[index].shape = op.assumed_shape(index);
+  }
+  return try_plan(op, inputs);
+}
+
+// The name of the output's first axis, where that is unknown. Empty if it needs a new one.
+std::string batch_symbol(const OpType& type, const Op& op, const Inputs& inputs) {
+  if (!op.keeps_batch) return "";
+  if (!type.casts || type.splits_batch) return inputs.batch_symbols[op.x_index];
+  // Any input may be broadcast, so all that could decide the size must agree.
+  std::optional<std::string> shared;
+  for (size_t index = 0; index < inputs.tensors.size(); ++index) {
+    if (inputs.tensors[index].shape[0] == 1) continue;
+    if (shared && shared != inputs.batch_symbols[index]) return "";
+    shared = inputs.batch_symbols[index];
+  }
+  return shared.value_or("");
+}
+
+void set_output(OrtShapeInferContext* context, int element_type, const Shape& shape,
+                const std::string& batch) {
+  std::vector<std::string> names(shape.size());
+  std::vector<const char*> symbols;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == kUnknown) names[axis] = axis == 0 && !batch.empty() ? batch : fresh_symbol();
+    symbols.push_back(names[axis].c_str());
+  }
+  OrtTensorTypeAndShapeInfo* y = nullptr;
+  check(api::CreateTensorTypeAndShapeInfo(&y));
+  const Owned<OrtTensorTypeAndShapeInfo, api::ReleaseTensorTypeAndShapeInfo> owner(y);
+  check(api::SetTensorElementType(y, element_type));
+  if (!shape.empty()) {
+    check(api::SetDimensions(y, shape.data(), shape.size()));
+    check(api::SetSymbolicDimensions(y, symbols.data(), symbols.size()));
+  }
+  check(api::ShapeInferContext_SetOutputTypeShape(context, 0, y));
 }
 
 }  // namespace
@@ -39,32 +106,17 @@ void infer_output(const OpType& type, OrtShapeInferContext* context) {
   } catch (const std::invalid_argument&) {
     return;
   }
-  OrtTensorTypeAndShapeInfo* x = nullptr;
-  check(api::ShapeInferContext_GetInputTypeShape(context, op->x_index, &x));
-  const Shape x_shape = shape_of(x);
-  const Shape y_shape = output_shape(*op, x_shape);
-
-  std::vector<std::string> names(y_shape.size());
-  std::vector<const char*> symbols;
-  for (size_t axis = 0; axis < y_shape.size(); ++axis) {
-    if (y_shape[axis] == kUnknown) {
-      if (axis == 0) names[axis] = batch_symbol(x, x_shape.size());
-      if (names[axis].empty()) names[axis] = fresh_symbol();
-    }
-    symbols.push_back(names[axis].c_str());
+  Inputs inputs = read_inputs(context);
+  if (inputs.tensors.size() != op->operands.size()) return;
+  for (size_t index = 0; index < inputs.tensors.size(); ++index) {
+    complete(inputs.tensors[index].shape, op->assumed_shape(index));
   }
-
+  const std::optional<Shape> shape = output_shape(*op, inputs.tensors);
+  if (!shape) return;
   // Without a cast, X's type holds even where `dtype` disagrees, which the kernel then reports.
-  int element_type = static_cast<int>(op->dtype);
-  if (!type.casts) check(api::GetTensorElementType(x, &element_type));
-
-  OrtTensorTypeAndShapeInfo* y = nullptr;
-  check(api::CreateTensorTypeAndShapeInfo(&y));
-  const Owned<OrtTensorTypeAndShapeInfo, api::ReleaseTensorTypeAndShapeInfo> owner(y);
-  check(api::SetTensorElementType(y, element_type));
-  check(api::SetDimensions(y, y_shape.data(), y_shape.size()));
-  check(api::SetSymbolicDimensions(y, symbols.data(), symbols.size()));
-  check(api::ShapeInferContext_SetOutputTypeShape(context, 0, y));
+  const int element_type =
+      type.casts ? static_cast<int>(op->dtype) : inputs.tensors[op->x_index].element_type;
+  set_output(context, element_type, *shape, batch_symbol(type, *op, inputs));
 }
 
 }  // namespace ckconv::ort

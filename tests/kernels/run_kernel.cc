@@ -66,9 +66,10 @@ Bytes run_conv(const std::string& op, const ConvProblem& problem, int64_t batch,
   const Bytes residual = input(dtype, problem.epilogue.residual ? outputs : 0);
   Bytes y = poisoned(dtype, outputs);
   const auto apply = [&](const auto& kernel) {
-    kernel.run(geometry, first.data(),
-               bias.empty() ? nullptr : reinterpret_cast<const float*>(bias.data()),
-               residual.data(), y.data(), parallel_for);
+    kernel.run(
+        geometry, first.data(),
+        {bias.empty() ? nullptr : reinterpret_cast<const float*>(bias.data()), residual.data()},
+        y.data(), parallel_for);
   };
   if (forward) {
     apply(cpu::Conv(problem, w.data(), parallel_for));

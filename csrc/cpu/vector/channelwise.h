@@ -125,48 +125,41 @@ struct AverageOp : OwnChannel {
   }
 };
 
+// X holds T, and the output holds Result.
+template <class T, class Result>
+void filter_run(const WindowRun& run, const DepthwiseFilter& filter, const Output& output) {
+  const Finisher<Result> finish(output);
+  if (filter.sources) {
+    fold_run<T>(run, DepthwiseOp<Result, SharedChannel>{{filter.sources}, filter, finish});
+  } else {
+    fold_run<T>(run, DepthwiseOp<Result, OwnChannel>{{}, filter, finish});
+  }
+}
+
 void depthwise(const WindowRun& run, const DepthwiseFilter& filter, const Output& output) {
-  with_type(output.dtype, [&]<class T>(T) {
-    const Finisher<T> finish(output);
-    if (filter.sources) {
-      fold_run<T>(run, DepthwiseOp<T, SharedChannel>{{filter.sources}, filter, finish});
-    } else {
-      fold_run<T>(run, DepthwiseOp<T, OwnChannel>{{}, filter, finish});
-    }
-  });
+  with_type(output.dtype, [&]<class T>(T) { filter_run<T, T>(run, filter, output); });
 }
 
-// The sums of `count` groups of neighbouring floats, which must all start within one vector.
-CKCONV_INLINE Vec group_sums(const float* from, int64_t group_size, int count, Words starts) {
-  const Part lanes{int((count - 1) * group_size + 1)};
-  Vec sum{};
-  for (int64_t i = 0; i < group_size; ++i) sum += load(from + i, lanes);
-  return permute(sum, starts);
-}
-
-void depthwise_joined(const WindowRun& run, const DepthwiseFilter& filter, int64_t group_size,
-                      float* sums, const Output& output) {
+void depthwise_sums(const WindowRun& run, const DepthwiseFilter& filter, DType dtype, float* sums) {
   WindowRun apart = run;
   apart.y_offset = 0;
   apart.y_stride = run.channels;
-  const Finisher<float> keep(
-      {DType::f32, sums, nullptr, nullptr, -__builtin_inff(), __builtin_inff()});
-  const int64_t groups = run.channels / group_size, step = (kLanes - 1) / group_size + 1;
+  const Output bare{DType::f32, sums, nullptr, nullptr, -__builtin_inff(), __builtin_inff()};
+  with_type(dtype, [&]<class T>(T) { filter_run<T, float>(apart, filter, bare); });
+}
+
+void join_groups(float* sums, int64_t groups, int64_t group_size) {
+  // As many groups at a time as start within one vector.
+  const int64_t step = (kLanes - 1) / group_size + 1;
   Words starts{};
   for (int lane = 0; lane < step; ++lane) starts[lane] = lane * group_size;
-
-  with_type(output.dtype, [&]<class T>(T) {
-    fold_run<T>(apart, DepthwiseOp<float, OwnChannel>{{}, filter, keep});
-    const Finisher<T> finish(output);
-    for (int64_t pixel = 0; pixel < run.pixels; ++pixel) {
-      for (int64_t group = 0; group < groups; group += step) {
-        const int count = int(smaller(step, groups - group));
-        const float* first = sums + pixel * run.channels + group * group_size;
-        finish(group_sums(first, group_size, count, starts), run.y_offset + pixel * run.y_stride,
-               group, Part{count});
-      }
-    }
-  });
+  for (int64_t group = 0; group < groups; group += step) {
+    const int count = int(smaller(step, groups - group));
+    const Part lanes{int((count - 1) * group_size + 1)};
+    Vec sum{};
+    for (int64_t i = 0; i < group_size; ++i) sum += load(sums + group * group_size + i, lanes);
+    store(sums + group, permute(sum, starts), Part{count});
+  }
 }
 
 void max_pool(const WindowRun& run, DType dtype, void* y) {

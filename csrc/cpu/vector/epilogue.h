@@ -36,6 +36,19 @@ class Finisher {
   Vec high_;
 };
 
+void finish_pixels(const float* sums, int64_t pixels, int64_t channels, const Output& output,
+                   int64_t offset, int64_t stride) {
+  with_type(output.dtype, [&]<class T>(T) {
+    const Finisher<T> finish(output);
+    for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+      for_each_vector(channels, [&](int64_t channel, auto lanes) {
+        finish(load(sums + pixel * channels + channel, lanes), offset + pixel * stride, channel,
+               lanes);
+      });
+    }
+  });
+}
+
 void finish_zeros(const Output& output, int64_t offset, int64_t channels) {
   with_type(output.dtype, [&]<class T>(T) {
     const Finisher<T> finish(output);

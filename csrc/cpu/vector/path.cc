@@ -1,5 +1,8 @@
 // One vector path. The table below is the only symbol that this file may give to the linker.
 #include "cpu/vector/channelwise.h"
+#include "cpu/vector/expression.h"
+#include "cpu/vector/interpolate.h"
+#include "cpu/vector/moments.h"
 #include "cpu/vector/move.h"
 #include "cpu/vector/multiply.h"
 #include "cpu/vector/sums.h"
@@ -21,7 +24,9 @@ constinit const VectorPath portable_path = {
     .panel_width = kTileVectors * kLanes,
     .multiply = multiply<>,
     .depthwise = depthwise,
-    .depthwise_joined = depthwise_joined,
+    .depthwise_sums = depthwise_sums,
+    .join_groups = join_groups,
+    .finish_pixels = finish_pixels,
     .finish_zeros = finish_zeros,
     .add_outer_products = add_outer_products<>,
     .add_tap_products = add_tap_products,
@@ -34,6 +39,13 @@ constinit const VectorPath portable_path = {
     .widen_rows = widen_rows,
     .narrow = narrow,
     .transpose = transpose,
+    .apply = apply,
+    .read_block = read_block,
+    .write_block = write_block,
+    .interpolate = interpolate,
+    .row_means = row_means,
+    .normalize_rows = normalize_rows,
+    .add_column_moments = add_column_moments,
 };
 
 }  // namespace ckconv::cpu

@@ -38,6 +38,7 @@ constexpr int kLanes = 4, kTileVectors = 2;
 
 using Vec = float __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+using Integers = int32_t __attribute__((vector_size(4 * kLanes)));
 using Shorts = uint16_t __attribute__((vector_size(2 * kLanes)));
 
 enum class Half : uint16_t {};
@@ -112,6 +113,18 @@ CKCONV_INLINE Vec multiply_add(Vec a, Vec b, Vec sum) {
   return vfmaq_f32(sum, a, b);
 #else
   return a * b + sum;
+#endif
+}
+
+CKCONV_INLINE Vec square_root(Vec values) {
+#if defined(CKCONV_PATH_AVX512)
+  return _mm512_maskz_sqrt_ps(0xffff, values);
+#elif defined(CKCONV_PATH_AVX2)
+  return _mm256_sqrt_ps(values);
+#else
+  CKCONV_UNROLL for (int lane = 0; lane < kLanes; ++lane) values[lane] =
+      __builtin_sqrtf(values[lane]);
+  return values;
 #endif
 }
 

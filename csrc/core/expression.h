@@ -1,0 +1,57 @@
+// Fused elementwise work: a short program over fp32 values. The twin of ckconv_ort/expression.py.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <vector>
+
+namespace ckconv {
+
+inline constexpr size_t kMaxSteps = 32;
+inline constexpr size_t kMaxOperands = 16;
+
+// The values are stored in models.
+enum class Operator {
+  neg = 1,
+  abs,
+  sqrt,
+  reciprocal,
+  exp,
+  log,
+  erf,
+  tanh,
+  sigmoid,
+  softplus,
+  relu,
+  hard_swish,
+  gelu,
+  gelu_tanh,
+
+  add = 32,
+  sub,
+  mul,
+  div,
+  min,
+  max,
+  prelu,
+  elu,
+
+  hard_sigmoid = 64,
+};
+
+constexpr bool is_known(Operator code) {
+  return (code >= Operator::neg && code <= Operator::gelu_tanh) ||
+         (code >= Operator::add && code <= Operator::elu) || code == Operator::hard_sigmoid;
+}
+
+constexpr size_t arity(Operator code) { return 1 + static_cast<size_t>(code) / 32; }
+
+struct Step {
+  Operator code;
+  std::array<size_t, 3> arguments;  // Zero past the operator's arity.
+};
+
+// Values are numbered: first the operands, then one for each step. The last value is the result.
+using Expression = std::vector<Step>;
+
+}  // namespace ckconv
