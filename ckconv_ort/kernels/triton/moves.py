@@ -1,9 +1,10 @@
 """The launches of the ops that move elements, and of resizing."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ckconv_ort.kernels.launch import Launch, Tensor
+from ckconv_ort.kernels.launch import MAX_NARROW_BYTES, Launch, Tensor
 from ckconv_ort.kernels.sizes import ONE, Size, grid_of, product, sizes_of, strides_of
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.tensor_checks import MAX_CONCAT_INPUTS
@@ -19,7 +20,7 @@ from ckconv_ort.tensor_problems import (
     TransposeProblem,
 )
 
-_TO_THE_END = 2**31 - 1
+_LONGEST_NARROW_AXIS = MAX_NARROW_BYTES // 2
 # A concatenation is filled up with empty inputs to one of these counts, so few kernels serve all.
 _CONCAT_INPUTS = (2, 8, MAX_CONCAT_INPUTS)
 _TRANSPOSE_ELEMENTS = 4096
@@ -41,7 +42,8 @@ def slice_(problem: SliceProblem, target: Target, base: Constants) -> Launch:
     axes = _unchanged_axes(sizes_of("x0", problem.shape))
     for a, bounds in enumerate(zip(problem.starts, problem.ends, problem.steps, strict=True)):
         size, (start, end, step) = problem.shape[a], bounds
-        if (start, step) == (0, 1) and end >= (_TO_THE_END if size < 0 else size):
+        longest = size if size >= 0 else math.inf if base.wide else _LONGEST_NARROW_AXIS
+        if (start, step) == (0, 1) and end >= longest:
             continue
         axes[a] = replace(axes[a], size=Size(1, (f"y.{a}",)), kind="slice", start=start, step=step)
         if size >= 0 and step == 1:
