@@ -18,19 +18,19 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from ckconv_ort.errors import CkConvError
-from ckconv_ort.passes import nodes
+from ckconv_ort.passes import nodes, shape_arithmetic
 from ckconv_ort.passes.nodes import Refusal, get_int, get_string, optional_input, standard_op
+from ckconv_ort.passes.shape_arithmetic import SAME_ELEMENTS, SHORT, Element, Elements
 from ckconv_ort.passes.sizes import Dynamic, Shape, Size, after_transposition, after_window, static
 from ckconv_ort.passes.transposition import transposed_window
 from ckconv_ort.passes.windows import conv_window, pool_window
 
 Array = NDArray[Any]
 
-_SAME_ELEMENTS = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
 _MICROSOFT_ACTIVATIONS = ("BiasGelu", "FastGelu", "Gelu", "QuickGelu")
+_NORMALIZATIONS = ("GroupNormalization", "InstanceNormalization", "LayerNormalization")
+_SHAPED_LIKE_INPUT = (*_NORMALIZATIONS, "Celu", "Gelu", "HardSwish", "Mish", "Swish")
 _CASTS_NUMPY_MATCHES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE)
-# Shapes, axes, pads and scales are no longer than this.
-_SHORT = 16
 _MAPPED_BYTES = 1 << 24
 
 
@@ -53,7 +53,7 @@ class Facts:
         self._dtypes: dict[ir.Value, ir.DataType | None] = {}
         self._shapes: dict[ir.Value, Shape] = {}
         self._tensors: dict[ir.Value, ir.TensorProtocol] = {}
-        self._sizes_held: dict[ir.Value, Shape] = {}
+        self._elements: dict[ir.Value, Elements] = {}
         self._symbols = itertools.count()
         self._size_names: dict[Size, str] = {}
         self._read_inputs(model.graph)
@@ -75,12 +75,10 @@ class Facts:
             return None
         return read_tensor(tensor).reshape(static(self.shape(value)) or ())
 
-    def sizes_held(self, value: ir.Value) -> Shape | None:
-        """The elements of a short integer tensor, such as one computed from a Shape node."""
-        tensor = self.tensor(value)
-        if tensor is not None and tensor.dtype.is_integer() and tensor.size <= _SHORT:
-            return tuple(read_tensor(tensor).ravel().tolist())
-        return self._sizes_held.get(value)
+    def elements(self, value: ir.Value) -> tuple[Element, ...] | None:
+        """What is known of a short tensor of sizes, such as one computed from a Shape node."""
+        elements = self._short(value)
+        return None if elements is None else tuple(elements.ravel().tolist())
 
     def declaration(self, shape: Shape) -> ir.Shape:
         """The shape for a value_info: a dynamic size has a name only where that is unambiguous."""
@@ -150,9 +148,9 @@ class Facts:
         elif (x := optional_input(node, 0)) is not None:
             self._infer(node)
             self._correct_image(node, x)
+            self._correct_sizes(node, x)
             self._follow_constant(node, x)
-            if (sizes := self._follow_sizes(node, x)) is not None and len(sizes) <= _SHORT:
-                self._sizes_held[node.outputs[0]] = sizes
+            self._follow_elements(node, x)
 
     def _visit_conv(self, node: ir.Node) -> None:
         x, w, y = nodes.required_input(node, 0), nodes.required_input(node, 1), node.outputs[0]
@@ -193,8 +191,12 @@ class Facts:
             dims = None if shape is None else [s if isinstance(s, int) else repr(s) for s in shape]
             sizes |= {repr(size): size for size in shape or ()}
             types[name] = onnx.helper.make_tensor_type_proto(dtype, dims)
-            if (tensor := self.tensor(value)) is not None and tensor.size <= _SHORT:
+            if (tensor := self.tensor(value)) is not None and tensor.size <= SHORT:
                 data[name] = onnx.numpy_helper.from_array(np.asarray(self.constant(value)))
+            elif value in self._elements and shape_arithmetic.is_known(self._elements[value]):
+                data[name] = onnx.numpy_helper.from_array(
+                    self._elements[value].astype(dtype.numpy())
+                )
         try:
             schema = onnx.defs.get_schema(node.op_type, self._opset)
             inferred = onnx.shape_inference.infer_node_outputs(
@@ -237,7 +239,7 @@ class Facts:
         y, tensor = node.outputs[0], self.tensor(x)
         if tensor is None or (shape := static(self.shape(y))) is None:
             return
-        if node.op_type in _SAME_ELEMENTS and math.prod(shape) == tensor.size:
+        if node.op_type in SAME_ELEMENTS and math.prod(shape) == tensor.size:
             self._tensors[y] = tensor
         elif node.op_type in ("Cast", "CastLike") and tensor.dtype != ir.DataType.STRING:
             to = self.dtype(y)
@@ -245,34 +247,55 @@ class Facts:
                 with np.errstate(over="ignore"):
                     self._tensors[y] = ir.tensor(read_tensor(tensor).astype(to.numpy()))
 
-    def _follow_sizes(self, node: ir.Node, x: ir.Value) -> Shape | None:
-        if node.op_type == "Shape":
-            shape = self.shape(x)
-            return shape and shape[get_int(node, "start", 0) : get_int(node, "end", len(shape))]
-        if node.op_type not in (*_SAME_ELEMENTS, "Cast", "Concat", "Gather", "Slice"):
+    def _correct_sizes(self, node: ir.Node, x: ir.Value) -> None:
+        """ONNX cannot tell a dynamic size in a tensor from an unknown one, nor do sums with it."""
+        shape, y = self.shape(x), node.outputs[0]
+        inputs = node.inputs if node.op_type in ("Range", "Reshape", "Resize") else ()
+        stated = [self.elements(value) if value else None for value in (*inputs, None, None)]
+        sizes: list[Size | None]
+        if node.op_type == "Reshape" and stated[1] is not None:
+            sizes = shape_arithmetic.reshaped(shape, stated[1], bool(get_int(node, "allowzero", 0)))
+        elif node.op_type == "Range" and (stated[0], stated[2]) == ((0,), (1,)):
+            if not stated[1] or not isinstance(limit := stated[1][0], Dynamic):
+                return
+            sizes = [limit]
+        elif shape is None:
+            return
+        elif node.op_type == "Flatten":
+            axis = get_int(node, "axis", 1)
+            sizes = [shape_arithmetic.quotient(part, ()) for part in (shape[:axis], shape[axis:])]
+        elif node.op_type == "Resize" and len(node.inputs) > 2:
+            sizes = shape_arithmetic.resized(node, shape, stated[2], stated[3])
+        elif node.op_type in _SHAPED_LIKE_INPUT:
+            sizes = list(shape)
+        else:
+            return
+        self._dtypes[y] = self.dtype(x)
+        self._shapes[y] = tuple(self.unknown(1)[0] if size is None else size for size in sizes)
+
+    def _short(self, value: ir.Value) -> Elements | None:
+        if value in self._elements:
+            return self._elements[value]
+        shape, dtype = static(self.shape(value)), self.dtype(value)
+        if shape is None or math.prod(shape) > SHORT or dtype not in shape_arithmetic.DTYPES:
             return None
-        if (sizes := self.sizes_held(x)) is None:
-            return None
-        if node.op_type in _SAME_ELEMENTS:
-            return sizes
-        if node.op_type == "Cast":
-            wide = self.dtype(node.outputs[0]) in (ir.DataType.INT32, ir.DataType.INT64)
-            return sizes if wide else None
-        if len(self.shape(x) or ()) != 1:
-            return None
-        operands = [self.sizes_held(value) for value in node.inputs[1:] if value is not None]
-        if None in operands:
-            return None
-        if node.op_type == "Concat":
-            return sum(filter(None, operands), sizes)
-        match node.op_type, [static(operand) for operand in operands]:
-            case "Gather", [tuple(indices)] if all(-len(sizes) <= i < len(sizes) for i in indices):
-                return tuple(sizes[index] for index in indices)
-            case "Slice", [(start,), (end,)] | [(start,), (end,), _] if len(node.inputs) < 5:
-                return sizes[start:end]
-            case "Slice", [(start,), (end,), _, (1,)]:
-                return sizes[start:end]
-        return None
+        if (constant := self.constant(value)) is not None:
+            return constant.astype(object)
+        return None if dtype == ir.DataType.FLOAT else np.full(shape, None)
+
+    def _follow_elements(self, node: ir.Node, x: ir.Value) -> None:
+        y = node.outputs[0]
+        if node.op_type == "Shape" and (sizes := self.shape(x)) is not None:
+            start, end = get_int(node, "start", 0), get_int(node, "end", len(sizes))
+            self._elements[y] = np.array(sizes[start:end], object)
+        shape, dtype = static(self.shape(y)), self.dtype(y)
+        if node.op_type not in shape_arithmetic.OPS or shape is None or math.prod(shape) > SHORT:
+            return
+        known = {value: self._short(value) for value in filter(None, node.inputs)}
+        if dtype in shape_arithmetic.DTYPES and all(each is not None for each in known.values()):
+            operands = [known[value] if value else None for value in node.inputs]
+            if (result := shape_arithmetic.evaluate(node, operands, dtype, shape)) is not None:
+                self._elements[y] = result
 
 
 def _constant_tensor(node: ir.Node) -> ir.TensorProtocol | None:

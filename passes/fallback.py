@@ -3,15 +3,19 @@
 import onnx.parser
 import onnx_ir as ir
 
-from ckconv_ort.ops import DOMAIN, decode
+from ckconv_ort.ops import DOMAIN, Attributes, Problem, base_name, decode
 from ckconv_ort.passes import fallback_backward as backward
+from ckconv_ort.passes import fallback_tensors as tensors
 from ckconv_ort.passes.nodes import opset
 from ckconv_ort.problem import ConvProblem
+from ckconv_ort.tensor_problems import ConcatProblem, ElementwiseProblem, ResizeProblem
 
 # The bodies use only what means the same in every opset from 13 on. An attribute that the caller
 # leaves out, as it does one of pads and auto_pad, is left out of the body too.
 _WINDOW_NAMES = "kernel_shape, strides, dilations, pads, auto_pad, to_first, to_last"
-_PRODUCT_NAMES = "dtype, in_channels, out_channels, tf32, clamp_min, clamp_max"
+_PRODUCT_NAMES = (
+    "dtype, in_channels, out_channels, tf32, clamp_min, clamp_max, expression, operands"
+)
 _GRADIENT_NAMES = f"dtype, in_channels, out_channels, tf32, group, {_WINDOW_NAMES}"
 _WINDOW = """kernel_shape: ints = @kernel_shape, strides: ints = @strides, pads: ints = @pads,
     auto_pad: string = @auto_pad"""
@@ -27,47 +31,22 @@ _STORE = """
 _CONVOLVE = f"""{_LOAD}
     w_wide = Cast <to = 1> (W)
     w = Transpose <perm: ints = @to_first> (w_wide)
-    product = Conv <{_WINDOW}, dilations: ints = @dilations, group: int = @group> (x, w, B)
+    y = Conv <{_WINDOW}, dilations: ints = @dilations, group: int = @group> (x, w, B)
+    product = Transpose <perm: ints = @to_last> (y)
 """
+_MULTIPLY = """
+    x = Cast <to = 1> (X)
+    w_wide = Cast <to = 1> (W)
+    w = Transpose <perm = [1, 0]> (w_wide)
+    sums = MatMul (x, w)
+    product = Add (sums, B)
+"""
+_CONV_NAMES = f"{_PRODUCT_NAMES}, group, {_WINDOW_NAMES}"
+_TRANSPOSED_NAMES = f"{_CONV_NAMES}, output_padding, output_shape, {backward.NAMES}"
 
-
-def _clamp(value: str) -> str:
-    # What Clip, Max and Min make of NaN depends on the runtime. A comparison with it is false.
-    return f"""
-        low = Constant <value_float: float = @clamp_min> ()
-        high = Constant <value_float: float = @clamp_max> ()
-        is_low = Less ({value}, low)
-        raised = Where (is_low, low, {value})
-        is_high = Greater (raised, high)
-        y = Where (is_high, high, raised)
-    """
-
-
-_TRANSPOSED_NAMES = f"""{_PRODUCT_NAMES}, group, {_WINDOW_NAMES}, output_padding, output_shape,
-    {backward.NAMES}"""
+_STAMPED = (*backward.OPS, *tensors.RESIZES)
 
 _FUNCTIONS = {
-    "CkConv": f"""<{_PRODUCT_NAMES}, group, {_WINDOW_NAMES}> (X, W, B) => (Y) {{
-        {_CONVOLVE} {_clamp("product")} {_STORE}
-    }}""",
-    "CkConvAdd": f"""<{_PRODUCT_NAMES}, group, {_WINDOW_NAMES}> (X, W, B, Z) => (Y) {{
-        {_CONVOLVE}
-        z_wide = Cast <to = 1> (Z)
-        z = Transpose <perm: ints = @to_first> (z_wide)
-        total = Add (product, z)
-        {_clamp("total")} {_STORE}
-    }}""",
-    "CkConvTranspose": f"""<{_TRANSPOSED_NAMES}> (X, W, B) => (Y) {{
-        {backward.TRANSPOSED} {_clamp("product")}
-        Y = Cast <to: int = @dtype> (y)
-    }}""",
-    "CkConvTransposeAdd": f"""<{_TRANSPOSED_NAMES}> (X, W, B, Z) => (Y) {{
-        {backward.TRANSPOSED}
-        z = Cast <to = 1> (Z)
-        total = Add (product, z)
-        {_clamp("total")}
-        Y = Cast <to: int = @dtype> (y)
-    }}""",
     "CkConvGradData": f"""<{_GRADIENT_NAMES}, {backward.NAMES}> (dY, W, X) => (dX) {{
         {backward.DATA}
     }}""",
@@ -75,13 +54,6 @@ _FUNCTIONS = {
         {backward.WEIGHT}
     }}""",
     "CkConvGradBias": f"<dtype, channels, to_first, to_last> (dY) => (dB) {{ {backward.BIAS} }}",
-    "CkGemm": f"""<{_PRODUCT_NAMES}> (X, W, B) => (Y) {{
-        x = Cast <to = 1> (X)
-        w = Cast <to = 1> (W)
-        product = Gemm <transB = 1> (x, w, B)
-        {_clamp("product")}
-        Y = Cast <to: int = @dtype> (y)
-    }}""",
     # MaxPool may drop a NaN, so a second pool finds the windows with one: sqrt(-1) poisons those.
     "CkMaxPool": f"""<dtype, channels, {_WINDOW_NAMES}> (X) => (Y) {{
         {_LOAD}
@@ -118,25 +90,62 @@ class AddFallbackFunctions(ir.passes.InPlacePass):
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         ours = [node for node in model.graph.all_nodes() if node.domain == DOMAIN]
-        stamped = [_stamp(node) for node in ours if node.op_type in backward.OPS]
-        used = {node.op_type for node in ours}
-        missing = sorted(
-            op_type
-            for op_type in used & _FUNCTIONS.keys()
-            if (DOMAIN, op_type, "") not in model.functions
-        )
-        for op_type in missing:
-            header = f'<domain: "{DOMAIN}", opset_import: ["": {opset(model)}]>'
-            proto = onnx.parser.parse_function(f"{header} {op_type} {_FUNCTIONS[op_type]}")
+        stamped = [_stamp(node) for node in ours if base_name(node.op_type) in _STAMPED]
+        missing = {n.op_type: n for n in ours if (DOMAIN, n.op_type, "") not in model.functions}
+        fixed = _FUNCTIONS | tensors.functions(opset(model))
+        header = f'<domain: "{DOMAIN}", opset_import: ["": {opset(model)}]>'
+        for op_type in sorted(missing):
+            text = fixed.get(op_type) or _function(_problem(missing[op_type]))
+            proto = onnx.parser.parse_function(f"{header} {op_type} {text}")
             model.functions[DOMAIN, op_type, ""] = ir.serde.deserialize_function(proto)
         return ir.passes.PassResult(model, modified=bool(missing) or any(stamped))
 
 
+def _problem(node: ir.Node) -> Problem:
+    return decode(node.op_type, {name: each.value for name, each in node.attributes.items()})
+
+
+def _function(problem: Problem) -> str:
+    """The function of an op that has aliases."""
+    if isinstance(problem, ElementwiseProblem):
+        return tensors.elementwise(problem.expression, len(problem.shapes))
+    if isinstance(problem, ConcatProblem):
+        return tensors.concat(len(problem.shapes))
+    assert isinstance(problem, ConvProblem)
+    epilogue = problem.epilogue
+    if problem.transposition:
+        names, product = _TRANSPOSED_NAMES, backward.TRANSPOSED
+    else:
+        names, product = (
+            (_CONV_NAMES, _CONVOLVE) if problem.window.rank else (_PRODUCT_NAMES, _MULTIPLY)
+        )
+    total = "total" if epilogue.residual else "product"
+    residual = "z = Cast <to = 1> (Z)  total = Add (product, z)" * epilogue.residual
+    operands = [f"E{index}" for index in range(len(epilogue.operands))]
+    inputs = ", ".join(["X", "W", "B", *["Z"] * epilogue.residual, *operands])
+    # What Clip, Max and Min make of NaN depends on the runtime. A comparison with it is false.
+    return f"""<{names}> ({inputs}) => (Y) {{
+        {product} {residual}
+        low = Constant <value_float: float = @clamp_min> ()
+        high = Constant <value_float: float = @clamp_max> ()
+        is_low = Less ({total}, low)
+        raised = Where (is_low, low, {total})
+        is_high = Greater (raised, high)
+        clamped = Where (is_high, high, raised)
+        {tensors.evaluate(epilogue.expression, ["clamped", *operands])}
+    }}"""
+
+
 def _stamp(node: ir.Node) -> bool:
     """Adds the attributes that only the function reads. False if they were there."""
-    problem = decode(node.op_type, {name: each.value for name, each in node.attributes.items()})
-    assert isinstance(problem, ConvProblem)
+    problem = _problem(node)
+    attributes: Attributes
+    if isinstance(problem, ResizeProblem):
+        attributes = tensors.resize_attributes(len(problem.shape))
+    else:
+        assert isinstance(problem, ConvProblem)
+        attributes = backward.attributes(problem)
     before = len(node.attributes)
-    for attribute in ir.convenience.convert_attributes(backward.attributes(problem)):
+    for attribute in ir.convenience.convert_attributes(attributes):
         node.attributes.add(attribute)
     return len(node.attributes) > before

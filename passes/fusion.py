@@ -1,33 +1,33 @@
-"""A convolution or matrix product, growing by the nodes that follow it."""
+"""A convolution or matrix product, growing by the elementwise nodes that follow it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+import heapq
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.passes.facts import Array, Facts
-from ckconv_ort.passes.nodes import (
-    Refusal,
-    get_float,
-    get_int,
-    label,
-    malformed,
-    optional_input,
-    required_input,
-    standard_op,
-)
-from ckconv_ort.passes.rewriter import Match, Rewriter, channels_last
+from ckconv_ort.expression import MAX_STEPS, Operator
+from ckconv_ort.ops import encode
+from ckconv_ort.passes.facts import Array
+from ckconv_ort.passes.formulas import Formula, in_fp32, join, per_channel
+from ckconv_ort.passes.matches import Input, Layout, Match, Output
+from ckconv_ort.passes.nodes import Refusal, is_exposed, label, readers
+from ckconv_ort.passes.rewriter import Rewriter
 from ckconv_ort.passes.sizes import Shape
+from ckconv_ort.passes.terms import Apply, Constant, Read, Term, fits, scalar, spell
 from ckconv_ort.passes.weights import prepare_weight, round_once
-from ckconv_ort.problem import ConvProblem, DType, Epilogue
+from ckconv_ort.problem import ConvProblem, DType, Epilogue, OperandKind
+
+# Adds the weight to the graph.
+Weight = Callable[[], ir.Value]
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Product:
-    """clamp(scale * (x * weight) + bias + residual), with shapes in ONNX's layout."""
+    """expression(clamp(scale * (x * weight) + bias + residual)), with shapes in ONNX's layout."""
 
-    nodes: list[ir.Node]
+    nodes: Sequence[ir.Node]
     problem: ConvProblem
     x: ir.Value
     input_shape: Shape
@@ -38,150 +38,192 @@ class Product:
     weight_is_transposed: bool = False
     scale: Array | None = None
     residual: ir.Value | None = None
-    epilogue: Epilogue = field(default_factory=Epilogue)
+    operands: Sequence[Array | ir.Value] = ()
 
     @property
     def output(self) -> ir.Value:
         return self.nodes[-1].outputs[0]
 
     @property
-    def is_clamped(self) -> bool:
-        return self.epilogue != Epilogue(self.epilogue.residual)
+    def layout(self) -> Layout:
+        """A matrix product has its channels last as it is."""
+        return Layout.channels_last if self.problem.window.rank else Layout.same
+
+    @property
+    def inputs(self) -> list[Input]:
+        tensors = [self.x, self.residual, *self.operands]
+        inputs = [Input(value, self.layout) for value in tensors if isinstance(value, ir.Value)]
+        return [*inputs, Input(self.weight, self.layout, is_main=False)]
+
+    def per_channel(self, constant: Array) -> Array | None:
+        return per_channel(constant, self.output_shape, 1 if self.problem.window.rank else -1)
+
+    def with_epilogue(self, epilogue: Epilogue) -> "Product":
+        return replace(self, problem=replace(self.problem, epilogue=epilogue))
 
 
-def per_channel(constant: Array, shape: Shape) -> Array | None:
-    """One float64 for each channel, if `constant` broadcasts to `shape` along no other axis."""
-    dims = (1,) * (len(shape) - constant.ndim) + constant.shape
-    channels = shape[1]
-    assert isinstance(channels, int)
-    if len(dims) != len(shape) or dims[1] != constant.size or constant.size not in (1, channels):
-        return None
-    return np.broadcast_to(constant.astype(np.float64).ravel(), channels)
+@dataclass(frozen=True)
+class Fuser:
+    rewriter: Rewriter
+    free: Mapping[ir.Node, Formula]
+    """The elementwise nodes that nothing has claimed yet."""
+    order: Mapping[ir.Node, int]
+    activations: set[ir.Value]
+    """The values that stem from a product, and so lose nothing in its type."""
+    notes: dict[str, None]
 
-
-def _fold_batch_norm(product: Product, node: ir.Node, facts: Facts) -> None:
-    if get_int(node, "training_mode", 0) or any(value.name for value in node.outputs[1:]):
-        raise Refusal("it is in training mode")
-    if product.residual is not None or product.is_clamped:
-        raise Refusal("it follows a residual or an activation")
-    if facts.tensor(product.weight) is None or isinstance(product.bias, ir.Value):
-        raise Refusal("the weights before it are computed or can be overridden")
-    parameters = []
-    for index in range(1, 5):
-        if (parameter := facts.constant(required_input(node, index))) is None:
-            raise Refusal("its parameters are computed or can be overridden")
-        if parameter.shape != product.bias.shape:
-            raise malformed(
-                node, f"input {index} is {list(parameter.shape)} for {len(product.bias)} channels"
-            )
-        parameters.append(parameter.astype(np.float64))
-    gain, shift, mean, variance = parameters
-    with np.errstate(all="ignore"):
-        scale = gain / np.sqrt(variance + get_float(node, "epsilon", float(np.float32(1e-5))))
-    if not np.isfinite(scale).all():
-        raise Refusal("its scale is not finite")
-    product.scale = scale if product.scale is None else product.scale * scale
-    product.bias = (product.bias - mean) * scale + shift
-
-
-def _fuse_add(product: Product, node: ir.Node, facts: Facts) -> None:
-    if len(node.inputs) != 2:
-        raise Refusal("it does not have two operands")
-    if product.is_clamped:
-        raise Refusal("it follows an activation")
-    other = required_input(node, 1 if node.inputs[0] is product.output else 0)
-    if (constant := facts.constant(other)) is not None:
-        if (shift := per_channel(constant, product.output_shape)) is None:
-            raise Refusal("its constant is not one value for each channel")
-        if isinstance(product.bias, ir.Value):
-            raise Refusal("the bias before it is computed or can be overridden")
-        product.bias = product.bias + shift
-    elif product.problem.window.rank == 0:
-        raise Refusal("a matrix product takes no residual")
-    elif product.residual is not None:
-        raise Refusal("the convolution already has a residual")
-    elif facts.shape(other) != product.output_shape:
-        raise Refusal("its operands are not certain to have the same shape")
-    else:
-        product.residual = other
-        product.epilogue = replace(product.epilogue, residual=True)
-
-
-def _clamp(product: Product, low: float, high: float) -> None:
-    """A clamp of a clamp is a clamp. Crossed bounds give the upper one, as in ONNX."""
-    before = product.epilogue
-    low, high = (min(max(bound, low), high) for bound in (before.clamp_min, before.clamp_max))
-    product.epilogue = replace(before, clamp_min=low, clamp_max=high)
-
-
-def _fuse_relu(product: Product, node: ir.Node, facts: Facts) -> None:
-    _clamp(product, 0.0, np.inf)
-
-
-def _fuse_clip(product: Product, node: ir.Node, facts: Facts) -> None:
-    def bound(index: int, default: float) -> float:
-        if (value := optional_input(node, index)) is None:
-            return default
-        if (constant := facts.constant(value)) is None:
-            raise Refusal("its bounds are computed or can be overridden")
-        if constant.size != 1 or np.isnan(constant).any():
-            raise Refusal("a bound is not one number")
-        return float(constant.ravel()[0])
-
-    _clamp(product, bound(1, -np.inf), bound(2, np.inf))
-
-
-# Each either takes the node into the product or, having changed nothing, raises a Refusal.
-FUSIONS: dict[str, Callable[[Product, ir.Node, Facts], None]] = {
-    "Add": _fuse_add,
-    "BatchNormalization": _fold_batch_norm,
-    "Clip": _fuse_clip,
-    "Relu": _fuse_relu,
-    "Sum": _fuse_add,
-}
-
-
-def match_product(product: Product, rewriter: Rewriter) -> Match:
-    """Fuses all that it can, and prepares the weights: a refusal must come before any edit."""
-    _fuse_followers(product, rewriter)
-    head, problem = product.nodes[0], replace(product.problem, epilogue=product.epilogue)
-    stored = rewriter.stored_dtype(head.outputs[0])
-    weight = prepare_weight(
-        head, product.weight, problem, rewriter, product.scale, product.weight_is_transposed
-    )
-    bias = product.bias
-    if not isinstance(bias, ir.Value):
-        bias = round_once(bias, DType.fp32, "bias")
-
-    def emit() -> ir.Value:
-        inputs = [rewriter.twin(product.x, product.input_shape, stored), weight()]
-        if isinstance(bias, ir.Value):
-            inputs.append(rewriter.in_fp32(bias, stored))
-        else:
-            inputs.append(rewriter.initializer(bias, f"{label(head)}.ck_bias"))
-        if product.residual is not None:
-            inputs.append(rewriter.twin(product.residual, product.output_shape, stored))
-        return rewriter.add(problem, inputs, channels_last(product.output_shape), head)
-
-    return Match.single(product.nodes, product.output_shape, emit)
-
-
-def _fuse_followers(product: Product, rewriter: Rewriter) -> None:
-    while uses := list(product.output.uses()):
-        node = uses[0].node
-        if len(uses) > 1 or product.output.is_graph_output():
-            for use in uses:
-                if standard_op(use.node) in FUSIONS:
-                    rewriter.reasons[use.node] = f"{product.output.name!r} is read elsewhere too"
-            return
-        fuse = FUSIONS.get(standard_op(node))
-        if fuse is None or node in rewriter.claimed or node.graph is not product.nodes[0].graph:
-            return
-        if not rewriter.accepts(node):
-            return
+    def fold(self, product: Product) -> tuple[Product, Weight]:
+        """Takes in what needs no expression, and prepares the weight or refuses."""
+        folded = self._fold_followers(product, may_scale=True)
         try:
-            fuse(product, node, rewriter.facts)
-        except Refusal as refusal:
-            rewriter.reasons[node] = str(refusal)
-            return
-        product.nodes.append(node)
+            return self._prepared(folded)
+        except Refusal:
+            if folded.scale is product.scale:
+                raise
+        # Scaled, the weights overflowed.
+        return self._prepared(self._fold_followers(product, may_scale=False))
+
+    def _prepared(self, product: Product) -> tuple[Product, Weight]:
+        head, problem, turned = product.nodes[0], product.problem, product.weight_is_transposed
+        weight = prepare_weight(head, product.weight, problem, self.rewriter, product.scale, turned)
+        if isinstance(product.bias, ir.Value):
+            return product, weight
+        return replace(product, bias=round_once(product.bias, DType.fp32, "bias")), weight
+
+    def _follower(self, product: Product, node: ir.Node) -> Formula | None:
+        formula, head = self.free.get(node), product.nodes[0]
+        if formula is None or node.graph is not head.graph or formula.rounds or formula.is_huge:
+            return None
+        same_dtype = formula.stored is self.rewriter.stored_dtype(head.outputs[0])
+        return formula if same_dtype and formula.shape == product.output_shape else None
+
+    def _fold_followers(self, product: Product, may_scale: bool) -> Product:
+        may_scale &= self.rewriter.facts.tensor(product.weight) is not None
+        while len(nodes := readers(product.output)) == 1 and not is_exposed(product.output):
+            if (formula := self._follower(product, nodes[0])) is None:
+                break
+            if (folded := self._fold(product, formula.term, may_scale)) is None:
+                break
+            product = replace(folded, nodes=[*product.nodes, nodes[0]])
+        return product
+
+    def _fold(self, product: Product, term: Term, may_scale: bool) -> Product | None:
+        """The product that computes `term` with no expression, if there is one."""
+        result = Read(product.output)
+        if not isinstance(term, Apply):
+            return product if term == result else None
+        inner, *others = term.arguments
+        if term.operator is Operator.add and others == [result]:
+            inner, others = result, [inner]
+        if (before := self._fold(product, inner, may_scale)) is None:
+            return None
+        epilogue, bias = before.problem.epilogue, before.bias
+        match term.operator, others:
+            case Operator.relu, []:
+                return _clamped(before, 0.0, np.inf)
+            case Operator.max | Operator.min, [bound] if (number := scalar(bound)) is not None:
+                if np.isnan(number):
+                    return None
+                bounds = (number, np.inf) if term.operator is Operator.max else (-np.inf, number)
+                return _clamped(before, *bounds)
+            case _ if epilogue != Epilogue(epilogue.residual):
+                return None  # Nothing else can pass a clamp.
+            case Operator.add, [Constant(data)] if not isinstance(bias, ir.Value):
+                shift = before.per_channel(data)
+                return None if shift is None else replace(before, bias=bias + shift)
+            case Operator.mul, [Constant(data)] if not isinstance(bias, ir.Value) and may_scale:
+                scale = before.per_channel(data)
+                if scale is None or epilogue.residual or not np.isfinite(scale).all():
+                    return None
+                total = scale if before.scale is None else before.scale * scale
+                return replace(before, scale=total, bias=bias * scale)
+            case Operator.add, [Read(value) as other] if other != result and not epilogue.residual:
+                if before.problem.window.rank and self._is_full(before, value):
+                    return replace(before, residual=value).with_epilogue(Epilogue(residual=True))
+        return None
+
+    def _is_full(self, product: Product, value: ir.Value) -> bool:
+        return self.rewriter.facts.shape(value) == product.output_shape
+
+    def _regions(self, product: Product) -> Iterator[list[Formula]]:
+        """Ever larger sets of followers, of which nothing but the last is read from outside."""
+        region: list[Formula] = []
+        waiting: list[tuple[int, ir.Node]] = []
+        seen: set[ir.Node] = set()
+        value = product.output
+        while not is_exposed(value) and len(region) < 2 * MAX_STEPS:
+            for node in readers(value):
+                if node not in seen:
+                    seen.add(node)
+                    heapq.heappush(waiting, (self.order[node], node))
+            if not waiting or not (formula := self._follower(product, heapq.heappop(waiting)[1])):
+                return
+            region.append(formula)
+            value = formula.output
+            if not waiting:
+                yield list(region)
+
+    def _with_expression(self, product: Product) -> Product:
+        for region in reversed(list(self._regions(product))):
+            joined = join(region)
+            expression, (_, *leaves) = spell(joined.term, first=Read(product.output))
+            operands = [o for leaf in leaves if (o := self._operand(product, leaf)) is not None]
+            if len(operands) < len(leaves) or not fits(len(expression), 1 + len(leaves)):
+                continue
+            op_type = encode(product.problem)[0]
+            try:
+                inputs = 3 + product.problem.epilogue.residual + len(operands)
+                self.rewriter.aliases.name(op_type, expression, inputs)
+            except Refusal as refusal:
+                self.notes[f"Some nodes are not fused, as {refusal}."] = None
+                continue
+            kinds = tuple(
+                OperandKind.full if isinstance(operand, ir.Value) else OperandKind.channel
+                for operand in operands
+            )
+            epilogue = replace(product.problem.epilogue, expression=expression, operands=kinds)
+            nodes = [*product.nodes, *joined.nodes]
+            return replace(product, nodes=nodes, operands=operands).with_epilogue(epilogue)
+        return product
+
+    def _operand(self, product: Product, leaf: Constant | Read) -> Array | ir.Value | None:
+        if isinstance(leaf, Constant):
+            row = product.per_channel(leaf.data)
+            return None if row is None else in_fp32(row)
+        is_exact = self.rewriter.stored_dtype(leaf.value) is product.problem.dtype
+        fits_dtype = is_exact or leaf.value in self.activations
+        return leaf.value if fits_dtype and self._is_full(product, leaf.value) else None
+
+    def match(self, folded: Product, weight: Weight) -> Match:
+        """Takes in what an expression can compute."""
+        product, rewriter = self._with_expression(folded), self.rewriter
+        head, problem, shape = product.nodes[0], product.problem, product.output_shape
+        bias, stored = product.bias, rewriter.stored_dtype(head.outputs[0])
+
+        def activation(value: ir.Value, like: Shape) -> ir.Value:
+            if problem.window.rank:
+                return rewriter.twin(value, like, stored)
+            return rewriter.fetch(value, Layout.same, problem.dtype)
+
+        def emit(_: Layout) -> ir.Value:
+            inputs = [activation(product.x, product.input_shape), weight()]
+            if isinstance(bias, ir.Value):
+                inputs.append(rewriter.in_fp32(bias, stored))
+            else:
+                inputs.append(rewriter.initializer(bias, f"{label(head)}.ck_bias"))
+            for operand in (product.residual, *product.operands):
+                if isinstance(operand, ir.Value):
+                    inputs.append(activation(operand, shape))
+                elif operand is not None:
+                    inputs.append(rewriter.initializer(operand, f"{label(head)}.operand"))
+            return rewriter.add(problem, inputs, product.layout.arrange(shape), head)
+
+        output = Output(product.output, shape, product.layout, emit)
+        return Match(product.nodes, product.inputs, [output], is_product=True)
+
+
+def _clamped(product: Product, low: float, high: float) -> Product:
+    """A clamp of a clamp is a clamp. Crossed bounds give the upper one, as in ONNX."""
+    before = product.problem.epilogue
+    low, high = (min(max(bound, low), high) for bound in (before.clamp_min, before.clamp_max))
+    return product.with_epilogue(replace(before, clamp_min=low, clamp_max=high))

@@ -73,6 +73,31 @@ def is_used(value: ir.Value) -> bool:
     return value.is_graph_output() or bool(value.uses())
 
 
+def _reads_no_data(node: ir.Node, index: int) -> bool:
+    """Whether the node needs no more of that input than its shape or its type."""
+    return (standard_op(node), index) in (("Shape", 0), ("CastLike", 1))
+
+
+def readers(value: ir.Value) -> list[ir.Node]:
+    """The nodes that read a value's elements, each once."""
+    return list(dict.fromkeys(use.node for use in value.uses() if not _reads_no_data(*use)))
+
+
+def is_exposed(value: ir.Value) -> bool:
+    """Whether the value has to exist even if all its `readers` are fused with its producer."""
+    return value.is_graph_output() or any(standard_op(n) == "Shape" for n in value.consumers())
+
+
+def sole_reader(value: ir.Value, op_type: str) -> ir.Node:
+    """The next node of a pattern."""
+    nodes = readers(value)
+    if is_exposed(value) or len(nodes) != 1 or standard_op(nodes[0]) != op_type:
+        raise Refusal(f"{value.name!r} is not read by one {op_type} alone")
+    if nodes[0].graph is not value.graph or len(nodes[0].outputs) != 1:
+        raise Refusal(f"the {op_type} after {value.name!r} does not fit")
+    return nodes[0]
+
+
 def take_over(original: ir.Value, successor: ir.Value) -> None:
     """Gives a new value the name, the notes and the readers of the one that it replaces."""
     successor.name, successor.doc_string = original.name, original.doc_string

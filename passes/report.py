@@ -24,7 +24,7 @@ class Fate:
 class Report:
     convolutions: list[Fate] = field(default_factory=list)
     others: list[Fate] = field(default_factory=list)
-    """The other nodes that read what our ops compute, and were not fused."""
+    """The other nodes that we took, and those that stay next to ours."""
     notes: list[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
@@ -39,7 +39,7 @@ class Report:
 
     def __str__(self) -> str:
         replaced = sum(fate.replaced for fate in self.convolutions)
-        shown = self.convolutions + [fate for fate in self.others if not fate.replaced]
+        shown = self.convolutions + [f for f in self.others if f.fused or not f.replaced]
         width = max((len(fate.name) for fate in shown), default=0)
         return "\n".join(
             [

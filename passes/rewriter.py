@@ -1,76 +1,51 @@
-"""The edits that rules make, and the layout changes at the edge of what they replace.
+"""The edits that rules make.
 
-Our nodes are added beside the original ones, which stay until `finish`: a rule always matches the
-graph as it arrived. The *twin* of an original value holds the same data channels-last, in the
-type that we compute in.
+Our nodes are added beside the original ones, which stay until the end: a rule always matches the
+graph as it arrived. An original value that one of our nodes computes is *held* by a tensor, in one
+of the two layouts and in any of our types.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Self
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
+import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops import DOMAIN, Problem, encode
+from ckconv_ort.expression import Expression
+from ckconv_ort.ops import DOMAIN, Problem, encode, to_first_perm, to_last_perm
+from ckconv_ort.passes.aliases import Aliases
 from ckconv_ort.passes.builder import Builder
 from ckconv_ort.passes.facts import Array, Facts
-from ckconv_ort.passes.nodes import (
-    Names,
-    Refusal,
-    is_used,
-    label,
-    opset,
-    required_input,
-    subgraphs,
-    take_over,
+from ckconv_ort.passes.matches import IMAGE_RANKS, Layout, Match, resolve
+from ckconv_ort.passes.nodes import Names, Refusal, label, opset, required_input
+from ckconv_ort.passes.sizes import Shape, keeps_order, stamped
+from ckconv_ort.problem import ConvProblem, Dims, DType, FlattenProblem, LayoutProblem
+from ckconv_ort.tensor_problems import (
+    MAX_RANK,
+    ElementwiseProblem,
+    ReshapeProblem,
+    TransposeProblem,
 )
-from ckconv_ort.passes.sizes import Shape
-from ckconv_ort.problem import DType, LayoutProblem
 
-
-@dataclass(frozen=True)
-class Output:
-    value: ir.Value
-    shape: Shape
-    """In ONNX's layout."""
-    emit: Callable[[], ir.Value]
-    """Adds our nodes, and returns the value's twin or, as a vector has none, its equal."""
-
-
-@dataclass(frozen=True)
-class Match:
-    """A chain of nodes to replace. Only `outputs`, of the last one, are read from outside it."""
-
-    nodes: Sequence[ir.Node]
-    outputs: Sequence[Output]
-    note: str | None = None
-
-    @classmethod
-    def single(cls, nodes: Sequence[ir.Node], shape: Shape, emit: Callable[[], ir.Value]) -> Self:
-        return cls(nodes, [Output(nodes[-1].outputs[0], shape, emit)])
-
-
-def channels_last(shape: Shape) -> Shape:
-    return (shape[0], *shape[2:], shape[1])
+SOURCE_KEY, LAYOUT_KEY = "ckconv.source", "ckconv.layout"
+# A new name, or the node whose name and notes to take.
+Name = str | ir.Node
 
 
 class Rewriter:
-    def __init__(
-        self, model: ir.Model, dtype: DType | None, tf32: bool, accepts: Callable[[ir.Node], bool]
-    ) -> None:
-        self.accepts = accepts
+    def __init__(self, model: ir.Model, dtype: DType | None, tf32: bool) -> None:
         self.tf32 = tf32
         self.facts = Facts(model)
-        self.claimed: set[ir.Node] = set()
-        self.reasons: dict[ir.Node, str] = {}
+        self.aliases = Aliases(model.graph.all_nodes())
         self.packed_weights: dict[Hashable, Array] = {}
+        self.held: dict[ir.Value, tuple[ir.Value, Layout]] = {}
+        self.in_compute_dtype: set[ir.Value] = set()
+        """The values that are worth the type that the user chose. Others keep their own."""
+        self.added: set[ir.Node] = set()
         self._dtype = dtype
         self._opset = opset(model)
         self._names = Names(model)
-        self._twins: dict[ir.Value, ir.Value] = {}
-        self._vectors: dict[ir.Value, ir.Value] = {}
         self._shared: dict[tuple[ir.Graph | None, Hashable], ir.Value] = {}
-        self._replaced: list[ir.Node] = []
         self._place: ir.Node
 
     def stored_dtype(self, value: ir.Value) -> DType:
@@ -84,42 +59,88 @@ class Rewriter:
         stored = self.stored_dtype(value)
         return self._dtype or stored
 
-    def is_ours(self, value: ir.Value | None) -> bool:
-        return value in self._twins
-
     def shape(self, value: ir.Value) -> Shape:
-        """An original value's shape. What our ops compute always has one."""
         if (shape := self.facts.shape(value)) is None:
             raise Refusal(f"the shape of {value.name!r} is not known")
         return shape
 
-    def ours(self, value: ir.Value) -> ir.Value:
-        """The twin of a value that one of our nodes computes."""
-        return self._twins[value]
+    def tensor_shape(self, value: ir.Value, least_rank: int = 1) -> Shape:
+        """The shape of a value, if the ops between convolutions can take it."""
+        self.stored_dtype(value)
+        shape = self.shape(value)
+        if not least_rank <= len(shape) <= MAX_RANK:
+            raise Refusal(f"{value.name!r} has rank {len(shape)}, not {least_rank} to {MAX_RANK}")
+        if 0 in shape:
+            raise Refusal(f"{value.name!r} is empty")
+        return shape
+
+    def held_dtype(self, value: ir.Value) -> DType:
+        return self.stored_dtype(self.held[value][0] if value in self.held else value)
+
+    def held_layout(self, value: ir.Value) -> Layout:
+        return self.held[value][1] if value in self.held else Layout.same
+
+    def fetch(self, value: ir.Value, layout: Layout, dtype: DType | None = None) -> ir.Value:
+        """The value in that layout and type, converted once for all its readers."""
+        source = self.held_dtype(value)
+        return self._convert(value, self.shape(value), source, layout, dtype or source)
 
     def twin(self, value: ir.Value, like: Shape, stored: DType) -> ir.Value:
-        """Converts `value` once for all its readers, unless one of our nodes computes it."""
-        if value in self._twins:
-            return self._twins[value]
-        channels, dtype = like[1], self._dtype or stored
-        assert isinstance(channels, int)
-        problem = LayoutProblem(stored, dtype, channels, len(like) - 2, to_channels_last=True)
-        if problem.rank == 0 and stored is dtype:
-            return value
-        return self._once(
-            (value, problem),
-            lambda: self.add(problem, [value], channels_last(like), f"{value.name}.to_last"),
-        )
+        """A product's operand, whose shape the product may know better than the graph does."""
+        if value in self.held:
+            return self.fetch(value, Layout.channels_last, self._dtype or stored)
+        return self._convert(value, like, stored, Layout.channels_last, self._dtype or stored)
 
     def in_fp32(self, value: ir.Value, stored: DType) -> ir.Value:
         return self.cast(value, stored, DType.fp32)
 
     def cast(self, value: ir.Value, source: DType, target: DType) -> ir.Value:
+        """A standard Cast."""
         if source is target:
             return value
         cast = ir.node("Cast", [value], {"to": int(target)})
         cast.name = self._names.fresh(f"{value.name}.to_{target.name}")
         return self._insert(cast, target, self.facts.shape(value))
+
+    def copy(self, x: ir.Value, shape: Shape, source: DType, dtype: DType, name: Name) -> ir.Value:
+        return self.add(ElementwiseProblem(dtype, (source,), (stamped(shape),)), [x], shape, name)
+
+    def transpose(
+        self, x: ir.Value, shape: Shape, perm: Dims, source: DType, dtype: DType, name: Name
+    ) -> ir.Value:
+        """Permutes and casts a tensor of `shape`, with no node if there is nothing to do."""
+        rank, result = len(shape), tuple(shape[axis] for axis in perm)
+        is_moved = perm != tuple(range(rank))
+        if not is_moved and source is dtype:
+            return x
+        to_last = perm == to_last_perm(rank - 2) and isinstance(shape[1], int)
+        to_first = perm == to_first_perm(rank - 2) and isinstance(shape[-1], int)
+        if rank in (2, *IMAGE_RANKS) and (to_last or to_first):
+            channels = stamped(shape)[1 if to_last else -1]
+            problem = LayoutProblem(source, dtype, channels, rank - 2, to_last)
+            return self.add(problem, [x], result, name)
+        if source is not dtype:
+            x = self.copy(x, shape, source, dtype, f"{x.name}.cast" if is_moved else name)
+        if is_moved:
+            x = self.add(TransposeProblem(dtype, stamped(shape), perm), [x], result, name)
+        return x
+
+    def reshape(self, x: ir.Value, shape: Shape, to: Shape, dtype: DType, name: Name) -> ir.Value:
+        """At most one dynamic size of `to` may be missing from `shape`."""
+        if shape == to:
+            return x
+        if len(to) == 2 <= len(shape) and to[0] == shape[0]:
+            return self.add(FlattenProblem(dtype), [x], to, name)
+        sizes = [
+            size if isinstance(size, int) else 0 if shape[axis : axis + 1] == (size,) else -1
+            for axis, size in enumerate(to)
+        ]
+        target = self.initializer(np.array(sizes, np.int64), f"{x.name}.shape")
+        if sizes.count(-1) > 1:
+            op, rank = self.builder(), len(shape)
+            picks = [shape.index(s) if s in shape else rank + axis for axis, s in enumerate(to)]
+            target = op("Gather", op("Concat", op("Shape", x), target, axis=0), picks)
+        return self.add(ReshapeProblem(dtype), [x, target], to, name)
 
     def builder(self) -> Builder:
         return Builder(self._place, self._names, self._opset)
@@ -129,65 +150,80 @@ class Rewriter:
             name = self._names.fresh(wish)
             tensor = ir.Tensor(array, name=name)
             value = ir.val(name, tensor.dtype, tensor.shape, const_value=tensor)
-            _graph(self._place).register_initializer(value)
+            graph_of(self._place).register_initializer(value)
             return value
 
         return self._once(id(array), register)
 
     def add(
-        self, problem: Problem, inputs: Sequence[ir.Value], shape: Shape, name: str | ir.Node
+        self, problem: Problem, inputs: Sequence[ir.Value], shape: Shape, name: Name
     ) -> ir.Value:
-        """Adds one of our nodes. Given a node for a name, it takes that one's name and notes."""
         op_type, attributes = encode(problem)
-        node = ir.node(op_type, inputs, attributes, domain=DOMAIN)
+        alias = self.aliases.name(op_type, _expression(problem), len(inputs))
+        node = ir.node(alias, inputs, attributes, domain=DOMAIN)
         if isinstance(name, str):
             node.name = self._names.fresh(name)
         else:
             node.name = name.name or self._names.fresh(f"{label(name)}.{op_type}")
             node.doc_string = name.doc_string
             node.metadata_props.update(name.metadata_props)
+        self.added.add(node)
         return self._insert(node, problem.dtype, shape)
 
-    def apply(self, match: Match) -> None:
-        # At the chain's end every input exists, so a fused residual cannot make a cycle.
-        self._place = match.nodes[-1]
-        head = match.nodes[0]
-        dtype = self.facts.dtype(head.outputs[0]) or self.facts.dtype(required_input(head, 0))
+    def apply(self, match: Match, chosen: Layout) -> None:
+        # At the last node every input exists, so a fused operand cannot make a cycle.
+        self._place = last = match.nodes[-1]
         for output in match.outputs:
-            results = self._twins if len(output.shape) > 1 else self._vectors
-            results[output.value] = output.emit()
+            dtype = self.facts.dtype(output.value) or self.facts.dtype(required_input(last, 0))
             self.facts.learn(output.value, dtype, output.shape)
-        self._replaced += match.nodes
+            tensor = output.emit(chosen)
+            layout = resolve(output.port, chosen) if len(output.shape) > 2 else Layout.same
+            self.held[output.value] = tensor, layout
+            self.mark(tensor, output.value, layout)
 
-    def finish(self) -> None:
-        """Drops the replaced nodes, and gives each remaining reader the value that it had."""
-        _remove_orphans(_detach(self._replaced), keep=self.claimed)
-        for original, twin in self._twins.items():
-            if is_used(original):
-                self._restore(original, twin)
-        for original, vector in self._vectors.items():
-            take_over(original, vector)
-        for node in self._replaced:
-            _graph(node).remove(node)
+    def mark(self, tensor: ir.Value, original: ir.Value, layout: Layout) -> None:
+        """Notes on our node which value it computes, for tools that compare layer by layer."""
+        node = tensor.producer()
+        if node is not None and node in self.added and SOURCE_KEY not in node.metadata_props:
+            node.metadata_props.update({SOURCE_KEY: original.name or "", LAYOUT_KEY: layout.value})
 
-    def _restore(self, original: ir.Value, twin: ir.Value) -> None:
-        producer, shape = original.producer(), self.shape(original)
-        assert producer is not None and twin.dtype is not None
-        channels, stored = shape[1], self.stored_dtype(original)
-        restored = twin
-        if len(shape) > 2 or DType(twin.dtype) is not stored:
-            assert isinstance(channels, int)
-            self._place = producer
-            problem = LayoutProblem(DType(twin.dtype), stored, channels, len(shape) - 2, False)
-            restored = self.add(problem, [twin], shape, f"{original.name}.to_first")
-        take_over(original, restored)
+    @contextlib.contextmanager
+    def before(self, node: ir.Node | None) -> Iterator[None]:
+        """Adds nodes at another place for a while. None is the present one."""
+        place = self._place
+        self._place = node or place
+        yield
+        self._place = place
+
+    def _convert(
+        self, value: ir.Value, shape: Shape, source: DType, layout: Layout, dtype: DType
+    ) -> ir.Value:
+        tensor, held = self.held.get(value, (value, Layout.same))
+        rank, is_ours = len(shape), value in self.held
+        layout = layout if rank > 2 else Layout.same
+        perm = tuple(held.position(axis, rank) for axis in layout.perm(rank))
+        name = f"{value.name}.to_{'first' if layout is Layout.same else 'last'}"
+
+        def convert() -> ir.Value:
+            before, after = held.arrange(shape), layout.arrange(shape)
+            is_view = keeps_order(before, perm) and -1 not in stamped(shape)[1:]
+            if is_ours and is_view and source is dtype:
+                result = self.reshape(tensor, before, after, dtype, name)
+            else:
+                result = self.transpose(tensor, before, perm, source, dtype, name)
+            self.mark(result, value, layout)
+            return result
+
+        # Right behind its source, a conversion serves every later reader.
+        with self.before(value.producer() if is_ours else None):
+            return self._once((value, layout, dtype), convert)
 
     def _insert(self, node: ir.Node, dtype: DType, shape: Shape | None) -> ir.Value:
         output = node.outputs[0]
         output.name = self._names.fresh(f"{node.name}.ck")
         output.dtype = ir.DataType(dtype)
         output.shape = None if shape is None else self.facts.declaration(shape)
-        _graph(self._place).insert_before(self._place, node)
+        graph_of(self._place).insert_before(self._place, node)
         return output
 
     def _once(self, key: Hashable, make: Callable[[], ir.Value]) -> ir.Value:
@@ -198,34 +234,12 @@ class Rewriter:
         return self._shared[scoped]
 
 
-def _graph(node: ir.Node) -> ir.Graph:
+def graph_of(node: ir.Node) -> ir.Graph:
     assert node.graph is not None
     return node.graph
 
 
-def _detach(nodes: Iterable[ir.Node]) -> list[ir.Value]:
-    inputs: list[ir.Value] = []
-    for node in nodes:
-        inputs += filter(None, node.inputs)
-        for index in range(len(node.inputs)):
-            node.replace_input_with(index, None)
-    return inputs
-
-
-def _remove_orphans(candidates: list[ir.Value], keep: set[ir.Node]) -> None:
-    """Removes the weights and shape arithmetic that only the replaced nodes read."""
-    candidates = list(dict.fromkeys(candidates))
-    while candidates:
-        value = candidates.pop()
-        node = value.producer()
-        if node is None:
-            if value.is_initializer() and not value.is_graph_input() and not is_used(value):
-                assert value.graph is not None and value.name
-                del value.graph.initializers[value.name]
-        elif node.graph is not None and node not in keep and _is_dead(node):
-            candidates += _detach([node])
-            node.graph.remove(node)
-
-
-def _is_dead(node: ir.Node) -> bool:
-    return not any(map(is_used, node.outputs)) and not list(subgraphs(node))
+def _expression(problem: Problem) -> Expression:
+    if isinstance(problem, ConvProblem):
+        return problem.epilogue.expression
+    return problem.expression if isinstance(problem, ElementwiseProblem) else ()

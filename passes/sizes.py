@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
-from ckconv_ort.problem import Transposition, Window
+from ckconv_ort.problem import Dims, Transposition, Window
+
+# What a dynamic size is taken to be, where only costs depend on it.
+_NOMINAL_SIZE = 256
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,49 @@ def static(shape: Shape | None) -> tuple[int, ...] | None:
     return known if known == shape else None
 
 
+def stamped(shape: Shape) -> Dims:
+    """The shape as an attribute, with -1 for each size that is not proven."""
+    return tuple(size if isinstance(size, int) else -1 for size in shape)
+
+
+def nominal(shape: Shape) -> Dims:
+    """Likely sizes: a dynamic batch counts as 1."""
+
+    def guess(size: Size) -> int:
+        if isinstance(size, int):
+            return size
+        symbol = size.symbol
+        unknown = _NOMINAL_SIZE if isinstance(symbol, int) else guess(symbol[0]) * symbol[1]
+        return max((unknown + size.offset) // size.divisor, 1)
+
+    return tuple(guess(s) if axis or isinstance(s, int) else 1 for axis, s in enumerate(shape))
+
+
+def is_broadcast(shape: Shape, result: Shape) -> bool:
+    """Whether an operand is certain to lack an axis along which the result may vary."""
+    if len(shape) != len(result):
+        return True
+    return any(size == 1 != full for size, full in zip(shape, result, strict=True))
+
+
+def keeps_order(shape: Shape, perm: Dims) -> bool:
+    """Whether a permutation moves nothing but axes of size 1."""
+    moved = [axis for axis in perm if shape[axis] != 1]
+    return moved == sorted(moved)
+
+
+def scaled(size: Dynamic, factor: int) -> Dynamic:
+    return size if factor == 1 else Dynamic((size, factor))
+
+
+def divided(size: Dynamic, divisor: int, shift: int = 0) -> Dynamic:
+    """floor((size + shift) / divisor). Nested floors merge into one."""
+    offset, divisor = size.offset + shift * size.divisor, size.divisor * divisor
+    if isinstance(size.symbol, tuple) and size.symbol[1] == divisor:
+        return divided(size.symbol[0], 1, offset // divisor)
+    return Dynamic(size.symbol, offset, divisor)
+
+
 def after_window(window: Window, image: Shape) -> Shape:
     return tuple(_after_window(window, axis, size) for axis, size in enumerate(image))
 
@@ -41,7 +87,7 @@ def after_transposition(window: Window, transposition: Transposition, image: Sha
         if isinstance(size, int):
             sizes.append(size * stride + shift)
         elif stride == 1:
-            sizes.append(Dynamic(size.symbol, size.offset + shift * size.divisor, size.divisor))
+            sizes.append(divided(size, 1, shift))
         else:
             sizes.append(Dynamic((size, stride), shift))
     return tuple(sizes)
@@ -50,10 +96,9 @@ def after_transposition(window: Window, transposition: Transposition, image: Sha
 def _after_window(window: Window, axis: int, size: Size) -> Size:
     if isinstance(size, int):
         return window.output_size(axis, size)
-    # A window maps n to floor((n + shift) / stride), and nested floors merge into one.
     stride = window.strides[axis]
     if window.auto_pad == "NOTSET":
         shift = window.pads_begin[axis] + window.pads_end[axis] - window.span(axis) + stride
     else:
         shift = stride - 1
-    return Dynamic(size.symbol, size.offset + shift * size.divisor, size.divisor * stride)
+    return divided(size, stride, shift)

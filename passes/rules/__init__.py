@@ -1,31 +1,82 @@
-"""A rule checks one node, and returns a `Match` or raises a `Refusal`. It edits nothing itself."""
+"""A rule checks one node, and returns a candidate or raises a `Refusal`. It edits nothing."""
 
+import contextlib
 from collections.abc import Callable
 
 import onnx_ir as ir
 
-from ckconv_ort.passes.rewriter import Match, Rewriter
-from ckconv_ort.passes.rules import flatten, gradients, pools, products
+from ckconv_ort.passes.formulas import Formula
+from ckconv_ort.passes.fusion import Product
+from ckconv_ort.passes.matches import Match
+from ckconv_ort.passes.nodes import MICROSOFT, Refusal, gradient_op, malformed, readers, standard_op
+from ckconv_ort.passes.rewriter import Rewriter
+from ckconv_ort.passes.rules import (
+    elementwise,
+    gradients,
+    movement,
+    norms,
+    pools,
+    products,
+    reshapes,
+    resize,
+    strided,
+)
 
-Rule = Callable[[ir.Node, Rewriter], Match]
+# Products and formulas become matches once it is known what to fuse.
+Candidate = Match | Product | Formula
+Rule = Callable[[ir.Node, Rewriter], Candidate]
 
-# These are worth a change of layout, wherever they stand.
-LEADERS: dict[str, Rule] = {
-    "Conv": products.conv,
-    "ConvGrad": gradients.conv_grad,
-    "ConvTranspose": products.conv,
-    "ConvTransposeGrad": gradients.conv_transpose_grad,
-}
-
-# These are tried only where one of our ops computes their first input.
-FOLLOWERS: dict[str, Rule] = {
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(elementwise.TERMS, elementwise.formula),
+    **dict.fromkeys(("Flatten", "Reshape", "Squeeze", "Unsqueeze"), reshapes.reshape),
     "AveragePool": pools.windowed,
-    "Flatten": flatten.flatten,
+    "Concat": movement.concat,
+    "Conv": products.conv,
+    "ConvTranspose": products.conv,
     "Gemm": products.gemm,
-    "GlobalAveragePool": pools.global_average,
+    "GlobalAveragePool": pools.mean,
+    "GroupNormalization": norms.group_norm,
+    "InstanceNormalization": norms.group_norm,
+    "LayerNormalization": norms.layer_norm,
     "MatMul": products.gemm,
     "MaxPool": pools.windowed,
-    "ReduceMean": pools.reduce_mean,
-    "Reshape": flatten.reshape,
-    "Squeeze": flatten.squeeze,
+    "Pad": movement.pad,
+    "ReduceMean": pools.mean,
+    "Resize": resize.resize,
+    "Slice": movement.slice_,
+    "Split": movement.split,
+    "Transpose": reshapes.transpose,
+    f"{MICROSOFT}.ConvGrad": gradients.conv_grad,
+    f"{MICROSOFT}.ConvTransposeGrad": gradients.conv_transpose_grad,
 }
+
+# Each spans several nodes, and is tried before the rules at the node that it starts with.
+PATTERNS: dict[str, tuple[Callable[[ir.Node, Rewriter], Match], ...]] = {
+    "ReduceMean": (norms.spelled_layer_norm,),
+    "Reshape": (norms.spelled_group_norm, reshapes.channel_shuffle, strided.dense_view),
+}
+
+
+def match_node(node: ir.Node, rewriter: Rewriter) -> Candidate:
+    if (rule := RULES.get(elementwise.full_name(node))) is None:
+        raise Refusal(f"there is no kernel for {node.op_type}")
+    if not gradient_op(node) and _is_quantized(node, rule in (products.conv, products.gemm)):
+        raise Refusal("it is quantized (QDQ), and stays whole for the runtime's integer kernels")
+    if not node.outputs:
+        raise malformed(node, "it has no output")
+    return rule(node, rewriter)
+
+
+def match_pattern(node: ir.Node, rewriter: Rewriter) -> Match | None:
+    for pattern in PATTERNS.get(standard_op(node), ()) if node.outputs else ():
+        with contextlib.suppress(Refusal):  # The rules then take the nodes one by one.
+            return pattern(node, rewriter)
+    return None
+
+
+def _is_quantized(node: ir.Node, is_product: bool) -> bool:
+    producers = filter(None, (value.producer() for value in filter(None, node.inputs)))
+    if not any(producer.op_type == "DequantizeLinear" for producer in producers):
+        return False
+    followers = (reader for value in node.outputs for reader in readers(value))
+    return is_product or any(reader.op_type == "QuantizeLinear" for reader in followers)

@@ -9,8 +9,9 @@ import numpy as np
 import onnx_ir as ir
 
 from ckconv_ort.passes.builder import Builder
+from ckconv_ort.passes.matches import Input, Layout, Match, Output
 from ckconv_ort.passes.nodes import Disagreement, is_used, label, malformed, required_input
-from ckconv_ort.passes.rewriter import Match, Output, Rewriter, channels_last
+from ckconv_ort.passes.rewriter import Rewriter
 from ckconv_ort.passes.rules.operands import input_shape, read_weight
 from ckconv_ort.passes.sizes import Shape, after_transposition, after_window
 from ckconv_ort.passes.transposition import transposed_window
@@ -18,7 +19,7 @@ from ckconv_ort.passes.weights import prepare_weight, weight_dims
 from ckconv_ort.passes.windows import conv_window
 from ckconv_ort.problem import BiasGradientProblem, ConvProblem, DType, Transposition, Window
 
-Emit = Callable[[], ir.Value]
+_LAST = Layout.channels_last
 Geometry = TypeVar("Geometry")
 
 
@@ -33,18 +34,17 @@ def conv_grad(node: ir.Node, rewriter: Rewriter) -> Match:
     stored = rewriter.stored_dtype(node.outputs[0])
     weight = prepare_weight(node, w, forward, rewriter) if is_used(node.outputs[0]) else None
 
-    def data() -> ir.Value:
+    def data(_: Layout) -> ir.Value:
         assert weight is not None
         inputs = [rewriter.twin(dy, dy_shape, stored), weight(), rewriter.twin(x, x_shape, stored)]
         problem = replace(forward, direction="backward_data")
-        return rewriter.add(problem, inputs, channels_last(x_shape), f"{label(node)}.dX")
+        return rewriter.add(problem, inputs, _LAST.arrange(x_shape), f"{label(node)}.dX")
 
     def operands() -> list[ir.Value]:
         return [rewriter.twin(dy, dy_shape, stored), rewriter.twin(x, x_shape, stored)]
 
-    return _match(
-        node, forward, Output(node.outputs[0], x_shape, data), operands, dy_shape, note, rewriter
-    )
+    dx = Output(node.outputs[0], x_shape, _LAST, data)
+    return _match(node, forward, dx, operands, dy_shape, note, rewriter)
 
 
 def conv_transpose_grad(node: ir.Node, rewriter: Rewriter) -> Match:
@@ -76,18 +76,17 @@ def conv_transpose_grad(node: ir.Node, rewriter: Rewriter) -> Match:
         reach = after_transposition(unpadded, Transposition((0,) * rank), x_shape[2:])
         return rewriter.twin(rewriter.cast(whole, DType.fp32, stored), dy_shape[:2] + reach, stored)
 
-    def data() -> ir.Value:
+    def data(_: Layout) -> ir.Value:
         assert weight is not None
         zeros = np.zeros(forward.out_channels, np.float32)
         inputs = [source(), weight(), rewriter.initializer(zeros, f"{label(node)}.ck_bias")]
-        return rewriter.add(forward, inputs, channels_last(x_shape), f"{label(node)}.dX")
+        return rewriter.add(forward, inputs, _LAST.arrange(x_shape), f"{label(node)}.dX")
 
     def operands() -> list[ir.Value]:
         return [rewriter.twin(x, x_shape, stored), source()]
 
-    return _match(
-        node, forward, Output(node.outputs[0], x_shape, data), operands, dy_shape, note, rewriter
-    )
+    dx = Output(node.outputs[0], x_shape, _LAST, data)
+    return _match(node, forward, dx, operands, dy_shape, note, rewriter)
 
 
 def _inputs(node: ir.Node) -> list[ir.Value]:
@@ -128,19 +127,20 @@ def _match(
     stored, channels = rewriter.stored_dtype(node.outputs[0]), dy_shape[1]
     assert isinstance(channels, int)
 
-    def dw() -> ir.Value:
+    def dw(_: Layout) -> ir.Value:
         problem, shape = replace(forward, direction="backward_weight"), weight_dims(forward)
-        return rewriter.add(problem, dw_operands(), channels_last(shape), f"{label(node)}.dW")
+        return rewriter.add(problem, dw_operands(), _LAST.arrange(shape), f"{label(node)}.dW")
 
-    def db() -> ir.Value:
+    def db(_: Layout) -> ir.Value:
         problem = BiasGradientProblem(forward.dtype, channels, forward.window.rank)
         dy = rewriter.twin(required_input(node, 0), dy_shape, stored)
-        total = rewriter.add(problem, [dy], (channels,), f"{label(node)}.dB")
-        return rewriter.cast(total, forward.dtype, stored)
+        return rewriter.add(problem, [dy], (channels,), f"{label(node)}.dB")
 
-    others: list[tuple[Shape, Emit]] = [(weight_dims(forward), dw), ((channels,), db)]
-    outputs = [dx, *(Output(v, *how) for v, how in zip(node.outputs[1:], others, strict=False))]
-    return Match([node], [output for output in outputs if is_used(output.value)], note)
+    others = zip(node.outputs[1:], (weight_dims(forward), (channels,)), (dw, db), strict=False)
+    outputs = [dx, *(Output(value, shape, _LAST, emit) for value, shape, emit in others)]
+    inputs = [Input(value, _LAST, index < 2) for index, value in enumerate(_inputs(node))]
+    used = [output for output in outputs if is_used(output.value)]
+    return Match([node], inputs, used, is_product=True, note=note)
 
 
 def _uncropped(

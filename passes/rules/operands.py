@@ -1,9 +1,13 @@
-"""The checks that a convolution and its gradient share."""
+"""The checks that rules share."""
+
+import typing
+from typing import Any
 
 import onnx_ir as ir
 
 from ckconv_ort.passes.facts import Facts
-from ckconv_ort.passes.nodes import Refusal, get_int, malformed
+from ckconv_ort.passes.matches import IMAGE_RANKS
+from ckconv_ort.passes.nodes import Refusal, get_int, get_string, malformed, optional_input
 from ckconv_ort.passes.rewriter import Rewriter
 from ckconv_ort.passes.sizes import Shape, static
 from ckconv_ort.problem import ConvProblem, Dims
@@ -40,3 +44,39 @@ def input_shape(node: ir.Node, x: ir.Value, channels: int, rank: int, facts: Fac
     if isinstance(shape[1], int) and shape[1] != channels:
         raise malformed(node, f"its input has {shape[1]} channels, and its weight takes {channels}")
     return (shape[0], channels, *shape[2:])
+
+
+def image_shape(x: ir.Value, rewriter: Rewriter) -> tuple[Shape, int]:
+    """The shape and the channels of [N, C, image...]."""
+    rewriter.stored_dtype(x)
+    shape = rewriter.shape(x)
+    if len(shape) not in IMAGE_RANKS:
+        raise Refusal(f"its input has rank {len(shape)}, not 3 to 5")
+    if not isinstance(shape[1], int) or not shape[1]:
+        raise Refusal("its number of channels is not known before the run")
+    return shape, shape[1]
+
+
+def integers(node: ir.Node, index: int, role: str, rewriter: Rewriter) -> Dims:
+    """The numbers in a short input, or none if it is absent."""
+    if (value := optional_input(node, index)) is None:
+        return ()
+    elements = rewriter.facts.elements(value)
+    numbers = tuple(element for element in elements or () if isinstance(element, int))
+    if numbers != elements:
+        raise Refusal(f"its {role} are not known before the run")
+    return numbers
+
+
+def axis_of(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise Refusal(f"it names the axis {axis} of a tensor of rank {rank}")
+    return axis % rank
+
+
+def choice(node: ir.Node, attribute: str, problem: type, field: str, default: str) -> Any:  # noqa: ANN401
+    """A string attribute, if it is one of those that a field of the problem allows."""
+    value = get_string(node, attribute, default)
+    if value not in typing.get_args(problem.__annotations__[field]):
+        raise Refusal(f"there is no kernel for the {attribute} {value!r}")
+    return value

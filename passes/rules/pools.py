@@ -1,64 +1,80 @@
-"""Pools, and the mean over the image however it is spelled."""
+"""Pools and means."""
 
 import onnx_ir as ir
 
-from ckconv_ort.passes.nodes import (
-    Refusal,
-    get_int,
-    get_ints,
-    is_used,
-    label,
-    optional_input,
-    required_input,
-)
-from ckconv_ort.passes.rewriter import Match, Rewriter, channels_last
-from ckconv_ort.passes.sizes import Shape, static
+from ckconv_ort.passes.matches import IMAGE_RANKS, Free, Input, Layout, Match, Output, Port, resolve
+from ckconv_ort.passes.nodes import Refusal, get_int, get_ints, is_used, label, required_input
+from ckconv_ort.passes.rewriter import Rewriter
+from ckconv_ort.passes.rules.operands import axis_of, image_shape, integers
+from ckconv_ort.passes.sizes import stamped
 from ckconv_ort.passes.windows import counts_pads, pool_window
-from ckconv_ort.problem import FlattenProblem, GlobalAverageProblem, PoolKind, PoolProblem
+from ckconv_ort.problem import Dims, GlobalAverageProblem, PoolKind, PoolProblem
+from ckconv_ort.tensor_problems import ReduceMeanProblem
+
+_LAST = Layout.channels_last
 
 
 def windowed(node: ir.Node, rewriter: Rewriter) -> Match:
-    x, shape, channels = _image_input(node, rewriter)
+    x = required_input(node, 0)
+    shape, channels = image_shape(x, rewriter)
     if any(map(is_used, node.outputs[1:])):
         raise Refusal("its indices are used")
     average: PoolKind = "average_with_pads" if counts_pads(node) else "average"
     kind: PoolKind = "max" if node.op_type == "MaxPool" else average
-    problem = PoolProblem(rewriter.compute_dtype(x), channels, kind, pool_window(node, shape[2:]))
-    output = rewriter.shape(node.outputs[0])
-    twin_shape = channels_last(output)
-    return Match.single(
-        [node], output, lambda: rewriter.add(problem, [rewriter.ours(x)], twin_shape, node)
-    )
+    window, result = pool_window(node, shape[2:]), rewriter.shape(node.outputs[0])
+
+    def emit(_: Layout) -> ir.Value:
+        problem = PoolProblem(rewriter.held_dtype(x), channels, kind, window)
+        return rewriter.add(problem, [rewriter.fetch(x, _LAST)], _LAST.arrange(result), node)
+
+    return Match.unary([node], x, result, _LAST, emit)
 
 
-def global_average(node: ir.Node, rewriter: Rewriter, keep_axes: bool = True) -> Match:
-    x, shape, channels = _image_input(node, rewriter)
-    problem = GlobalAverageProblem(rewriter.compute_dtype(x), channels, len(shape) - 2)
-    pooled = shape[:2] + (1,) * problem.rank
-
-    def emit() -> ir.Value:
-        mean = rewriter.add(problem, [rewriter.ours(x)], channels_last(pooled), node)
-        if keep_axes:
-            return mean
-        return rewriter.add(
-            FlattenProblem(problem.dtype), [mean], shape[:2], f"{label(node)}.flatten"
-        )
-
-    return Match.single([node], pooled if keep_axes else shape[:2], emit)
+def reduced_axes(node: ir.Node, rank: int, rewriter: Rewriter) -> Dims:
+    if node.op_type == "GlobalAveragePool":
+        axes = tuple(range(2, rank))
+    else:
+        axes = integers(node, 1, "axes", rewriter) or get_ints(node, "axes")
+        if not axes and not get_int(node, "noop_with_empty_axes", 0):
+            axes = tuple(range(rank))
+    if not axes:
+        raise Refusal("it reduces no axis")
+    return tuple(sorted({axis_of(axis, rank) for axis in axes}))
 
 
-def reduce_mean(node: ir.Node, rewriter: Rewriter) -> Match:
-    rank = len(rewriter.shape(required_input(node, 0)))
-    operand = optional_input(node, 1)
-    axes = get_ints(node, "axes") if operand is None else static(rewriter.facts.sizes_held(operand))
-    if not axes or sorted(a + rank if a < 0 else a for a in axes) != list(range(2, rank)):
-        raise Refusal("it does not reduce exactly the spatial axes")
-    return global_average(node, rewriter, keep_axes=bool(get_int(node, "keepdims", 1)))
-
-
-def _image_input(node: ir.Node, rewriter: Rewriter) -> tuple[ir.Value, Shape, int]:
-    x = required_input(node, 0)
+def mean(node: ir.Node, rewriter: Rewriter) -> Match:
+    """GlobalAveragePool and ReduceMean, in whichever layout has their axes side by side."""
+    x, y = required_input(node, 0), node.outputs[0]
     shape = rewriter.shape(x)
-    if len(shape) < 3 or not isinstance(shape[1], int):
-        raise Refusal("its input has no spatial axis")
-    return x, shape, shape[1]
+    rank = len(shape)
+    axes, keeps_axes = reduced_axes(node, rank, rewriter), get_int(node, "keepdims", 1)
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    result = kept if keeps_axes else tuple(s for a, s in enumerate(shape) if a not in axes)
+    rewriter.tensor_shape(x)
+    if not result:
+        raise Refusal("its result is a scalar")
+
+    def positions(layout: Layout) -> Dims:
+        return tuple(sorted(layout.position(axis, rank) for axis in axes))
+
+    # Without the batch, the channels would come first, and then channels-last would not hold.
+    loses_layout = not keeps_axes and 0 in axes and 1 not in axes and len(result) > 1
+    layouts = [Layout.same, _LAST] if rank in IMAGE_RANKS and not loses_layout else [Layout.same]
+    layouts = [each for each in layouts if positions(each)[-1] - positions(each)[0] < len(axes)]
+    if not layouts:
+        raise Refusal("its axes are not neighbours")
+    reads: Port = layouts[0] if len(layouts) == 1 else Free.chosen
+    writes = reads if keeps_axes or 1 not in axes else Layout.same
+
+    def emit(chosen: Layout) -> ir.Value:
+        layout, dtype, channels = resolve(reads, chosen), rewriter.held_dtype(x), shape[1 % rank]
+        problem: GlobalAverageProblem | ReduceMeanProblem
+        if layout is _LAST and axes == tuple(range(2, rank)) and isinstance(channels, int):
+            problem = GlobalAverageProblem(dtype, channels, rank - 2)
+        else:
+            problem = ReduceMeanProblem(dtype, stamped(layout.arrange(shape)), positions(layout))
+        tensor = rewriter.add(problem, [rewriter.fetch(x, layout)], layout.arrange(kept), node)
+        to = resolve(writes, chosen).arrange(result)
+        return rewriter.reshape(tensor, layout.arrange(kept), to, dtype, f"{label(node)}.flatten")
+
+    return Match([node], [Input(x, reads)], [Output(y, result, writes, emit)])

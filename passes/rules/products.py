@@ -1,4 +1,4 @@
-"""Conv, ConvTranspose, and the Gemm or MatMul of a classifier."""
+"""Conv, ConvTranspose, and Gemm or MatMul with a weight."""
 
 from dataclasses import replace
 
@@ -6,7 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from ckconv_ort.passes.facts import Array, Facts
-from ckconv_ort.passes.fusion import Product, match_product, per_channel
+from ckconv_ort.passes.formulas import per_channel
+from ckconv_ort.passes.fusion import Product
 from ckconv_ort.passes.nodes import (
     Refusal,
     get_float,
@@ -15,7 +16,7 @@ from ckconv_ort.passes.nodes import (
     optional_input,
     required_input,
 )
-from ckconv_ort.passes.rewriter import Match, Rewriter
+from ckconv_ort.passes.rewriter import Rewriter
 from ckconv_ort.passes.rules.operands import input_shape, read_weight, weight_shape
 from ckconv_ort.passes.sizes import Shape, static
 from ckconv_ort.passes.transposition import transposed_window
@@ -23,13 +24,12 @@ from ckconv_ort.passes.windows import conv_window
 from ckconv_ort.problem import ConvProblem
 
 
-def conv(node: ir.Node, rewriter: Rewriter) -> Match:
+def conv(node: ir.Node, rewriter: Rewriter) -> Product:
     """Conv and ConvTranspose."""
     facts = rewriter.facts
     x, w = required_input(node, 0), required_input(node, 1)
     if len(node.inputs) > 3 or len(node.outputs) != 1:
         raise malformed(node, f"it has {len(node.inputs)} inputs and {len(node.outputs)} outputs")
-    _refuse_quantized(node)
     problem, filter_ = read_weight(node, w, rewriter)
     if node.op_type == "Conv":
         shape = input_shape(node, x, problem.in_channels, len(filter_), facts)
@@ -41,36 +41,30 @@ def conv(node: ir.Node, rewriter: Rewriter) -> Match:
         window, sizing = transposed_window(node, filter_, shape[2:])
         problem = replace(problem, window=window, direction="backward_data", transposition=sizing)
     output_shape = rewriter.shape(node.outputs[0])
-    return match_product(Product([node], problem, x, shape, output_shape, w, bias), rewriter)
+    return Product([node], problem, x, shape, output_shape, w, bias)
 
 
-def gemm(node: ir.Node, rewriter: Rewriter) -> Match:
+def gemm(node: ir.Node, rewriter: Rewriter) -> Product:
     facts = rewriter.facts
     x, w = required_input(node, 0), required_input(node, 1)
-    _refuse_quantized(node)
-    shape, weight = rewriter.shape(x), weight_shape(w, facts)
-    if len(shape) != 2 or len(weight) != 2:
-        raise Refusal("it is not a product of two matrices")
+    shape = rewriter.tensor_shape(x, least_rank=2)
+    if len(facts.shape(w) or ()) > 2 or facts.tensor(x) is not None:
+        raise Refusal("there is no kernel for a product whose second input is not a weight")
+    if len(weight := weight_shape(w, facts)) != 2:
+        raise Refusal("its weight is not a matrix")
     if get_int(node, "transA", 0):
         raise Refusal("its input is transposed")
     transposed, alpha = not get_int(node, "transB", 0), get_float(node, "alpha", 1.0)
     out_channels, channels = reversed(weight) if transposed else weight
-    if isinstance(shape[1], int) and shape[1] != channels:
-        raise malformed(node, f"its input has {shape[1]} columns, and its weight takes {channels}")
+    if isinstance(shape[-1], int) and shape[-1] != channels:
+        raise malformed(node, f"its input has {shape[-1]} columns, and its weight takes {channels}")
     if facts.tensor(w) is None and (transposed or alpha != 1):
         raise Refusal("its weight is not a constant, and needs transposing or scaling")
-    output_shape = (shape[0], out_channels)
+    output_shape = (*shape[:-1], out_channels)
     problem = ConvProblem(rewriter.compute_dtype(x), channels, out_channels, tf32=rewriter.tf32)
     bias = _gemm_bias(node, facts, output_shape, out_channels)
     scale = None if alpha == 1 else np.full(out_channels, alpha)
-    product = Product([node], problem, x, shape, output_shape, w, bias, transposed, scale)
-    return match_product(product, rewriter)
-
-
-def _refuse_quantized(node: ir.Node) -> None:
-    producers = [value.producer() for value in filter(None, node.inputs)]
-    if any(producer.op_type == "DequantizeLinear" for producer in filter(None, producers)):
-        raise Refusal("it is quantized (QDQ), and stays whole for the runtime's integer kernels")
+    return Product([node], problem, x, shape, output_shape, w, bias, transposed, scale)
 
 
 def _conv_bias(node: ir.Node, facts: Facts, channels: int) -> Array | ir.Value:
@@ -92,6 +86,6 @@ def _gemm_bias(node: ir.Node, facts: Facts, output_shape: Shape, channels: int) 
     if (constant := facts.constant(bias)) is None:
         if beta == 1 and facts.shape(bias) == (channels,):
             return bias
-    elif (row := per_channel(constant, output_shape)) is not None:
+    elif (row := per_channel(constant, output_shape, -1)) is not None:
         return beta * row
     raise Refusal("its addend is not a plain bias, one value for each column")

@@ -1,0 +1,196 @@
+"""Arithmetic, activations and what else works element by element, each as a term."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from ckconv_ort.expression import MAX_OPERANDS
+from ckconv_ort.passes.algebra import Algebra
+from ckconv_ort.passes.formulas import Formula
+from ckconv_ort.passes.nodes import (
+    MICROSOFT,
+    Refusal,
+    get_float,
+    get_int,
+    get_string,
+    is_used,
+    malformed,
+    optional_input,
+    required_input,
+)
+from ckconv_ort.passes.rewriter import Rewriter
+from ckconv_ort.passes.terms import Constant, Read, Term, leaves, scalar
+from ckconv_ort.problem import DType
+
+
+class Site:
+    """A node, as its term's builder sees it."""
+
+    def __init__(self, node: ir.Node, rewriter: Rewriter) -> None:
+        self.node, self.rewriter = node, rewriter
+        self.op = Algebra(rewriter.stored_dtype(node.outputs[0]))
+
+    def has(self, index: int) -> bool:
+        return optional_input(self.node, index) is not None
+
+    def input(self, index: int) -> Term:
+        value = required_input(self.node, index)
+        if (data := self.rewriter.facts.constant(value)) is not None:
+            return Constant(data)
+        self.rewriter.tensor_shape(value, least_rank=0)
+        return Read(value)
+
+    @functools.cached_property
+    def x(self) -> Term:
+        return self.input(0)
+
+    def number(self, name: str, default: float) -> float:
+        return get_float(self.node, name, float(np.float32(default)))
+
+
+def _unary(name: str) -> Callable[[Site], Term]:
+    return lambda s: s.op(name, s.x)
+
+
+def _chained(name: str) -> Callable[[Site], Term]:
+    def build(s: Site) -> Term:
+        others = map(s.input, range(1, len(s.node.inputs)))
+        return functools.reduce(functools.partial(s.op, name), others, s.x)
+
+    return build
+
+
+def _clip(s: Site) -> Term:
+    term = s.x
+    for index, name in ((1, "max"), (2, "min")):
+        if s.has(index):
+            bound = s.input(index)
+            if isinstance(bound, Constant) and (bound.data.size != 1 or np.isnan(bound.data).any()):
+                raise Refusal("a bound is not one number")
+            term = s.op(name, term, bound)
+    return term
+
+
+def _power(s: Site) -> Term:
+    exponent = scalar(s.input(1))
+    if exponent is None or abs(exponent) not in (0.5, 1, 2, 3, 4):
+        raise Refusal("its exponent is not a constant 0.5, 1, 2, 3 or 4, or the negative of one")
+    term = s.op("sqrt", s.x) if abs(exponent) == 0.5 else s.x
+    for _ in range(1, int(abs(exponent))):
+        term = s.op("mul", term, s.x)
+    return s.op("reciprocal", term) if exponent < 0 else term
+
+
+def _gelu(s: Site) -> Term:
+    approximation = get_string(s.node, "approximate", "none")
+    if approximation not in ("none", "tanh"):
+        raise malformed(s.node, f"approximate is {approximation!r}")
+    return s.op("gelu_tanh" if approximation == "tanh" else "gelu", s.x)
+
+
+def _biased(s: Site) -> Term:
+    return s.op("add", s.x, s.input(1)) if s.has(1) else s.x
+
+
+def _swish(s: Site, alpha: float) -> Term:
+    return s.op("mul", s.x, s.op("sigmoid", s.op("mul", s.x, s.number("alpha", alpha))))
+
+
+def _selu(s: Site) -> Term:
+    alpha, gamma = s.number("alpha", 1.6732632423543772), s.number("gamma", 1.0507009873554805)
+    return s.op("mul", s.op("elu", s.x, alpha), gamma)
+
+
+def _celu(s: Site) -> Term:
+    if (alpha := s.number("alpha", 1)) <= 0:
+        raise Refusal("its alpha is not positive")
+    return s.op("mul", s.op("elu", s.op("div", s.x, alpha), 1), alpha)
+
+
+def _dropout(s: Site) -> Term:
+    if (mode := optional_input(s.node, 2)) is not None:
+        training = s.rewriter.facts.constant(mode)
+        if training is None or training.any():
+            raise Refusal("it may be in training mode")
+    if any(map(is_used, s.node.outputs[1:])):
+        raise Refusal("its mask is used")
+    return s.x
+
+
+def _batch_norm(s: Site) -> Term:
+    node, op = s.node, s.op
+    if get_int(node, "training_mode", 0) or any(value.name for value in node.outputs[1:]):
+        raise Refusal("it is in training mode")
+    shape = s.rewriter.tensor_shape(required_input(node, 0), least_rank=2)
+    parameters: list[Term] = []
+    for index in range(1, 5):
+        sizes = s.rewriter.shape(value := required_input(node, index))
+        is_static = all(isinstance(size, int) for size in (*sizes, shape[1]))
+        if len(sizes) != 1 or (is_static and sizes != shape[1:2]):
+            raise malformed(node, f"input {index} is {list(sizes)} for {shape[1]} channels")
+        if isinstance(term := s.input(index), Constant):
+            column = term.data.astype(np.float64).reshape((-1,) + (1,) * (len(shape) - 2))
+            parameters.append(Constant(column))
+        else:
+            parameters.append(Read(value, is_per_channel=True))
+    epsilon = s.number("epsilon", 1e-5)
+    match parameters:
+        case [Constant(gain), Constant(shift), Constant(mean), Constant(variance)]:
+            with np.errstate(all="ignore"):
+                scale = gain / np.sqrt(variance + epsilon)
+            if not np.isfinite(scale).all():
+                raise Refusal("its scale is not finite")
+            return op("add", op("mul", s.x, Constant(scale)), Constant(shift - mean * scale))
+    factor = op("div", parameters[0], op("sqrt", op("add", parameters[3], epsilon)))
+    return op("add", op("mul", op("sub", s.x, parameters[2]), factor), parameters[1])
+
+
+_OWN_OPERATOR = ("Abs", "Erf", "Exp", "Log", "Neg", "Reciprocal", "Relu", "Sigmoid", "Softplus")
+
+TERMS: dict[str, Callable[[Site], Term]] = {
+    **{name: _unary(name.lower()) for name in (*_OWN_OPERATOR, "Sqrt", "Tanh")},
+    **{name: _chained(name.lower()) for name in ("Add", "Sub", "Mul", "Div", "Min", "Max")},
+    **dict.fromkeys(("Cast", "CastLike", "Identity"), lambda s: s.x),
+    "BatchNormalization": _batch_norm,
+    "Celu": _celu,
+    "Clip": _clip,
+    "Dropout": _dropout,
+    "Elu": lambda s: s.op("elu", s.x, s.number("alpha", 1)),
+    "Gelu": _gelu,
+    "HardSigmoid": lambda s: s.op(
+        "hard_sigmoid", s.x, s.number("alpha", 0.2), s.number("beta", 0.5)
+    ),
+    "HardSwish": _unary("hard_swish"),
+    "LeakyRelu": lambda s: s.op("prelu", s.x, s.number("alpha", 0.01)),
+    "Mean": lambda s: s.op("div", _chained("add")(s), len(s.node.inputs)),
+    "Mish": lambda s: s.op("mul", s.x, s.op("tanh", s.op("softplus", s.x))),
+    "Pow": _power,
+    "PRelu": lambda s: s.op("prelu", s.x, s.input(1)),
+    "Selu": _selu,
+    "Softsign": lambda s: s.op("div", s.x, s.op("add", s.op("abs", s.x), 1)),
+    "Sum": _chained("add"),
+    "Swish": lambda s: _swish(s, 1),
+    f"{MICROSOFT}.BiasGelu": lambda s: s.op("gelu", _biased(s)),
+    f"{MICROSOFT}.FastGelu": lambda s: s.op("gelu_tanh", _biased(s)),
+    f"{MICROSOFT}.Gelu": _unary("gelu"),
+    f"{MICROSOFT}.QuickGelu": lambda s: _swish(s, 1.702),
+}
+
+
+def full_name(node: ir.Node) -> str:
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
+def formula(node: ir.Node, rewriter: Rewriter) -> Formula:
+    x, y = required_input(node, 0), node.outputs[0]
+    source = rewriter.stored_dtype(x)
+    if len(node.inputs) > MAX_OPERANDS:
+        raise Refusal(f"it has more than {MAX_OPERANDS} inputs")
+    term = TERMS[full_name(node)](Site(node, rewriter))
+    if not any(isinstance(leaf, Read) for leaf in leaves(term)):
+        raise Refusal("its inputs are all constant")
+    stored = rewriter.stored_dtype(y)
+    rounds = stored not in (source, DType.fp32)
+    return Formula([node], term, rewriter.tensor_shape(y), stored, rewriter, rounds)

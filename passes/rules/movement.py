@@ -1,0 +1,168 @@
+"""Concat, Split, Slice and Pad, which work in either layout."""
+
+import functools
+import itertools
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from ckconv_ort.passes.facts import Array
+from ckconv_ort.passes.formulas import largest
+from ckconv_ort.passes.matches import Input, Layout, Match, Output, either, resolve
+from ckconv_ort.passes.nodes import (
+    Refusal,
+    get_int,
+    is_used,
+    label,
+    optional_input,
+    required_input,
+)
+from ckconv_ort.passes.rewriter import Name, Rewriter
+from ckconv_ort.passes.rules.operands import axis_of, choice, integers
+from ckconv_ort.passes.sizes import Shape, stamped
+from ckconv_ort.passes.terms import passes
+from ckconv_ort.problem import DType
+from ckconv_ort.tensor_problems import ConcatProblem, PadProblem, SliceProblem
+
+_MAX_PARTS = 32
+_INT32_MAX = 2**31 - 1
+_WHOLE_AXIS = (0, _INT32_MAX, 1)
+
+Cut = tuple[int, int, int]
+
+
+def concat(node: ir.Node, rewriter: Rewriter) -> Match:
+    y, facts = node.outputs[0], rewriter.facts
+    shape = rewriter.tensor_shape(y)
+    axis, port = axis_of(get_int(node, "axis", 0), len(shape)), either(len(shape))
+    values = [required_input(node, index) for index in range(len(node.inputs))]
+    values = [value for value in values if 0 not in rewriter.shape(value)]
+    constants = {v: data for v in values if (data := facts.constant(v)) is not None}
+    if len(constants) == len(set(values)):
+        raise Refusal("its inputs are all constant")
+
+    def choose_dtype() -> DType:
+        narrow, dtypes = rewriter.compute_dtype(y), set(map(rewriter.held_dtype, values))
+        if y in rewriter.in_compute_dtype and not any(
+            _overflows(c, narrow) for c in constants.values()
+        ):
+            return narrow
+        return dtypes.pop() if len(dtypes) == 1 else rewriter.stored_dtype(y)
+
+    def emit(chosen: Layout) -> ir.Value:
+        layout, dtype = resolve(port, chosen), choose_dtype()
+        position = layout.position(axis, len(shape))
+
+        def part(value: ir.Value) -> tuple[ir.Value, Shape]:
+            if value not in constants:
+                return rewriter.fetch(value, layout, dtype), layout.arrange(rewriter.shape(value))
+            moved = constants[value].transpose(layout.perm(len(shape)))
+            array = np.ascontiguousarray(moved, ir.DataType(dtype).numpy())
+            return rewriter.initializer(array, f"{label(node)}.part"), array.shape
+
+        def joined(parts: list[tuple[ir.Value, Shape]], to: Shape, name: Name) -> ir.Value:
+            if len(parts) == 1:
+                return parts[0][0]
+            problem = ConcatProblem(dtype, tuple(stamped(each) for _, each in parts), position)
+            return rewriter.add(problem, [tensor for tensor, _ in parts], to, name)
+
+        parts, whole = list(map(part, values)), layout.arrange(shape)
+        while len(parts) > _MAX_PARTS:
+            some = (*whole[:position], *facts.unknown(1), *whole[position + 1 :])
+            parts[:_MAX_PARTS] = [(joined(parts[:_MAX_PARTS], some, f"{label(node)}.part"), some)]
+        return joined(parts, whole, node)
+
+    inputs = [Input(value, port) for value in values if value not in constants]
+    return Match([node], inputs, [Output(y, shape, port, emit)])
+
+
+def slice_(node: ir.Node, rewriter: Rewriter) -> Match:
+    x = required_input(node, 0)
+    rank = len(rewriter.tensor_shape(x))
+    starts, ends = (integers(node, index, "bounds", rewriter) for index in (1, 2))
+    axes = integers(node, 3, "axes", rewriter) or range(len(starts))
+    steps = integers(node, 4, "steps", rewriter) or (1,) * len(starts)
+    shape, cuts = rewriter.tensor_shape(node.outputs[0]), [_WHOLE_AXIS] * rank
+    if not len(starts) == len(ends) == len(axes) == len(steps) or 0 in steps:
+        raise Refusal("its bounds, axes and steps do not fit together")
+    for axis, *cut in zip(axes, starts, ends, steps, strict=True):
+        start, end, step = (max(min(number, _INT32_MAX), -_INT32_MAX) for number in cut)
+        if step < 0 and end == _INT32_MAX:
+            raise Refusal("runtimes disagree on stepping backwards to the largest integer")
+        cuts[axis_of(axis, rank)] = start, end, step
+    return Match.unary(
+        [node], x, shape, either(rank), functools.partial(_cut, rewriter, x, cuts, shape, node)
+    )
+
+
+def split(node: ir.Node, rewriter: Rewriter) -> Match:
+    x = required_input(node, 0)
+    rank = len(rewriter.tensor_shape(x))
+    axis = axis_of(get_int(node, "axis", 0), rank)
+    shapes = [rewriter.tensor_shape(value) for value in node.outputs]
+    sizes = [stamped(shape)[axis] for shape in shapes]
+    if -1 in sizes:
+        raise Refusal("the sizes of its parts are not known before the run")
+    outputs: list[Output] = []
+    for index, end in enumerate(itertools.accumulate(sizes)):
+        cuts = [_WHOLE_AXIS] * rank
+        cuts[axis] = end - sizes[index], end, 1
+        if is_used(value := node.outputs[index]):
+            name = f"{label(node)}.{index}" if outputs else node
+            emit = functools.partial(_cut, rewriter, x, cuts, shapes[index], name)
+            outputs.append(Output(value, shapes[index], either(rank), emit))
+    return Match([node], [Input(x, either(rank))], outputs)
+
+
+def _cut(
+    rewriter: Rewriter, x: ir.Value, cuts: list[Cut], result: Shape, name: Name, chosen: Layout
+) -> ir.Value:
+    layout, shape = resolve(either(len(cuts)), chosen), rewriter.shape(x)
+    tensor = rewriter.fetch(x, layout)
+    if all(cut == _WHOLE_AXIS for cut in cuts):
+        return tensor
+    starts, ends, steps = zip(*layout.arrange(cuts), strict=True)
+    sizes = stamped(layout.arrange(shape))
+    problem = SliceProblem(rewriter.held_dtype(x), sizes, starts, ends, steps)
+    return rewriter.add(problem, [tensor], layout.arrange(result), name)
+
+
+def pad(node: ir.Node, rewriter: Rewriter) -> Match:
+    x = required_input(node, 0)
+    shape = rewriter.tensor_shape(x)
+    rank, pads = len(shape), integers(node, 1, "pads", rewriter)
+    axes = integers(node, 3, "axes", rewriter) or range(rank)
+    result, port = rewriter.tensor_shape(node.outputs[0]), either(rank)
+    mode = choice(node, "mode", PadProblem, "mode", "constant")
+    if len(pads) != 2 * len(axes) or not all(0 <= size <= _INT32_MAX for size in pads):
+        raise Refusal("it crops, or its pads do not fit its axes")
+    margins = [(0, 0)] * rank
+    for index, axis in enumerate(axes):
+        margins[axis_of(axis, rank)] = pads[index], pads[len(axes) + index]
+    if mode == "reflect" and any(
+        0 < s <= max(m) for s, m in zip(stamped(shape), margins, strict=True)
+    ):
+        raise Refusal("runtimes disagree on reflecting more than the whole axis")
+    fill = 0.0
+    if mode == "constant" and (value := optional_input(node, 2)) is not None:
+        if (data := rewriter.facts.constant(value)) is None or data.size != 1:
+            raise Refusal("its value is not one constant number")
+        fill = float(data.item())
+
+    def emit(chosen: Layout) -> ir.Value:
+        layout, dtype = resolve(port, chosen), rewriter.held_dtype(x)
+        if not any(pads):
+            return rewriter.fetch(x, layout)
+        if largest(dtype) < abs(fill) < math.inf:
+            dtype = rewriter.stored_dtype(x)
+        before, after = zip(*layout.arrange(margins), strict=True)
+        problem = PadProblem(dtype, stamped(layout.arrange(shape)), before + after, mode, fill)
+        tensor = rewriter.fetch(x, layout, dtype)
+        return rewriter.add(problem, [tensor], layout.arrange(result), node)
+
+    return Match.unary([node], x, result, port, emit)
+
+
+def _overflows(data: Array, dtype: DType) -> bool:
+    return passes(data, largest(dtype)) or passes(data, -largest(dtype))

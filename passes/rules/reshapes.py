@@ -1,0 +1,111 @@
+"""Reshape and its kin, Transpose, and the channel shuffle that is made of them."""
+
+import onnx_ir as ir
+
+from ckconv_ort.ops import to_first_perm, to_last_perm
+from ckconv_ort.passes.matches import (
+    IMAGE_RANKS,
+    Free,
+    Input,
+    Layout,
+    Match,
+    Output,
+    Port,
+    either,
+    resolve,
+)
+from ckconv_ort.passes.nodes import Refusal, get_ints, malformed, required_input, sole_reader
+from ckconv_ort.passes.rewriter import Rewriter
+from ckconv_ort.passes.sizes import Shape, keeps_order, stamped
+from ckconv_ort.tensor_problems import ReshapeProblem, TransposeProblem
+
+
+def reshape(node: ir.Node, rewriter: Rewriter) -> Match:
+    """Reshape, Flatten, Squeeze and Unsqueeze. None moves data, in the layouts that it asks for."""
+    x, y = required_input(node, 0), node.outputs[0]
+    shape, to = rewriter.tensor_shape(x), rewriter.tensor_shape(y)
+    if rewriter.facts.tensor(x) is not None:
+        raise Refusal("its input is constant")
+    needs_target = sum(not isinstance(size, int) and size not in shape for size in to) > 1
+    if needs_target and node.op_type != "Reshape":
+        raise Refusal("the sizes of its output are not known before the run")
+    reads: Port
+    writes: Port
+    if needs_target:
+        reads = writes = Layout.same
+    elif shape[:2] == to[:2] and len(shape) in IMAGE_RANKS and len(to) in IMAGE_RANKS:
+        reads = writes = Free.chosen
+    else:
+        reads = Free.as_held if _has_one_order(shape) else Layout.same
+        writes = either(len(to)) if _has_one_order(to) else Layout.same
+
+    def emit(chosen: Layout) -> ir.Value:
+        layout = rewriter.held_layout(x) if reads is Free.as_held else resolve(reads, chosen)
+        tensor, dtype = rewriter.fetch(x, layout), rewriter.held_dtype(x)
+        if needs_target:
+            return rewriter.add(ReshapeProblem(dtype), [tensor, required_input(node, 1)], to, node)
+        arranged = resolve(writes, chosen).arrange(to)
+        return rewriter.reshape(tensor, layout.arrange(shape), arranged, dtype, node)
+
+    return Match([node], [Input(x, reads)], [Output(y, to, writes, emit)])
+
+
+def _has_one_order(shape: Shape) -> bool:
+    """Whether both layouts store the elements alike, as with one pixel or one channel."""
+    return keeps_order(shape, Layout.channels_last.perm(len(shape)))
+
+
+def transpose(node: ir.Node, rewriter: Rewriter) -> Match:
+    """One that does what a layout does vanishes. Any other takes both changes of layout in."""
+    x, y = required_input(node, 0), node.outputs[0]
+    shape, to = rewriter.tensor_shape(x), rewriter.tensor_shape(y)
+    if rewriter.facts.tensor(x) is not None:
+        raise Refusal("its input is constant")
+    rank = len(shape)
+    perm = get_ints(node, "perm", tuple(reversed(range(rank))))
+    if sorted(perm) != list(range(rank)):
+        raise malformed(node, f"perm is {list(perm)} for an input of rank {rank}")
+    reads: Port = Free.as_held
+    writes = either(rank)
+    if perm == (0, 2, 1):
+        reads, writes = Free.chosen, Free.opposite
+    elif rank in IMAGE_RANKS and perm == to_last_perm(rank - 2):
+        reads, writes = Layout.channels_last, Layout.same
+    elif rank in IMAGE_RANKS and perm == to_first_perm(rank - 2):
+        reads, writes = Layout.same, Layout.channels_last
+
+    def emit(chosen: Layout) -> ir.Value:
+        held, dtype = rewriter.held_layout(x), rewriter.held_dtype(x)
+        moves = tuple(held.position(axis, rank) for axis in resolve(writes, chosen).arrange(perm))
+        tensor = rewriter.fetch(x, held)
+        return rewriter.transpose(tensor, held.arrange(shape), moves, dtype, dtype, node)
+
+    return Match([node], [Input(x, reads)], [Output(y, to, writes, emit)])
+
+
+def channel_shuffle(node: ir.Node, rewriter: Rewriter) -> Match:
+    """Reshape to [N, groups, C / groups, image...], swap those two axes, and Reshape back."""
+    x, swap = required_input(node, 0), sole_reader(node.outputs[0], "Transpose")
+    back = sole_reader(swap.outputs[0], "Reshape")
+    shape, parted = rewriter.tensor_shape(x, 3), rewriter.tensor_shape(node.outputs[0], 4)
+    rank = len(shape)
+    if (
+        (parted[0], *parted[3:]) != (shape[0], *shape[2:])
+        or get_ints(swap, "perm") != (0, 2, 1, *range(3, rank + 1))
+        or rewriter.shape(back.outputs[0]) != shape
+    ):
+        raise Refusal("it is not a channel shuffle")
+
+    def emit(layout: Layout) -> ir.Value:
+        at, whole, dtype = layout.position(1, rank), layout.arrange(shape), rewriter.held_dtype(x)
+        groups = (*whole[:at], *parted[1:3], *whole[at + 1 :])
+        perm = (*range(at), at + 1, at, *range(at + 2, rank + 1))
+        swapped = tuple(groups[axis] for axis in perm)
+        tensor = rewriter.reshape(rewriter.fetch(x, layout), whole, groups, dtype, node)
+        problem = TransposeProblem(dtype, stamped(groups), perm)
+        tensor = rewriter.add(problem, [tensor], swapped, swap)
+        return rewriter.reshape(tensor, swapped, whole, dtype, back)
+
+    if -1 in stamped(parted)[1:3]:
+        raise Refusal("its groups are not known before the run")
+    return Match.unary([node, swap, back], x, shape, Free.chosen, emit)

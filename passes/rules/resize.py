@@ -1,0 +1,84 @@
+"""Resize, by constant scales or to sizes that may be computed at run time."""
+
+
+import onnx_ir as ir
+
+from ckconv_ort.passes.matches import IMAGE_RANKS, Layout, Match
+from ckconv_ort.passes.nodes import (
+    Refusal,
+    get_int,
+    get_ints,
+    get_string,
+    optional_input,
+    required_input,
+)
+from ckconv_ort.passes.rewriter import Rewriter
+from ckconv_ort.passes.rules.operands import choice
+from ckconv_ort.passes.sizes import Shape, stamped
+from ckconv_ort.tensor_problems import ResizeProblem
+
+
+def resize(node: ir.Node, rewriter: Rewriter) -> Match:
+    x, sizes = required_input(node, 0), optional_input(node, 3)
+    shape = rewriter.tensor_shape(x)
+    rank = len(shape)
+    if rank not in IMAGE_RANKS:
+        raise Refusal(f"its input has rank {rank}, not 3 to 5")
+    mode = choice(node, "mode", ResizeProblem, "mode", "nearest")
+    coordinates = choice(
+        node, "coordinate_transformation_mode", ResizeProblem, "coordinates", "half_pixel"
+    )
+    rounding = choice(node, "nearest_mode", ResizeProblem, "nearest_mode", "round_prefer_floor")
+    if get_int(node, "antialias", 0) or get_int(node, "exclude_outside", 0):
+        raise Refusal("there is no kernel for antialias or exclude_outside")
+    if get_string(node, "keep_aspect_ratio_policy", "stretch") != "stretch":
+        raise Refusal("it keeps the aspect ratio")
+    axes = [axis % rank for axis in get_ints(node, "axes", tuple(range(rank)))]
+    to = rewriter.tensor_shape(node.outputs[0])
+    if sizes is None:
+        scales = _stated_scales(node, axes, rank, rewriter)
+        kept = [scale == 1 for scale in scales]
+    else:
+        scales = _whole_scales(shape, to)
+        kept = [before == after for before, after in zip(shape, to, strict=True)]
+    if not kept[0] or not (kept[1] or kept[-1]):
+        raise Refusal("it is not certain to keep the batch and the channels")
+    layout = Layout.channels_last if kept[1] else Layout.same
+
+    def emit(_: Layout) -> ir.Value:
+        inputs, dtype = [rewriter.fetch(x, layout)], rewriter.held_dtype(x)
+        if not scales:
+            assert sizes is not None
+            op = rewriter.builder()
+            picks = [
+                rank + axes.index(axis) if axis in axes else position
+                for position, axis in enumerate(layout.perm(rank))
+            ]
+            inputs.append(op("Gather", op("Concat", op("Shape", inputs[0]), sizes, axis=0), picks))
+        arranged = layout.arrange(scales) if scales else ()
+        stamp = stamped(layout.arrange(shape))
+        problem = ResizeProblem(dtype, stamp, mode, coordinates, rounding, arranged)
+        return rewriter.add(problem, inputs, layout.arrange(to), node)
+
+    return Match.unary([node], x, to, layout, emit)
+
+
+def _stated_scales(node: ir.Node, axes: list[int], rank: int, rewriter: Rewriter) -> list[float]:
+    stated = rewriter.facts.elements(required_input(node, 2)) or ()
+    numbers = [scale for scale in stated if isinstance(scale, float) and 0 < scale < 2**31]
+    if len(numbers) != len(axes):
+        raise Refusal("its scales are not known before the run")
+    return [numbers[axes.index(axis)] if axis in axes else 1.0 for axis in range(rank)]
+
+
+def _whole_scales(shape: Shape, to: Shape) -> list[float]:
+    """Scales that are whole numbers stand for the sizes exactly, and need no work on the host."""
+    scales = []
+    for before, after in zip(shape, to, strict=True):
+        if before == after:
+            scales.append(1.0)
+        elif isinstance(before, int) and isinstance(after, int) and after % before == 0:
+            scales.append(after / before)
+        else:
+            return []
+    return scales
