@@ -1,6 +1,7 @@
 #include "ort/domain.h"
 
 #include <algorithm>
+#include <charconv>
 #include <deque>
 #include <map>
 #include <mutex>
@@ -15,6 +16,8 @@ namespace {
 
 // Holds the pack that the options named when the ops were registered.
 constexpr const char* kRegisteredEntry = "ckconv.registered_pack";
+// The runtime builds a schema for each name in every session, so a host may leave aliases out.
+constexpr const char* kLastAliasEntry = "ckconv.last_alias";
 
 struct Provider {
   const char* name;
@@ -104,14 +107,16 @@ class TypedOp : public CustomOp {
 // One domain holds the kernels of every provider, since the runtime drops a second of one name.
 class Domain {
  public:
-  explicit Domain(const std::string& rocm_pack)
+  Domain(const std::string& rocm_pack, int last_alias)
       : providers_{{"CPUExecutionProvider", make_cpu_executor},
                    {"ROCMExecutionProvider",
                     [rocm_pack](const Node& node) { return make_rocm_executor(node, rocm_pack); }},
                    {kPluginProvider, PluginProvider::make_executor}} {
     check(api::CreateCustomOpDomain(kDomain, &handle_));
     for (const Provider& provider : providers_) {
-      for (const auto& [name, type] : op_types()) add(name.c_str(), *type, provider);
+      for (const auto& [name, op] : op_names()) {
+        if (op.alias <= last_alias) add(name.c_str(), op.type, provider);
+      }
     }
   }
 
@@ -134,19 +139,32 @@ class Domain {
   OrtCustomOpDomain* handle_ = nullptr;
 };
 
+int last_alias_of(const OrtSessionOptions* options) {
+  const std::optional<std::string> text = config_entry(options, kLastAliasEntry);
+  if (!text) return INT_MAX;
+  int number = -1;
+  const char* end = text->data() + text->size();
+  if (std::from_chars(text->data(), end, number).ptr != end || number < 0) {
+    throw std::invalid_argument(std::string(kLastAliasEntry) + " is '" + *text +
+                                "', not a number from 0 on");
+  }
+  return number;
+}
+
 }  // namespace
 
-OrtCustomOpDomain* custom_op_domain(const std::string& rocm_pack) {
+OrtCustomOpDomain* custom_op_domain(const std::string& rocm_pack, int last_alias) {
   static std::mutex mutex;
-  static auto* domains = new std::map<std::string, Domain>;
+  static auto* domains = new std::map<std::pair<std::string, int>, Domain>;
   const std::lock_guard lock(mutex);
-  return domains->try_emplace(rocm_pack, rocm_pack).first->second.handle();
+  return domains->try_emplace({rocm_pack, last_alias}, rocm_pack, last_alias)
+      .first->second.handle();
 }
 
 void register_custom_ops(OrtSessionOptions* options) {
   if (config_entry(options, kRegisteredEntry)) return;
   const std::string pack = config_entry(options, kPackEntry).value_or("");
-  check(api::AddCustomOpDomain(options, custom_op_domain(pack)));
+  check(api::AddCustomOpDomain(options, custom_op_domain(pack, last_alias_of(options))));
   check(api::AddSessionConfigEntry(options, kRegisteredEntry, pack.c_str()));
 }
 

@@ -12,17 +12,17 @@ std::unique_ptr<Op> OpType::read(Attributes& attributes) const {
   return op;
 }
 
-const std::map<std::string, const OpType*, std::less<>>& op_types() {
+const std::map<std::string, OpName, std::less<>>& op_names() {
   // Never destroyed: a host's own statics may hold sessions past ours.
   static const auto* types = [] {
-    auto* named = new std::map<std::string, const OpType*, std::less<>>;
+    auto* named = new std::map<std::string, OpName, std::less<>>;
     const auto add = [&](const std::vector<OpType>& table, bool splits_batch) {
       for (const OpType& row : table) {
         auto* type = new OpType(row);
         type->splits_batch = splits_batch;
-        named->emplace(row.name, type);
+        named->emplace(row.name, OpName{*type, 0});
         for (int alias = 1; alias <= row.aliases; ++alias) {
-          named->emplace(std::string(row.name) + '_' + std::to_string(alias), type);
+          named->emplace(std::string(row.name) + '_' + std::to_string(alias), OpName{*type, alias});
         }
       }
     };

@@ -98,8 +98,14 @@ std::vector<OpType> conv_op_types();
 std::vector<OpType> other_op_types();
 std::vector<OpType> arithmetic_op_types();
 std::vector<OpType> moving_op_types();
+
+struct OpName {
+  const OpType& type;
+  int alias;  // 0 for the op's own name.
+};
+
 // Every table's ops, under their names and their aliases.
-const std::map<std::string, const OpType*, std::less<>>& op_types();
+const std::map<std::string, OpName, std::less<>>& op_names();
 
 // The product of the sizes, or kUnknown. Throws above 2^48, so that a count of bytes cannot wrap.
 int64_t element_count(std::span<const int64_t> sizes);

@@ -24,7 +24,7 @@ std::string_view op_type_of(const OrtNode* node) {
 }
 
 bool is_ours(const OrtNode* node) {
-  return domain_of(node) == kDomain && op_types().contains(op_type_of(node));
+  return domain_of(node) == kDomain && op_names().contains(op_type_of(node));
 }
 
 // On the CPU, such a node would have the whole tensor copied to it.

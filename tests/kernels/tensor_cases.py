@@ -1,6 +1,7 @@
 """The expressions and the ops on a tensor as it lies that the numerical tests run."""
 
 import itertools
+import random
 import typing
 from dataclasses import replace
 
@@ -177,6 +178,38 @@ LARGE = {
     "large-layer-norm": layer_norm((-301, 387)),
     "large-group-norm": group_norm((-2, -71, -73, 20), 4),
 }
+
+
+def random_tensor_case(seed):
+    """Few axes are long, and some have one element."""
+    rng = random.Random(seed)
+    rank = rng.randint(1, 6)
+    shape = [-rng.choice([1, 2, 3, 5]) for _ in range(rank)]
+    shape[rng.randrange(rank)] = -rng.choice([9, 17, 40])
+    shape[rng.randrange(rank)] = -rng.choice([8, 33, 1100 if rank < 4 else 4])
+    axis = rng.randrange(rank)
+
+    def broadcast():
+        return [rng.choice([size, size, 1]) for size in shape]
+
+    def bounds(size):
+        ends = sorted(rng.randint(size - 2, 2 - size) for _ in range(2))
+        return rng.choice([None, (*ends, 2), (-1, BEFORE_START, -1), (END, ends[0], -3)])
+
+    def joined():
+        return [*shape[:axis], -rng.randint(1, 9), *shape[axis + 1 :]]
+
+    pads = tuple(rng.choice([0, 0, 1, 4]) for _ in range(2 * rank))
+    cases = [
+        elementwise("mul 0 1, sub 3 2", broadcast(), broadcast(), broadcast()),
+        concat(axis, joined(), shape, joined()),
+        sliced(shape, *map(bounds, shape)),
+        pad(shape, pads, rng.choice(["constant", "reflect", "edge"]), 3.0),
+        transpose(shape, tuple(rng.sample(range(rank), rank))),
+        mean(shape, *range(axis, rng.randint(axis + 1, rank))),
+    ]
+    return in_type(cases[seed % len(cases)], rng.choice([FP32, FP16, BF16]))
+
 
 # swish(sum * e0) + e1
 FUSED = Epilogue(

@@ -21,6 +21,7 @@ from kernels.cases import (
     parameters,
     typed,
 )
+from kernels.tensor_cases import FUSED, LARGE, in_type, random_tensor_case
 from kernels.vector_paths import NEEDS, runnable_paths
 from support import reference
 from support.single_op import SingleOp, check
@@ -33,7 +34,25 @@ def test_matches_the_reference(case):
     check(case, "cpu")
 
 
-@pytest.mark.parametrize("case", parameters(CPU_BLOCKS | BACKWARD_CPU_BLOCKS))
+@pytest.mark.parametrize("case", parameters(LARGE))
+def test_a_large_tensor_op_in_fp16(case):
+    check(in_type(case, FP16), "cpu")
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_a_random_tensor_op(seed):
+    check(random_tensor_case(seed), "cpu")
+
+
+@pytest.mark.parametrize(
+    "name", ["many-rows", "many-columns", "long-taps", "many-groups", "depthwise-long-line"]
+)
+def test_an_expression_after_many_blocks(name):
+    case = CPU_BLOCKS[name]
+    check(replace(case, problem=replace(case.problem, epilogue=FUSED)), "cpu")
+
+
+@pytest.mark.parametrize("case", parameters(CPU_BLOCKS | BACKWARD_CPU_BLOCKS | LARGE))
 def test_any_number_of_threads_gives_the_same_bits(case):
     inputs = case.inputs()
     alone = check(case, "cpu", inputs)

@@ -17,9 +17,10 @@ WINDOW = Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1))
 CONV = ConvProblem(DType.fp32, 8, 8, window=WINDOW, epilogue=Epilogue(clamp_min=0.0))
 
 
-def node(problem, inputs, output, **changes):
+def node(problem, inputs, output, alias=0, **changes):
     """The node is named after its output. A change to None removes the attribute."""
     op_type, attributes = ops.encode(problem)
+    op_type += f"_{alias}" if alias else ""
     kept = {name: value for name, value in (attributes | changes).items() if value is not None}
     return helper.make_node(op_type, inputs, [output], f"{output}_node", domain=ops.DOMAIN, **kept)
 
@@ -38,8 +39,10 @@ def model(nodes, inputs, outputs, constants=None):
     return helper.make_model(graph, opset_imports=opsets, ir_version=8)
 
 
-def quiet_options():
+def quiet_options(aliases=False):
     options = ort.SessionOptions()
+    if not aliases:
+        options.add_session_config_entry("ckconv.last_alias", "0")
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     return options

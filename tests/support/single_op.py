@@ -148,6 +148,7 @@ class SingleOp:
     def __init__(self, problem, inputs, device, constants=("w", "b"), threads=1):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
+        options.add_session_config_entry("ckconv.last_alias", "0")
         model = build_model(problem, inputs, constants)
         self.problem = problem
         # The CPU has no tf32, and is held to fp32.

@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import onnxruntime as ort
 import pytest
+from kernels.tensor_cases import elementwise, reshape, resize
 from runtime import network
 from runtime.nodes import counting, model, node, placement, profiling_options, quiet_options
 
@@ -50,6 +51,19 @@ def test_device_inputs_and_outputs_can_be_bound():
     session.run_with_iobinding(binding)
     assert len(simulator.launch_log()) == len(network.OUR_OPS) - 1
     network.assert_right(to_numpy(y), x)
+
+
+def test_aliases_and_sizes_on_the_host_reach_the_provider():
+    nodes = [
+        node(reshape((), ()).problem, ["x", "shape"], "line"),
+        node(resize((-1, -1, -1), "nearest", "asymmetric").problem, ["line", "sizes"], "long"),
+        node(elementwise("mul 0 1", (-1, -1, -1), (-1, -1, -1)).problem, ["long"] * 2, "y", 128),
+    ]
+    inputs, constants = {"x": DType.fp32, "sizes": 7}, {"shape": np.array([1, -1, 1])}
+    session = ckconv_ort.session(model(nodes, inputs, {"y": DType.fp32}, constants), "hip")
+    (y,) = session.run(None, {"x": np.float32([2, 3]), "sizes": np.array([1, 4, 1])})
+    assert list(y.flat) == [4, 4, 9, 9]
+    assert len(simulator.launch_log()) == 2
 
 
 def test_fp16_arrays_are_copied_and_bf16_ones_refused():
