@@ -10,14 +10,15 @@ import onnx_ir as ir
 from ckconv_ort.passes.facts import Array
 from ckconv_ort.passes.nodes import Refusal, label
 
-# Ops that are deterministic, cheap in NumPy, and no part of a quantization pattern.
+# Ops that are deterministic, cheap in NumPy, and no part of a quantization pattern. The evaluator
+# of onnx 1.23 gets LpNormalization wrong.
 EVALUABLE = frozenset(
     {
         *("Add", "Div", "Max", "Mean", "Min", "Mul", "Pow", "Sub", "Sum", "Gemm", "MatMul"),
         *("Abs", "Ceil", "Clip", "Exp", "Floor", "Log", "Neg", "Reciprocal", "Round", "Sign"),
-        *("Cos", "Relu", "Sigmoid", "Sin", "Softmax", "Sqrt", "Tanh"),
+        *("Cos", "Relu", "Sigmoid", "Sin", "Sqrt", "Tanh"),
         *("ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd"),
-        *("ReduceSum", "ReduceSumSquare", "LpNormalization"),
+        *("ReduceSum", "ReduceSumSquare"),
         *("And", "Equal", "Greater", "Less", "Not", "Or", "Where"),
         *("Cast", "CastLike", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"),
         *("Concat", "Gather", "Pad", "Slice", "Split", "Transpose"),

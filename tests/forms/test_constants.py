@@ -49,7 +49,7 @@ def standard_ops(model):
         "a, b = Split(double)  w = Sub(a, b)",
         "unread, w = Split(double)",
         "n = ReduceL2 <axes = [1, 2]> (v)  u = Div(v, n)  w = Mul(u, g)",
-        "u = LpNormalization <axis = 1> (v)  e = Expand(g, dims)  w = Mul(u, e)",
+        "u = Tanh(v)  e = Expand(g, dims)  w = Mul(u, e)",
     ],
 )
 def test_a_weight_behind_an_expression_takes_a_batch_norm(check, expression):
@@ -65,10 +65,8 @@ def test_a_weight_behind_an_expression_takes_a_batch_norm(check, expression):
         ("e = Cast <to = 7> (signed)", "int64"),
         ("e = Range(two, low, down)", "int64"),
         ("e = Round(signed)", "float"),
-        ("e = LpNormalization <p = 1> (signed)", "float"),
-        ("e = LpNormalization(zeros)", "float"),
+        ("e = ReduceL1(signed)", "float"),
         ("e = Div(signed, zeros)", "float"),
-        ("e = Softmax(signed)", "float"),
         ("e = Pow(signed, two)", "float"),
         ("e = ReduceL2(large)", "float16"),
     ],

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnx_ir as ir
+import onnxruntime
 import pytest
 
 import ckconv_ort as ck
@@ -96,7 +97,10 @@ def test_a_model_past_2_gb_runs(tmp_path):
     assert (tmp_path / "out.onnx.data").stat().st_size > 2**31
     feed = {"x0": np.abs(noise(1, 8000, 8, 8))}
     (actual,) = ck.session(tmp_path / "out.onnx", "cpu").run(None, feed)
-    (expected,) = run(tmp_path / "in.onnx", feed)
+    # The stock runtime fails where it folds the BatchNorm into a weight of this size.
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    (expected,) = onnxruntime.InferenceSession(tmp_path / "in.onnx", options).run(None, feed)
     for path in tmp_path.iterdir():
         path.unlink()
     assert relative_error(actual, expected) < 2e-5
