@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from ckconv_ort.commands.probing import Opener, in_source_layout, probe, source_name, take_branches
 from ckconv_ort.model_inputs import Feeds
-from ckconv_ort.passes.nodes import label
+from ckconv_ort.passes.nodes import label, standard_op
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ def compare_layers(
     """Each node with a counterpart in the original, in order. Both models lose their Ifs."""
     take_branches(original, feeds, stock)
     take_branches(optimized, feeds, ours)
-    computed = {value.name: value for node in original.graph for value in node.outputs}
+    noise = _noise(original.graph)
+    computed = {v.name: v for node in original.graph for v in node.outputs if v not in noise}
     pairs = [
         (node, value, computed[source])
         for node in optimized.graph
@@ -45,6 +46,16 @@ def compare_layers(
         )
         for (node, value, source), data, reference in zip(pairs, actual, expected, strict=True)
     ]
+
+
+def _noise(graph: ir.Graph) -> set[ir.Value]:
+    """Random numbers that have not met other data yet. A model may scale them to zero."""
+    noise: set[ir.Value] = set()
+    for node in graph:
+        data = {v for v in node.inputs if v and ir.convenience.get_const_tensor(v) is None}
+        if standard_op(node).startswith("Random") or (data and data <= noise):
+            noise.update(node.outputs)
+    return noise
 
 
 def relative_error(actual: Any, expected: Any) -> float:  # noqa: ANN401

@@ -36,13 +36,9 @@ class Inspection:
         }
 
     def __str__(self) -> str:
-        fused = [fate for fate in self.report.others if fate.replaced and fate.fused]
-        width = max((len(fate.name) for fate in fused), default=0)
         return "\n".join(
             [
                 str(self.report),
-                *([f"Other fused kernels: {len(fused)}."] if fused else []),
-                *(f"  {fate.name:{width}}  {fate}" for fate in fused),
                 *_section("Transposes", self.transposes),
                 *_section("Host copies on a GPU", self.host_copies),
             ]

@@ -14,12 +14,12 @@ import onnx_ir as ir
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from ckconv_ort.commands.probing import probe, scratch_file, source_name, take_branches
+from ckconv_ort.commands.probing import name_nodes, probe, scratch_file, source_name, take_branches
 from ckconv_ort.commands.timing import session_options, time_alternately
 from ckconv_ort.model_inputs import Feeds
 from ckconv_ort.model_io import save_model
 from ckconv_ort.ops import DOMAIN
-from ckconv_ort.passes.nodes import Names, label
+from ckconv_ort.passes.nodes import label
 
 _PROFILED_RUNS = 7
 _TURN_SECONDS = 0.002
@@ -52,7 +52,7 @@ def time_layers(stock: Side | None, ours: Side, feeds: Feeds, threads: int) -> l
     """A row for each of our nodes, then one for all the others. Both models lose their Ifs."""
     for side in filter(None, (stock, ours)):
         take_branches(side.model, feeds, partial(_open, side, threads))
-        _name_nodes(side.model)
+        name_nodes(side.model)  # The profiler knows a node by its name.
     layers = [node for node in ours.model.graph if node.domain == DOMAIN]
     *ours_ms, ours_rest = _times(ours, [[node] for node in layers], feeds, threads)
     stock_ms: Sequence[float | None] = [None] * (len(layers) + 1)
@@ -67,15 +67,6 @@ def time_layers(stock: Side | None, ours: Side, feeds: Feeds, threads: int) -> l
 
 def _open(side: Side, threads: int, path: Path) -> ort.InferenceSession:
     return side.open(path, session_options(threads))
-
-
-def _name_nodes(model: ir.Model) -> None:
-    """The profiler knows a node by its name, which ONNX does not require."""
-    names, seen = Names(model), set[str | None]()
-    for node in model.graph.all_nodes():
-        if not node.name or node.name in seen:
-            node.name = names.fresh(label(node))
-        seen.add(node.name)
 
 
 def _originals(original: ir.Model, optimized: ir.Model) -> Iterator[Group]:

@@ -15,11 +15,10 @@ from ckconv_ort.model_inputs import Feeds
 from ckconv_ort.model_io import save_model
 from ckconv_ort.ops import DOMAIN
 from ckconv_ort.passes.nodes import Names, is_convolution, label, standard_op, subgraphs
+from ckconv_ort.passes.rewriter import LAYOUT_KEY, SOURCE_KEY
 from ckconv_ort.sessions import runtime_errors
 
 Opener = Callable[[Path], ort.InferenceSession]
-
-_SOURCE_KEY, _LAYOUT_KEY = "ckconv.source", "ckconv.layout"
 
 
 @contextmanager
@@ -32,12 +31,12 @@ def scratch_file() -> Iterator[Path]:
 def source_name(value: ir.Value) -> str | None:
     """The name that a value of an optimized model has in the original, if it is there at all."""
     node = value.producer()
-    return (node and node.metadata_props.get(_SOURCE_KEY)) or value.name
+    return (node and node.metadata_props.get(SOURCE_KEY)) or value.name
 
 
 def in_source_layout(value: ir.Value, data: NDArray[Any]) -> NDArray[Any]:
     node = value.producer()
-    is_moved = node is not None and node.metadata_props.get(_LAYOUT_KEY) == "channels_last"
+    is_moved = node is not None and node.metadata_props.get(LAYOUT_KEY) == "channels_last"
     return np.moveaxis(data, -1, 1) if is_moved and data.ndim > 2 else data
 
 
@@ -77,6 +76,16 @@ def take_branches(model: ir.Model, feeds: Feeds, opener: Opener) -> None:
         conditions = [condition for fork in forks if (condition := fork.inputs[0]) is not None]
         for fork, taken in zip(forks, probe(model, conditions, feeds, opener), strict=True):
             _inline(model, fork, fork.attributes[f"{'then' if taken else 'else'}_branch"].value)
+        name_nodes(model)
+
+
+def name_nodes(model: ir.Model) -> None:
+    """Gives each node a name of its own, which ONNX does not require."""
+    names, seen = Names(model), set[str | None]()
+    for node in model.graph.all_nodes():
+        if not node.name or node.name in seen:
+            node.name = names.fresh(node.name or f"{label(node)}.{node.op_type}")
+        seen.add(node.name)
 
 
 def _is_bf16(value: ir.Value) -> bool:

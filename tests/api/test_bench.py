@@ -71,9 +71,9 @@ def test_it_says_when_rewriting_does_not_help(
 def test_each_layer_runs_alone_on_bound_tensors(device, tmp_path):
     """The way of timing a GPU, for our nodes there and for the original's on the CPU."""
     original, optimized = write_tiny(tmp_path)
-    chosen, feeds = resolve_device(device), {"x": noise(1, 3, 32, 32)}
+    chosen, feeds = resolve_device(device), {"x": noise(2, 3, 32, 32)}
     open_stock = partial(open_session, provider_list=["CPUExecutionProvider"])
-    open_ours = bench.our_opener(optimized, chosen, {"x": (1, 3, 32, 32)})
+    open_ours = bench.our_opener(optimized, chosen, {"x": (2, 3, 32, 32)})
     to_host = partial(device_value, device=resolve_device("cpu"))
     stock = Side(load_model(original), open_stock, to_host)
     ours = Side(load_model(optimized), open_ours, partial(device_value, device=chosen))

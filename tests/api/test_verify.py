@@ -41,7 +41,8 @@ def test_a_failure_names_the_first_layer_that_diverges(ckconv, layer, device, tm
     model = onnx.load(original)
     mirror(model, f"{layer}.weight")
     onnx.save(model, original)
-    status, out, _ = ckconv("verify", original, optimized, "--device", device, "--json")
+    options = ["--device", device, "--shape", "x=2x3x32x32", "--json"]
+    status, out, _ = ckconv("verify", original, optimized, *options)
     first = json.loads(out)["first_divergence"]
     assert (status, first["name"], first["op_type"]) == (1, layer, "CkConv")
     assert first["error"] > 0.1
@@ -50,10 +51,13 @@ def test_a_failure_names_the_first_layer_that_diverges(ckconv, layer, device, tm
 @pytest.mark.parametrize("dtype", ["fp32", "fp16", "bf16"])
 @pytest.mark.parametrize(("go", "culprit"), [(True, "second"), (False, "other")])
 def test_the_layer_is_found_inside_the_branch_that_runs(go, culprit, dtype, tmp_path):
-    text = """(float[1,4,9] x, bool go) => (float[1,4,5] y) { a = Conv(x, u)
-        y = If(go) <
-            then_branch = yes () => (float[1,4,5] t) { [second] b = Conv(a, w)  t = Sin(b) },
-            else_branch = no () => (float[1,4,5] b) { [other] b = Conv(a, w) }> }"""
+    text = """(float[1,4,9] x, bool go) => (float[1,4,5] y, float[1,4,7] z) {
+        a = Conv(x, u)
+        [fork] y, z = If(go) <
+            then_branch = yes () => (float[1,4,5] t, float[1,4,7] c)
+                { [second] b = Conv(a, w)  t = Sin(b)  c = Cos(a) },
+            else_branch = no () => (float[1,4,5] b, float[1,4,7] c)
+                { [other] b = Conv(a, w)  c = Cos(a) }> }"""
     model = parse(text, u=(4, 4, 3), w=(4, 4, 3))
     optimized = ck.optimize(model, dtype).model
     mirror(model, "w")
@@ -69,6 +73,17 @@ def test_a_node_on_the_host_can_be_the_first_to_diverge():
     )
     original, other = (parse(text % op, w=(4, 4, 3)) for op in ("Sin", "Cos"))
     assert verify(original, ck.optimize(other).model, "cpu").first_divergence.name == "wave"
+
+
+def test_noise_that_is_scaled_to_zero_is_not_blamed(tmp_path):
+    text = """(float[1,4,9] x, float scale) => (float[1,4,7] y) {
+        r = RandomNormalLike <seed=%d.0> (x)  s = Sin(r)  n = Mul(s, scale)  a = Add(x, n)
+        [filter] y = Conv(a, w) }"""
+    original, other = (parse(text % seed, w=(4, 4, 3)) for seed in (1, 2))
+    mirror(other, "w")
+    np.savez(tmp_path / "in.npz", x=noise(1, 4, 9), scale=np.float32(0))
+    result = verify(original, ck.optimize(other).model, "cpu", inputs=tmp_path / "in.npz")
+    assert result.first_divergence.name == "filter"
 
 
 def test_the_verdict_rests_on_the_given_inputs(tmp_path):

@@ -92,7 +92,9 @@ def test_an_export_has_a_dynamic_batch(file_of, file):
 def test_mirroring_a_filter_moves_the_output(file_of, name):
     model, feeds = onnx.load(file_of(name)), zoo.inputs(name)
     expected = run(model, feeds)[-1]
-    filters = list(spatial_filters(model.graph))
+    filters = [tensor for tensor in filters_of(model.graph) if tensor.dims[-1] > 1]
+    if name == "silero_vad":  # The first is a Fourier basis, and the last meets a single sample.
+        filters = filters[1:-1]
     for tensor in (filters[0], filters[len(filters) // 2], filters[-1]):
         data = onnx.numpy_helper.to_array(tensor)
         tensor.CopyFrom(onnx.numpy_helper.from_array(data[..., ::-1], tensor.name))
@@ -101,15 +103,13 @@ def test_mirroring_a_filter_moves_the_output(file_of, name):
         tensor.CopyFrom(onnx.numpy_helper.from_array(data, tensor.name))
 
 
-def spatial_filters(graph):
+def filters_of(graph):
     """Those of the graph, and of silero-vad's branch for 16 kHz."""
     tensors = {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
         if node.op_type == "Constant":
             tensors[node.output[0]] = node.attribute[0].t
         elif node.op_type == "If":
-            yield from spatial_filters(onnx.helper.get_node_attr_value(node, "then_branch"))
+            yield from filters_of(onnx.helper.get_node_attr_value(node, "then_branch"))
         elif node.op_type in ("Conv", "ConvTranspose") and node.input[1] in tensors:
-            # A mirrored Fourier basis gives all but the same magnitudes.
-            if tensors[node.input[1]].dims[-1] > 1 and "stft" not in node.input[1]:
-                yield tensors[node.input[1]]
+            yield tensors[node.input[1]]
