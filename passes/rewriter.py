@@ -20,6 +20,7 @@ from ckconv_ort.passes.matches import IMAGE_RANKS, Layout, Match, resolve
 from ckconv_ort.passes.nodes import Names, Refusal, label, opset, required_input
 from ckconv_ort.passes.sizes import Shape, keeps_order, stamped
 from ckconv_ort.problem import ConvProblem, Dims, DType, FlattenProblem, LayoutProblem
+from ckconv_ort.tensor_ops import Attribute
 from ckconv_ort.tensor_problems import (
     MAX_RANK,
     ElementwiseProblem,
@@ -160,7 +161,7 @@ class Rewriter:
     ) -> ir.Value:
         op_type, attributes = encode(problem)
         alias = self.aliases.name(op_type, _expression(problem), len(inputs))
-        node = ir.node(alias, inputs, attributes, domain=DOMAIN)
+        node = ir.Node(DOMAIN, alias, inputs, [_attribute(*each) for each in attributes.items()])
         if isinstance(name, str):
             node.name = self._names.fresh(name)
         else:
@@ -237,6 +238,13 @@ class Rewriter:
 def graph_of(node: ir.Node) -> ir.Graph:
     assert node.graph is not None
     return node.graph
+
+
+def _attribute(name: str, value: Attribute) -> ir.Attr:
+    """Left to guess the type, onnx-ir takes a third of the whole pass for it."""
+    first, plural = (value[0], "S") if isinstance(value, tuple) else (value, "")
+    kind = "STRING" if isinstance(first, str) else "FLOAT" if isinstance(first, float) else "INT"
+    return ir.Attr(name, ir.AttributeType[kind + plural], value)
 
 
 def _expression(problem: Problem) -> Expression:

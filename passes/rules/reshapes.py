@@ -31,10 +31,11 @@ def reshape(node: ir.Node, rewriter: Rewriter) -> Match:
         raise Refusal("the sizes of its output are not known before the run")
     reads: Port
     writes: Port
-    if needs_target:
-        reads = writes = Layout.same
-    elif shape[:2] == to[:2] and len(shape) in IMAGE_RANKS and len(to) in IMAGE_RANKS:
+    keeps_channels = shape[:2] == to[:2] and len(shape) in IMAGE_RANKS and len(to) in IMAGE_RANKS
+    if keeps_channels and (not needs_target or _states_its_image(node, to, rewriter)):
         reads = writes = Free.chosen
+    elif needs_target:
+        reads = writes = Layout.same
     else:
         reads = Free.as_held if _has_one_order(shape) else Layout.same
         writes = either(len(to)) if _has_one_order(to) else Layout.same
@@ -42,12 +43,23 @@ def reshape(node: ir.Node, rewriter: Rewriter) -> Match:
     def emit(chosen: Layout) -> ir.Value:
         layout = rewriter.held_layout(x) if reads is Free.as_held else resolve(reads, chosen)
         tensor, dtype = rewriter.fetch(x, layout), rewriter.held_dtype(x)
-        if needs_target:
-            return rewriter.add(ReshapeProblem(dtype), [tensor, required_input(node, 1)], to, node)
         arranged = resolve(writes, chosen).arrange(to)
-        return rewriter.reshape(tensor, layout.arrange(shape), arranged, dtype, node)
+        if not needs_target:
+            return rewriter.reshape(tensor, layout.arrange(shape), arranged, dtype, node)
+        target = required_input(node, 1)
+        if layout is Layout.channels_last:
+            op = rewriter.builder()
+            all_but_channels = op("Gather", target, [0, *range(2, len(to))])
+            target = op("Concat", all_but_channels, op.sizes(tensor, -1), axis=0)
+        return rewriter.add(ReshapeProblem(dtype), [tensor, target], arranged, node)
 
     return Match([node], [Input(x, reads)], [Output(y, to, writes, emit)])
+
+
+def _states_its_image(node: ir.Node, to: Shape, rewriter: Rewriter) -> bool:
+    """Whether no size of the image is a 0, which would copy another axis once it is moved."""
+    stated = rewriter.facts.elements(required_input(node, 1)) or ()
+    return len(stated) == len(to) and not {0, None} & set(stated[2:])
 
 
 def _has_one_order(shape: Shape) -> bool:

@@ -1,6 +1,5 @@
 """Resize, by constant scales or to sizes that may be computed at run time."""
 
-
 import onnx_ir as ir
 
 from ckconv_ort.passes.matches import IMAGE_RANKS, Layout, Match

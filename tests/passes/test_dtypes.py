@@ -52,7 +52,7 @@ EVERY_BACKWARD_OP = """(float[N,2,3] x, float[2,2,2] w) => (float[N,2,3] dx, flo
 @pytest.mark.parametrize("dtype", ["tf32", "fp16", "bf16"])
 def test_every_backward_function_in_every_opset(opset, dtype):
     result = rewritten(parse(EVERY_BACKWARD_OP, opset), dtype).model
-    assert len(result.functions) == 6
+    assert len(result.functions) == (6 if dtype == "tf32" else 7)
     if not runtime_has(opset):
         pytest.skip(f"the checker passed; this runtime does not know opset {opset}")
     # Of ones, t is [4, 4] in each channel and dy is [4, 8, 8, 4]. Every type holds the sums.
@@ -79,17 +79,22 @@ def test_a_bf16_model_runs_though_the_stock_conv_has_no_bf16():
     assert run(result.model, {"x": np.float32([[[1, 2]]])})[0].tolist() == [[[3, 6]]]
 
 
-@pytest.mark.parametrize(
-    ("inputs", "w", "gain"), [("", 1e5, 1), ("", 300, 300), (", float[1,1,1] w", 1e5, 1)]
-)
-def test_an_overflowing_weight_is_refused(inputs, w, gain):
+@pytest.mark.parametrize("inputs", ["", ", float[1,1,1] w"])
+def test_an_overflowing_weight_is_refused(inputs):
     text = f"""(float[1,1,2] x {inputs}) => (float[1,1,2] y) {{
         c = Conv(x, w)  n = BatchNormalization(c, gain, zero, zero, one)  y = Conv(n, small) }}"""
-    model = parse(text, w=[[[w]]], gain=[gain], zero=[0], one=[1], small=[[[0.5]]])
+    model = parse(text, w=[[[1e5]]], gain=[1], zero=[0], one=[1], small=[[[0.5]]])
     result = same_outputs(model, {"x": np.float32([[[0.25, 0.5]]])}, dtype="fp16", tolerance=1e-3)
     assert "overflows fp16" in result.report.convolutions[0].reason
-    assert op_types(result.model)[:2] == ["Conv", "BatchNormalization"]
+    assert op_types(result.model)[0] == "Conv"
     assert optimize(model, "bf16").report.convolutions[0].replaced
+
+
+def test_a_scale_that_would_overflow_the_weight_goes_into_the_expression():
+    text = "(float[1,1,2] x) => (float[1,1,2] y) { c = Conv(x, w)  y = Mul(c, gain) }"
+    model = parse(text, w=[[[300]]], gain=300)
+    result = same_outputs(model, {"x": np.float32([[[0.25, 0.5]]])}, dtype="fp16", tolerance=1e-3)
+    assert [node.op_type for node in result.model.graph.node][1] == "CkConv_1"
 
 
 @pytest.mark.parametrize(("dtype", "step"), [(DType.fp16, 2.0**-10), (DType.bf16, 2.0**-7)])

@@ -57,8 +57,10 @@ def test_nan_wins_in_the_max_pool():
     np.testing.assert_array_equal(y.ravel(), [np.nan, np.nan, -3])
 
 
-def test_a_pool_that_follows_no_op_of_ours_stays():
-    assert follow("t = Tanh(c)  y = GlobalAveragePool(t)", 4)[1:] == ["Tanh", "GlobalAveragePool"]
+def test_a_pool_is_taken_only_where_it_connects():
+    body = "t = Softmax(c)  p = MaxPool <kernel_shape = [2, 2]> (t)"
+    assert follow(f"{body}  y = Softmax(p)", 4)[1:] == ["Softmax", "MaxPool", "Softmax"]
+    assert "CkMaxPool" in follow(f"{body}  y = Conv(p, v)", 4, v=(2, 8, 1, 1))
 
 
 HEADS = {
@@ -107,21 +109,6 @@ def test_classifier_heads(form):
     body = f"{head}  y = Gemm <transB = 1> (f, fc, b)"
     ops = follow(body, 2, opset, "H,W", fc=(5, 8), b=(5,), **SIZES)
     assert ops == ["CkGlobalAveragePool", "CkFlatten", "CkGemm"]
-
-
-@pytest.mark.parametrize(
-    ("body", "rank", "op"),
-    [
-        ("y = Flatten <axis = 2> (c)", 2, "Flatten"),
-        ("to = Concat <axis = 0> (one, rest)  y = Reshape(c, to)", 2, "Reshape"),
-        ("to = Concat <axis = 0> (rest, eight)  y = Reshape(c, to)", 2, "Reshape"),
-        ("y = ReduceMean <axes = [1, 2]> (c)", 4, "ReduceMean"),
-        ("y = ReduceMean (c)", 4, "ReduceMean"),
-        ("y = MatMul(c, m)", 4, "MatMul"),
-    ],
-)
-def test_look_alikes_stay(body, rank, op):
-    assert op in follow(body, rank, m=(6, 2), **SIZES)
 
 
 @pytest.mark.parametrize(

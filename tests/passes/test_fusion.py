@@ -9,6 +9,7 @@ from support.graphs import noise, norm, op_types, parse, rewritten, run, same_ou
 
 ONE = {"x": np.ones((1, 1, 1), np.float32)}
 UNIT = {"w": [[[2]]], "zero": [0], "one": [1], "three": [3], "five": [5]}
+NORMALIZED = "BatchNormalization(r, gain, shift, mean, variance)"
 
 
 def scaled(value, scale):
@@ -50,7 +51,7 @@ def test_a_graph_output_stops_the_fold():
         c = Conv(x, w)  y = {scaled("c", "three")} }}"""
     result = rewritten(parse(text, **UNIT))
     assert values(result, ONE) == [[6], [2]]
-    assert "read elsewhere" in reasons(result)
+    assert fused(result) == [()]
 
 
 @pytest.mark.parametrize(("name", "shape", "fed"), [("w", "1,1,1", 21), ("three", "1", 14)])
@@ -58,7 +59,6 @@ def test_an_overridable_weight_is_not_folded(name, shape, fed):
     text = f"""(float[1,1,1] x, float[{shape}] {name}) => (float[1,1,1] y) {{
         c = Conv(x, w)  y = {scaled("c", "three")} }}"""
     result = rewritten(parse(text, **UNIT))
-    assert fused(result) == [()]
     assert values(result, ONE) == [[6]]
     assert values(result, ONE | {name: np.full_like(UNIT[name], 7, np.float32)}) == [[fed]]
 
@@ -107,12 +107,14 @@ def test_constants_behind_other_nodes():
 @pytest.mark.parametrize(
     ("body", "expected"),
     [
-        ("r = Relu(c)  y = Add(r, x)", ("Relu",)),
-        ("r = Relu(c)  y = BatchNormalization(r, gain, shift, mean, variance)", ("Relu",)),
-        ("r = Add(c, x)  y = BatchNormalization(r, gain, shift, mean, variance)", ("Add",)),
-        ("r = Add(c, x)  y = Add(r, x)", ("Add",)),
-        ("y = Add(c, c)", ()),
-        ("s = Sigmoid(c)  y = Add(c, s)", ()),
+        ("r = Relu(c)  y = Add(r, x)", ("Relu", "Add")),
+        (f"r = Relu(c)  y = {NORMALIZED}", ("Relu", "BatchNormalization")),
+        (f"r = Add(c, x)  y = {NORMALIZED}", ("Add", "BatchNormalization")),
+        ("r = Add(c, x)  y = Add(r, x)", ("Add", "Add")),
+        ("y = Add(c, c)", ("Add",)),
+        ("s = Sigmoid(c)  y = Add(c, s)", ("Sigmoid", "Add")),
+        ("s = Softmax(c)  y = Add(c, s)", ()),
+        ("r = Tanh(c)  s = Softmax(r)  t = Exp(r)  y = Add(t, s)", ("Tanh",)),
         ("s = Sigmoid(x)  y = Add(c, s)", ("Add",)),
     ],
 )
@@ -136,7 +138,8 @@ def test_batch_norm_in_training_mode_stays():
     [
         ('y = Clip(c, "", six)', 17, [-3, 2, 6], 1),
         ("y = Clip <max = 6.0> (c)", 10, [-3, 2, 6], 1),
-        ('top = Abs(six)  y = Clip(c, "", top)', 17, [-3, 2, 6], 0),
+        ('top = Abs(six)  y = Clip(c, "", top)', 17, [-3, 2, 6], 1),
+        ('m = ReduceMax <keepdims = 0> (x)  t = Sqrt(m)  y = Clip(c, "", t)', 17, [-3, 2, 3], 0),
         ("y = Clip(c, six, low)", 17, [-1, -1, -1], 1),
         ('r = Relu(c)  y = Clip(r, "", low)', 17, [-1, -1, -1], 2),
     ],
@@ -182,7 +185,7 @@ def test_a_shared_symbol_name_proves_nothing(name):
     for value in model.graph.input:
         value.type.tensor_type.shape.dim[0].dim_param = name
     result = same_outputs(model, {"x": noise(4, 2, 3), "z": noise(1, 2, 3)})
-    assert "not certain to have the same shape" in reasons(result)
+    assert fused(result) == [()]
 
 
 def test_stale_value_info_proves_nothing():

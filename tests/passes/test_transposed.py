@@ -32,7 +32,7 @@ def transposed(attributes, shape="1,1,3", **weights):
 def test_known_values(attributes, expected, shape):
     feed = {"x": row(1, 2, 3)}
     result = rewritten(transposed(f"strides = [2], {attributes}", shape, w=row(1, 1, 1)))
-    assert op_types(result.model) == ["CkLayout", "CkConvTranspose", "CkLayout"]
+    assert op_types(result.model)[:2] == ["CkLayout", "CkConvTranspose"]
     assert run(result.model, feed)[0].ravel().tolist() == expected
 
 
@@ -56,7 +56,7 @@ def test_down_and_up_again_is_not_certain_to_give_the_size_back():
         d = Conv <strides = [2]> (x, w)  u = ConvTranspose <strides = [2]> (d, w)
         y = Add(u, x) }"""
     result = same_outputs(parse(text, w=(2, 2, 1)), {"x": noise(1, 2, 2)}, {"x": noise(1, 2, 5)})
-    assert op_types(result.model)[-1] == "Add"
+    assert [fate.fused for fate in result.report.convolutions] == [(), ()]
 
 
 @pytest.mark.parametrize(

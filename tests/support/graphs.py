@@ -5,6 +5,7 @@ import onnx
 import onnx.parser
 import onnxruntime
 
+from ckconv_ort.ops import base_name
 from ckconv_ort.optimizer import optimize
 
 
@@ -48,7 +49,8 @@ def relative_error(actual, expected):
 
 
 def op_types(model):
-    return [node.op_type for node in model.graph.node]
+    """Aliases count as the op itself."""
+    return [base_name(node.op_type) for node in model.graph.node]
 
 
 def rewritten(model, dtype=None):

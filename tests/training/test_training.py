@@ -57,7 +57,7 @@ def test_ten_steps_through_the_training_api(record):
 def test_our_kernels_did_the_training(folder, record):
     ours = [op for op in op_types(onnx.load(folder / "example/ck.onnx")) if op.startswith("Ck")]
     assert {"CkConvTranspose", "CkConvGradData", "CkConvGradWeight", "CkConvGradBias"} < set(ours)
-    assert record["launches"] >= 10 * sum(op != "CkFlatten" for op in ours)
+    assert record["launches"] >= 10 * sum(op not in ("CkFlatten", "CkReshape") for op in ours)
 
 
 def check_gradients(path, recorded, runner):
