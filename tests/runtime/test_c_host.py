@@ -52,9 +52,7 @@ def test_the_plugin_finds_the_real_gpus_or_says_why_not(host):
         assert result.returncode == 1
         assert re.search("found no GPU; hip: .+; cuda: .+", result.stderr)
     else:
-        result = host(
-            "ckconv", str(device), build_pack([Use(LAYOUT)], find_target(device.target))
-        )
+        result = host("ckconv", str(device), build_pack([Use(LAYOUT)], find_target(device.target)))
         assert (result.returncode, result.stdout.split()) == (0, TRANSPOSED), result.stderr
 
 
