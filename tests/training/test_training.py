@@ -19,12 +19,18 @@ from examples.train_data import parameters
 from support.graphs import op_types, relative_error, run
 
 WHOLE_MODEL = 1e-4
+# The package imports PyTorch for some optimizers that its own API does not use.
+RECORD_WITHOUT_TORCH = """
+import runpy, sys, types
+sys.modules["onnxruntime.training.optim"] = types.ModuleType("optim")
+runpy.run_module("training.record", run_name="__main__")
+"""
 
 
-def in_training_build(module, folder):
+def in_training_build(*arguments):
     paths = [outside.runtime_build("onnxruntime-training-cpu==1.19.2"), outside.ROOT / "tests"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
-    command = [sys.executable, "-m", module, folder]
+    command = [sys.executable, *arguments]
     done = subprocess.run(
         command, cwd=outside.ROOT, env=environment, capture_output=True, text=True
     )
@@ -35,7 +41,7 @@ def in_training_build(module, folder):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("training")
-    in_training_build("training.record", folder)
+    in_training_build("-c", RECORD_WITHOUT_TORCH, folder)
     return folder
 
 
@@ -110,6 +116,6 @@ def test_the_networks_hold_what_they_are_meant_to(folder):
 def test_the_example_gives_the_losses_of_pytorch(tmp_path):
     if importlib.util.find_spec("torch") is None:
         outside.unavailable("the comparison needs torch, of the extra [export]")
-    output = in_training_build("examples.train", tmp_path)
+    output = in_training_build("-m", "examples.train", tmp_path)
     assert "Replaced 6 of 6 convolutions." in output
     assert float(output.split("largest difference is ")[1].split(",")[0]) <= 1e-4

@@ -106,7 +106,7 @@ def test_grids_and_arguments_follow_the_manifest(opened):
     with counting() as counts:
         run_bound(session, x, y)
     mixed = struct.pack("iPfPPf", -7, x.data_ptr(), -1.5, 0, y.data_ptr(), 6.0)
-    sizes = struct.pack("13i", 1, 9, 7, 1, 4, 7, 0, 1, 2, 63, 28, 140, 63 * 32)
+    sizes = struct.pack("13i", 1, 9, 7, 1, 4, 7, 0, 1, 2, 63, 28, 140, weights["w"].nbytes)
     assert launches() == [
         Launch("first", (9, 5, 2), 128, 0, mixed),
         Launch("second", (1, 1, 1), 256, 98304, sizes),
