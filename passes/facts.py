@@ -56,6 +56,7 @@ class Facts:
         self._elements: dict[ir.Value, Elements] = {}
         self._symbols = itertools.count()
         self._size_names: dict[Size, str] = {}
+        self._batches: set[Size] = set()
         self._read_inputs(model.graph)
         self._walk(model.graph)
 
@@ -79,6 +80,11 @@ class Facts:
         """What is known of a short tensor of sizes, such as one computed from a Shape node."""
         elements = self._short(value)
         return None if elements is None else tuple(elements.ravel().tolist())
+
+    def batch(self, shape: Shape) -> Dynamic | None:
+        """The size that is likely to be a dynamic batch, and so may be 0."""
+        sizes = [*(size for size in shape if size in self._batches), *shape[:1]]
+        return next((size for size in sizes if isinstance(size, Dynamic)), None)
 
     def declaration(self, shape: Shape) -> ir.Shape:
         """The shape for a value_info: a dynamic size has a name only where that is unambiguous."""
@@ -117,6 +123,7 @@ class Facts:
                 elif isinstance(dim, ir.SymbolicDim) and dim.value:
                     named[sizes[axis]] = dim.value
             self._shapes[value] = tuple(sizes)
+            self._batches.update(sizes[:1])
         counts = Counter(named.values())
         self._size_names = {size: name for size, name in named.items() if counts[name] == 1}
 

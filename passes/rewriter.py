@@ -6,6 +6,7 @@ of the two layouts and in any of our types.
 """
 
 import contextlib
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import numpy as np
@@ -132,16 +133,40 @@ class Rewriter:
             return x
         if len(to) == 2 <= len(shape) and to[0] == shape[0]:
             return self.add(FlattenProblem(dtype), [x], to, name)
+        return self.add(ReshapeProblem(dtype), [x, self._target(x, shape, to)], to, name)
+
+    def _target(self, x: ir.Value, shape: Shape, to: Shape) -> ir.Value:
+        """The sizes for a `CkReshape`, which hold for an empty batch too.
+
+        There a -1 is ambiguous unless it stands for the batch, and a 0 would copy another axis.
+        """
         sizes = [
             size if isinstance(size, int) else 0 if shape[axis : axis + 1] == (size,) else -1
             for axis, size in enumerate(to)
         ]
-        target = self.initializer(np.array(sizes, np.int64), f"{x.name}.shape")
-        if sizes.count(-1) > 1:
-            op, rank = self.builder(), len(shape)
-            picks = [shape.index(s) if s in shape else rank + axis for axis, s in enumerate(to)]
-            target = op("Gather", op("Concat", op("Shape", x), target, axis=0), picks)
-        return self.add(ReshapeProblem(dtype), [x, target], to, name)
+        # Where a dynamic size comes twice, the others do not follow from what is left.
+        repeats = any(to.count(size) > 1 for size in to if not isinstance(size, int))
+        batch = None if repeats else self.facts.batch(shape)
+        stated = self.initializer(np.array(sizes, np.int64), f"{x.name}.shape")
+        open_sizes = [size for size, number in zip(to, sizes, strict=True) if number == -1]
+        if open_sizes in ([], [batch]) or (len(open_sizes) == 1 and batch not in to):
+            return stated
+        op, rank = self.builder(), len(shape)
+        sources, picks = [op("Shape", x), stated], list(range(rank, rank + len(to)))
+        spare = list(range(rank))
+        for axis, size in enumerate(to):
+            if not isinstance(size, int) and size in shape:
+                source = shape.index(size)
+                spare = [each for each in spare if each != source]
+                if size != batch:
+                    picks[axis] = source
+        new = [axis for axis, size in enumerate(to) if sizes[axis] < 0 and size not in shape]
+        if new and batch in to:
+            known = math.prod(size for size in to if isinstance(size, int))
+            elements = op("ReduceProd", op("Gather", sources[0], spare)) if spare else [1]
+            sources.append(op("Div", elements, [known]))
+            picks[new[0]] = rank + len(to)
+        return op("Gather", op("Concat", *sources, axis=0), picks)
 
     def builder(self) -> Builder:
         return Builder(self._place, self._names, self._opset)

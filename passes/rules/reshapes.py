@@ -14,7 +14,14 @@ from ckconv_ort.passes.matches import (
     either,
     resolve,
 )
-from ckconv_ort.passes.nodes import Refusal, get_ints, malformed, required_input, sole_reader
+from ckconv_ort.passes.nodes import (
+    Refusal,
+    get_int,
+    get_ints,
+    malformed,
+    required_input,
+    sole_reader,
+)
 from ckconv_ort.passes.rewriter import Rewriter
 from ckconv_ort.passes.sizes import Shape, keeps_order, stamped
 from ckconv_ort.tensor_problems import ReshapeProblem, TransposeProblem
@@ -29,6 +36,10 @@ def reshape(node: ir.Node, rewriter: Rewriter) -> Match:
     needs_target = sum(not isinstance(size, int) and size not in shape for size in to) > 1
     if needs_target and node.op_type != "Reshape":
         raise Refusal("the sizes of its output are not known before the run")
+    batch = rewriter.facts.batch(shape)
+    moves_batch = batch is not None and batch in to and shape.index(batch) != to.index(batch)
+    if needs_target and moves_batch and get_int(node, "allowzero", 0):
+        raise Refusal("it moves a batch that may be empty, and its other sizes are computed")
     reads: Port
     writes: Port
     keeps_channels = shape[:2] == to[:2] and len(shape) in IMAGE_RANKS and len(to) in IMAGE_RANKS
