@@ -173,6 +173,7 @@ def functions(opset: int) -> dict[str, str]:
             y = Add (scaled, B)
             {_STORE}
         }}""",
+        # Without the Abs, the runtime puts -1 for the pixels, which fails on an empty batch.
         "CkGroupNorm": f"""<dtype, shape, groups, epsilon> (X, S, B) => (Y) {{
             x = Cast <to = 1> (X)
             zero = Constant <value_ints = [0]> ()
@@ -185,7 +186,8 @@ def functions(opset: int) -> dict[str, str]:
             pixels = ReduceProd (image)
             channels = Shape (S)
             members = Div (channels, groups)
-            parts = Concat <axis = 0> (zero, pixels, groups, members)
+            listed = Concat <axis = 0> (zero, pixels, groups, members)
+            parts = Abs (listed)
             parted = Reshape (x, parts)
             {normalize("parted", "[1, 3]")}
             whole = Reshape (normal, sizes)

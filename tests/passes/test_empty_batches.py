@@ -39,3 +39,7 @@ def _feeds():
 )
 def test_a_reshape_takes_an_empty_batch(check, body, rank):
     check(_model(body, rank), *_feeds())
+
+
+def test_an_instance_norm_takes_an_empty_batch(check):
+    check(_model("y = InstanceNormalization(c, gain, gain)", 4), *_feeds())
