@@ -55,6 +55,7 @@ def load_model(source: ModelSource) -> ir.Model:
         raise CkConvError(f"{label} holds training_info, which is not supported")
     try:
         _densify(proto.graph)
+        _keep_input_types(proto.graph)
         model = ir.serde.deserialize_model(proto)
         if "ai.onnx" in model.opset_imports:  # The other spelling, which nodes lose on loading.
             model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
@@ -200,6 +201,14 @@ def _densify(graph: onnx.GraphProto) -> None:
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 _densify(attribute.g)
+
+
+def _keep_input_types(graph: onnx.GraphProto) -> None:
+    """An input that is also an output has one type in onnx-ir, and the output's would win."""
+    types = {value.name: value.type for value in graph.input}
+    for output in graph.output:
+        if output.name in types:
+            output.type.CopyFrom(types[output.name])
 
 
 def _slots(model: ir.Model) -> Iterator[_Slot]:
