@@ -106,6 +106,9 @@ MEMORY_CASES = [
     Chain(1, _channels(1, 2), external=True, stored="float16", dtype="fp32"),
     Chain(200, _channels(200, 4), external=True, weight_norm=True),
     Chain(200, _channels(200, 4), weight_norm=True),
+    # Here the graph takes the memory, and not the weights.
+    Chain(10000, 8),
+    Chain(10000, 8, external=True),
 ]
 
 

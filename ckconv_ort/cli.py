@@ -1,4 +1,7 @@
-"""The `ckconv` command. Exit status: 0 good, 1 a failed check, 2 bad input."""
+"""The `ckconv` command. Exit status: 0 good, 1 a failed check, 2 bad input.
+
+Each command imports what it needs, so that `optimize` does without ONNX Runtime and the kernels.
+"""
 
 import json
 import re
@@ -9,13 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import click
-import onnxruntime as ort
 
-from ckconv_ort.commands.bench import bench
-from ckconv_ort.commands.build import build
-from ckconv_ort.commands.doctor import doctor
-from ckconv_ort.commands.inspect import inspect
-from ckconv_ort.commands.verify import verify
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.model_inputs import Shapes
 from ckconv_ort.optimizer import optimize
@@ -71,8 +68,14 @@ _inputs = click.option(
 
 @click.group(no_args_is_help=False, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="ckconv-ort")
-def ckconv() -> None:
+@click.pass_context
+def ckconv(context: click.Context) -> None:
     """Rewrite ONNX convolutions into custom ops backed by AMD CK Tile kernels."""
+    if context.invoked_subcommand != "optimize":
+        import onnxruntime as ort
+
+        # The runtime logs each error that it also raises, and we print that one.
+        ort.set_default_logger_severity(_FATAL_ONLY)
 
 
 @ckconv.command("optimize")
@@ -114,6 +117,8 @@ def _optimize(
 @_json
 def _inspect(model: str, dtype: str | None, as_json: bool) -> int:
     """Show each convolution's fate, and each transpose and host copy. It needs no GPU."""
+    from ckconv_ort.commands.inspect import inspect
+
     _show(inspect(model, dtype), as_json)
     return 0
 
@@ -127,6 +132,8 @@ def _inspect(model: str, dtype: str | None, as_json: bool) -> int:
 @_json
 def _verify(as_json: bool, **arguments: Any) -> int:  # noqa: ANN401
     """Compare OUT on a device with IN on the stock runtime."""
+    from ckconv_ort.commands.verify import verify
+
     result = verify(**arguments)
     _show(result, as_json)
     return 0 if result.passed else 1
@@ -143,6 +150,8 @@ def _verify(as_json: bool, **arguments: Any) -> int:  # noqa: ANN401
 @_json
 def _bench(as_json: bool, **arguments: Any) -> int:  # noqa: ANN401
     """Time MODEL, rewritten, beside the stock runtime, whole and layer by layer."""
+    from ckconv_ort.commands.bench import bench
+
     _show(bench(**arguments), as_json)
     return 0
 
@@ -155,6 +164,8 @@ def _bench(as_json: bool, **arguments: Any) -> int:  # noqa: ANN401
 @_json
 def _build(model: str, target: str, output: str, shapes: Shapes, as_json: bool) -> int:
     """Write the kernel pack for an optimized MODEL. It needs no GPU."""
+    from ckconv_ort.commands.build import build
+
     _show(build(model, target, Path(output), shapes), as_json)
     return 0
 
@@ -163,14 +174,14 @@ def _build(model: str, target: str, output: str, shapes: Shapes, as_json: bool) 
 @_json
 def _doctor(as_json: bool) -> int:
     """Show the devices and tools that were found, and how to get the rest."""
+    from ckconv_ort.commands.doctor import doctor
+
     result = doctor()
     _show(result, as_json)
     return 0 if result.passed else 1
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    # The runtime logs each error that it also raises, and we print that one.
-    ort.set_default_logger_severity(_FATAL_ONLY)
     try:
         return int(ckconv.main(arguments, "ckconv", standalone_mode=False))
     except click.UsageError as error:

@@ -1,7 +1,6 @@
 """Reading and writing models. Every fault of a file is one line, and no write is left half done."""
 
 import contextlib
-import copy
 import functools
 import os
 import tempfile
@@ -16,7 +15,7 @@ from google.protobuf.message import DecodeError
 
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.passes.weights import STAYS_IN_PLACE
-from ckconv_ort.streaming import Splicer, write_tensor
+from ckconv_ort.streaming import Splicer, encode, write_tensor
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
@@ -59,12 +58,14 @@ def load_model(source: ModelSource) -> ir.Model:
         model = ir.serde.deserialize_model(proto)
         if "ai.onnx" in model.opset_imports:  # The other spelling, which nodes lose on loading.
             model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
+        _share_shapes(model.graph, proto.graph)
         model.graph.sort()
+        small_tensors = onnx.GraphProto()
         for slot in _slots(model):
             if isinstance(slot.tensor, ir.ExternalTensor):
                 _locate(slot.tensor, folder)
             elif isinstance(slot.tensor, ir.serde.TensorProtoTensor):
-                slot.put(_detached(slot.tensor))
+                slot.put(_detached(slot.tensor, small_tensors))
     except (ir.serde.SerdeError, IndexError, TypeError, ValueError) as error:
         raise CkConvError(f"{label} is not a valid ONNX model: {_root_cause(error)}") from None
     return model
@@ -121,10 +122,11 @@ def save_model(
 
 
 def _write_whole(model: ir.Model, path: Path) -> None:
+    def stand_in(slot: _Slot) -> ir.TensorProtocol:
+        return splicer.stand_in(slot.tensor) if _is_large(slot.tensor) else slot.tensor
+
     splicer = Splicer()
-    encoded = _serialize(
-        model, lambda slot: splicer.stand_in(slot.tensor) if _is_large(slot.tensor) else slot.tensor
-    ).SerializeToString()
+    encoded = encode(_serialize(model, stand_in))
     with path.open("wb") as file:
         splicer.write(encoded, file)
 
@@ -150,7 +152,7 @@ def _write_split(model: ir.Model, path: Path, data: Path) -> None:
 
     with data.open("wb") as file:
         proto = _serialize(model, move_out)
-    onnx.save(proto, path, format="protobuf")
+    path.write_bytes(encode(proto))
 
 
 def _serialize(model: ir.Model, stored_as: Callable[[_Slot], ir.TensorProtocol]) -> onnx.ModelProto:
@@ -211,6 +213,15 @@ def _keep_input_types(graph: onnx.GraphProto) -> None:
             output.type.CopyFrom(types[output.name])
 
 
+def _share_shapes(graph: ir.Graph, proto: onnx.GraphProto) -> None:
+    """A shape outweighs a small tensor. Those that the file declares may say more than sizes."""
+    declared = {value.name for value in (*proto.input, *proto.output, *proto.value_info)}
+    shapes: dict[tuple[int, ...], ir.Shape] = {}
+    for value in graph.initializers.values():
+        if value.shape is not None and value.name not in declared:
+            value.shape = shapes.setdefault(value.shape.numpy(), value.shape)
+
+
 def _slots(model: ir.Model) -> Iterator[_Slot]:
     for root in (model.graph, *(function.graph for function in model.functions.values())):
         for graph in (root, *root.subgraphs()):
@@ -239,10 +250,14 @@ def _is_too_large_to_embed(model: ir.Model) -> bool:
     return sum(sizes) > _LARGEST_EMBEDDED_BYTES
 
 
-def _detached(tensor: ir.serde.TensorProtoTensor) -> ir.TensorProtocol:
-    """A part of a parsed file keeps all of it in memory, and each read of its data is a copy."""
+def _detached(tensor: ir.serde.TensorProtoTensor, holder: onnx.GraphProto) -> ir.TensorProtocol:
+    """A part of a parsed file keeps all of it in memory, and each read of its data is a copy.
+
+    Small tensors move into one `holder`, as a message by itself takes far more than their data.
+    """
     if not _is_large(tensor) or tensor.dtype.bitwidth < 8:
-        return ir.serde.TensorProtoTensor(copy.deepcopy(tensor.raw))
+        holder.initializer.append(tensor.raw)
+        return ir.serde.TensorProtoTensor(holder.initializer[-1])
     try:
         data = tensor.numpy()
     except (AssertionError, ValueError) as error:
@@ -257,7 +272,9 @@ def _detached(tensor: ir.serde.TensorProtoTensor) -> ir.TensorProtocol:
 
 
 def _locate(tensor: ir.ExternalTensor, folder: Path) -> None:
-    tensor.base_dir, tensor.meta[STAYS_IN_PLACE] = folder, True
+    tensor.base_dir = folder
+    if _is_large(tensor):  # The note would outweigh a small tensor, which is just read early.
+        tensor.meta[STAYS_IN_PLACE] = True
     path = Path(tensor.path)
     subject = f"{path}, the external data of {tensor.name!r},"
     try:

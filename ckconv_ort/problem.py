@@ -28,7 +28,7 @@ class DType(enum.IntEnum):
         return 4 if self is DType.fp32 else 2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Window:
     """A sliding window. Rank 0 is a matrix product. The pads are zero under an `auto_pad`."""
 
@@ -72,7 +72,7 @@ class OperandKind(enum.IntEnum):
     full = 1  # A tensor of the result's shape and type.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Epilogue:
     """y = expression(clamp(accumulator + bias + residual), operands...), rounded once.
 
@@ -86,7 +86,7 @@ class Epilogue:
     operands: tuple[OperandKind, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Transposition:
     """How a transposed convolution sizes its result, where a gradient copies the size of X.
 
@@ -98,7 +98,7 @@ class Transposition:
     output_shape: Dims = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ConvProblem:
     """A convolution of any batch and image size, in one direction.
 
@@ -132,7 +132,7 @@ class ConvProblem:
         return reach + self.transposition.output_padding[axis] - pads
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class BiasGradientProblem:
     """The sum over the batch and the image, for each channel."""
 
@@ -141,7 +141,7 @@ class BiasGradientProblem:
     rank: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class PoolProblem:
     dtype: DType
     channels: int
@@ -149,14 +149,14 @@ class PoolProblem:
     window: Window
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class GlobalAverageProblem:
     dtype: DType
     channels: int
     rank: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class LayoutProblem:
     """Moves the channel axis to the other end, and casts. With no spatial axis it only casts."""
 
@@ -167,7 +167,7 @@ class LayoutProblem:
     to_channels_last: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class FlattenProblem:
     dtype: DType
 

@@ -5,9 +5,11 @@ weight, and the data is streamed into those places, with the lengths around them
 """
 
 import secrets
-from typing import BinaryIO
+from collections.abc import Iterator
+from typing import Any, BinaryIO
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 _INDEX_BYTES = 8
@@ -62,6 +64,24 @@ class Splicer:
                     copied = end
                 position = end
         return [*pieces, message[copied:]]
+
+
+def encode(model: onnx.ModelProto) -> bytes:
+    """What `SerializeToString` gives, without its buffers of several times that size."""
+    return b"".join(_encoded_fields(model))
+
+
+def _encoded_fields(message: onnx.ModelProto | onnx.GraphProto) -> Iterator[bytes]:
+    for field, value in message.ListFields():
+        if isinstance(value, onnx.GraphProto):
+            inner = list(_encoded_fields(value))
+            yield _varint(field.number << 3 | _DELIMITED) + _varint(sum(map(len, inner)))
+            yield from inner
+        else:
+            # Every other field that holds messages is a list, and is encoded item by item.
+            for part in ([item] for item in value) if field.message_type else [value]:
+                alone: dict[str, Any] = {field.name: part}
+                yield type(message)(**alone).SerializeToString()
 
 
 def write_tensor(tensor: ir.TensorProtocol, file: BinaryIO) -> None:

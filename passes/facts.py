@@ -9,7 +9,7 @@ import copy
 import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,7 @@ class Facts:
         self._opset = nodes.opset(model)
         self._dtypes: dict[ir.Value, ir.DataType | None] = {}
         self._shapes: dict[ir.Value, Shape] = {}
+        self._distinct_shapes: dict[Shape, Shape] = {}
         self._tensors: dict[ir.Value, ir.TensorProtocol] = {}
         self._elements: dict[ir.Value, Elements] = {}
         self._symbols = itertools.count()
@@ -141,10 +142,15 @@ class Facts:
             if source in self._shapes:
                 self._shapes[target] = self._shapes[source]
 
+    def _set_shape(self, value: ir.Value, sizes: Iterable[Size]) -> None:
+        """A long graph has few different shapes, so its values share them."""
+        shape = tuple(sizes)
+        self._shapes[value] = self._distinct_shapes.setdefault(shape, shape)
+
     def _set_constant(self, value: ir.Value, tensor: ir.TensorProtocol) -> None:
         self._tensors[value] = tensor
         self._dtypes[value] = tensor.dtype
-        self._shapes[value] = tuple(tensor.shape.numpy())
+        self._set_shape(value, tensor.shape.numpy())
 
     def _visit_standard(self, node: ir.Node) -> None:
         if node.op_type == "Constant":
@@ -185,7 +191,7 @@ class Facts:
                 output_image = after_window(conv_window(node, weight[2:], shape[2:]), shape[2:])
         except Refusal:
             output_image = self.unknown(len(weight) - 2)
-        self._shapes[y] = (shape[0], written, *output_image)
+        self._set_shape(y, (shape[0], written, *output_image))
 
     def _infer(self, node: ir.Node) -> None:
         """Asks ONNX about one node, with each dynamic size under a name of its own."""
@@ -221,12 +227,13 @@ class Facts:
             if tensor_type.elem_type:
                 self._dtypes[value] = ir.DataType(tensor_type.elem_type)
             if tensor_type.HasField("shape"):
-                self._shapes[value] = tuple(
+                shape = tuple(
                     dim.dim_value
                     if dim.HasField("dim_value") and dim.dim_value >= 0
                     else sizes.get(dim.dim_param) or self.unknown(1)[0]
                     for dim in tensor_type.shape.dim
                 )
+                self._set_shape(value, shape)
 
     def _correct_image(self, node: ir.Node, x: ir.Value) -> None:
         """ONNX loses dynamic sizes at a window, and can differ from the runtime on others."""

@@ -23,7 +23,7 @@ from ckconv_ort.problem import ConvProblem, DType, Epilogue, OperandKind
 Weight = Callable[[], ir.Value]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Product:
     """expression(clamp(scale * (x * weight) + bias + residual)), with shapes in ONNX's layout."""
 
@@ -62,7 +62,7 @@ class Product:
         return replace(self, problem=replace(self.problem, epilogue=epilogue))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Fuser:
     rewriter: Rewriter
     free: Mapping[ir.Node, Formula]

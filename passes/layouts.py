@@ -2,13 +2,14 @@
 
 A value is converted at most once, whatever the number of its readers. So it costs its size if the
 nodes that write and read it do not all agree, and nothing otherwise.
+
+networkx is large and slow to import, so it waits until a match has a choice.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-import networkx as nx
 import onnx_ir as ir
 
 from ckconv_ort.passes.facts import Facts
@@ -28,16 +29,7 @@ def choose_layouts(matches: Sequence[Match], facts: Facts) -> dict[Match, Layout
     """`matches` are in the order in which they run."""
     chosen = _direct_swaps(matches)
     ties = [tie for tie in _ties(matches, chosen, facts) if not set(Layout) <= set(tie[1])]
-    # Convolutions part the free matches into regions, and each is cut by itself.
-    regions = nx.utils.UnionFind()
-    free = [[party for party in parties if isinstance(party, int)] for _, parties in ties]
-    for numbers in free:
-        regions.union(*numbers)
-    ties_of: defaultdict[int, list[Tie]] = defaultdict(list)
-    for tie, numbers in zip(ties, free, strict=True):
-        if numbers:
-            ties_of[regions[numbers[0]]].append(tie)
-    for region in ties_of.values():
+    for region in _regions(ties):
         chosen |= {matches[number]: Layout.same for number in _kept_the_same(region)}
     return {match: chosen.get(match, Layout.channels_last) for match in matches}
 
@@ -87,6 +79,23 @@ def _ties(matches: Sequence[Match], chosen: dict[Match, Layout], facts: Facts) -
         yield 1 if is_view else cost, list(dict.fromkeys(involved))
 
 
+def _regions(ties: list[Tie]) -> list[list[Tie]]:
+    """Convolutions part the free matches into regions, and each is cut by itself."""
+    free = [[party for party in parties if isinstance(party, int)] for _, parties in ties]
+    if not any(free):
+        return []
+    from networkx.utils import UnionFind
+
+    regions = UnionFind()
+    for numbers in free:
+        regions.union(*numbers)
+    ties_of: defaultdict[int, list[Tie]] = defaultdict(list)
+    for tie, numbers in zip(ties, free, strict=True):
+        if numbers:
+            ties_of[regions[numbers[0]]].append(tie)
+    return list(ties_of.values())
+
+
 def _kept_the_same(ties: list[Tie]) -> list[int]:
     """The matches on ONNX's side of the cut. Where it makes no difference, they are not."""
     everyone = dict.fromkeys(party for _, parties in ties for party in parties)
@@ -94,6 +103,8 @@ def _kept_the_same(ties: list[Tie]) -> list[int]:
         return []
     if Layout.channels_last not in everyone:
         return [party for party in everyone if isinstance(party, int)]
+    import networkx as nx
+
     graph = nx.DiGraph()
 
     def link(tail: object, head: object, cost: int) -> None:

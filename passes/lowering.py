@@ -1,5 +1,6 @@
 """The pass that replaces convolutions, and the nodes around them, with our ops."""
 
+from collections import deque
 from collections.abc import Callable
 
 import onnx_ir as ir
@@ -8,6 +9,7 @@ from ckconv_ort.ops import DOMAIN, DOMAIN_VERSION
 from ckconv_ort.passes.facts import Facts
 from ckconv_ort.passes.finishing import finish
 from ckconv_ort.passes.layouts import choose_layouts
+from ckconv_ort.passes.matches import Match
 from ckconv_ort.passes.nodes import is_convolution, is_training_op, label, readers
 from ckconv_ort.passes.planning import Plan
 from ckconv_ort.passes.report import Fate, Report
@@ -37,15 +39,21 @@ class LowerToCkOps(ir.passes.InPlacePass):
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         rewriter = Rewriter(model, self.dtype, self.tf32)
-        plan = Plan(model, rewriter, self.accepts)
-        self._record(plan, rewriter.facts)
-        if not plan.matches:
+        pending = deque(choose_layouts(self._matches(model, rewriter), rewriter.facts).items())
+        if not pending:
             return ir.passes.PassResult(model, modified=False)
-        for match, layout in choose_layouts(plan.matches, rewriter.facts).items():
-            rewriter.apply(match, layout)
-        finish(rewriter, [node for match in plan.matches for node in match.nodes])
+        replaced = [node for match, _ in pending for node in match.nodes]
+        while pending:  # Each match gives up its memory to the nodes of the next.
+            rewriter.apply(*pending.popleft())
+        finish(rewriter, replaced)
         model.opset_imports[DOMAIN] = DOMAIN_VERSION
         return ir.passes.PassResult(model, modified=True)
+
+    def _matches(self, model: ir.Model, rewriter: Rewriter) -> list[Match]:
+        """The rest of the plan is as large again, and ends here."""
+        plan = Plan(model, rewriter, self.accepts)
+        self._record(plan, rewriter.facts)
+        return plan.matches
 
     def _record(self, plan: Plan, facts: Facts) -> None:
         heads = {match.nodes[0]: match for match in plan.matches}

@@ -53,7 +53,7 @@ def resolve(port: Port, chosen: Layout) -> Layout:
     return port if isinstance(port, Layout) else chosen
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Input:
     value: ir.Value
     port: Port
@@ -61,7 +61,7 @@ class Input:
     """False for a weight or a broadcast operand, on whose account no node is taken."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Output:
     value: ir.Value
     shape: Shape
@@ -71,7 +71,7 @@ class Output:
     """Given the chosen layout, adds our nodes and returns the tensor that holds the value."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Match:
     """Nodes to replace, in order. Only `outputs`, of the last one, are read from outside."""
 

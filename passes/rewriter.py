@@ -48,6 +48,7 @@ class Rewriter:
         self._opset = opset(model)
         self._names = Names(model)
         self._shared: dict[tuple[ir.Graph | None, Hashable], ir.Value] = {}
+        self._attributes: dict[tuple[str, str], ir.Attr] = {}
         self._place: ir.Node
 
     def stored_dtype(self, value: ir.Value) -> DType:
@@ -186,7 +187,8 @@ class Rewriter:
     ) -> ir.Value:
         op_type, attributes = encode(problem)
         alias = self.aliases.name(op_type, _expression(problem), len(inputs))
-        node = ir.Node(DOMAIN, alias, inputs, [_attribute(*each) for each in attributes.items()])
+        shared = [self._shared_attribute(*each) for each in attributes.items()]
+        node = ir.Node(DOMAIN, alias, inputs, shared)
         if isinstance(name, str):
             node.name = self._names.fresh(name)
         else:
@@ -251,6 +253,12 @@ class Rewriter:
         output.shape = None if shape is None else self.facts.declaration(shape)
         graph_of(self._place).insert_before(self._place, node)
         return output
+
+    def _shared_attribute(self, name: str, value: Attribute) -> ir.Attr:
+        key = name, repr(value)  # Unlike ==, it tells 0 from 0.0 and -0.0.
+        if key not in self._attributes:
+            self._attributes[key] = _attribute(name, value)
+        return self._attributes[key]
 
     def _once(self, key: Hashable, make: Callable[[], ir.Value]) -> ir.Value:
         # What one branch of an If makes, the other cannot see.

@@ -12,21 +12,21 @@ from ckconv_ort.passes.facts import Array
 _COMMUTATIVE = (Operator.add, Operator.mul, Operator.min, Operator.max)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Read:
     value: ir.Value
     is_per_channel: bool = False
     """A vector that lies along axis 1, where broadcasting would put it last."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Constant:
     """Equal constants stay apart, so that an expression does not depend on their values."""
 
     data: Array
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Apply:
     operator: Operator
     arguments: tuple["Term", ...]

@@ -1,5 +1,8 @@
 """Weights are streamed from file to file. That must lose nothing, and keep memory low."""
 
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -10,6 +13,7 @@ import ckconv_ort as ck
 from benchmarks.optimizer import MEMORY_CASES, Chain, peak_memory
 from ckconv_ort import passes
 from ckconv_ort.model_io import external_files, load_model
+from ckconv_ort.streaming import encode
 from support.graphs import noise, norm, parse, relative_error, run
 
 FEEDS = [{"x": noise(1, 16, 9), "flag": np.array(flag)} for flag in (True, False)]
@@ -77,6 +81,26 @@ def test_a_weight_of_several_pieces(check, op, shape, channels):
         c = {op} (x, w)  y = BatchNormalization(c, gain, shift, mean, variance) }}"""
     result = check(parse(text, w=shape, **norm(written)))
     assert result.report.convolutions[0].fused == ("BatchNormalization",)
+
+
+def test_encoding_in_parts_gives_protobufs_bytes(tmp_path):
+    Chain(3, 8).write(tmp_path / "in.onnx")
+    model = ck.optimize(tmp_path / "in.onnx").model
+    model.doc_string, model.model_version, model.graph.doc_string = "", 0, "a graph"
+    model.metadata_props.add(key="author", value="Zoë")
+    model.graph.metadata_props.add()
+    assert model.functions
+    assert encode(model) == model.SerializeToString()
+
+
+def test_optimizing_loads_no_library_that_it_does_not_use(tmp_path):
+    Chain(1, 8).write(tmp_path / "in.onnx")
+    script = """import sys
+from ckconv_ort.cli import main
+assert main(["optimize", "in.onnx", "-o", "out.onnx"]) == 0
+print(*sys.modules)"""
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert {"onnx_ir", "onnxruntime", "loky", "networkx"} & set(output.split()) == {"onnx_ir"}
 
 
 @pytest.mark.full

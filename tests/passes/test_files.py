@@ -158,11 +158,11 @@ def test_a_full_disk_leaves_the_earlier_output(source, tmp_path, monkeypatch):
     optimize(source).save(tmp_path / "out.onnx")
     before = contents(tmp_path)
 
-    def fill_the_disk(proto, path, **options):
-        path.write_bytes(b"half")
+    def fill_the_disk(path, content):
+        path.write_text("half")
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(onnx, "save", fill_the_disk)
+    monkeypatch.setattr(type(tmp_path), "write_bytes", fill_the_disk)
     assert "No space left" in error_of(optimize(source, "fp16").save, tmp_path / "out.onnx")
     assert contents(tmp_path) == before
 
