@@ -121,6 +121,11 @@ class ConvProblem:
     def is_gradient(self) -> bool:
         return self.direction != "forward" and self.transposition is None
 
+    @property
+    def is_depthwise(self) -> bool:
+        """One input channel a group, with any multiplier."""
+        return 1 < self.groups == self.in_channels
+
     def transposed_size(self, axis: int, size: int) -> int:
         """The size of a transposed convolution's result, for an input of `size` elements."""
         assert self.transposition is not None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from ckconv_ort import tensor_problems
 from ckconv_ort.kernels import splitting, tensor_checks
+from ckconv_ort.kernels.candidates import KernelConfig, tiling_of
 from ckconv_ort.kernels.choices import Choices
 from ckconv_ort.kernels.ck import plan as ck
 from ckconv_ort.kernels.launch import Variant
@@ -122,15 +123,17 @@ def _tensor_variants(
 def _conv_variants(
     problem: ConvProblem, target: Target, choices: Choices, base: Constants
 ) -> list[Variant]:
-    dense = not 1 < problem.groups == problem.in_channels
+    dense = not problem.is_depthwise
     atomics = choices.atomics and dense and problem.direction == "backward_weight"
     constants = replace(conv.conv_constants(problem, target, base), atomics=atomics)
+    configs: Sequence[KernelConfig]
     if not dense:
-        tilings = [conv.depthwise_tiling(problem, target, constants)]
+        configs = conv.depthwise_tiles(problem)[:1]
     elif ck.supports(problem, target) and not base.wide:
-        tilings = ck.tilings(problem, target, choices)
+        configs = ck.general_configs(problem, target, choices.pipeline)
     else:
-        tilings = conv.dense_tilings(problem, target, constants)
+        configs = conv.general_tiles(problem, target)
+    tilings = [tiling_of(problem, target, config, constants) for config in configs]
 
     split_k = choices.split_k
     if problem.direction == "backward_weight":

@@ -5,6 +5,7 @@ A split reduction writes fp32 partial sums, which a second kernel adds in a fixe
 
 import itertools
 import math
+from dataclasses import replace
 
 from ckconv_ort.kernels.choices import MAX_SPLIT_K
 from ckconv_ort.kernels.gemm import Tiling
@@ -41,9 +42,8 @@ def backward_data(
     tiling = tilings[0]
 
     def split(splits: int, max_rows: int | None) -> Variant:
-        finish = reductions.finish_backward_data(problem, target, constants, splits)
-        scratch = f"batch*in_pixels*{problem.in_channels}*{splits}*4"
-        return Variant((tiling.launch(splits), finish), max_rows, scratch)
+        variant = split_backward_data(problem, tiling, target, constants, splits)
+        return replace(variant, max_rows=max_rows)
 
     if split_k is not None:
         return by_tile(tilings, target) if split_k == 1 else [split(split_k, None)]
@@ -66,11 +66,7 @@ def batch_sum(
     """For a gradient that sums over the batch: more splits for more rows, until the GPU is full."""
 
     def split(splits: int, max_rows: int | None = None) -> Variant:
-        slabs = 1 if constants.atomics else splits
-        clear = (reductions.clear_partials(target, constants),) if constants.atomics else ()
-        finish = reductions.sum_partials(dtype, target, constants, slabs)
-        scratch = f"{constants.result_size}*{slabs}*4"
-        return Variant((*clear, tiling.launch(splits), finish), max_rows, scratch)
+        return replace(split_batch_sum(dtype, tiling, target, constants, splits), max_rows=max_rows)
 
     affordable = max(MAX_PARTIAL_BYTES // (4 * constants.result_size), 1)
     if split_k is not None:
@@ -80,6 +76,24 @@ def batch_sum(
     most = min(wanted, affordable, MAX_SPLIT_K if is_product else wanted)
     fewer = _powers_of_two_up_to(most - 1)
     return [*(split(n, n * tiling.rows * _LEAST_STEPS) for n in fewer), split(most)]
+
+
+def split_backward_data(
+    problem: ConvProblem, tiling: Tiling, target: Target, constants: Constants, splits: int
+) -> Variant:
+    finish = reductions.finish_backward_data(problem, target, constants, splits)
+    scratch = f"batch*in_pixels*{problem.in_channels}*{splits}*4"
+    return Variant((tiling.launch(splits), finish), scratch_bytes=scratch)
+
+
+def split_batch_sum(
+    dtype: DType, tiling: Tiling, target: Target, constants: Constants, splits: int
+) -> Variant:
+    slabs = 1 if constants.atomics else splits
+    clear = (reductions.clear_partials(target, constants),) if constants.atomics else ()
+    finish = reductions.sum_partials(dtype, target, constants, slabs)
+    scratch = f"{constants.result_size}*{slabs}*4"
+    return Variant((*clear, tiling.launch(splits), finish), scratch_bytes=scratch)
 
 
 def _powers_of_two_up_to(most: int) -> list[int]:

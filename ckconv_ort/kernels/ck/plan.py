@@ -1,8 +1,9 @@
 """Chooses CK Tile instances for a convolution, and spells their launches."""
 
+from dataclasses import replace
 from functools import partial
 
-from ckconv_ort.kernels.choices import MAX_SPLIT_K, Choices
+from ckconv_ort.kernels.choices import MAX_SPLIT_K, Pipeline
 from ckconv_ort.kernels.ck.config import CkConfig, Mnk
 from ckconv_ort.kernels.gemm import Gemm, Tiling
 from ckconv_ort.kernels.launch import SIZES, Launch, Tensor, three_axes
@@ -22,17 +23,25 @@ def supports(problem: ConvProblem, target: Target) -> bool:
     )
 
 
-def tilings(problem: ConvProblem, target: Target, choices: Choices) -> list[Tiling]:
+def general_configs(problem: ConvProblem, target: Target, pipeline: Pipeline) -> list[CkConfig]:
     """The small tile, then the large one if the problem can fill it."""
     gemm = Gemm(problem)
-    configs = [_config(gemm, target, choices, 64)]
+    configs = [_config(gemm, target, pipeline, 64)]
     tall = problem.direction != "backward_weight" or gemm.channels[1] >= 128
     if tall and gemm.columns >= 128 and 1 not in configs[0].vector_sizes:
-        configs.append(_config(gemm, target, choices, 128))
-    return [gemm.tiling(config.tile, partial(_launch, gemm, config)) for config in configs]
+        configs.append(_config(gemm, target, pipeline, 128))
+    return configs
 
 
-def _config(gemm: Gemm, target: Target, choices: Choices, side: int) -> CkConfig:
+def tiling(problem: ConvProblem, config: CkConfig, atomics: bool) -> Tiling:
+    gemm, epilogue = Gemm(problem), problem.epilogue
+    instance = replace(
+        config, atomics=atomics, expression=epilogue.expression, operands=len(epilogue.operands)
+    )
+    return gemm.tiling(config.tile, partial(_launch, gemm, instance))
+
+
+def _config(gemm: Gemm, target: Target, pipeline: Pipeline, side: int) -> CkConfig:
     problem, forward = gemm.problem, gemm.problem.direction == "forward"
     # Full width or none: each further width would be another instance to compile.
     full = 16 // problem.dtype.size
@@ -54,10 +63,7 @@ def _config(gemm: Gemm, target: Target, choices: Choices, side: int) -> CkConfig
         waves=(2, 2, 1),
         warp_tile=warp_tile,
         vector_sizes=vector_sizes,
-        pipeline=choices.pipeline if forward or choices.pipeline != "compv4" else "compv3",
-        atomics=choices.atomics and problem.direction == "backward_weight",
-        expression=problem.epilogue.expression,
-        operands=len(problem.epilogue.operands),
+        pipeline=pipeline if forward or pipeline != "compv4" else "compv3",
     )
 
 

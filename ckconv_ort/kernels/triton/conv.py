@@ -25,11 +25,6 @@ def conv_constants(problem: ConvProblem, target: Target, base: Constants) -> Con
     )
 
 
-def dense_tilings(problem: ConvProblem, target: Target, constants: Constants) -> list[Tiling]:
-    """From the smallest tile to the largest."""
-    return [dense_tiling(problem, target, constants, tile) for tile in _tiles(problem, target)]
-
-
 def dense_tiling(problem: ConvProblem, target: Target, constants: Constants, tile: Tile) -> Tiling:
     gemm = Gemm(problem)
     programs = f"{gemm.tiles(tile.rows, tile.columns)}*{problem.groups * gemm.phases}"
@@ -44,11 +39,19 @@ def dense_tiling(problem: ConvProblem, target: Target, constants: Constants, til
     return gemm.tiling((tile.rows, tile.columns, tile.depth), with_splits)
 
 
-def depthwise_tiling(problem: ConvProblem, target: Target, constants: Constants) -> Tiling:
+def depthwise_tiles(problem: ConvProblem) -> list[Tile]:
+    return [row_tile(_lane_channels(problem))]
+
+
+def _lane_channels(problem: ConvProblem) -> int:
+    return problem.in_channels if problem.direction == "backward_data" else problem.out_channels
+
+
+def depthwise_tiling(
+    problem: ConvProblem, target: Target, constants: Constants, tile: Tile
+) -> Tiling:
     gemm = Gemm(problem)
-    channels = problem.in_channels if problem.direction == "backward_data" else problem.out_channels
-    tile = row_tile(channels)
-    workgroups = ceil_div(channels, tile.columns)
+    workgroups = ceil_div(_lane_channels(problem), tile.columns)
     if problem.direction == "backward_weight":
         workgroups *= gemm.taps
     programs = {
@@ -70,7 +73,8 @@ def _operands(gemm: Gemm, splits: int) -> tuple[list[Argument], list[Argument]]:
     return [*gemm.factors(), gemm.epilogue_tensors() + gemm.operands()], [*GEOMETRY, CLAMP]
 
 
-def _tiles(problem: ConvProblem, target: Target) -> list[Tile]:
+def general_tiles(problem: ConvProblem, target: Target) -> list[Tile]:
+    """From the smallest to the largest."""
     gemm = Gemm(problem)
     # Without matrix units, fp32 keeps its operands in registers as well.
     widest = 64 if problem.dtype is DType.fp32 else 128
