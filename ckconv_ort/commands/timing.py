@@ -24,13 +24,17 @@ def bind(opened: ort.InferenceSession, feeds: Feeds, device: Device) -> ort.IOBi
 
 
 def time_alternately(
-    runs: Mapping[str, Callable[[], object]], seconds: float, turn_seconds: float = 0.1
+    runs: Mapping[str, Callable[[], object]],
+    seconds: float,
+    turn_seconds: float = 0.1,
+    before_turn: Callable[[], object] = lambda: None,
 ) -> dict[str, float]:
     """The median milliseconds of each call. They take turns, so that all meet the same load."""
     samples: dict[str, list[float]] = {name: [] for name in runs}
     deadline, rounds = time.perf_counter() + seconds, 0
     while rounds < _LEAST_ROUNDS or time.perf_counter() < deadline:
         for name, run in runs.items():
+            before_turn()
             run()  # Refills the caches that the last turn took.
             start = turn = time.perf_counter()
             while start - turn < turn_seconds:
