@@ -32,6 +32,19 @@ class Workload:
         return self.image
 
     @property
+    def pads_begin(self) -> Dims:
+        """The padding before each axis of `in_image`, with an `auto_pad` resolved."""
+        window, transposition = self.problem.window, self.problem.transposition
+        if transposition is None or window.auto_pad == "NOTSET":
+            return tuple(window.pads(*axis)[0] for axis in enumerate(self.in_image))
+        pads = []
+        for axis, (small, large) in enumerate(zip(self.image, self.in_image, strict=True)):
+            reach = (small - 1) * window.strides[axis] + window.span(axis)
+            excess = max(reach + transposition.output_padding[axis] - large, 0)
+            pads.append((excess + (window.auto_pad == "SAME_LOWER")) // 2)
+        return tuple(pads)
+
+    @property
     def rows(self) -> int:
         """The manifest's `rows`."""
         return self.batch * math.prod(self.out_image)

@@ -60,6 +60,8 @@ class Library {
 #define CKCONV_REQUIRE(name, ...) library.require(#name, name);
 #define CKCONV_REQUIRE_HIP(name, hip, cuda, ...) library.require(#hip, name);
 #define CKCONV_REQUIRE_CUDA(name, hip, cuda, ...) library.require(#cuda, name);
+#define CKCONV_FIND_HIP(name, hip, cuda, ...) library_.require(#hip, calls.name);
+#define CKCONV_FIND_CUDA(name, hip, cuda, ...) library_.require(#cuda, calls.name);
 
 template <size_t kSize>
 std::string text_of(const char (&field)[kSize]) {
@@ -68,7 +70,7 @@ std::string text_of(const char (&field)[kSize]) {
 
 class Hip final : public Driver {
  public:
-  Hip(const std::string& device_kind, uint32_t vendor, const Library& library) {
+  Hip(const std::string& device_kind, uint32_t vendor, const Library& library) : library_(library) {
     kind = device_kind;
     vendor_id = vendor;
     arguments_end = kHipArgumentsEnd;
@@ -91,6 +93,12 @@ class Hip final : public Driver {
   // HIP lets a launch ask for all of the shared memory.
   void allow_shared_bytes(Function, int) const override {}
 
+  TimingCalls timing_calls() const override {
+    TimingCalls calls;
+    CKCONV_TIMING_CALLS(CKCONV_FIND_HIP)
+    return calls;
+  }
+
  private:
   DeviceInfo describe(int index) const override {
     HipDeviceProperties properties{};
@@ -107,13 +115,14 @@ class Hip final : public Driver {
     return detail != nullptr && *detail != '\0' ? reason + ": " + detail : reason;
   }
 
+  const Library library_;
   CKCONV_HIP_CALLS(CKCONV_DECLARE)
   const char* (*simulator_error_)() = nullptr;
 };
 
 class Cuda final : public Driver {
  public:
-  explicit Cuda(const Library& library) {
+  explicit Cuda(const Library& library) : library_(library) {
     kind = "cuda";
     vendor_id = kNvidiaVendor;
     arguments_end = kCudaArgumentsEnd;
@@ -145,6 +154,12 @@ class Cuda final : public Driver {
     check(cuFuncSetAttribute(function, kCudaDynamicSharedLimit, bytes), "grant the shared memory");
   }
 
+  TimingCalls timing_calls() const override {
+    TimingCalls calls;
+    CKCONV_TIMING_CALLS(CKCONV_FIND_CUDA)
+    return calls;
+  }
+
  private:
   int handle_of(int index) const {
     int device = 0;
@@ -171,6 +186,7 @@ class Cuda final : public Driver {
     return text != nullptr ? text : "error " + std::to_string(code);
   }
 
+  const Library library_;
   CKCONV_CUDA_CALLS(CKCONV_DECLARE)
 };
 

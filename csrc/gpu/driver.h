@@ -19,6 +19,12 @@ struct DeviceInfo {
 // What a thread's calls go to: a device index on HIP, a context on CUDA.
 using Binding = uintptr_t;
 
+#define CKCONV_DECLARE(name, hip, cuda, ...) int (*name)(__VA_ARGS__) = nullptr;
+
+struct TimingCalls {
+  CKCONV_TIMING_CALLS(CKCONV_DECLARE)
+};
+
 class Driver {
  public:
   virtual ~Driver() = default;
@@ -32,8 +38,9 @@ class Driver {
   virtual Binding bound() const = 0;
   [[nodiscard]] virtual int bind(Binding binding) const = 0;
   virtual void allow_shared_bytes(Function function, int bytes) const = 0;
+  // Throws where the driver lacks one.
+  virtual TimingCalls timing_calls() const = 0;
 
-#define CKCONV_DECLARE(name, hip, cuda, ...) int (*name)(__VA_ARGS__) = nullptr;
   CKCONV_SHARED_CALLS(CKCONV_DECLARE)
 #undef CKCONV_DECLARE
 

@@ -11,6 +11,9 @@ using Stream = struct OpaqueStream*;
 using Module = struct OpaqueModule*;
 using Function = struct OpaqueFunction*;
 using Context = struct OpaqueContext*;
+using Event = struct OpaqueEvent*;
+using Graph = struct OpaqueGraph*;
+using GraphExec = struct OpaqueGraphExec*;
 
 // CALL(our name, HIP's name, CUDA's name, parameters...). Each returns 0 or an error code. CUDA's
 // device addresses are 64-bit integers, which are passed as pointers are.
@@ -31,6 +34,23 @@ using Context = struct OpaqueContext*;
   CALL(find_function, hipModuleGetFunction, cuModuleGetFunction, Function*, Module, const char*)   \
   CALL(launch, hipModuleLaunchKernel, cuLaunchKernel, Function, unsigned, unsigned, unsigned,      \
        unsigned, unsigned, unsigned, unsigned, Stream, void**, void**)
+
+// As above, but inference needs none of these, and never looks them up. cuEventElapsedTime has a
+// _v2 with the same parameters, which drivers before CUDA 12.8 lack.
+#define CKCONV_TIMING_CALLS(CALL)                                                                 \
+  CALL(fill, hipMemsetD8Async, cuMemsetD8Async, void*, unsigned char, size_t, Stream)             \
+  CALL(destroy_stream, hipStreamDestroy, cuStreamDestroy_v2, Stream)                              \
+  CALL(create_event, hipEventCreateWithFlags, cuEventCreate, Event*, unsigned)                    \
+  CALL(record_event, hipEventRecord, cuEventRecord, Event, Stream)                                \
+  CALL(elapsed_ms, hipEventElapsedTime, cuEventElapsedTime, float*, Event, Event)                 \
+  CALL(destroy_event, hipEventDestroy, cuEventDestroy_v2, Event)                                  \
+  CALL(begin_capture, hipStreamBeginCapture, cuStreamBeginCapture_v2, Stream, int)                \
+  CALL(end_capture, hipStreamEndCapture, cuStreamEndCapture, Stream, Graph*)                      \
+  CALL(instantiate, hipGraphInstantiateWithFlags, cuGraphInstantiateWithFlags, GraphExec*, Graph, \
+       unsigned long long)                                                                        \
+  CALL(launch_graph, hipGraphLaunch, cuGraphLaunch, GraphExec, Stream)                            \
+  CALL(destroy_graph, hipGraphDestroy, cuGraphDestroy, Graph)                                     \
+  CALL(destroy_graph_exec, hipGraphExecDestroy, cuGraphExecDestroy, GraphExec)
 
 // CALL(name, result, parameters...)
 #define CKCONV_HIP_CALLS(CALL)                                      \
@@ -62,6 +82,12 @@ struct alignas(8) HipDeviceProperties {
 constexpr int kOutOfMemory = 2;
 // hipStreamDefault CU_STREAM_DEFAULT
 constexpr unsigned kBlockingStream = 0;
+// hipStreamNonBlocking CU_STREAM_NON_BLOCKING
+constexpr unsigned kNonBlockingStream = 1;
+// hipEventDefault CU_EVENT_DEFAULT
+constexpr unsigned kTimedEvent = 0;
+// hipStreamCaptureModeThreadLocal CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+constexpr int kCaptureOnThisThread = 1;
 // HIP_LAUNCH_PARAM_BUFFER_POINTER CU_LAUNCH_PARAM_BUFFER_POINTER
 constexpr uintptr_t kArgumentBuffer = 1;
 // HIP_LAUNCH_PARAM_BUFFER_SIZE CU_LAUNCH_PARAM_BUFFER_SIZE

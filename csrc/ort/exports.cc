@@ -1,32 +1,15 @@
 // The library's entry points: those that ONNX Runtime looks up, then those of ckconv_ort.runtime.
 #include <algorithm>
-#include <cstdio>
 
 #include "cpu/kernels.h"
 #include "gpu/counters.h"
 #include "gpu/driver.h"
 #include "ort/domain.h"
+#include "ort/failure.h"
 #include "ort/host.h"
 #include "ort/plugin_factory.h"
 
-namespace {
-
 using namespace ckconv;
-
-// Null, or the reason for the failure, which lasts until the thread's next one.
-template <class Body>
-const char* failure_of(Body&& body) noexcept {
-  thread_local char reason[2048];
-  try {
-    body();
-    return nullptr;
-  } catch (const std::exception& error) {
-    std::snprintf(reason, sizeof reason, "%s", error.what());
-    return reason;
-  }
-}
-
-}  // namespace
 
 #pragma GCC visibility push(default)
 extern "C" {

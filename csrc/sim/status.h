@@ -19,11 +19,13 @@ enum class Status : int {
   NoBinaryForGpu = 209,
   SharedObjectInitFailed = 303,
   InvalidHandle = 400,
+  IllegalState = 401,
   NotFound = 500,
   NotReady = 600,
   IllegalAddress = 700,
   LaunchFailure = 719,
   NotSupported = 801,
+  StreamCaptureUnsupported = 900,
   Unknown = 999,
 };
 

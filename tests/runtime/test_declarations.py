@@ -97,25 +97,28 @@ def test_onnx_runtime(tmp_path):
 HIP = """
 MEANS(OpaqueStream, ihipStream_t) MEANS(OpaqueModule, ihipModule_t)
 MEANS(OpaqueFunction, ihipModuleSymbol_t) MEANS(HipDeviceProperties, hipDeviceProp_tR0600)
+MEANS(OpaqueEvent, ihipEvent_t) MEANS(OpaqueGraph, ihipGraph) MEANS(OpaqueGraphExec, hipGraphExec)
 // HIP is not consistent about which source addresses are const.
 template <> struct Official<const void*> { using type = void*; };
 #define SHARED(name, hip, cuda, ...) AGREE(int(__VA_ARGS__), decltype(hip))
-CKCONV_SHARED_CALLS(SHARED) CKCONV_HIP_CALLS(OWN)
+CKCONV_SHARED_CALLS(SHARED) CKCONV_TIMING_CALLS(SHARED) CKCONV_HIP_CALLS(OWN)
 """
 
 CUDA = """
 MEANS(OpaqueStream, CUstream_st) MEANS(OpaqueModule, CUmod_st)
 MEANS(OpaqueFunction, CUfunc_st) MEANS(OpaqueContext, CUctx_st)
+MEANS(OpaqueEvent, CUevent_st) MEANS(OpaqueGraph, CUgraph_st) MEANS(OpaqueGraphExec, CUgraphExec_st)
 static_assert(sizeof(CUdeviceptr) == sizeof(void*));
 MEANS(CUdeviceptr, void*)
 template <> struct Official<const void*> { using type = void*; };
 #define SHARED(name, hip, cuda, ...) AGREE(int(__VA_ARGS__), decltype(cuda))
-CKCONV_SHARED_CALLS(SHARED) CKCONV_CUDA_CALLS(OWN)
+CKCONV_SHARED_CALLS(SHARED) CKCONV_TIMING_CALLS(SHARED) CKCONV_CUDA_CALLS(OWN)
 // A name that the header redirects is an older version of the call.
 #define TEXT(name) #name
 #define CURRENT(name, ...) static_assert(sizeof(#name) == sizeof(TEXT(name)));
 #define SHARED_CURRENT(name, hip, cuda, ...) static_assert(sizeof(#cuda) == sizeof(TEXT(cuda)));
-CKCONV_SHARED_CALLS(SHARED_CURRENT) CKCONV_CUDA_CALLS(CURRENT)
+#undef cuEventElapsedTime  // The older one is meant.
+CKCONV_SHARED_CALLS(SHARED_CURRENT) CKCONV_TIMING_CALLS(SHARED_CURRENT) CKCONV_CUDA_CALLS(CURRENT)
 """
 
 

@@ -11,7 +11,8 @@ STANDINS = Path(__file__).parent / "standins"
 
 
 def test_the_cuda_driver_is_used_as_its_header_says(standin_cuda):
-    outside.run_tests(STANDINS / "cuda_checks.py", LD_LIBRARY_PATH=standin_cuda)
+    checks = STANDINS / "cuda_checks.py", STANDINS / "cuda_timing_checks.py"
+    outside.run_tests(*checks, LD_LIBRARY_PATH=standin_cuda)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the ROCm build is for x86-64 alone")

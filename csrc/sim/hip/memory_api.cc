@@ -12,6 +12,7 @@ enum class Side { Host, Device, Either };
 
 Status allocate(void** pointer, size_t size, MemoryKind kind) {
   return guarded([&](Runtime& runtime) {
+    refuse_while_capturing("allocate");
     output(pointer) = nullptr;
     if (size == 0) return;
     *pointer =
@@ -24,6 +25,7 @@ Status allocate(void** pointer, size_t size, MemoryKind kind) {
 Status release(void* pointer, MemoryKind kind) {
   if (!pointer) return Status::Success;
   return guarded([&](Runtime& runtime) {
+    refuse_while_capturing("free memory");
     const u64 address = reinterpret_cast<u64>(pointer);
     const Allocation* allocation = runtime.memory.find(address);
     if (!allocation || allocation->address != address || allocation->kind != kind) {

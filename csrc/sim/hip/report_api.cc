@@ -23,11 +23,14 @@ constexpr StatusText kStatusTexts[] = {
     {Status::NoBinaryForGpu, "hipErrorNoBinaryForGpu", "the code object is for another GPU"},
     {Status::SharedObjectInitFailed, "hipErrorSharedObjectInitFailed", "cannot load the code"},
     {Status::InvalidHandle, "hipErrorInvalidHandle", "invalid resource handle"},
+    {Status::IllegalState, "hipErrorIllegalState", "not permitted in this state"},
     {Status::NotFound, "hipErrorNotFound", "named symbol not found"},
     {Status::NotReady, "hipErrorNotReady", "device not ready"},
     {Status::IllegalAddress, "hipErrorIllegalAddress", "illegal memory access"},
     {Status::LaunchFailure, "hipErrorLaunchFailure", "the kernel failed"},
     {Status::NotSupported, "hipErrorNotSupported", "operation not supported"},
+    {Status::StreamCaptureUnsupported, "hipErrorStreamCaptureUnsupported",
+     "not permitted while a stream is captured"},
 };
 
 const StatusText& text_of(Status status) {

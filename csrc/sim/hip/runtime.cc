@@ -75,6 +75,11 @@ Status guarded(const std::function<void(Runtime&)>& body) {
   }
 }
 
+void refuse_while_capturing(const char* action) {
+  if (this_thread().captures == 0) return;
+  throw Error(Status::StreamCaptureUnsupported, std::string("a capturing thread cannot ") + action);
+}
+
 void require(bool condition, const char* otherwise) {
   if (!condition) throw Error(Status::InvalidValue, otherwise);
 }

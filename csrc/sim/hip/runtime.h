@@ -57,6 +57,7 @@ struct Function {
 
 struct ThreadState {
   int device = 0;
+  int captures = 0;  // Those that it has begun and not ended.
   Status last_status = Status::Success;
   std::string last_error;
 };
@@ -80,6 +81,8 @@ class Runtime {
   Memory memory;
   Handles<Stream> streams{"stream"};
   Handles<Event> events{"event"};
+  Handles<Graph> graphs{"graph"};
+  Handles<Graph> executable_graphs{"executable graph"};
   Handles<Module> modules{"module"};
   Handles<Function> functions{"function"};
   std::string objdump;
@@ -92,6 +95,9 @@ class Runtime {
 
 // Runs `body` under the runtime's one lock, and turns what it throws into a status.
 Status guarded(const std::function<void(Runtime&)>& body);
+
+// For the calls that may wait for the device, which a capturing thread must not make.
+void refuse_while_capturing(const char* action);
 
 void require(bool condition, const char* otherwise);
 

@@ -5,18 +5,34 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <utility>
+#include <vector>
 
+#include "sim/status.h"
 #include "sim/targets.h"
 
 namespace ckconv::sim {
+
+// Captured work, which any stream can run later.
+using Graph = std::vector<std::function<void()>>;
 
 class Stream {
  public:
   Stream(const Target& device, bool joins_null_stream)
       : target(device), blocking(joins_null_stream) {}
 
-  void push(std::function<void()> task) { tasks_.push_back(std::move(task)); }
+  void push(std::function<void()> task) {
+    if (captured) return captured->push_back(std::move(task));
+    tasks_.push_back(std::move(task));
+  }
+
+  void refuse_if_captured(const char* action) const {
+    if (!captured) return;
+    throw Error(Status::StreamCaptureUnsupported,
+                std::string("a captured stream cannot ") + action);
+  }
+
   // A position counts the tasks that were ever pushed.
   u64 end() const { return started_ + tasks_.size(); }
   bool reached(u64 position) const { return !held_fault_ && started_ >= position; }
@@ -51,6 +67,7 @@ class Stream {
 
   const Target& target;
   const bool blocking;
+  std::optional<Graph> captured;  // While it is there, it takes the new work.
 
  private:
   std::deque<std::function<void()>> tasks_;
@@ -72,6 +89,8 @@ struct Marker {
 struct Event {
   Marker marker;
   bool polled = false;
+  // The instructions that had run when the stream got there. Null until it is recorded.
+  std::shared_ptr<std::optional<u64>> clock{};
 };
 
 }  // namespace ckconv::sim

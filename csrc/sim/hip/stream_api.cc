@@ -36,7 +36,10 @@ CKCONV_SIM_EXPORT Status hipStreamDestroy(void* stream) {
 }
 
 CKCONV_SIM_EXPORT Status hipStreamSynchronize(void* stream) {
-  return guarded([&](Runtime& runtime) { runtime.ordered_stream(stream)->finish(); });
+  return guarded([&](Runtime& runtime) {
+    runtime.stream(stream)->refuse_if_captured("be waited for");
+    runtime.ordered_stream(stream)->finish();
+  });
 }
 
 CKCONV_SIM_EXPORT Status hipStreamWaitEvent(void* stream, void* event, unsigned flags) {
@@ -61,7 +64,25 @@ CKCONV_SIM_EXPORT Status hipEventDestroy(void* event) {
 CKCONV_SIM_EXPORT Status hipEventRecord(void* event, void* stream) {
   return guarded([&](Runtime& runtime) {
     const std::shared_ptr<Stream>& queue = runtime.ordered_stream(stream);
-    *runtime.events.at(event) = {{queue, queue->end()}};
+    queue->refuse_if_captured("record an event");
+    Event& recorded = *runtime.events.at(event);
+    const auto clock = std::make_shared<std::optional<u64>>();
+    const auto read_clock = [clock, &runtime] { *clock = runtime.counters.instructions; };
+    queue->reached(queue->end()) ? read_clock() : queue->push(read_clock);
+    recorded = {.marker = {queue, queue->end()}, .clock = clock};
+  });
+}
+
+// There is no time here. So that a host's timing code can be tested, an instruction counts as 1 ns.
+CKCONV_SIM_EXPORT Status hipEventElapsedTime(float* ms, void* start, void* stop) {
+  return guarded([&](Runtime& runtime) {
+    const auto reading = [&](const void* event) {
+      const auto& clock = runtime.events.at(event)->clock;
+      if (!clock) throw Error(Status::InvalidHandle, "the event was never recorded");
+      if (!*clock) throw Error(Status::NotReady, "the stream has not reached the event");
+      return static_cast<double>(**clock);
+    };
+    output(ms) = static_cast<float>((reading(stop) - reading(start)) * 1e-6);
   });
 }
 

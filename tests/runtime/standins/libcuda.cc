@@ -3,19 +3,30 @@
 #include <cuda.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 #include <functional>
 #include <map>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 struct CUctx_st {};
 struct CUmod_st {};
+struct CUgraph_st {
+  std::vector<std::function<void()>> work;
+};
+struct CUgraphExec_st : CUgraph_st {};
+struct CUevent_st {
+  bool recorded = false;
+  double microseconds = -1;
+};
 struct CUstream_st {
   CUcontext context;
   std::vector<std::function<void()>> pending;
+  CUgraph captured = nullptr;
 };
 struct CUfunc_st {
   CUcontext context;
@@ -36,7 +47,13 @@ thread_local CUcontext current = nullptr;
 std::mutex mutex;
 std::map<CUdeviceptr, size_t> allocations;
 size_t allocated_bytes = 0, allocation_calls = 0, loaded_modules = 0;
+size_t live_timing_objects = 0, large_fills = 0;
 std::string launches;
+// Its clock: a kernel and a large fill take these times, and the host takes the last to hand over
+// a launch or a graph. During a fill the host gets ahead, until it next waits.
+constexpr double kKernelMicroseconds = 2, kFillMicroseconds = 100, kHandOverMicroseconds = 6;
+double microseconds = 0, hosts_lead = 0;
+thread_local bool capturing = false;
 
 void* host(CUdeviceptr address) { return reinterpret_cast<void*>(address ^ kTag); }
 
@@ -49,7 +66,31 @@ CUresult in_context(CUcontext needed, Body body) {
 
 CUresult defer(CUstream stream, std::function<void()> work) {
   return in_context(stream->context, [&] {
-    stream->pending.push_back(std::move(work));
+    (stream->captured ? stream->captured->work : stream->pending).push_back(std::move(work));
+    return CUDA_SUCCESS;
+  });
+}
+
+void hand_over() {
+  const double hidden = std::min(hosts_lead, kHandOverMicroseconds);
+  hosts_lead -= hidden;
+  microseconds += kHandOverMicroseconds - hidden;
+}
+
+template <class Object>
+CUresult create(Object** handle, Object value = {}) {
+  return in_context(current, [&] {
+    *handle = new Object(std::move(value));
+    ++live_timing_objects;
+    return CUDA_SUCCESS;
+  });
+}
+
+template <class Object>
+CUresult destroy(Object* handle) {
+  return in_context(current, [&] {
+    delete handle;
+    --live_timing_objects;
     return CUDA_SUCCESS;
   });
 }
@@ -61,6 +102,8 @@ extern "C" {
 size_t standinAllocatedBytes() { return allocated_bytes; }
 size_t standinAllocationCalls() { return allocation_calls; }
 size_t standinLoadedModules() { return loaded_modules; }
+size_t standinLiveTimingObjects() { return live_timing_objects; }
+size_t standinLargeFills() { return large_fills; }
 
 // One line for each launch that has finished since the last call.
 const char* standinTakeLaunches() {
@@ -125,6 +168,7 @@ CUresult cuCtxSetCurrent(CUcontext context) {
 // Pages that nobody touches cost nothing, so a test may have tensors of several GiB.
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   return in_context(current, [&] {
+    if (capturing) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
     if (allocated_bytes + bytes > kMemoryBytes) return CUDA_ERROR_OUT_OF_MEMORY;
     void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
@@ -159,17 +203,16 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstr
   return defer(stream, [=] { std::memcpy(host(to), host(from), bytes); });
 }
 
-CUresult cuStreamCreate(CUstream* stream, unsigned) {
-  return in_context(current, [&] {
-    *stream = new CUstream_st{current, {}};
-    return CUDA_SUCCESS;
-  });
-}
+CUresult cuStreamCreate(CUstream* stream, unsigned) { return create(stream, {current, {}}); }
+
+CUresult cuStreamDestroy(CUstream stream) { return destroy(stream); }
 
 CUresult cuStreamSynchronize(CUstream stream) {
   return in_context(stream->context, [&] {
+    if (stream->captured) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     for (const auto& work : stream->pending) work();
     stream->pending.clear();
+    hosts_lead = 0;
     return CUDA_SUCCESS;
   });
 }
@@ -223,7 +266,70 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     const unsigned char byte = static_cast<unsigned char*>(extra[1])[index];
     line += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
   }
-  return defer(stream, [line] { launches += line + "\n"; });
+  return defer(stream, [line, in_graph = stream->captured != nullptr] {
+    if (!in_graph) hand_over();
+    microseconds += kKernelMicroseconds;
+    launches += line + "\n";
+  });
 }
+
+// A large fill is counted and not made.
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
+  if (bytes < 64 << 20) return defer(stream, [=] { std::memset(host(to), value, bytes); });
+  return defer(stream, [] {
+    microseconds += kFillMicroseconds;
+    hosts_lead += kFillMicroseconds;
+    ++large_fills;
+  });
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned flags) {
+  return flags & CU_EVENT_DISABLE_TIMING ? CUDA_ERROR_INVALID_VALUE : create(event);
+}
+
+CUresult cuEventDestroy(CUevent event) { return destroy(event); }
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  if (stream->captured) return CUDA_ERROR_CAPTURED_EVENT;
+  *event = {.recorded = true};
+  return defer(stream, [event] { event->microseconds = microseconds; });
+}
+
+// As a driver before CUDA 12.8, it has no _v2.
+#undef cuEventElapsedTime
+CUresult cuEventElapsedTime(float* ms, CUevent start, CUevent end) {
+  return in_context(current, [&] {
+    if (!start->recorded || !end->recorded) return CUDA_ERROR_INVALID_HANDLE;
+    if (start->microseconds < 0 || end->microseconds < 0) return CUDA_ERROR_NOT_READY;
+    *ms = (end->microseconds - start->microseconds) / 1000;
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+  if (stream->captured) return CUDA_ERROR_ILLEGAL_STATE;
+  capturing = mode != CU_STREAM_CAPTURE_MODE_RELAXED;
+  return create(&stream->captured);
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+  capturing = false;
+  *graph = std::exchange(stream->captured, nullptr);
+  return *graph != nullptr ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_STATE;
+}
+
+CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned long long flags) {
+  return flags == 0 ? create(executable, {*graph}) : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+  return defer(stream, [all = executable->work] {
+    hand_over();
+    for (const auto& work : all) work();
+  });
+}
+
+CUresult cuGraphDestroy(CUgraph graph) { return destroy(graph); }
+CUresult cuGraphExecDestroy(CUgraphExec executable) { return destroy(executable); }
 
 }  // extern "C"

@@ -1,0 +1,1 @@
+"""Single convolutions and their kernels, apart from any model."""

@@ -1,0 +1,102 @@
+"""What a workload must give, by its fallback function on the stock runtime in fp32."""
+
+import math
+import os
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime as ort
+
+from ckconv_ort.dispatch.one_node import one_node_model, with_shape_input
+from ckconv_ort.dispatch.tensors import input_types, output_type
+from ckconv_ort.passes.fallback import AddFallbackFunctions
+from ckconv_ort.problem import DType
+from ckconv_ort.runtime.workbench import Array
+from ckconv_ort.sessions import open_session, runtime_errors
+from ckconv_ort.workload import Workload
+
+# The relative L2 error that one op may have. tf32 has fp16's precision.
+TOLERANCES = {DType.fp32: 2e-5, DType.fp16: 1e-3, DType.bf16: 8e-3}
+# Some images at a time: that bounds the memory, and the length of a sum in fp32.
+_ROWS_AT_ONCE = 1 << 15
+# This many elements stay in a core's cache while they are compared.
+_BLOCK = 1 << 17
+
+
+def expected_output(workload: Workload, inputs: Mapping[str, Array]) -> Array:
+    """Not rounded to the workload's type."""
+    plain = _in_fp32(workload)
+    model = ir.from_proto(one_node_model(plain, {}))
+    AddFallbackFunctions()(model)
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = open_session(ir.to_proto(model), options, ["CPUExecutionProvider"])
+
+    types, result = input_types(plain), output_type(plain)
+    whole = {name: _widened(inputs[name]) for name in types if not types[name].batched}
+    expected = result.empty() if result.batched else np.zeros(result.shape)
+    step = max(_ROWS_AT_ONCE // math.prod(workload.out_image), 1)
+    for first in range(0, workload.batch, step):
+        images = slice(first, first + step)
+        feeds = whole | {
+            name: _widened(inputs[name][images]).reshape(-1, *each.shape[1:])
+            for name, each in types.items()
+            if each.batched
+        }
+        with runtime_errors("the stock runtime cannot compute the reference"):
+            (part,) = session.run(None, with_shape_input(plain, feeds))
+        if result.batched:
+            expected[images] = part
+        else:
+            expected += part
+    return expected
+
+
+def relative_error(actual: Array, expected: Array) -> float:
+    """In the L2 norm. It is infinite if a NaN or an infinity is not where `expected` has one."""
+    actual, expected = actual.reshape(-1), expected.reshape(-1)
+
+    def squares(start: int) -> tuple[float, float]:
+        return _squares(actual[start : start + _BLOCK], expected[start : start + _BLOCK])
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        blocks = list(pool.map(squares, range(0, len(actual), _BLOCK)))
+    difference, size = (sum(block[place] for block in blocks) for place in (0, 1))
+    if difference == 0:
+        return 0.0
+    return math.sqrt(difference / size) if size and math.isfinite(difference) else math.inf
+
+
+def _squares(actual: Array, expected: Array) -> tuple[float, float]:
+    """The sums of the squares of the difference, and of `expected`."""
+    with np.errstate(all="ignore"):
+        wide = expected.astype(np.float64)
+        difference = actual.astype(np.float64)
+        difference -= wide
+        if not math.isfinite(total := _sum_of_squares(difference)):
+            rounded = expected.astype(actual.dtype)
+            alike = np.isinf(rounded) & (actual == rounded) | np.isnan(rounded) & np.isnan(actual)
+            total, wide = _sum_of_squares(difference[~alike]), wide[~alike]
+        return total, _sum_of_squares(wide)
+
+
+def _sum_of_squares(values: Array) -> float:
+    # np.dot would start BLAS threads inside ours.
+    return float(np.einsum("i,i->", values, values))
+
+
+def _widened(array: Array) -> Array:
+    return np.ascontiguousarray(array, np.float32)
+
+
+def _in_fp32(workload: Workload) -> Workload:
+    """With stated pads too, since the stock Conv misplaces or refuses some automatic ones."""
+    problem, window = workload.problem, workload.problem.window
+    if window.auto_pad != "NOTSET" and problem.transposition is None:
+        begin, end = zip(*(window.pads(*axis) for axis in enumerate(workload.image)), strict=True)
+        window = replace(window, pads_begin=begin, pads_end=end, auto_pad="NOTSET")
+    return replace(workload, problem=replace(problem, dtype=DType.fp32, tf32=False, window=window))

@@ -1,0 +1,163 @@
+"""How a workload runs and is timed, on a GPU and on the CPU."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+from onnx import helper
+
+from ckconv_ort import ops
+from ckconv_ort.dispatch.one_node import one_node_model, with_shape_input
+from ckconv_ort.dispatch.tensors import input_types, output_type
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.kernels.candidates import Candidate, variant_of
+from ckconv_ort.kernels.ck.config import CkConfig
+from ckconv_ort.kernels.launch import MAX_NARROW_BYTES, Variant
+from ckconv_ort.kernels.pack import write_pack
+from ckconv_ort.kernels.targets import find_target
+from ckconv_ort.kernels.toolchain import find_toolchain
+from ckconv_ort.kernels.triton import strided
+from ckconv_ort.kernels.triton.constants import Constants
+from ckconv_ort.runtime import providers, simulator, workbench
+from ckconv_ort.runtime.devices import Device
+from ckconv_ort.runtime.workbench import Array
+from ckconv_ort.sessions import open_session, runtime_errors
+from ckconv_ort.workload import Workload
+
+# Twice the largest cache of a GPU that we know, the MI300X's.
+_GPU_FLUSH_BYTES = 512 << 20
+
+
+def needs_wide_offsets(workload: Workload) -> bool:
+    """Whether the weights or one image reach 2 GiB."""
+    tensors = *input_types(workload).values(), output_type(workload)
+    sizes = (
+        each.bytes // max(workload.batch, 1) if each.batched else each.bytes for each in tensors
+    )
+    return max(sizes) > MAX_NARROW_BYTES
+
+
+class GpuRunner:
+    """`in_place` says that the inputs are strided, with an axis for the groups."""
+
+    def __init__(
+        self, workload: Workload, device: Device, inputs: Mapping[str, Array], in_place: bool
+    ) -> None:
+        assert device.target is not None
+        self._workload, self._target = workload, find_target(device.target)
+        self._strides = None
+        self._wide = needs_wide_offsets(workload)
+        if in_place:
+            self._strides = [workbench.element_strides(inputs[name]) for name in ("dy", "x")]
+            spans = (workbench.span_of(array)[1] for array in inputs.values())
+            self._wide |= max(spans) > MAX_NARROW_BYTES
+        if device.kind == "sim":
+            simulator.set_disassembler(find_toolchain().objdump)
+        self._result = output_type(workload)
+        types = input_types(workload) | {"y": self._result}
+        batched = {name for name, each in types.items() if each.batched}
+        self._bench = workbench.Workbench(workload, device, inputs, self._result.empty(), batched)
+        self._loaded: Candidate | None = None
+
+    def variant(self, candidate: Candidate | None) -> Variant:
+        if candidate is None:
+            raise CkConvError("a GPU needs a candidate to run")
+        problem, base = self._workload.problem, Constants(wide=self._wide)
+        if self._wide and isinstance(candidate.config, CkConfig):
+            raise CkConvError("CK Tile takes no image and no weights of 2 GiB or more")
+        if self._strides is None:
+            return variant_of(problem, self._target, candidate, base)
+        return strided.variant(problem, self._target, candidate, base, *self._strides)
+
+    def output(self, candidate: Candidate | None) -> Array:
+        self._load(candidate)
+        output = self._result.empty()
+        self._bench.run(output)
+        return output
+
+    def time(
+        self, candidate: Candidate | None, warmup: int, repeats: int, flush: bool
+    ) -> list[float]:
+        self._load(candidate)
+        return self._bench.time(warmup, repeats, _GPU_FLUSH_BYTES * flush)
+
+    def close(self) -> None:
+        self._bench.close()
+
+    def _load(self, candidate: Candidate | None) -> None:
+        if candidate is None or candidate != self._loaded:
+            signature = ops.signature(self._workload.problem)
+            pack = write_pack({signature: [self.variant(candidate)]}, self._target)
+            self._bench.load(pack, signature)
+            self._loaded = candidate
+
+
+class CpuRunner:
+    """Runs the op in a session, as a model would, unless its inputs are read in place."""
+
+    def __init__(
+        self, workload: Workload, device: Device, inputs: Mapping[str, Array], in_place: bool
+    ) -> None:
+        self._y = output_type(workload).empty()
+        self._run: Callable[[], object]
+        if in_place:
+            gradient = workbench.strided_depthwise_gradient
+            self._run = partial(gradient, workload, inputs["dy"], inputs["x"], self._y)
+            return
+        # As in a model, only the weights of training are packed in every run.
+        fixed = () if workload.problem.is_gradient else ("w", "b")
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = device.compute_units
+        options.add_session_config_entry("ckconv.last_alias", "0")
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        model = one_node_model(workload, {name: inputs[name] for name in fixed})
+        session = open_session(model, options, providers.attach(options, device, None))
+        self._feeds = with_shape_input(workload, {n: inputs[n] for n in inputs if n not in fixed})
+        # Binding by address copies nothing, and is the one way to pass bf16.
+        binding = session.io_binding()
+        for name, array in (self._feeds | {"y": self._y}).items():
+            bind = binding.bind_output if name == "y" else binding.bind_input
+            element_type = helper.np_dtype_to_tensor_dtype(array.dtype)
+            bind(name, "cpu", 0, element_type, array.shape, array.ctypes.data)
+        self._run = partial(session.run_with_iobinding, binding)
+
+    def output(self, candidate: Candidate | None) -> Array:
+        _refuse(candidate)
+        self._y.fill(np.nan)
+        with runtime_errors("cannot run the convolution"):
+            self._run()
+        return self._y.copy()
+
+    def time(
+        self, candidate: Candidate | None, warmup: int, repeats: int, flush: bool
+    ) -> list[float]:
+        _refuse(candidate)
+        other_memory = np.zeros(2 * _largest_cache_bytes() if flush else 0, np.uint8)
+        samples = []
+        with runtime_errors("cannot run the convolution"):
+            for _ in range(warmup):
+                self._run()
+            for _ in range(repeats):
+                other_memory += 1  # A plain fill of this size would go around the cache.
+                start = time.perf_counter()
+                self._run()
+                samples.append((time.perf_counter() - start) * 1e3)
+        return samples
+
+    def close(self) -> None:
+        """The session goes with this object."""
+
+
+def _refuse(candidate: Candidate | None) -> None:
+    if candidate is not None:
+        raise CkConvError("the CPU picks its own kernel, and takes no config and no split-K")
+
+
+def _largest_cache_bytes() -> int:
+    core = min(os.sched_getaffinity(0))
+    files = Path(f"/sys/devices/system/cpu/cpu{core}/cache").glob("index*/size")
+    return max((int(file.read_text().rstrip("K\n")) << 10 for file in files), default=128 << 20)

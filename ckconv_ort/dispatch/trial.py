@@ -1,0 +1,152 @@
+"""One workload's tensors on a device, on which candidates are run, checked and timed."""
+
+import functools
+import statistics
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass
+from typing import Self
+
+import numpy as np
+
+from ckconv_ort.dispatch import reference
+from ckconv_ort.dispatch.runners import CpuRunner, GpuRunner
+from ckconv_ort.dispatch.tensors import (
+    NUMPY_TYPES,
+    TensorType,
+    input_types,
+    output_type,
+    seeded_inputs,
+)
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.kernels.candidates import Candidate
+from ckconv_ort.kernels.launch import Kernel
+from ckconv_ort.kernels.targets import find_target
+from ckconv_ort.problem import DType
+from ckconv_ort.runtime import simulator
+from ckconv_ort.runtime.devices import Device, resolve_device
+from ckconv_ort.runtime.workbench import Array
+from ckconv_ort.workload import Workload
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Milliseconds for one run, with its helper passes."""
+
+    least: float
+    mean: float
+
+
+class Trial:
+    """A context manager. The inputs go to the device once, and a candidate is None on the CPU.
+
+    `inputs` are channels-last, and named as `tensors.input_types` names them. One that has a batch
+    may have two axes in place of its last: the groups, and the channels of each.
+    """
+
+    def __init__(
+        self, workload: Workload, device: Device | str, inputs: Mapping[str, Array] | None = None
+    ) -> None:
+        self.workload = workload
+        self.device = resolve_device(device) if isinstance(device, str) else device
+        given = seeded_inputs(workload) if inputs is None else inputs
+        self.inputs, in_place = _arranged(workload, given)
+        runner = CpuRunner if self.device.kind == "cpu" else GpuRunner
+        self._open: CpuRunner | GpuRunner | None
+        self._open = runner(workload, self.device, self.inputs, in_place)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._open is not None:
+            self._open.close()
+        self._open = None
+
+    @property
+    def tolerance(self) -> float:
+        """The most that `error` may be."""
+        problem, target = self.workload.problem, self.device.target
+        in_tf32 = problem.tf32 and target is not None and find_target(target).has_tf32
+        return reference.TOLERANCES[DType.fp16 if in_tf32 else problem.dtype]
+
+    def kernels(self, candidate: Candidate | None) -> set[Kernel]:
+        """What `candidate` needs compiled. Its first run compiles whatever the cache lacks."""
+        runner = self._runner
+        return runner.variant(candidate).kernels if isinstance(runner, GpuRunner) else set()
+
+    def output(self, candidate: Candidate | None) -> Array:
+        """An element that the candidate does not write is NaN."""
+        result = output_type(self.workload)
+        return self._runner.output(candidate) if result.bytes else result.empty()
+
+    def error(self, output: Array) -> float:
+        """The relative L2 error of `output`: infinite, never NaN, for one with a stray NaN."""
+        if output.shape != self._expected.shape:
+            raise CkConvError(
+                f"the output has the shape {output.shape}, not {self._expected.shape}"
+            )
+        return reference.relative_error(output, self._expected)
+
+    def time(
+        self, candidate: Candidate | None, warmup: int = 5, repeats: int = 50, flush: bool = False
+    ) -> Timing:
+        """On a GPU with a warm cache, each repeat is a burst of runs that lasts about 0.5 ms."""
+        if self.device.kind == "sim":
+            raise CkConvError("the simulator gives counts, and no time")
+        if warmup < 0 or repeats < 1:
+            raise CkConvError(f"cannot time {repeats} repeats after a warm-up of {warmup} runs")
+        if self.workload.batch == 0:
+            raise CkConvError("an empty batch has no work to time")
+        samples = self._runner.time(candidate, warmup, repeats, flush)
+        return Timing(min(samples), statistics.fmean(samples))
+
+    def counted_output(self, candidate: Candidate | None) -> tuple[Array, simulator.Counters]:
+        """`output` on the simulator, with the instructions and the bytes that it took."""
+        if self.device.kind != "sim":
+            raise CkConvError(f"only the simulator counts instructions, and not {self.device}")
+        before = astuple(simulator.counters())
+        output = self.output(candidate)
+        totals = zip(astuple(simulator.counters()), before, strict=True)
+        return output, simulator.Counters(*(after - start for after, start in totals))
+
+    @functools.cached_property
+    def _expected(self) -> Array:
+        return reference.expected_output(self.workload, self.inputs)
+
+    @property
+    def _runner(self) -> CpuRunner | GpuRunner:
+        if self._open is None:
+            raise CkConvError("the trial is closed")
+        return self._open
+
+
+def _arranged(workload: Workload, inputs: Mapping[str, Array]) -> tuple[dict[str, Array], bool]:
+    """The inputs as the kernels take them, and whether they stay strided."""
+    problem, types = workload.problem, input_types(workload)
+    if inputs.keys() != types.keys():
+        raise CkConvError(f"this convolution reads {', '.join(types)}, not {', '.join(inputs)}")
+
+    def grouped(tensor: TensorType) -> tuple[int, ...]:
+        return *tensor.shape[:-1], problem.groups, tensor.shape[-1] // problem.groups
+
+    for name, tensor in types.items():
+        array = inputs[name]
+        if array.dtype != NUMPY_TYPES[tensor.dtype]:
+            raise CkConvError(f"{name} holds {array.dtype}, not {tensor.dtype.name}")
+        if array.shape != tensor.shape and not (tensor.batched and array.shape == grouped(tensor)):
+            raise CkConvError(f"{name} has the shape {array.shape}, not {tensor.shape}")
+
+    in_place = (
+        problem.direction == "backward_weight"
+        and problem.is_depthwise
+        and all(map(_is_aligned, inputs.values()))
+        and not all(array.flags.c_contiguous for array in inputs.values())
+    )
+    if in_place:  # Cutting an axis in two never copies.
+        return {name: inputs[name].reshape(grouped(each)) for name, each in types.items()}, True
+    dense = {name: np.require(inputs[name], requirements=("C", "A")) for name in types}
+    return {name: dense[name].reshape(each.shape) for name, each in types.items()}, False
+
+
+def _is_aligned(array: Array) -> bool:
+    return not any(offset % array.itemsize for offset in (array.ctypes.data, *array.strides))

@@ -1,0 +1,43 @@
+"""The launches of a depthwise weight gradient whose inputs have any strides."""
+
+from dataclasses import replace
+
+from ckconv_ort.kernels import splitting
+from ckconv_ort.kernels.candidates import Candidate
+from ckconv_ort.kernels.gemm import Tiling
+from ckconv_ort.kernels.launch import Launch, Tensor, Variant, ceil_div
+from ckconv_ort.kernels.targets import Target
+from ckconv_ort.kernels.triton.constants import Constants, Tile
+from ckconv_ort.kernels.triton.conv import conv_constants
+from ckconv_ort.kernels.triton.kernel import GEOMETRY, Argument, Fixed, launch
+from ckconv_ort.problem import ConvProblem, Dims
+
+
+def variant(
+    problem: ConvProblem,
+    target: Target,
+    candidate: Candidate,
+    base: Constants,
+    dy_strides: Dims,
+    x_strides: Dims,
+) -> Variant:
+    """The strides count elements along the batch, depth, height, width, group and channel."""
+    tile, constants = candidate.config, conv_constants(problem, target, base)
+    assert isinstance(tile, Tile)
+    workgroups = ceil_div(problem.out_channels, tile.columns) * problem.window.taps
+    tensors = [Tensor(name, problem.dtype, problem.dtype.size) for name in ("dy", "x")]
+    # All views share one kernel. A manifest has no negative integer of 64 bits, though.
+    strides: list[Argument] = [
+        tuple(map(Fixed, each)) if base.wide else each for each in (dy_strides, x_strides)
+    ]
+
+    def with_splits(splits: int) -> Launch:
+        function, grid = "strided.strided_depthwise_backward_weight", (workgroups, splits, 1)
+        scalars = [*GEOMETRY, *strides, splits, "piece"]
+        return launch(
+            target, function, constants, tile, grid, [*tensors, Tensor.scratch()], scalars
+        )
+
+    tiling = Tiling(tile.rows, workgroups, 0, with_splits)
+    summed = splitting.split_batch_sum(problem.dtype, tiling, target, constants, candidate.split_k)
+    return replace(summed, wide=base.wide)

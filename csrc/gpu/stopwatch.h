@@ -1,0 +1,45 @@
+// Times work on a stream by the GPU's own events. See "How it times" in docs/profiling.md.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <type_traits>
+#include <vector>
+
+#include "gpu/driver.h"
+
+namespace ckconv::gpu {
+
+// Owns a handle of the driver.
+template <class Handle>
+using Held = std::unique_ptr<std::remove_pointer_t<Handle>, int (*)(Handle)>;
+
+// Needs a Device::Scope, and a stream that nobody else uses. `run` queues the work once. It must
+// have run before, so that it allocates nothing more.
+class Stopwatch {
+ public:
+  Stopwatch(const Driver& driver, const TimingCalls& calls, Stream stream,
+            std::function<void()> run)
+      : driver_(driver), calls_(calls), stream_(stream), run_(std::move(run)) {}
+
+  // Each sample is the mean of a burst of runs, which a graph replays without the host's help.
+  void time_warm(std::span<double> milliseconds) const;
+  // Each sample is one run after `flush`, which also keeps the GPU busy while the host queues it.
+  void time_cold(std::span<double> milliseconds, const std::function<void()>& flush) const;
+
+ private:
+  void time_bursts(int runs, std::span<double> milliseconds) const;
+  Held<Graph> capture(int runs) const;
+  std::vector<Held<Event>> events(size_t count) const;
+  void record(const Held<Event>& event) const;
+  double between(const Held<Event>& start, const Held<Event>& stop) const;
+  void queue_and_wait(const std::function<void()>& queue) const;
+
+  const Driver& driver_;
+  const TimingCalls& calls_;
+  Stream stream_;
+  std::function<void()> run_;
+};
+
+}  // namespace ckconv::gpu
