@@ -12,7 +12,7 @@ from ckconv_ort.kernels.launch import MAX_NARROW_BYTES
 from ckconv_ort.kernels.select import Use
 from ckconv_ort.model_inputs import Shapes, check_shapes, fed_inputs
 from ckconv_ort.ops import Problem
-from ckconv_ort.problem import BiasGradientProblem, ConvProblem, DType, ImageProblem
+from ckconv_ort.problem import ConvProblem, DType, ImageProblem
 
 
 def our_nodes(model: ir.Model) -> Iterator[ir.Node]:
@@ -43,12 +43,15 @@ def expected_uses(model: ir.Model, shapes: Shapes | None) -> list[Use]:
 
 def _use(node: ir.Node, may_be_huge: bool) -> Use:
     problem = problem_of(node)
-    # `rows` counts the pixels of the forward convolution's output, which other directions read.
-    backward = isinstance(problem, BiasGradientProblem) or (
-        isinstance(problem, ConvProblem) and problem.direction != "forward"
-    )
-    small = next(iter(node.inputs if backward else node.outputs), None)
-    return Use(problem, _product(small, slice(-1)), may_be_huge, _product(small, slice(1, -1)))
+    is_gradient = isinstance(problem, ConvProblem) and problem.is_gradient
+    x = node.inputs[-1 if is_gradient else 0] if node.inputs else None
+    if x is None or x.shape is None or len(x.shape) < 2:
+        return Use(problem, may_be_huge=may_be_huge)
+    batch, *image, _ = (n if isinstance(n, int) and n >= 0 else None for n in x.shape)
+    known = tuple(size for size in image if size is not None)
+    # The library reports a tensor of the wrong rank.
+    fits = not isinstance(problem, ConvProblem) or problem.window.rank in (0, len(image))
+    return Use(problem, batch, known if fits and len(known) == len(image) else None, may_be_huge)
 
 
 def _may_be_huge(node: ir.Node) -> bool:

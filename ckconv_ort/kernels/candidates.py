@@ -3,15 +3,17 @@
 from dataclasses import dataclass, replace
 
 from ckconv_ort.kernels import splitting
-from ckconv_ort.kernels.choices import Choices
+from ckconv_ort.kernels.choices import Choices, Pipeline
 from ckconv_ort.kernels.ck import plan as ck
 from ckconv_ort.kernels.ck.config import CkConfig
-from ckconv_ort.kernels.gemm import Tiling
+from ckconv_ort.kernels.cost import Estimate
 from ckconv_ort.kernels.launch import Variant
+from ckconv_ort.kernels.splitting import Option
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.triton import conv
+from ckconv_ort.kernels.triton import conv, tiles
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.problem import ConvProblem
+from ckconv_ort.workload import Workload
 
 KernelConfig = CkConfig | Tile
 
@@ -25,10 +27,21 @@ class Candidate:
 def configs_for(problem: ConvProblem, target: Target) -> list[KernelConfig]:
     """The built-in configs that can run `problem`, in a fixed order."""
     if problem.is_depthwise:
-        return [*conv.depthwise_tiles(problem)]
+        return [*tiles.depthwise(problem)]
     if ck.supports(problem, target):
         return [*ck.general_configs(problem, target, Choices().pipeline)]
-    return [*conv.general_tiles(problem, target)]
+    return [*tiles.dense(problem, target)]
+
+
+def general_configs(
+    problem: ConvProblem, target: Target, pipeline: Pipeline, wide: bool = False
+) -> list[KernelConfig]:
+    """The few that serve well without tuning. `wide` asks for 64-bit offsets."""
+    if problem.is_depthwise:
+        return [tiles.depthwise(problem)[0]]
+    if ck.supports(problem, target) and not wide:
+        return [*ck.general_configs(problem, target, pipeline)]
+    return [*tiles.general(problem, target)]
 
 
 def can_split(problem: ConvProblem) -> bool:
@@ -37,26 +50,43 @@ def can_split(problem: ConvProblem) -> bool:
     return problem.direction == "backward_weight"
 
 
-def tiling_of(
-    problem: ConvProblem, target: Target, config: KernelConfig, constants: Constants
-) -> Tiling:
+def option_of(
+    problem: ConvProblem, target: Target, config: KernelConfig, base: Constants = Constants()
+) -> Option:
+    constants = conv.conv_constants(problem, target, base)
     if isinstance(config, CkConfig):
-        return ck.tiling(problem, config, constants.atomics)
-    if problem.is_depthwise:
-        return conv.depthwise_tiling(problem, target, constants, config)
-    return conv.dense_tiling(problem, target, constants, config)
+        tiling = ck.tiling(problem, config, constants.atomics)
+    elif problem.is_depthwise:
+        tiling = conv.depthwise_tiling(problem, target, constants, config)
+    else:
+        tiling = conv.dense_tiling(problem, target, constants, config)
+    if problem.direction == "backward_weight":
+        return splitting.batch_sum(problem.dtype, tiling, target, constants)
+    if can_split(problem):
+        return splitting.backward_data(problem, tiling, target, constants)
+    return splitting.unsplit(tiling, target)
 
 
 def variant_of(
     problem: ConvProblem, target: Target, candidate: Candidate, base: Constants = Constants()
 ) -> Variant:
     """The launches of `candidate`, with its helper passes, for any size."""
-    constants = conv.conv_constants(problem, target, base)
-    tiling, splits = tiling_of(problem, target, candidate.config, constants), candidate.split_k
-    if problem.direction == "backward_weight":
-        variant = splitting.split_batch_sum(problem.dtype, tiling, target, constants, splits)
-    elif splits > 1:
-        variant = splitting.split_backward_data(problem, tiling, target, constants, splits)
-    else:
-        variant = Variant((tiling.launch(1),))
+    variant = option_of(problem, target, candidate.config, base).variant(candidate.split_k)
     return replace(variant, wide=base.wide)
+
+
+def splits_for(workload: Workload, target: Target, config: KernelConfig) -> list[int]:
+    """The values of split-K that are worth trying, from 1 up."""
+    return option_of(workload.problem, target, config).splits(workload.rows)
+
+
+def ranked(
+    workload: Workload, target: Target, configs: list[KernelConfig]
+) -> list[tuple[Estimate, Candidate]]:
+    """Each of `configs` with each of its splits, the one that the cost model prefers first."""
+    pairs = []
+    for config in configs:
+        option = option_of(workload.problem, target, config)
+        for splits in option.splits(workload.rows):
+            pairs.append((option.estimate(workload.rows, splits), Candidate(config, splits)))
+    return sorted(pairs, key=lambda pair: pair[0])

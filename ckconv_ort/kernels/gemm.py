@@ -4,18 +4,10 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ckconv_ort.kernels.cost import Workgroup
 from ckconv_ort.kernels.launch import Launch, Tensor, ceil_div
+from ckconv_ort.kernels.tiling import Tiling, Totals
 from ckconv_ort.problem import ConvProblem, DType, OperandKind
-
-
-@dataclass(frozen=True)
-class Tiling:
-    """A kernel for a problem, with what the choice of its split needs to know."""
-
-    rows: int  # How many of the manifest's `rows` a workgroup, or one step of its sum, takes.
-    workgroups: int  # For that many rows, or for one split of a sum over them.
-    steps: int  # Of the reduction, where that does not run over the rows.
-    launch: Callable[[int], Launch]  # Given the number of splits.
 
 
 @dataclass(frozen=True)
@@ -71,12 +63,50 @@ class Gemm:
         phase_rows = "*".join(f"in_{axis}/{stride}" for axis, stride in axes)
         return f"batch*{phase_rows}*/{rows}*{column_tiles}"
 
-    def tiling(self, tile: tuple[int, int, int], launch: Callable[[int], Launch]) -> Tiling:
+    @property
+    def totals(self) -> Totals:
+        problem = self.problem
+        pixels = math.prod(problem.window.strides)
+        # Only backward data touches the pixels that the strides skip.
+        touched = pixels if problem.direction == "backward_data" else min(pixels, self.taps)
+        row_bytes = (problem.out_channels + touched * problem.in_channels) * problem.dtype.size
+        is_sum = problem.direction == "backward_weight"
+        results = self.weights if is_sum else self.phases * self.result_channels
+        return Totals(2 * self.weights * self._operation_cost, row_bytes, results)
+
+    @property
+    def _operation_cost(self) -> int:
+        """Beside one in fp16."""
+        if self.problem.dtype is not DType.fp32:
+            return 1
+        return 2 if self.problem.tf32 else 10
+
+    def tiling(
+        self,
+        tile: tuple[int, int, int],
+        launch: Callable[[int], Launch],
+        threads: int,
+        buffers: int,
+    ) -> Tiling:
+        """`buffers` counts the steps whose operands shared memory holds at once."""
         rows, columns, depth = tile
-        workgroups = self.problem.groups * self.phases * ceil_div(self.columns, columns)
-        if self.problem.direction == "backward_weight":
-            return Tiling(depth, workgroups * ceil_div(self.channels[1], rows), 0, launch)
-        return Tiling(rows, workgroups, self.steps(depth), launch)
+        problem, size = self.problem, self.problem.dtype.size
+        loaded = self.channels[:1] if problem.direction == "forward" else self.channels
+        step_bytes = (rows + columns) * depth * size
+        workgroup = Workgroup(
+            threads,
+            shared_bytes=buffers * step_bytes,
+            sums=rows * columns,
+            loaded_bytes=step_bytes,
+            lane_bytes=math.gcd(16, *(channels * size for channels in loaded)),
+            steps_in_flight=max(buffers - 1, 1),
+            operations=2 * rows * columns * depth * self._operation_cost,
+        )
+        workgroups = problem.groups * self.phases * ceil_div(self.columns, columns)
+        if problem.direction == "backward_weight":
+            workgroups *= ceil_div(self.channels[1], rows)
+            return Tiling(depth, workgroups, 0, launch, workgroup, self.totals)
+        return Tiling(rows, workgroups, self.steps(depth), launch, workgroup, self.totals)
 
     def factors(self) -> tuple[Tensor, Tensor]:
         """The tensors that are multiplied."""

@@ -1,6 +1,5 @@
 """Builds a kernel pack in the user's cache. The format is in docs/packs.md."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
@@ -9,7 +8,6 @@ from ckconv_ort.kernels.choices import Choices
 from ckconv_ort.kernels.launch import MAX_NARROW_BYTES, Binary, Kernel, Variant
 from ckconv_ort.kernels.select import Use, select
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.ops import signature
 from ckconv_ort.paths import cache_dir
 
 FORMAT_VERSION = 1
@@ -17,11 +15,7 @@ MANIFEST = "manifest.txt"
 
 
 def build_pack(uses: Collection[Use], target: Target, choices: Choices = Choices()) -> Path:
-    by_signature = defaultdict(list)
-    for use in uses:
-        by_signature[signature(use.problem)].append(use)
-    plans = {key: select(alike, target, choices) for key, alike in by_signature.items()}
-    return write_pack({key: variants for key, variants in plans.items() if variants}, target)
+    return write_pack(select(uses, target, choices), target)
 
 
 def write_pack(plans: Mapping[str, list[Variant]], target: Target) -> Path:

@@ -1,143 +1,167 @@
-"""Which kernels run a problem on a target."""
+"""Which kernels run a model's problems on a target. docs/tuning.md explains the choice."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
-from ckconv_ort import tensor_problems
-from ckconv_ort.kernels import splitting, tensor_checks
-from ckconv_ort.kernels.candidates import KernelConfig, tiling_of
+from ckconv_ort.kernels import candidates, other_ops, splitting
+from ckconv_ort.kernels.candidates import Candidate, KernelConfig
 from ckconv_ort.kernels.choices import Choices
-from ckconv_ort.kernels.ck import plan as ck
-from ckconv_ort.kernels.launch import Variant
+from ckconv_ort.kernels.ladder import RUNGS, Ladder
+from ckconv_ort.kernels.launch import Kernel, Variant
+from ckconv_ort.kernels.splitting import Option
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.triton import between, conv, elementwise, moves, reductions, statistics
+from ckconv_ort.kernels.triton import reductions
 from ckconv_ort.kernels.triton.constants import Constants
-from ckconv_ort.ops import Problem
-from ckconv_ort.problem import (
-    BiasGradientProblem,
-    ConvProblem,
-    FlattenProblem,
-    GlobalAverageProblem,
-    ImageProblem,
-    LayoutProblem,
-    PoolProblem,
-)
+from ckconv_ort.ops import Problem, signature
+from ckconv_ort.problem import BiasGradientProblem, ConvProblem, Dims
+from ckconv_ort.workload import Workload
 
-# A model with a free batch gets the tiles for up to this many images. More run on the same.
-_LARGEST_EXPECTED_BATCH = 1024
+# A model with a free batch gets the kernels for these. Others run on the same.
+_EXPECTED_BATCHES = tuple(1 << exponent for exponent in range(11))
+# A CK Tile instance takes long to compile, so it has to save this share of the average layer.
+_LEAST_GAIN = 0.03
 
 
 @dataclass(frozen=True)
 class Use:
-    """A problem, with what a model tells of its sizes."""
+    """A problem, with what a model tells of the sizes of its X, or of a bias gradient's dY."""
 
     problem: Problem
-    rows: int | None = None  # The manifest's `rows`, where they can be foreseen.
+    batch: int | None = None
+    image: Dims | None = None
     may_be_huge: bool = False  # A tensor, or one image where it has a batch, may reach 2 GiB.
-    image_rows: int | None = None  # One image's share of the rows.
+    tuned: tuple[tuple[Workload, Candidate], ...] = ()
+
+    def workload(self, batch: int) -> Workload:
+        assert isinstance(self.problem, ConvProblem) and self.image is not None
+        if self.problem.window.rank:
+            return Workload(self.problem, batch, self.image)
+        return Workload(self.problem, batch * math.prod(self.image), ())
+
+    def admits(self, workload: Workload) -> bool:
+        """Whether a run may have the sizes of `workload`, which is of the same problem."""
+        if self.image is None:
+            return not workload.image or self.batch in (None, workload.batch)
+        own = self.workload(1 if self.batch is None else self.batch)
+        if self.batch is None and own.batch:
+            return own.image == workload.image and workload.batch % own.batch == 0
+        return (own.batch, own.image) == (workload.batch, workload.image)
+
+    def expected_rows(self) -> Sequence[int]:
+        if self.image is None:
+            return RUNGS
+        batches = _EXPECTED_BATCHES if self.batch is None else (self.batch,)
+        if isinstance(self.problem, ConvProblem):
+            return [max(self.workload(batch).rows, 1) for batch in batches]
+        return [max(batch * math.prod(self.image), 1) for batch in batches]
 
 
-def select(uses: Sequence[Use], target: Target, choices: Choices) -> list[Variant]:
-    """The variants to build for the uses of one problem. Together they run any size."""
-    problem = uses[0].problem
-    variants = _variants(problem, target, choices, wide=False)
-    if not variants:
-        return []
-    rows = [_expected_rows(use) for use in uses]
-    if all(rows) and not any(variant.conditions for variant in variants):
-        variants = _worth_compiling(variants, [count for counts in rows for count in counts])
-    if variants[-1].conditions or any(use.may_be_huge for use in uses):
-        variants.append(replace(_variants(problem, target, choices, wide=True)[-1], wide=True))
-    return variants
+def select(
+    uses: Iterable[Use],
+    target: Target,
+    choices: Choices = Choices(),
+    spilling: Collection[Kernel] = (),
+) -> dict[str, list[Variant]]:
+    """The variants for each signature that needs kernels. Together they run any size."""
+    by_signature = defaultdict(list)
+    for use in uses:
+        by_signature[signature(use.problem)].append(use)
+    plans, ladders, last_resorts = {}, {}, {}
+    for key, alike in by_signature.items():
+        problem, may_be_huge = alike[0].problem, any(use.may_be_huge for use in alike)
+        if isinstance(problem, ConvProblem | BiasGradientProblem):
+            ladders[key] = _ladder(problem, alike, target, choices, spilling)
+            last_resorts[key] = [_wide_variant(problem, target, choices)] if may_be_huge else []
+        elif variants := other_ops.variants(problem, target, may_be_huge):
+            plans[key] = variants
+    for key, ladder in _with_few_instances(ladders).items():
+        plans[key] = ladder.variants() + last_resorts[key]
+    return plans
 
 
-def _expected_rows(use: Use) -> Sequence[int]:
-    """Empty where they cannot be foreseen."""
-    if use.rows is not None:
-        return [use.rows]
-    if use.image_rows:
-        return range(use.image_rows, use.image_rows * _LARGEST_EXPECTED_BATCH + 1, use.image_rows)
-    return []
+def _ladder(
+    problem: ConvProblem | BiasGradientProblem,
+    uses: list[Use],
+    target: Target,
+    choices: Choices,
+    spilling: Collection[Kernel],
+) -> Ladder:
+    expected = {rows for use in uses for rows in use.expected_rows()}
+    general = _general_options(problem, target, choices, wide=False)
+    if isinstance(problem, BiasGradientProblem):
+        return Ladder(general, sorted(expected))
+
+    @cache
+    def option_of(config: KernelConfig) -> Option:
+        return candidates.option_of(problem, target, config, _base(problem, choices, wide=False))
+
+    options = [option for option in general if option.kernel not in spilling]
+    if not options:
+        others = map(option_of, candidates.configs_for(problem, target))
+        options = [option for option in others if option.kernel not in spilling] or general
+    tuned = {
+        workload.rows: (option_of(candidate.config), candidate.split_k)
+        for use in uses
+        for workload, candidate in use.tuned
+    }
+    return Ladder(options, sorted(expected - tuned.keys()), tuned, choices.split_k)
 
 
-def _worth_compiling(variants: list[Variant], rows: list[int]) -> list[Variant]:
-    """The variants that `rows` would pick, and those that need no further kernel."""
-    limits = [math.inf if variant.max_rows is None else variant.max_rows for variant in variants]
-    picked = {next(i for i, limit in enumerate(limits) if n <= limit) for n in set(rows)}
-    kernels = {kernel for i in picked for kernel in variants[i].kernels}
-    *first, last = (variant for variant in variants if variant.kernels <= kernels)
-    return [*first, replace(last, max_rows=None)]
+def _base(problem: ConvProblem, choices: Choices, wide: bool) -> Constants:
+    is_dense_sum = problem.direction == "backward_weight" and not problem.is_depthwise
+    return Constants(wide=wide, atomics=choices.atomics and is_dense_sum)
 
 
-def _variants(problem: Problem, target: Target, choices: Choices, wide: bool) -> list[Variant]:
-    base = Constants(wide=wide)
-    if not isinstance(problem, ImageProblem):
-        return _tensor_variants(problem, target, base)
-    match problem:
-        case ConvProblem():
-            return _conv_variants(problem, target, choices, base)
-        case BiasGradientProblem():
-            constants = replace(base, K=problem.channels, result_size=problem.channels)
-            tiling = reductions.bias_tiling(problem, target, constants)
-            return splitting.batch_sum(problem.dtype, tiling, target, constants, None, False)
-        case PoolProblem():
-            launch = between.pool(problem, target, base)
-        case GlobalAverageProblem():
-            return statistics.global_average(problem, target, base)
-        case LayoutProblem():
-            launch = between.layout(problem, target, base)
-        case FlattenProblem():
-            return []
-    return [Variant((launch,))]
+def _general_options(
+    problem: ConvProblem | BiasGradientProblem, target: Target, choices: Choices, wide: bool
+) -> list[Option]:
+    if isinstance(problem, BiasGradientProblem):
+        constants = Constants(wide=wide, K=problem.channels, result_size=problem.channels)
+        tiling = reductions.bias_tiling(problem, target, constants)
+        return [splitting.batch_sum(problem.dtype, tiling, target, constants)]
+    base = _base(problem, choices, wide)
+    configs = candidates.general_configs(problem, target, choices.pipeline, wide)
+    return [candidates.option_of(problem, target, config, base) for config in configs]
 
 
-def _tensor_variants(
-    problem: tensor_problems.TensorProblem, target: Target, base: Constants
-) -> list[Variant]:
-    tensor_checks.check(problem)
-    match problem:
-        case tensor_problems.ElementwiseProblem():
-            return [elementwise.variant(problem, target, base)]
-        case tensor_problems.ReduceMeanProblem():
-            return statistics.reduce_mean(problem, target, base)
-        case tensor_problems.GroupNormProblem():
-            return [statistics.group_norm(problem, target, base)]
-        case tensor_problems.LayerNormProblem():
-            launch = statistics.layer_norm(problem, target, base)
-        case tensor_problems.ConcatProblem():
-            launch = moves.concat(problem, target, base)
-        case tensor_problems.SliceProblem():
-            launch = moves.slice_(problem, target, base)
-        case tensor_problems.PadProblem():
-            launch = moves.pad(problem, target, base)
-        case tensor_problems.TransposeProblem():
-            launch = moves.transpose(problem, target, base)
-        case tensor_problems.ResizeProblem():
-            launch = moves.resize(problem, target, base)
-        case tensor_problems.ReshapeProblem():
-            return []
-    return [Variant((launch,))]
+def _wide_variant(
+    problem: ConvProblem | BiasGradientProblem, target: Target, choices: Choices
+) -> Variant:
+    options = _general_options(problem, target, choices, wide=True)
+    option, splits = Ladder(options, (), split_k=choices.split_k).best(RUNGS[-1])
+    return replace(option.variant(splits), wide=True)
 
 
-def _conv_variants(
-    problem: ConvProblem, target: Target, choices: Choices, base: Constants
-) -> list[Variant]:
-    dense = not problem.is_depthwise
-    atomics = choices.atomics and dense and problem.direction == "backward_weight"
-    constants = replace(conv.conv_constants(problem, target, base), atomics=atomics)
-    configs: Sequence[KernelConfig]
-    if not dense:
-        configs = conv.depthwise_tiles(problem)[:1]
-    elif ck.supports(problem, target) and not base.wide:
-        configs = ck.general_configs(problem, target, choices.pipeline)
-    else:
-        configs = conv.general_tiles(problem, target)
-    tilings = [tiling_of(problem, target, config, constants) for config in configs]
+def _with_few_instances(ladders: dict[str, Ladder]) -> dict[str, Ladder]:
+    """Drops the CK Tile instance that is missed least, until each is worth its compilation."""
+    # For each layer and size, the estimated time on each kernel that could serve it.
+    times = [
+        {option.kernel: ladder.seconds(option, rows) for option in ladder.options}
+        for ladder in ladders.values()
+        if ladder.options[0].kernel.family == "ck_tile"
+        for rows in ladder.expected_rows
+    ]
+    compiled_anyway = {o.kernel for ladder in ladders.values() for o, _ in ladder.tuned.values()}
+    kept = dict.fromkeys(kernel for each in times for kernel in each)
+    dropped = set()
 
-    split_k = choices.split_k
-    if problem.direction == "backward_weight":
-        return splitting.batch_sum(problem.dtype, tilings[-1], target, constants, split_k, dense)
-    if problem.direction == "backward_data" and dense:
-        return splitting.backward_data(problem, tilings, target, constants, split_k)
-    return splitting.by_tile(tilings, target)
+    def loss_without(lost: Kernel) -> float:
+        total = 0.0
+        for each in (each for each in times if lost in each):
+            others = [time for kernel, time in each.items() if kernel in kept and kernel != lost]
+            total += max(min(others, default=math.inf) / each[lost] - 1, 0)
+        return total / len(times)
+
+    while losses := {k: loss_without(k) for k in kept if k not in compiled_anyway}:
+        least = min(losses, key=losses.__getitem__)
+        if losses[least] >= _LEAST_GAIN:
+            break
+        dropped.add(least)
+        del kept[least]
+    return {
+        key: replace(ladder, options=[o for o in ladder.options if o.kernel not in dropped])
+        for key, ladder in ladders.items()
+    }

@@ -1,100 +1,84 @@
-"""Turns tilings into variants: which tile, and how many splits, for how many rows.
+"""A tiling with the passes around it, for each number of splits of its reduction.
 
 A split reduction writes fp32 partial sums, which a second kernel adds in a fixed order.
 """
 
-import itertools
-import math
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 
+from ckconv_ort.kernels import cost
 from ckconv_ort.kernels.choices import MAX_SPLIT_K
-from ckconv_ort.kernels.gemm import Tiling
-from ckconv_ort.kernels.launch import Variant, ceil_div
+from ckconv_ort.kernels.launch import Kernel, Variant
 from ckconv_ort.kernels.targets import Target
+from ckconv_ort.kernels.tiling import Tiling
 from ckconv_ort.kernels.triton import reductions
 from ckconv_ort.kernels.triton.constants import Constants
 from ckconv_ort.problem import ConvProblem, DType
 
 MAX_PARTIAL_BYTES = 128 << 20
-# A shorter split spends more on its partial sums than it gains.
-_LEAST_STEPS = 8
-# The share of the compute units that a larger tile has to keep busy.
-_LEAST_FILL = 0.7
+# A kernel without a matrix product needs more workgroups in flight than split-K would give it.
+_MOST_SPLITS_OF_A_PLAIN_SUM = 4096
 
 
-def by_tile(tilings: list[Tiling], target: Target) -> list[Variant]:
-    """Each tile serves until there is work enough for the next."""
-    variants = []
-    for tiling, larger in itertools.pairwise(tilings):
-        row_tiles = math.ceil(_LEAST_FILL * target.compute_units / larger.workgroups)
-        variants.append(Variant((tiling.launch(1),), max_rows=row_tiles * larger.rows))
-    return [*variants, Variant((tilings[-1].launch(1),))]
+@dataclass(frozen=True, eq=False)
+class Option:
+    """One kernel for one problem."""
+
+    target: Target
+    tiling: Tiling
+    variant: Callable[[int], Variant]  # Given the number of splits.
+    most_splits: int = 1
+    splits_added_at_once: int = 1
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return self.tiling.launch(1).kernel
+
+    def splits(self, rows: int) -> list[int]:
+        """Those worth trying: the powers of two, and the counts that just fill the GPU."""
+        tiles, steps = self.tiling.tiles_and_steps(max(rows, 1))
+        most = min(self.most_splits, steps)
+        counts = {1 << exponent for exponent in range(most.bit_length())}
+        if self.tiling.sums_rows:
+            counts |= {self.target.card.compute_units * each // tiles for each in (1, 2, 4, 8)}
+        affordable = (n for n in counts if self.tiling.partial_bytes(rows, n) <= MAX_PARTIAL_BYTES)
+        return sorted({1, *(n for n in affordable if 1 < n <= most)})
+
+    def estimate(self, rows: int, splits: int) -> cost.Estimate:
+        work = self.tiling.work(max(rows, 1), splits, self.splits_added_at_once)
+        return cost.estimate(work, self.target)
+
+
+def unsplit(tiling: Tiling, target: Target) -> Option:
+    return Option(target, tiling, lambda _splits: Variant((tiling.launch(1),)))
 
 
 def backward_data(
-    problem: ConvProblem,
-    tilings: list[Tiling],
-    target: Target,
-    constants: Constants,
-    split_k: int | None,
-) -> list[Variant]:
-    """Splits a long reduction while the tiles alone leave compute units idle."""
-    tiling = tilings[0]
+    problem: ConvProblem, tiling: Tiling, target: Target, constants: Constants
+) -> Option:
+    def variant(splits: int) -> Variant:
+        if splits == 1:
+            return Variant((tiling.launch(1),))
+        finish = reductions.finish_backward_data(problem, target, constants, splits)
+        scratch = f"batch*in_pixels*{problem.in_channels}*{splits}*4"
+        return Variant((tiling.launch(splits), finish), scratch_bytes=scratch)
 
-    def split(splits: int, max_rows: int | None) -> Variant:
-        variant = split_backward_data(problem, tiling, target, constants, splits)
-        return replace(variant, max_rows=max_rows)
-
-    if split_k is not None:
-        return by_tile(tilings, target) if split_k == 1 else [split(split_k, None)]
-    variants = []
-    for splits in reversed(_powers_of_two_up_to(min(tiling.steps // _LEAST_STEPS, MAX_SPLIT_K))):
-        row_tiles = target.compute_units // (tiling.workgroups * splits)
-        if splits > 1 and row_tiles:
-            variants.append(split(splits, row_tiles * tiling.rows))
-    return variants + by_tile(tilings, target)
+    return Option(target, tiling, variant, MAX_SPLIT_K)
 
 
-def batch_sum(
-    dtype: DType,
-    tiling: Tiling,
-    target: Target,
-    constants: Constants,
-    split_k: int | None,
-    is_product: bool,
-) -> list[Variant]:
-    """For a gradient that sums over the batch: more splits for more rows, until the GPU is full."""
+def batch_sum(dtype: DType, tiling: Tiling, target: Target, constants: Constants) -> Option:
+    """For a gradient that sums over the batch."""
 
-    def split(splits: int, max_rows: int | None = None) -> Variant:
-        return replace(split_batch_sum(dtype, tiling, target, constants, splits), max_rows=max_rows)
+    def variant(splits: int) -> Variant:
+        slabs = 1 if constants.atomics else splits
+        clear = (reductions.clear_partials(target, constants),) if constants.atomics else ()
+        finish = reductions.sum_partials(dtype, target, constants, slabs)
+        scratch = f"{constants.result_size}*{slabs}*4"
+        return Variant((*clear, tiling.launch(splits), finish), scratch_bytes=scratch)
 
-    affordable = max(MAX_PARTIAL_BYTES // (4 * constants.result_size), 1)
-    if split_k is not None:
-        return [split(split_k if is_product else min(split_k, affordable))]
-    # A kernel that memory bounds needs more workgroups in flight than a matrix product does.
-    wanted = ceil_div((2 if is_product else 8) * target.compute_units, tiling.workgroups)
-    most = min(wanted, affordable, MAX_SPLIT_K if is_product else wanted)
-    fewer = _powers_of_two_up_to(most - 1)
-    return [*(split(n, n * tiling.rows * _LEAST_STEPS) for n in fewer), split(most)]
-
-
-def split_backward_data(
-    problem: ConvProblem, tiling: Tiling, target: Target, constants: Constants, splits: int
-) -> Variant:
-    finish = reductions.finish_backward_data(problem, target, constants, splits)
-    scratch = f"batch*in_pixels*{problem.in_channels}*{splits}*4"
-    return Variant((tiling.launch(splits), finish), scratch_bytes=scratch)
-
-
-def split_batch_sum(
-    dtype: DType, tiling: Tiling, target: Target, constants: Constants, splits: int
-) -> Variant:
-    slabs = 1 if constants.atomics else splits
-    clear = (reductions.clear_partials(target, constants),) if constants.atomics else ()
-    finish = reductions.sum_partials(dtype, target, constants, slabs)
-    scratch = f"{constants.result_size}*{slabs}*4"
-    return Variant((*clear, tiling.launch(splits), finish), scratch_bytes=scratch)
-
-
-def _powers_of_two_up_to(most: int) -> list[int]:
-    return [1 << exponent for exponent in range(most.bit_length())]
+    most = MAX_SPLIT_K
+    if not tiling.workgroup.operations:
+        affordable = max(MAX_PARTIAL_BYTES // tiling.partial_bytes(1, 1), 1)
+        most = min(affordable, _MOST_SPLITS_OF_A_PLAIN_SUM)
+    return Option(target, tiling, variant, most, reductions.partials_tile(constants).rows)

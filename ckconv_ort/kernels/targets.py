@@ -1,19 +1,34 @@
 """The GPU architectures that kernels are built for."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ckconv_ort.errors import CkConvError
 
 
 @dataclass(frozen=True)
+class Card:
+    """A typical GPU of a target, by its maker's figures."""
+
+    compute_units: int
+    teraflops: float  # Dense, in fp16.
+    terabytes_per_second: float
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
     vendor: Literal["amd", "nvidia"]
-    compute_units: int  # Of a typical card; tile sizes are chosen to fill them.
     wave_size: int
     shared_bytes: int
+    # It guides the choice of kernels, and no kernel depends on it.
+    card: Card = field(repr=False, compare=False)
+
+    def with_compute_units(self, count: int) -> "Target":
+        """A card of the same design and another size."""
+        teraflops = self.card.teraflops * count / self.card.compute_units
+        return replace(self, card=replace(self.card, compute_units=count, teraflops=teraflops))
 
     @property
     def has_tf32(self) -> bool:
@@ -28,11 +43,11 @@ _KIB = 1024
 _AMD_TARGETS = {
     target.name: target
     for target in (
-        Target("gfx90a", "amd", 104, 64, 64 * _KIB),
-        Target("gfx942", "amd", 304, 64, 64 * _KIB),
-        Target("gfx950", "amd", 256, 64, 160 * _KIB),
-        Target("gfx1100", "amd", 96, 32, 64 * _KIB),
-        Target("gfx1201", "amd", 64, 32, 64 * _KIB),
+        Target("gfx90a", "amd", 64, 64 * _KIB, Card(104, 181, 1.6)),  # MI210
+        Target("gfx942", "amd", 64, 64 * _KIB, Card(304, 1307, 5.3)),  # MI300X
+        Target("gfx950", "amd", 64, 160 * _KIB, Card(256, 2500, 8)),  # MI355X
+        Target("gfx1100", "amd", 32, 64 * _KIB, Card(96, 123, 0.96)),  # RX 7900 XTX
+        Target("gfx1201", "amd", 32, 64 * _KIB, Card(64, 195, 0.64)),  # RX 9070 XT
     )
 }
 
@@ -41,8 +56,8 @@ def find_target(name: str) -> Target:
     if name in _AMD_TARGETS:
         return _AMD_TARGETS[name]
     if name == "sm_90":
-        return Target(name, "nvidia", 132, 32, 227 * _KIB)
+        return Target(name, "nvidia", 32, 227 * _KIB, Card(132, 989, 4.8))  # H200
     if (match := re.fullmatch(r"sm_(\d{2,3})", name)) and int(match[1]) >= 80:
-        return Target(name, "nvidia", 108, 32, 99 * _KIB)
+        return Target(name, "nvidia", 32, 99 * _KIB, Card(108, 312, 2.0))  # A100
     known = ", ".join(_AMD_TARGETS)
     raise CkConvError(f"no kernels for the target {name!r}: there are {known}, and sm_80 or later")

@@ -74,10 +74,10 @@ def test_register_without_a_model_means_the_cpu(tmp_path):
 
 def test_shapes_reach_every_layer(tmp_path):
     _, optimized = write_tiny(tmp_path, dynamic_image=True)
-    assert {use.rows for use in expected_uses(load_model(optimized), None)} == {None}
-    rows = [use.rows for use in expected_uses(load_model(optimized), {"x": (5, 3, 40, 40)})]
-    assert None not in rows
-    assert (rows[1], rows[-1]) == (5 * 20 * 20, 5)
+    assert {use.batch for use in expected_uses(load_model(optimized), None)} == {None}
+    uses = expected_uses(load_model(optimized), {"x": (5, 3, 40, 40)})
+    assert all(use.batch == 5 and use.image is not None for use in uses)
+    assert (uses[1].expected_rows(), uses[-1].expected_rows()) == ([5 * 20 * 20], [5])
 
 
 @pytest.mark.parametrize(

@@ -16,31 +16,40 @@ from support.single_op import window
 WIDE = ConvProblem(DType.fp16, 64, 136, 1, window((3, 3), pads=1))
 
 
+def use_of(problem, rows):
+    """One output pixel for each image. Without `rows`, nothing is known of the sizes."""
+    return Use(problem) if rows is None else Use(problem, rows, (1,) * problem.window.rank)
+
+
 def variants(problem, target, *rows, **choices):
-    uses = [Use(problem, count) for count in rows or [None]]
-    return select(uses, find_target(target), Choices(**choices))
+    uses = [use_of(problem, count) for count in rows or [None]]
+    (plan,) = select(uses, find_target(target), Choices(**choices)).values()
+    return plan
 
 
 def families(problem, target):
-    return {variant.launches[0].kernel.family for variant in variants(problem, target)}
+    return {variant.launches[0].kernel.family for variant in variants(problem, target, 3136)}
 
 
 @pytest.mark.parametrize("target", ["gfx942", "sm_90"])
 def test_known_sizes_build_only_their_variants_and_any_size_still_has_one(target):
-    small, *_, large = everything = variants(WIDE, target)
-    assert variants(WIDE, target, 1, None) == everything
-    assert variants(WIDE, target, 1, 10**7) == [small, large]
-    assert variants(WIDE, target, 10**7) == [large]
-    assert variants(WIDE, target, 1) == [replace(small, max_rows=None)]
-    assert large.max_rows is None
+    def kernels(*rows):
+        plan = variants(WIDE, target, *rows)
+        limits = [variant.max_rows for variant in plan]
+        assert limits[-1] is None and limits[:-1] == sorted(set(limits[:-1]))
+        return {kernel for variant in plan for kernel in variant.kernels}
+
+    (small,), (large,) = kernels(1), kernels(10**7)
+    assert small != large
+    assert kernels(1, 10**7) == {small, large} <= kernels(None)
 
 
 @pytest.mark.parametrize("dtype", DType, ids=lambda dtype: dtype.name)
 @pytest.mark.parametrize("target", TARGETS)
 def test_every_layer_of_real_models_has_a_kernel_in_each_direction(target, dtype):
-    for layer in shapes.models(dtype):
+    for layer in {layer.problem for layer in shapes.models(dtype)}:
         for direction in DIRECTIONS:
-            problem = in_direction(layer.problem, direction)
+            problem = in_direction(layer, direction)
             depthwise = 1 < problem.groups == problem.in_channels
             ck_tile = target in GFX9 or (target.startswith("gfx") and dtype is not DType.fp32)
             assert families(problem, target) == {

@@ -20,7 +20,8 @@ PIPELINES = [(d, p) for d in DIRECTIONS for p in ("compv3", "mem")] + [("forward
 
 def binaries(problems, target, **choices):
     target, choices = find_target(target), Choices(**choices)
-    variants = (v for problem in problems for v in select([Use(problem, 1)], target, choices))
+    uses = (Use(problem, 1, problem.window.filter) for problem in problems)
+    variants = (v for each in select(uses, target, choices).values() for v in each)
     return compile_all(kernel for variant in variants for kernel in variant.kernels)
 
 

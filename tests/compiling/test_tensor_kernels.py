@@ -54,7 +54,7 @@ ALIGNED = {
 
 def kernels(*problems, target="sm_90", **sizes):
     uses = (Use(problem, **sizes) for problem in problems)
-    plans = (select([use], find_target(target), Choices()) for use in uses)
+    plans = select(uses, find_target(target)).values()
     return {kernel for variants in plans for variant in variants for kernel in variant.kernels}
 
 
@@ -165,8 +165,8 @@ def test_layers_of_any_width_share_their_kernels():
 
 def test_a_free_batch_gets_only_the_tiles_that_its_images_can_fill():
     problem = ConvProblem(FP16, 64, 128, 1, window((1, 1)))
-    assert len(kernels(problem)) == len(kernels(problem, image_rows=49)) == 3
-    assert kernels(problem, image_rows=1) == kernels(problem, rows=1)
+    assert len(kernels(problem)) == len(kernels(problem, image=(7, 7))) == 3
+    assert kernels(problem, image=(1, 1)) == kernels(problem, batch=1, image=(1, 1))
 
 
 @pytest.mark.parametrize(
@@ -204,7 +204,10 @@ def test_attributes_that_contradict_each_other_are_named(name, change, need):
 )
 def test_the_sizes_of_tensors_in_a_manifest(condition, fault, device, monkeypatch):
     def with_condition(*arguments):
-        return [replace(variant, conditions=(condition,)) for variant in select(*arguments)]
+        return {
+            key: [replace(variant, conditions=(condition,)) for variant in variants]
+            for key, variants in select(*arguments).items()
+        }
 
     monkeypatch.setattr(pack, "select", with_condition)
     with pytest.raises(Exception, match=fault) if fault else nullcontext():

@@ -47,22 +47,13 @@ def entries(monkeypatch):
     return wanted
 
 
-@pytest.fixture
-def expect_rows(monkeypatch):
-    """Builds the kernels for that many rows, whatever the test then feeds."""
-
-    def expect(rows):
-        use = model_problems._use
-        monkeypatch.setattr(model_problems, "_use", lambda *args: replace(use(*args), rows=rows))
-
-    return expect
-
-
 @on_gpus
 @pytest.mark.parametrize("dtype", [DType.fp16, pytest.param(DType.fp32, marks=FULL)], ids=str)
 @pytest.mark.parametrize("kind", ["forward", *(pytest.param(k, marks=FULL) for k in KINDS[1:])])
-def test_the_tile_for_large_batches(kind, dtype, device, expect_rows):
-    expect_rows(10**7)
+def test_the_tile_for_large_batches(kind, dtype, device, monkeypatch):
+    use = model_problems._use
+    large = {"batch": 1024, "image": (99, 99)}
+    monkeypatch.setattr(model_problems, "_use", lambda *args: replace(use(*args), **large))
     square = replace(BLOCK, problem=replace(BLOCK.problem, in_channels=136))
     check(of_kind(typed(square, dtype), kind), device)
 

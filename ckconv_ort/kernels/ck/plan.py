@@ -5,9 +5,10 @@ from functools import partial
 
 from ckconv_ort.kernels.choices import MAX_SPLIT_K, Pipeline
 from ckconv_ort.kernels.ck.config import CkConfig, Mnk
-from ckconv_ort.kernels.gemm import Gemm, Tiling
+from ckconv_ort.kernels.gemm import Gemm
 from ckconv_ort.kernels.launch import SIZES, Launch, Tensor, three_axes
 from ckconv_ort.kernels.targets import Target
+from ckconv_ort.kernels.tiling import Tiling
 from ckconv_ort.problem import ConvProblem, DType, OperandKind
 
 _MAX_GRID_Y_OR_Z = 65535
@@ -38,7 +39,8 @@ def tiling(problem: ConvProblem, config: CkConfig, atomics: bool) -> Tiling:
     instance = replace(
         config, atomics=atomics, expression=epilogue.expression, operands=len(epilogue.operands)
     )
-    return gemm.tiling(config.tile, partial(_launch, gemm, instance))
+    buffers = 2 if config.pipeline == "compv4" else 1
+    return gemm.tiling(config.tile, partial(_launch, gemm, instance), config.threads, buffers)
 
 
 def _config(gemm: Gemm, target: Target, pipeline: Pipeline, side: int) -> CkConfig:
