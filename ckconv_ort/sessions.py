@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import onnx
@@ -53,7 +53,9 @@ def register(
     choices = Choices.from_entries(partial(providers.config_entry, sess_options))
     pack = None
     if chosen.kind == "sim":
-        simulator.set_disassembler(find_toolchain().objdump)
+        # A warm cache needs no compiler, and the simulator then seeks a disassembler itself.
+        with suppress(CkConvError):
+            simulator.set_disassembler(find_toolchain().objdump)
     if model is not None:
         loaded = load_model(model)
         check_shapes(loaded, shapes)

@@ -1,27 +1,26 @@
-"""Compiles kernels in parallel, each once, into the user's cache."""
+"""Compiles kernels in parallel, each once, into the user's cache.
+
+A kernel's folder is named for its fingerprint, and holds an entry for each compiler that built it.
+"""
 
 import hashlib
 import json
-import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
-from concurrent.futures import as_completed
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Executor
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
-import loky
 from filelock import FileLock
 from tqdm import tqdm
 
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.kernels.launch import Binary, Kernel
+from ckconv_ort.kernels.workers import run_each
 from ckconv_ort.paths import cache_dir
-
-# Idle workers are used again only while these variables stay the same.
-_SETTINGS = ("CKCONV_", "PATH", "PIP_", "ROCM_")
-# Small jobs share one pool of this size, where resizing would start workers again and again.
-_LEAST_WORKERS = 4
 
 
 def digest(content: str | bytes) -> str:
@@ -52,26 +51,107 @@ def publishing(entry: Path) -> Iterator[Path]:
         draft.rename(entry)
 
 
-def compile_all(kernels: Iterable[Kernel]) -> dict[Kernel, Binary]:
-    """The binary of each kernel. Progress goes to stderr if any has to be compiled."""
-    entries = {k: cache_dir() / "kernels" / digest(k.fingerprint())[:32] for k in set(kernels)}
-    binaries = {k: binary for k, entry in entries.items() if (binary := _read(entry))}
-    # CK instances take the longest, so they start first.
-    missing = sorted(entries.keys() - binaries.keys(), key=lambda k: k.family != "ck_tile")
-    if not missing:
-        return binaries
-    # Processes, since Triton's front end is Python; loky's do not import the caller's script again.
-    settings = {name: value for name, value in os.environ.items() if name.startswith(_SETTINGS)}
-    workers = min(max(len(missing), _LEAST_WORKERS), loky.cpu_count())
-    pool = loky.get_reusable_executor(workers, env=settings)
-    jobs = {pool.submit(_compile, kernel, entries[kernel]): kernel for kernel in missing}
-    try:
-        for job in tqdm(as_completed(jobs), "compiling kernels", len(jobs), unit="kernel"):
-            binaries[jobs[job]] = job.result()
-    except BaseException:
-        pool.shutdown(kill_workers=True)
-        raise
+def compile_all(
+    kernels: Iterable[Kernel], executor: Executor | None = None
+) -> dict[Kernel, Binary]:
+    """The binary of each kernel. It stops at the first that fails."""
+    binaries = {}
+    with closing(compile_each(kernels, executor)) as outcomes:
+        for kernel, outcome in outcomes:
+            if isinstance(outcome, CkConvError):
+                raise outcome
+            binaries[kernel] = outcome
     return binaries
+
+
+def compile_each(
+    kernels: Iterable[Kernel], executor: Executor | None = None, progress: bool = True
+) -> Generator[tuple[Kernel, Binary | CkConvError], None, None]:
+    """Each distinct kernel as soon as it is ready, with its binary or the reason that it has none.
+
+    The executor's workers need this package and a compiler, but no folder in common with us.
+    Progress goes to stderr if any kernel has to be compiled.
+    """
+    alike = defaultdict(list)
+    # CK instances take the longest, so they start first.
+    for kernel in sorted(dict.fromkeys(kernels), key=lambda k: k.family != "ck_tile"):
+        alike[_key(kernel)].append(kernel)
+    found = {key: binary for key, same in alike.items() if (binary := _find(same[0], key))}
+    jobs = {key: partial(_build, same[0], key) for key, same in alike.items() if key not in found}
+    for key, binary in found.items():
+        yield from ((kernel, binary) for kernel in alike[key])
+    if not jobs:
+        return
+    with (
+        closing(run_each(jobs, executor)) as results,
+        tqdm(results, "compiling kernels", len(jobs), unit="kernel", disable=not progress) as shown,
+    ):
+        for key, result in shown:
+            outcome = _outcome(alike[key][0], key, result)
+            yield from ((kernel, outcome) for kernel in alike[key])
+
+
+def cached(kernel: Kernel) -> Binary | None:
+    """The binary, if it needs no compiling."""
+    return _find(kernel, _key(kernel))
+
+
+def _key(kernel: Kernel) -> str:
+    return digest(kernel.fingerprint())[:32]
+
+
+def _folder(key: str) -> Path:
+    return cache_dir() / "kernels" / key
+
+
+def _entry(key: str, compiler: str) -> Path:
+    return _folder(key) / digest(compiler)[:16]
+
+
+def _find(kernel: Kernel, key: str) -> Binary | None:
+    try:
+        return _read(_entry(key, kernel.compiler()))
+    except CkConvError:
+        # With no compiler installed, the newest build by any will do.
+        images = sorted(_folder(key).glob("*/image"), key=lambda image: -image.stat().st_mtime)
+        return next(filter(None, (_read(image.parent) for image in images)), None)
+
+
+def _build(kernel: Kernel, key: str) -> tuple[str, Binary] | CkConvError:
+    """Runs in a worker, and uses the cache of its machine. Gives the compiler and the binary."""
+    try:
+        if _key(kernel) != key:
+            raise CkConvError(f"the worker for {kernel} has another version of ckconv-ort")
+        compiler = kernel.compiler()
+        with locked(entry := _entry(key, compiler)):
+            if not (binary := _read(entry)):
+                _write(entry, binary := kernel.compile())
+        return compiler, binary
+    except CkConvError as error:
+        return error
+    except Exception as error:
+        # Triton's exceptions share no base class, and not all can be pickled.
+        return _failure(kernel, error)
+
+
+def _outcome(
+    kernel: Kernel, key: str, result: tuple[str, Binary] | Exception
+) -> Binary | CkConvError:
+    if isinstance(result, Exception):
+        return result if isinstance(result, CkConvError) else _failure(kernel, result)
+    compiler, binary = result
+    with locked(entry := _entry(key, compiler)):
+        if not _read(entry):
+            _write(entry, binary)
+    return binary
+
+
+def _failure(kernel: Kernel, error: BaseException) -> CkConvError:
+    # Triton wraps the cause in a listing of each function that led to it.
+    while type(error).__module__.startswith("triton") and error.__cause__:
+        error = error.__cause__
+    cause = " ".join(str(getattr(error, "error_message", None) or error).split())
+    return CkConvError(f"cannot compile {kernel}: {type(error).__name__}: {cause[:400]}")
 
 
 def _read(entry: Path) -> Binary | None:
@@ -85,18 +165,13 @@ def _read(entry: Path) -> Binary | None:
         return None
 
 
-def _compile(kernel: Kernel, entry: Path) -> Binary:
-    with locked(entry):
-        if binary := _read(entry):
-            return binary
-        binary = kernel.compile()
-        fields = {
-            "entry": binary.entry,
-            "threads": binary.threads,
-            "shared_bytes": binary.shared_bytes,
-            "checksum": digest(repr(binary)),
-        }
-        with publishing(entry) as draft:
-            (draft / "image").write_bytes(binary.image)
-            (draft / "launch.json").write_text(json.dumps(fields))
-        return binary
+def _write(entry: Path, binary: Binary) -> None:
+    fields = {
+        "entry": binary.entry,
+        "threads": binary.threads,
+        "shared_bytes": binary.shared_bytes,
+        "checksum": digest(repr(binary)),
+    }
+    with publishing(entry) as draft:
+        (draft / "image").write_bytes(binary.image)
+        (draft / "launch.json").write_text(json.dumps(fields))

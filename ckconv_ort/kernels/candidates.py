@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from ckconv_ort.kernels import splitting
 from ckconv_ort.kernels.choices import Choices, Pipeline
 from ckconv_ort.kernels.ck import plan as ck
+from ckconv_ort.kernels.ck.applicability import size_conditions
 from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.cost import Estimate
 from ckconv_ort.kernels.launch import Variant
@@ -72,6 +73,8 @@ def variant_of(
 ) -> Variant:
     """The launches of `candidate`, with its helper passes, for any size."""
     variant = option_of(problem, target, candidate.config, base).variant(candidate.split_k)
+    if isinstance(candidate.config, CkConfig):
+        variant = replace(variant, conditions=size_conditions(candidate.config, problem))
     return replace(variant, wide=base.wide)
 
 

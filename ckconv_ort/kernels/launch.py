@@ -29,7 +29,10 @@ class Kernel(Protocol):
     family: ClassVar[str]
 
     def fingerprint(self) -> str:
-        """Everything that the binary depends on: source, flags and compiler."""
+        """Everything that the binary depends on but the compiler. It needs no tool."""
+
+    def compiler(self) -> str:
+        """The version of the compiler that is installed. Raises CkConvError if there is none."""
 
     def compile(self) -> Binary: ...
 

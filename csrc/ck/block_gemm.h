@@ -39,23 +39,26 @@ class BlockGemm {
       ck::TileGemmShape<typename Config::Tile, typename Config::Waves, typename Config::WarpTile>;
   using Row = ck::tensor_layout::gemm::RowMajor;
   using Column = ck::tensor_layout::gemm::ColumnMajor;
-  static constexpr bool kDoubleLds = Config::kPipeline == PipelineKind::compv4;
-  using Traits = ck::TileGemmUniversalTraits<
-      true, true, true, kDoubleLds, std::conditional_t<kA == Reduction::second_axis, Row, Column>,
-      std::conditional_t<kB == Reduction::second_axis, Column, Row>, Row>;
+  static constexpr bool kDoubleLds = Config::kDoubleLds;
+  using Traits =
+      ck::TileGemmUniversalTraits<Config::kPadM, Config::kPadN, Config::kPadK, kDoubleLds,
+                                  std::conditional_t<kA == Reduction::second_axis, Row, Column>,
+                                  std::conditional_t<kB == Reduction::second_axis, Column, Row>,
+                                  Row>;
   // The hot loop with its longest tail serves any trip count: tiles past the end read as zero.
+  // Where K is not padded, only counts that need no such tile are launched.
   using Problem = ck::UniversalGemmPipelineProblem<
-      Element, Element, float, Shape, Traits, ck::GemmPipelineScheduler::Intrawave, true,
+      Element, Element, float, Shape, Traits, Config::kScheduler, true,
       kDoubleLds ? ck::TailNumber::Two : ck::TailNumber::Full, ck::element_wise::PassThrough,
       ck::element_wise::PassThrough, Element, true, Config::kVectorA, Config::kVectorB>;
   using Pipeline = std::conditional_t<
-      kDoubleLds, ck::GemmPipelineAgBgCrCompV4<Problem>,
+      Config::kPipeline == PipelineKind::compv4, ck::GemmPipelineAgBgCrCompV4<Problem>,
       std::conditional_t<Config::kPipeline == PipelineKind::mem,
                          ck::GemmPipelineAgBgCrMem<Problem, FixedVectorPolicy>,
                          ck::GemmPipelineAgBgCrCompV3<Problem, FixedVectorPolicy>>>;
   using Partitioner = ck::GemmSpatiallyLocalTilePartitioner<Shape, 8, 4>;
 
-  using Shuffle = TileShuffle<Config>;
+  using Epilogue = std::conditional_t<Config::kShuffles, TileShuffle<Config>, TileInPlace>;
 
  public:
   // The grid's x picks the tile of a result of `rows` by `columns`. The workgroup sums one of
@@ -72,13 +75,14 @@ class BlockGemm {
   __device__ void run(const Element* a, const auto& a_matrix, const Element* b,
                       const auto& b_matrix, const auto& store) const {
     constexpr index_t kBufferBytes = Pipeline::GetSmemSize();
-    __shared__ __align__(16) char lds[ck::max(kBufferBytes * (1 + kDoubleLds), Shuffle::kLdsBytes)];
+    __shared__ __align__(
+        16) char lds[ck::max(kBufferBytes * (1 + kDoubleLds), Epilogue::kLdsBytes)];
 
     const auto [m, n] = Partitioner{rows_, columns_}.GetOutputTileIndex(blockIdx.x);
     const index_t first_row = ck::amd_wave_read_first_lane(m * Shape::kM);
     const index_t first_column = ck::amd_wave_read_first_lane(n * Shape::kN);
-    const auto a_window = window<kA, Shape::kM>(a, a_matrix, first_row, rows_);
-    const auto b_window = window<kB, Shape::kN>(b, b_matrix, first_column, columns_);
+    const auto a_window = window<kA, Shape::kM, Config::kPadM>(a, a_matrix, first_row, rows_);
+    const auto b_window = window<kB, Shape::kN, Config::kPadN>(b, b_matrix, first_column, columns_);
     const index_t steps = ck::amd_wave_read_first_lane(Partitioner::GetLoopNum(end_ - begin_));
     const auto tile = [&] {
       if constexpr (kDoubleLds) {
@@ -87,15 +91,27 @@ class BlockGemm {
         return Pipeline{}(a_window, b_window, steps, lds);
       }
     }();
-    Shuffle::for_each_vector(tile, lds, [&](index_t row, index_t column, auto sums) {
+    Epilogue::for_each_vector(tile, lds, [&](index_t row, index_t column, auto sums) {
       row += first_row;
       column += first_column;
-      if (row < rows_ && column < columns_) store(row, column, sums);
+      if ((!Config::kPadM || row < rows_) && (!Config::kPadN || column < columns_)) {
+        store(row, column, sums);
+      }
     });
   }
 
  private:
-  template <Reduction kReduction, index_t kLength>
+  // A right pad makes all that lies past its length read as zero, however far.
+  template <bool kPad>
+  __device__ static auto bound(index_t length) {
+    if constexpr (kPad) {
+      return ck::make_right_pad_transform(length, 0);
+    } else {
+      return ck::make_pass_through_transform(length);
+    }
+  }
+
+  template <Reduction kReduction, index_t kLength, bool kPad>
   __device__ auto window(const Element* data, const auto& matrix, index_t start,
                          index_t length) const {
     const auto ordered = [](auto free, auto reduced) {
@@ -105,12 +121,9 @@ class BlockGemm {
         return ck::make_tuple(reduced, free);
       }
     };
-    // A right pad makes all that lies past its length read as zero, however far.
     constexpr auto axes = ck::make_tuple(ck::sequence<0>{}, ck::sequence<1>{});
     const auto bounded = ck::transform_tensor_descriptor(
-        matrix,
-        ordered(ck::make_right_pad_transform(length, 0), ck::make_right_pad_transform(end_, 0)),
-        axes, axes);
+        matrix, ordered(bound<kPad>(length), bound<Config::kPadK>(end_)), axes, axes);
     const auto origin = ordered(start, begin_);
     return ck::make_tile_window(ck::make_tensor_view<ck::address_space_enum::global>(data, bounded),
                                 ordered(ck::number<kLength>{}, ck::number<Shape::kK>{}),

@@ -12,8 +12,22 @@
 #define __gfx942__ 1
 #endif
 
+// ck_tile/ops/gemm.hpp would also bring CK's host library. These do not include all that they use.
+// clang-format off
+#include "ck/fast_sequences.h"
 #include <ck_tile/core.hpp>
-#include <ck_tile/ops/gemm.hpp>
+#include <ck_tile/ops/gemm/block/block_gemm_areg_breg_creg_v1.hpp>
+#include <ck_tile/ops/gemm/block/block_gemm_areg_breg_creg_v1_custom_policy.hpp>
+#include <ck_tile/ops/gemm/block/block_gemm_asmem_bsmem_creg_v1_custom_policy.hpp>
+#include <ck_tile/ops/gemm/block/block_universal_gemm_as_bs_cr.hpp>
+#include <ck_tile/ops/gemm/kernel/gemm_tile_partitioner.hpp>
+#include <ck_tile/ops/gemm/pipeline/gemm_pipeline_problem.hpp>
+#include <ck_tile/ops/gemm/pipeline/gemm_pipeline_ag_bg_cr_comp_v3.hpp>
+#include <ck_tile/ops/gemm/pipeline/gemm_pipeline_ag_bg_cr_comp_v4.hpp>
+#include <ck_tile/ops/gemm/pipeline/gemm_pipeline_ag_bg_cr_mem.hpp>
+#include <ck_tile/ops/gemm/pipeline/tile_gemm_shape.hpp>
+#include <ck_tile/ops/gemm/pipeline/tile_gemm_traits.hpp>
+// clang-format on
 
 // CK marks its convolution-to-GEMM transforms as host code, though they are plain arithmetic.
 // Running them in the kernel lets a launch pass sizes alone, with no host code in a pack.

@@ -53,4 +53,23 @@ struct TileShuffle {
   }
 };
 
+// CK's default epilogue: each lane stores the sums that it holds, one by one and with no LDS.
+struct TileInPlace {
+  static constexpr index_t kLdsBytes = 0;
+
+  template <typename Tile>
+  __device__ static void for_each_vector(const Tile& tile, void*, const auto& visit) {
+    constexpr auto spans = Tile::get_distributed_spans();
+    ck::sweep_tile_span(spans[ck::number<0>{}], [&](auto m) {
+      ck::sweep_tile_span(spans[ck::number<1>{}], [&](auto n) {
+        constexpr auto element = ck::make_tuple(m, n);
+        const auto position =
+            ck::get_x_indices_from_distributed_indices(tile.get_tile_distribution(), element);
+        visit(position[ck::number<0>{}], position[ck::number<1>{}],
+              Vector<float, 1>{tile[element]});
+      });
+    });
+  }
+};
+
 }  // namespace ckconv

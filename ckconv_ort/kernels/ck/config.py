@@ -1,122 +1,183 @@
-"""A CK Tile instance: its config, the source generated from it, and its compilation."""
+"""What a user decides about a CK Tile kernel."""
 
-import functools
 import math
-import subprocess
-import tempfile
+import operator
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import ClassVar
+from typing import cast
 
 from ckconv_ort.errors import CkConvError
-from ckconv_ort.expression import Expression
-from ckconv_ort.kernels.choices import Pipeline
-from ckconv_ort.kernels.ck.headers import TREE_SHA256, ck_headers
-from ckconv_ort.kernels.launch import Binary
-from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.toolchain import find_toolchain, triton_folder
-from ckconv_ort.paths import installed
+from ckconv_ort.kernels.targets import Target, find_target
 from ckconv_ort.problem import Direction, DType
 
 Mnk = tuple[int, int, int]
+CHANNELS_LAST = "nhwgc"
 
-_ELEMENTS = {DType.fp32: "float", DType.fp16: "ck_tile::half_t", DType.bf16: "ck_tile::bf16_t"}
-_FLAGS = (
-    *("-x", "hip", "-std=c++20", "-O3", "--cuda-device-only", "--no-gpu-bundle-output"),
-    *("-nogpulib", "--hip-version=7.1.25424", "-Wno-deprecated-attributes", "-Wall", "-Wextra"),
-    "-mcode-object-version=5",  # The newest that every ROCm 6 loads.
-)
+# Ours, then the CK dispatcher's.
+_DIRECTIONS: dict[Direction, tuple[str, ...]] = {
+    "forward": ("forward", "fwd", "2d_fwd"),
+    "backward_data": ("backward_data", "bwd_data", "bwdd", "2d_bwdd"),
+    "backward_weight": ("backward_weight", "bwd_weight", "bwdw", "2d_bwdw"),
+}
+# Larger numbers fit no field, and would overflow the arithmetic that finds a valid config.
+_LARGEST = 2**31 - 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class CkConfig:
-    """Channels, geometry and the epilogue's data are arguments: an instance serves many layers."""
+    """A CK Tile convolution kernel. Channels and geometry are arguments, so it serves many layers.
 
-    family: ClassVar[str] = "ck_tile"
+    M, N and K are the axes of the implicit matrix product, whose factors are A and B and whose
+    result is C. Names may be in any case, and a triple may be a list or a text such as "2x2x1".
+    A config that cannot be built can still be made, so that it can be checked and corrected.
+    """
 
     target: Target
     direction: Direction
     dtype: DType
-    rank: int  # 2 or 3; lower ranks run as 2.
+    rank: int
+    layout: str
     tile: Mnk
     waves: Mnk
     warp_tile: Mnk
-    vector_sizes: tuple[int, int, int]  # Of the GEMM's A, B and C, in elements.
-    pipeline: Pipeline = "compv3"
-    atomics: bool = False
-    expression: Expression = ()
-    operands: int = 0  # Of the expression, beside the clamped sum.
+    vector_sizes: tuple[int, int, int]  # Of A, B and C, in elements.
+    pipeline: str
+    scheduler: str
+    epilogue: str
+    double_lds: bool
+    blocks_per_cu: int
+    wave_groups: int
+    merged_groups: int
+    padding: tuple[bool, bool, bool]  # Whether M, N and K may end in a partial tile.
 
-    @property
-    def entry(self) -> str:
-        return f"ck_tile_conv_{self.direction}"
+    def __init__(
+        self,
+        target: Target | str = "gfx942",
+        direction: str = "forward",
+        dtype: DType | str = "fp16",
+        *,
+        rank: int = 2,
+        layout: str = CHANNELS_LAST,
+        tile: Sequence[int] | str = (64, 64, 64),
+        waves: Sequence[int] | str = (2, 2, 1),
+        warp_tile: Sequence[int] | str = (16, 16, 16),
+        vector_sizes: Sequence[int] | str = (4, 4, 4),
+        pipeline: str = "compv3",
+        scheduler: str = "intrawave",
+        epilogue: str = "cshuffle",
+        double_lds: bool | None = None,
+        blocks_per_cu: int = 1,
+        wave_groups: int = 1,
+        merged_groups: int = 1,
+        padding: Sequence[bool] | bool = True,
+    ) -> None:
+        pipeline, layout = _word("pipeline", pipeline), _word("layout", layout)
+        vars(self).update(
+            target=read_target(target),
+            direction=read_direction(direction),
+            dtype=read_dtype(dtype),
+            rank=read_count("rank", rank),
+            layout=CHANNELS_LAST if re.fullmatch("n(d?h)?wg?c", layout) else layout,
+            tile=_triple("tile", tile),
+            waves=_triple("waves", waves),
+            warp_tile=_triple("warp_tile", warp_tile),
+            vector_sizes=_triple("vector_sizes", vector_sizes),
+            pipeline=pipeline,
+            scheduler=_word("scheduler", scheduler),
+            epilogue=_word("epilogue", epilogue),
+            double_lds=(
+                pipeline == "compv4" if double_lds is None else read_flag("double_lds", double_lds)
+            ),
+            blocks_per_cu=read_count("blocks_per_cu", blocks_per_cu),
+            wave_groups=read_count("wave_groups", wave_groups),
+            merged_groups=read_count("merged_groups", merged_groups),
+            padding=_padding(padding),
+        )
 
     @property
     def threads(self) -> int:
         return math.prod(self.waves) * self.target.wave_size
 
-    def source(self) -> str:
-        def sequence(values: Mnk) -> str:
-            return f"ck_tile::sequence<{', '.join(map(str, values))}>"
+    @property
+    def step_bytes(self) -> int:
+        """Of the tiles of A and B that one step of the reduction multiplies."""
+        m, n, k = self.tile
+        return (m + n) * k * self.dtype.size
 
-        vector_a, vector_b, vector_c = self.vector_sizes
-        operands = "".join(f", e{number}" for number in range(self.operands))
-        return f"""#define CKCONV_FP32 {int(self.dtype is DType.fp32)}
-#include "ck/conv_{self.direction}.h"
-
-struct Config {{
-  using Element = {_ELEMENTS[self.dtype]};
-  using Tile = {sequence(self.tile)};
-  using Waves = {sequence(self.waves)};
-  using WarpTile = {sequence(self.warp_tile)};
-  static constexpr int kRank = {self.rank}, kThreads = {self.threads};
-  static constexpr int kVectorA = {vector_a}, kVectorB = {vector_b}, kVectorC = {vector_c};
-  static constexpr auto kPipeline = ckconv::PipelineKind::{self.pipeline};
-  static constexpr bool kAtomics = {str(self.atomics).lower()};
-{self._expression_source()}
-}};
-
-extern "C" __global__ __launch_bounds__(Config::kThreads)
-void {self.entry}(ckconv::ConvArguments arguments{operands.replace(", ", ", ckconv::Operand ")}) {{
-  ckconv::conv_{self.direction}<Config>(arguments{operands});
-}}
-"""
-
-    def _expression_source(self) -> str:
-        first = 1 + self.operands
-        parameters = ", ".join(f"[[maybe_unused]] float v{number}" for number in range(first))
-        lines = [f"  __device__ static float expression({parameters}) {{"]
-        for number, step in enumerate(self.expression, first):
-            call = f"{step.operator.name}({', '.join(f'v{a}' for a in step.arguments)})"
-            lines.append(f"    [[maybe_unused]] const float v{number} = ckconv::op::{call};")
-        result = self.operands + len(self.expression)
-        return "\n".join([*lines, f"    return v{result};", "  }"])
-
-    def fingerprint(self) -> str:
-        compiler = find_toolchain().version
-        return repr((self.source(), _wrappers(), TREE_SHA256, _FLAGS, self.target.name, compiler))
-
-    def compile(self) -> Binary:
-        hip, ours = triton_folder() / "backends/amd", installed("include")
-        command: list[str | Path] = [find_toolchain().clang, *_FLAGS]
-        command += [f"--offload-arch={self.target.name}", f"--rocm-path={hip}", "-I", ours]
-        for folder in (hip / "include", ours / "ck/shim", ck_headers().resolve()):
-            command += ["-isystem", folder]
-        with tempfile.TemporaryDirectory() as scratch:
-            source, output = Path(scratch, "instance.hip"), Path(scratch, "instance.hsaco")
-            source.write_text(self.source())
-            result = subprocess.run([*command, source, "-o", output], capture_output=True)
-            if result.returncode:
-                cause = _first_error(result.stderr.decode(errors="replace"))
-                raise CkConvError(f"{command[0]} failed on {self}: {cause}")
-            return Binary(output.read_bytes(), self.entry, self.threads, shared_bytes=0)
+    @property
+    def lds_bytes(self) -> int:
+        """The pipeline's buffers, which the epilogue then uses for a band of fp32 sums."""
+        band = self.waves[0] * self.warp_tile[0] * self.tile[1] * 4
+        return max(self.step_bytes * (1 + self.double_lds), band * (self.epilogue == "cshuffle"))
 
 
-@functools.cache
-def _wrappers() -> list[str]:
-    return [header.read_text() for header in sorted(installed("include/ck").glob("*.h"))]
+def spell(value: object) -> str:
+    """A field's value as people write it."""
+    if isinstance(value, Target | DType):
+        return value.name
+    if isinstance(value, tuple):
+        return ("," if isinstance(value[0], bool) else "x").join(map(spell, value))
+    return str(value).lower()
 
 
-def _first_error(log: str) -> str:
-    errors = (line for line in log.splitlines() if "error" in line)
-    return next(errors, "it stopped without a message")[:400]
+def read_target(value: object) -> Target:
+    if isinstance(value, Target):
+        return value
+    # ROCm appends features, as in gfx942:sramecc+:xnack-.
+    return find_target(_word("target", value).partition(":")[0])
+
+
+def read_direction(value: object) -> Direction:
+    for direction, names in _DIRECTIONS.items():
+        if _word("direction", value) in names:
+            return direction
+    raise CkConvError(f"direction is {value!r}, not forward, backward_data or backward_weight")
+
+
+def read_dtype(value: object) -> DType:
+    if isinstance(value, DType):
+        return value
+    if (name := _word("dtype", value)) not in DType.__members__:
+        raise CkConvError(f"there are no kernels for the type {name}, only for fp32, fp16 and bf16")
+    return DType[name]
+
+
+def read_count(field: str, value: object) -> int:
+    """Also takes "64" and 64.0, as other tools write them."""
+    count = 0
+    if isinstance(value, str | float):
+        digits = re.fullmatch(r"([0-9]{1,10})(\.0)?", str(value).strip())
+        count = int(digits[1]) if digits else 0
+    elif hasattr(value, "__index__") and not isinstance(value, bool):
+        count = operator.index(value)
+    if not 1 <= count <= _LARGEST:
+        raise CkConvError(f"{field} is {value!r}, not a whole number from 1 to {_LARGEST}")
+    return count
+
+
+def read_flag(field: str, value: object) -> bool:
+    text = str(value).strip().lower()
+    if text not in ("true", "1", "false", "0"):
+        raise CkConvError(f"{field} is {value!r}, not true or false")
+    return text in ("true", "1")
+
+
+def _word(field: str, value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise CkConvError(f"{field} is {value!r}, not a name")
+    return value.strip().lower()
+
+
+def _triple(field: str, value: object) -> Mnk:
+    parts = re.split("[xX,]", value) if isinstance(value, str) else value
+    if not isinstance(parts, Sequence) or len(parts) != 3:
+        raise CkConvError(f"{field} is {value!r}, not three numbers such as [2, 2, 1] or '2x2x1'")
+    return cast(Mnk, tuple(read_count(f"a size in {field}", part) for part in parts))
+
+
+def _padding(value: object) -> tuple[bool, ...]:
+    flags = value if isinstance(value, list | tuple) else (value,) * 3
+    if len(flags) != 3:
+        raise CkConvError(f"padding is {value!r}, not one flag or three, for M, N and K")
+    return tuple(read_flag("padding", flag) for flag in flags)

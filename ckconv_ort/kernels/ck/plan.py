@@ -3,25 +3,19 @@
 from dataclasses import replace
 from functools import partial
 
-from ckconv_ort.kernels.choices import MAX_SPLIT_K, Pipeline
+from ckconv_ort.kernels.choices import Pipeline
+from ckconv_ort.kernels.ck.applicability import merged, why_no_ck
 from ckconv_ort.kernels.ck.config import CkConfig, Mnk
+from ckconv_ort.kernels.ck.instance import CkInstance
 from ckconv_ort.kernels.gemm import Gemm
 from ckconv_ort.kernels.launch import SIZES, Launch, Tensor, three_axes
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.tiling import Tiling
 from ckconv_ort.problem import ConvProblem, DType, OperandKind
 
-_MAX_GRID_Y_OR_Z = 65535
-
 
 def supports(problem: ConvProblem, target: Target) -> bool:
-    return (
-        target.vendor == "amd"
-        # Radeon has no fp32 matrix instruction, and CK then compiles silently without one.
-        and not (target.is_radeon and problem.dtype is DType.fp32)
-        and not (problem.tf32 and target.has_tf32)
-        and max(problem.groups, Gemm(problem).phases * MAX_SPLIT_K) <= _MAX_GRID_Y_OR_Z
-    )
+    return why_no_ck(problem, target) is None
 
 
 def general_configs(problem: ConvProblem, target: Target, pipeline: Pipeline) -> list[CkConfig]:
@@ -36,11 +30,10 @@ def general_configs(problem: ConvProblem, target: Target, pipeline: Pipeline) ->
 
 def tiling(problem: ConvProblem, config: CkConfig, atomics: bool) -> Tiling:
     gemm, epilogue = Gemm(problem), problem.epilogue
-    instance = replace(
-        config, atomics=atomics, expression=epilogue.expression, operands=len(epilogue.operands)
-    )
-    buffers = 2 if config.pipeline == "compv4" else 1
-    return gemm.tiling(config.tile, partial(_launch, gemm, instance), config.threads, buffers)
+    instance = CkInstance(config, atomics, epilogue.expression, len(epilogue.operands))
+    launch, buffers = partial(_launch, gemm, instance), 1 + config.double_lds
+    tiled = Gemm(merged(problem, config)).tiling(config.tile, launch, config.threads, buffers)
+    return replace(tiled, totals=gemm.totals)
 
 
 def _config(gemm: Gemm, target: Target, pipeline: Pipeline, side: int) -> CkConfig:
@@ -69,7 +62,7 @@ def _config(gemm: Gemm, target: Target, pipeline: Pipeline, side: int) -> CkConf
     )
 
 
-def _launch(gemm: Gemm, config: CkConfig, splits: int) -> Launch:
+def _launch(gemm: Gemm, instance: CkInstance, splits: int) -> Launch:
     problem, window = gemm.problem, gemm.problem.window
     partial_sums = splits > 1 or problem.direction == "backward_weight"
     results = ("null",) * 3 if partial_sums else gemm.epilogue_tensors()
@@ -89,5 +82,6 @@ def _launch(gemm: Gemm, config: CkConfig, splits: int) -> Launch:
     )
     for kind, operand in zip(problem.epilogue.operands, gemm.operands(), strict=True):
         arguments += (int(kind is OperandKind.full), str(operand))
-    grid = gemm.tiles(*config.tile[:2]), problem.groups, gemm.phases * splits
-    return Launch(config, grid, arguments)
+    product = Gemm(merged(problem, instance.config))
+    grid = product.tiles(*instance.config.tile[:2]), product.problem.groups, gemm.phases * splits
+    return Launch(instance, grid, arguments)

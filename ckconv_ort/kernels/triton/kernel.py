@@ -57,8 +57,16 @@ class TritonKernel:
     warps: int
     stages: int
 
+    def __str__(self) -> str:
+        sizes = self.constants.tile_rows, self.constants.tile_columns, self.constants.tile_depth
+        return f"Triton's {self.function} with the tile {'x'.join(map(str, sizes))}"
+
     def fingerprint(self) -> str:
-        return repr((self, _sources(self.function.split(".")[0]), _triton_version()))
+        return repr((self, _sources(self.function.split(".")[0])))
+
+    def compiler(self) -> str:
+        triton_folder()
+        return _triton_version()
 
     def compile(self) -> Binary:
         import triton
@@ -71,7 +79,10 @@ class TritonKernel:
         options = {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": True}
         compiled = triton.compile(self._specialized(), gpu, options)
         if compiled.metadata.shared > self.target.shared_bytes:
-            raise CkConvError(f"{self} needs {compiled.metadata.shared} bytes of shared memory")
+            raise CkConvError(
+                f"{self} needs {compiled.metadata.shared} bytes of shared memory, "
+                f"and {self.target.name} has {self.target.shared_bytes}"
+            )
         threads = compiled.metadata.num_warps * self.target.wave_size
         return Binary(compiled.kernel, compiled.metadata.name, threads, compiled.metadata.shared)
 
@@ -172,5 +183,4 @@ def _sources(module: str) -> tuple[str, ...]:
 
 @functools.cache
 def _triton_version() -> str:
-    triton_folder()
     return importlib.metadata.version("triton")

@@ -1,0 +1,128 @@
+"""Whether a valid CK Tile config can run a convolution."""
+
+import math
+from dataclasses import replace
+
+from ckconv_ort.kernels.choices import MAX_SPLIT_K
+from ckconv_ort.kernels.ck.config import CkConfig
+from ckconv_ort.kernels.gemm import Gemm
+from ckconv_ort.kernels.launch import MAX_NARROW_BYTES, ceil_div
+from ckconv_ort.kernels.targets import Target
+from ckconv_ort.problem import ConvProblem, DType
+from ckconv_ort.workload import Workload
+
+_MAX_GRID_Y_OR_Z = 65535
+
+
+def why_no_ck(problem: ConvProblem, target: Target) -> str | None:
+    """Why no config at all can run `problem`."""
+    if target.vendor != "amd":
+        return f"CK Tile is for AMD GPUs, not {target.name}"
+    if target.is_radeon and problem.dtype is DType.fp32:
+        return f"{target.name} has no fp32 matrix instruction"
+    if problem.tf32 and target.has_tf32:
+        return "CK Tile has no tf32"
+    if max(problem.groups, Gemm(problem).phases * MAX_SPLIT_K) > _MAX_GRID_Y_OR_Z:
+        return "it has more groups or stride phases than a grid holds"
+    return None
+
+
+def mismatch(config: CkConfig, problem: ConvProblem) -> str | None:
+    """Why `config` cannot run `problem` at any size."""
+    if config.direction != problem.direction:
+        return f"it is for {config.direction}, not {problem.direction}"
+    if config.dtype is not problem.dtype:
+        return f"it is for {config.dtype.name}, not {problem.dtype.name}"
+    if max(config.rank, 2) != max(problem.window.rank, 2):
+        return f"it is for rank {config.rank}, not {problem.window.rank}"
+    if problem.groups % config.merged_groups:
+        return f"it merges {config.merged_groups} groups, which does not divide {problem.groups}"
+    return (
+        why_no_ck(problem, config.target)
+        or _vector_mismatch(config, problem)
+        or _padding_mismatch(config, merged(problem, config))
+    )
+
+
+def size_mismatch(config: CkConfig, workload: Workload) -> str | None:
+    """Why a config that suits the problem cannot run these sizes."""
+    problem = workload.problem
+    x = math.prod(workload.in_image) * problem.in_channels
+    y = math.prod(workload.out_image) * problem.out_channels
+    if max(x, y, workload.weights) * problem.dtype.size > MAX_NARROW_BYTES:
+        return "one image or the weights reach 2 GiB, past CK Tile's 32-bit offsets"
+    if config.padding[0] or problem.direction == "backward_weight":
+        return None
+    rows = workload.rows
+    if problem.direction == "backward_data":
+        rows = workload.batch * math.prod(map(ceil_div, workload.in_image, problem.window.strides))
+    return _ragged("M", rows, config.tile[0])
+
+
+def size_conditions(config: CkConfig, problem: ConvProblem) -> tuple[str, ...]:
+    """What a run's sizes must meet, as a manifest spells it."""
+    if config.padding[0] or problem.direction == "backward_weight":
+        return ()
+    rows = "rows"
+    if problem.direction == "backward_data":
+        axes = zip("whd", reversed(problem.window.strides), strict=False)
+        rows = "*".join(("batch", *(f"in_{axis}/{stride}" for axis, stride in axes)))
+    return (f"{rows}*/{config.tile[0]}*{config.tile[0]}={rows}",)
+
+
+def merged(problem: ConvProblem, config: CkConfig) -> ConvProblem:
+    """The problem that the kernel multiplies, where merged groups count as one."""
+    return replace(problem, groups=problem.groups // config.merged_groups)
+
+
+def vector_channels(config: CkConfig, problem: ConvProblem) -> tuple[int, int, int]:
+    """The runs of neighbouring elements in A, B and C, which their vectors must divide."""
+    c, k = Gemm(problem).channels
+    if problem.direction == "forward":
+        return c, c, k
+    return k * config.merged_groups, c * config.merged_groups, c
+
+
+def _vector_mismatch(config: CkConfig, problem: ConvProblem) -> str | None:
+    runs = vector_channels(config, problem)
+    for operand, size, channels in zip("ABC", config.vector_sizes, runs, strict=True):
+        if channels % size:
+            return f"{operand}'s vector of {size} does not divide a group's {channels} channels"
+    return None
+
+
+def _padding_mismatch(config: CkConfig, problem: ConvProblem) -> str | None:
+    gemm, (m, n, k) = Gemm(problem), config.tile
+    pad_m, pad_n, pad_k = config.padding
+    fixed_rows = problem.direction == "backward_weight"
+    if not pad_m and fixed_rows and (reason := _ragged("M", gemm.channels[1], m)):
+        return reason
+    if not pad_n and (reason := _ragged("N", gemm.columns, n)):
+        return reason
+    if pad_k:
+        return None
+    depth, (multiple, least) = gemm.taps * gemm.reduced_channels, loop_steps(config)
+    if depth % (multiple * k) or depth < least * k:
+        return (
+            f"K is not padded, so {config.pipeline} needs a multiple of {multiple * k} "
+            f"from {least * k} on, not {depth}"
+        )
+    return None
+
+
+def loop_steps(config: CkConfig) -> tuple[int, int]:
+    """The steps that a pipeline takes at a time, and at least. Padding makes up any lack."""
+    if config.pipeline == "compv3":
+        return 1, 2
+    stages = 2
+    if config.pipeline == "mem":
+        # CK prefetches as many steps as keep 32 KiB in flight on a compute unit.
+        in_flight = 32768 // max(4 // math.prod(config.waves), 1)
+        stages = min(max(ceil_div(in_flight, config.step_bytes), 2), 8)
+    return stages, 2 * stages
+
+
+def _ragged(axis: str, length: int, side: int) -> str | None:
+    if length % side == 0:
+        return None
+    return f"{axis} is not padded, and the tile's {side} does not divide {length}"

@@ -1,0 +1,85 @@
+"""The built-in CK Tile configs."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ckconv_ort.kernels.ck import limits, plan
+from ckconv_ort.kernels.ck.applicability import mismatch, vector_channels
+from ckconv_ort.kernels.ck.config import CkConfig
+from ckconv_ort.kernels.gemm import Gemm
+from ckconv_ort.kernels.targets import Target
+from ckconv_ort.problem import ConvProblem, DType
+
+# M, N, the bytes of a row along K, and the waves along M and N.
+_COMPUTE_TILES = (
+    (64, 64, 128, (2, 2)),
+    (128, 128, 128, (2, 2)),
+    (128, 64, 128, (2, 2)),
+    (64, 128, 128, (2, 2)),
+    (128, 128, 64, (2, 2)),
+    (256, 128, 64, (2, 2)),
+    (128, 32, 128, (4, 1)),
+    (32, 128, 128, (1, 4)),
+    (64, 16, 128, (4, 1)),
+    (16, 64, 128, (1, 4)),
+    (32, 32, 128, (2, 2)),
+)
+_TILES = (
+    *((*tile, "compv3", "intrawave") for tile in _COMPUTE_TILES),
+    (128, 128, 64, (2, 2), "compv4", "intrawave"),
+    (64, 64, 128, (2, 2), "mem", "intrawave"),
+    (128, 32, 128, (4, 1), "mem", "interwave"),
+)
+
+
+def configs(problem: ConvProblem, target: Target) -> list[CkConfig]:
+    """Those that can run `problem`, in a fixed order. The general ones come first."""
+    if not plan.supports(problem, target):
+        return []
+    general = plan.general_configs(problem, target, "compv3")
+    tiled = (_retiled(general[0], problem, *tile) for tile in _TILES)
+    found = (*general, *tiled, *_merging(general[0], problem))
+    return [c for c in dict.fromkeys(found) if not (any(limits.faults(c)) or mismatch(c, problem))]
+
+
+def _retiled(
+    general: CkConfig,
+    problem: ConvProblem,
+    m: int,
+    n: int,
+    row_bytes: int,
+    waves: tuple[int, int],
+    pipeline: str,
+    scheduler: str,
+) -> CkConfig:
+    warp_tile, depth = general.warp_tile, row_bytes // problem.dtype.size
+    if 1 in general.vector_sizes[:2]:
+        depth = general.tile[2]
+    if problem.dtype is not DType.fp32 and min(m // waves[0], n // waves[1]) < warp_tile[0]:
+        warp_tile = (16, 16, 32)
+    config = replace(
+        general,
+        tile=(m, n, depth),
+        waves=(*waves, 1),
+        warp_tile=warp_tile,
+        pipeline=pipeline,
+        scheduler=scheduler,
+        double_lds=pipeline == "compv4",
+    )
+    return _with_widest_vectors(config, problem)
+
+
+def _merging(general: CkConfig, problem: ConvProblem) -> Iterator[CkConfig]:
+    """For a weight gradient whose groups are much narrower than a tile."""
+    count = math.gcd(problem.groups, 1 << max(64 // Gemm(problem).channels[1], 1).bit_length() - 1)
+    if problem.direction == "backward_weight" and count > 1:
+        yield _with_widest_vectors(replace(general, merged_groups=count), problem)
+
+
+def _with_widest_vectors(config: CkConfig, problem: ConvProblem) -> CkConfig:
+    a, b, c = (
+        max((s for s in limits.working_vectors(config, operand) if channels % s == 0), default=1)
+        for operand, channels in enumerate(vector_channels(config, problem))
+    )
+    return replace(config, vector_sizes=(a, b, c))

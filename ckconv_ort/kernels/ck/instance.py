@@ -1,0 +1,120 @@
+"""A CK Tile instance: the source generated from a config, and its compilation."""
+
+import functools
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.expression import Expression
+from ckconv_ort.kernels.ck.config import CkConfig, Mnk, spell
+from ckconv_ort.kernels.ck.headers import TREE_SHA256, ck_headers
+from ckconv_ort.kernels.config_json import name_of
+from ckconv_ort.kernels.launch import Binary
+from ckconv_ort.kernels.toolchain import find_toolchain, triton_folder
+from ckconv_ort.paths import installed
+from ckconv_ort.problem import DType
+
+_ELEMENTS = {DType.fp32: "float", DType.fp16: "ck_tile::half_t", DType.bf16: "ck_tile::bf16_t"}
+_FLAGS = (
+    *("-x", "hip", "-std=c++20", "-O3", "--cuda-device-only", "--no-gpu-bundle-output"),
+    *("-nogpulib", "--hip-version=7.1.25424", "-Wno-deprecated-attributes", "-Wall", "-Wextra"),
+    "-mcode-object-version=5",  # The newest that every ROCm 6 loads.
+)
+
+
+@dataclass(frozen=True)
+class CkInstance:
+    """A valid config, with what a problem adds to its code."""
+
+    family: ClassVar[str] = "ck_tile"
+
+    config: CkConfig
+    atomics: bool = False
+    expression: Expression = ()
+    operands: int = 0  # Of the expression, beside the clamped sum.
+
+    def __str__(self) -> str:
+        return name_of(self.config)
+
+    @property
+    def entry(self) -> str:
+        return f"ck_tile_conv_{self.config.direction}"
+
+    def source(self) -> str:
+        def sequence(values: Mnk) -> str:
+            return f"ck_tile::sequence<{', '.join(map(str, values))}>"
+
+        config = self.config
+        vector_a, vector_b, vector_c = config.vector_sizes
+        pad_m, pad_n, pad_k = map(spell, config.padding)
+        operands = "".join(f", e{number}" for number in range(self.operands))
+        return f"""#define CKCONV_FP32 {int(config.dtype is DType.fp32)}
+#include "ck/conv_{config.direction}.h"
+
+struct Config {{
+  using Element = {_ELEMENTS[config.dtype]};
+  using Tile = {sequence(config.tile)};
+  using Waves = {sequence(config.waves)};
+  using WarpTile = {sequence(config.warp_tile)};
+  static constexpr int kRank = {max(config.rank, 2)}, kThreads = {config.threads};
+  static constexpr int kVectorA = {vector_a}, kVectorB = {vector_b}, kVectorC = {vector_c};
+  static constexpr auto kPipeline = ckconv::PipelineKind::{config.pipeline};
+  static constexpr auto kScheduler = ck_tile::GemmPipelineScheduler::{config.scheduler.title()};
+  static constexpr bool kShuffles = {spell(config.epilogue == "cshuffle")};
+  static constexpr bool kDoubleLds = {spell(config.double_lds)};
+  static constexpr int kMergedGroups = {config.merged_groups};
+  static constexpr bool kPadM = {pad_m}, kPadN = {pad_n}, kPadK = {pad_k};
+  static constexpr bool kAtomics = {spell(self.atomics)};
+{self._expression_source()}
+}};
+
+extern "C" __global__ __launch_bounds__(Config::kThreads, {config.blocks_per_cu})
+void {self.entry}(ckconv::ConvArguments arguments{operands.replace(", ", ", ckconv::Operand ")}) {{
+  ckconv::conv_{config.direction}<Config>(arguments{operands});
+}}
+"""
+
+    def _expression_source(self) -> str:
+        first = 1 + self.operands
+        parameters = ", ".join(f"[[maybe_unused]] float v{number}" for number in range(first))
+        lines = [f"  __device__ static float expression({parameters}) {{"]
+        for number, step in enumerate(self.expression, first):
+            call = f"{step.operator.name}({', '.join(f'v{a}' for a in step.arguments)})"
+            lines.append(f"    [[maybe_unused]] const float v{number} = ckconv::op::{call};")
+        result = self.operands + len(self.expression)
+        return "\n".join([*lines, f"    return v{result};", "  }"])
+
+    def fingerprint(self) -> str:
+        return repr((self.source(), _wrappers(), TREE_SHA256, _FLAGS, self.config.target.name))
+
+    def compiler(self) -> str:
+        triton_folder()  # It holds HIP's headers.
+        return find_toolchain().version
+
+    def compile(self) -> Binary:
+        hip, ours = triton_folder() / "backends/amd", installed("include")
+        command: list[str | Path] = [find_toolchain().clang, *_FLAGS]
+        command += [f"--offload-arch={self.config.target.name}", f"--rocm-path={hip}", "-I", ours]
+        for folder in (hip / "include", ours / "ck/shim", ck_headers().resolve()):
+            command += ["-isystem", folder]
+        with tempfile.TemporaryDirectory() as scratch:
+            source, output = Path(scratch, "instance.hip"), Path(scratch, "instance.hsaco")
+            source.write_text(self.source())
+            result = subprocess.run([*command, source, "-o", output], capture_output=True)
+            if result.returncode:
+                cause = _first_error(result.stderr.decode(errors="replace"))
+                raise CkConvError(f"{command[0]} failed on {self}: {cause}")
+            return Binary(output.read_bytes(), self.entry, self.config.threads, shared_bytes=0)
+
+
+@functools.cache
+def _wrappers() -> list[str]:
+    return [header.read_text() for header in sorted(installed("include/ck").glob("*.h"))]
+
+
+def _first_error(log: str) -> str:
+    errors = (line for line in log.splitlines() if "error" in line)
+    return next(errors, "it stopped without a message")[:400]

@@ -1,0 +1,172 @@
+"""Which configs CK Tile's pinned headers build correctly, on each target."""
+
+from collections.abc import Iterator
+
+from ckconv_ort.kernels.ck.config import CHANNELS_LAST, CkConfig, Mnk, spell
+from ckconv_ort.kernels.faults import Fault, is_power_of_two
+from ckconv_ort.kernels.launch import ceil_div
+from ckconv_ort.problem import DType
+
+PIPELINES = ("compv3", "compv4", "mem")
+MAX_VECTOR_BYTES = 16
+_MAX_THREADS = 1024
+_MAX_SUMS_PER_LANE = 256
+_MAX_BLOCKS_PER_CU = 8
+_MAX_MERGED_GROUPS = 64
+
+
+def faults(config: CkConfig) -> Iterator[Fault]:
+    yield from target_faults(config)
+    for fault, _ in trait_faults(config):
+        yield fault
+    if not any(target_faults(config)):
+        yield from (misshapen := list(shape_faults(config)))
+        for operand, size in enumerate(config.vector_sizes):
+            # Where no vector fits a faulty shape, that says nothing new.
+            if not misshapen or working_vectors(config, operand):
+                yield from vector_faults(config, operand, size)
+
+
+def target_faults(config: CkConfig) -> Iterator[Fault]:
+    target, fix = config.target, "use a TritonConfig"
+    if target.vendor != "amd":
+        yield Fault("target", f"CK Tile is for AMD GPUs, not {target.name}", fix)
+    elif target.is_radeon and config.dtype is DType.fp32:
+        # CK would compile it, silently and with no product in it.
+        yield Fault("dtype", f"{target.name} has no fp32 matrix instruction", fix)
+
+
+def trait_faults(config: CkConfig) -> Iterator[tuple[Fault, object]]:
+    """The faults that one field's value mends, each with that value."""
+
+    def fault(field: str, reason: str, value: object) -> tuple[Fault, object]:
+        return Fault(field, reason, f"set {field} to {spell(value)}"), value
+
+    forward, pipeline = config.direction == "forward", config.pipeline
+    if config.rank > 3:
+        yield fault("rank", f"rank {config.rank} is not 1, 2 or 3", 3)
+    if config.layout != CHANNELS_LAST:
+        reason = f"CK Tile's transforms read channels-last tensors, not {config.layout}"
+        yield fault("layout", reason, CHANNELS_LAST)
+    if pipeline not in PIPELINES:
+        yield fault("pipeline", f"the pipeline {pipeline} is not compv3, compv4 or mem", "compv3")
+    elif pipeline == "compv4" and not forward:
+        reason = "compv4 cannot read the transposed tiles of a backward direction"
+        yield fault("pipeline", reason, "compv3")
+    elif config.double_lds != (pipeline == "compv4"):
+        reason = f"{pipeline} has {'one LDS buffer' if config.double_lds else 'two LDS buffers'}"
+        yield fault("double_lds", reason, not config.double_lds)
+    if config.scheduler not in ("intrawave", "interwave"):
+        reason = f"the scheduler {config.scheduler} is not intrawave or interwave"
+        yield fault("scheduler", reason, "intrawave")
+    elif config.scheduler == "interwave" and pipeline != "mem":
+        yield fault("scheduler", "only the mem pipeline has an interwave scheduler", "intrawave")
+    if config.epilogue not in ("cshuffle", "default"):
+        reason = f"the epilogue {config.epilogue} is not cshuffle or default"
+        yield fault("epilogue", reason, "cshuffle")
+    if config.blocks_per_cu > _MAX_BLOCKS_PER_CU:
+        reason = f"blocks_per_cu is {config.blocks_per_cu}, more than a compute unit is asked for"
+        yield fault("blocks_per_cu", reason, _MAX_BLOCKS_PER_CU)
+    if config.wave_groups != 1:
+        reason = "wave groups take turns only in CK's compv5 pipeline, which is not built here"
+        yield fault("wave_groups", reason, 1)
+    if config.merged_groups > 1 and config.direction != "backward_weight":
+        reason = (
+            "groups merge only in the weight gradient: elsewhere a group's NaN or infinity "
+            "would reach its neighbours"
+        )
+        yield fault("merged_groups", reason, 1)
+    elif config.merged_groups > _MAX_MERGED_GROUPS:
+        reason = f"at most {_MAX_MERGED_GROUPS} groups merge, not {config.merged_groups}"
+        yield fault("merged_groups", reason, _MAX_MERGED_GROUPS)
+    if not forward and not config.padding[2]:
+        reason = "K needs padding in a backward direction, whose phases and splits differ in length"
+        yield fault("padding", reason, (*config.padding[:2], True))
+
+
+def warp_tiles(config: CkConfig) -> list[Mnk]:
+    if config.target.is_radeon:
+        return [(16, 16, 16)]
+    if config.dtype is DType.fp32:
+        return [(16, 16, 16), (16, 16, 4)]
+    square: list[Mnk] = [(32, 32, 16), (32, 32, 8), (16, 16, 32), (16, 16, 16)]
+    # gfx950 transposes tiles as it reads them from LDS, and only square ones.
+    transposing_reads = config.target.name == "gfx950" and config.direction != "forward"
+    return square if transposing_reads else [*square, (4, 64, 16), (64, 4, 16)]
+
+
+def shape_faults(config: CkConfig) -> Iterator[Fault]:
+    """Of the tile, the waves and the warp tile."""
+    target, (m, n, k) = config.target, config.tile
+    if config.warp_tile not in (known := warp_tiles(config)):
+        where = f"{config.dtype.name} {config.direction} on {target.name}"
+        reason = f"{where} has no warp tile {spell(config.warp_tile)}"
+        yield Fault("warp_tile", reason, f"use one of {', '.join(map(spell, known))}")
+    if config.waves[2] != 1:
+        yield Fault("waves", "CK spreads waves over M and N only", "use 1 wave along K")
+    if config.threads > _MAX_THREADS:
+        reason = f"{spell(config.waves)} waves are {config.threads} threads"
+        yield Fault("waves", reason, f"use at most {_MAX_THREADS // target.wave_size} waves")
+    for axis, side, waves, warp in zip("MN", (m, n), config.waves, config.warp_tile, strict=False):
+        if side % (band := waves * warp):
+            reason = f"the tile's {axis} of {side} is no multiple of {waves} waves times {warp}"
+            yield Fault("tile", reason, f"use {ceil_div(side, band) * band}")
+        elif side % (layers := _lds_layers(config)):
+            reason = f"the tile's {axis} of {side} is no multiple of the {layers} rows across LDS"
+            yield Fault("tile", reason, f"use {ceil_div(side, layers) * layers}, or a larger K")
+    if not is_power_of_two(k) or k < config.warp_tile[2]:
+        reason = (
+            f"the tile's K of {k} is no power of two from the warp tile's {config.warp_tile[2]}"
+        )
+        yield Fault("tile", reason, f"use {max(1 << k.bit_length() - 1, config.warp_tile[2])}")
+    if (sums := m * n // config.threads) > _MAX_SUMS_PER_LANE:
+        reason = f"each lane would hold {sums} sums, and has registers for {_MAX_SUMS_PER_LANE}"
+        yield Fault("tile", reason, "use a smaller tile, or more waves")
+    if config.lds_bytes > target.shared_bytes:
+        reason = f"it needs {config.lds_bytes} bytes of LDS, and {target.name} has "
+        yield Fault("tile", f"{reason}{target.shared_bytes}", "use a smaller tile")
+    elif config.blocks_per_cu > (fitting := target.shared_bytes // config.lds_bytes):
+        reason = f"{config.blocks_per_cu} blocks of {config.lds_bytes} bytes overfill a unit's LDS"
+        yield Fault("blocks_per_cu", reason, f"set it to {fitting}, or use a smaller tile")
+
+
+def _lds_layers(config: CkConfig) -> int:
+    """How many rows of a tile CK lays side by side, to span all banks."""
+    banks = 64 if config.target.name == "gfx950" and config.dtype is not DType.fp32 else 32
+    return max(4 * banks // (config.tile[2] * config.dtype.size), 1)
+
+
+def vector_faults(config: CkConfig, operand: int, size: int) -> Iterator[Fault]:
+    """Of `size` as the vector of A, B or C."""
+    if reason := _why_no_vector(config, operand, size):
+        working = " or ".join(map(str, working_vectors(config, operand)))
+        fix = f"use {working}" if working else "no size would do: change the tile or the waves"
+        yield Fault("vector_sizes", f"{'ABC'[operand]}'s vector of {size} {reason}", fix)
+
+
+def working_vectors(config: CkConfig, operand: int) -> list[int]:
+    return [size for size in (1, 2, 4, 8) if not _why_no_vector(config, operand, size)]
+
+
+def _why_no_vector(config: CkConfig, operand: int, size: int) -> str | None:
+    if not is_power_of_two(size) or size * config.dtype.size > MAX_VECTOR_BYTES:
+        return f"is no power of two within {MAX_VECTOR_BYTES} bytes"
+    if operand == 2:
+        if config.epilogue == "default" and size > 1:
+            return "needs the cshuffle epilogue, as a lane's own sums lie in one column"
+        return (
+            f"does not divide the tile's N of {config.tile[1]}" if config.tile[1] % size else None
+        )
+
+    # As CK's thread-raked distribution: a wave reads whole rows, and each wave equally many.
+    side, depth, wave = config.tile[operand], config.tile[2], config.target.wave_size
+    k_is_dense = config.direction == "forward" or (config.direction, operand) == (
+        "backward_data",
+        0,
+    )
+    rows, length = (side, depth) if k_is_dense else (depth, side)
+    if length % size or wave % (length // size):
+        return f"does not let a wave of {wave} lanes read whole rows of {length} elements"
+    if rows * length % (config.threads * size):
+        return f"does not share {rows}x{length} elements evenly among {config.threads} threads"
+    return None
