@@ -1,0 +1,162 @@
+"""A convolution in plain words, to and from a Workload."""
+
+import operator
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, get_args
+
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.problem import ConvProblem, Dims, Direction, DType, Transposition, Window
+from ckconv_ort.workload import Workload
+
+Sizes = int | Iterable[int]
+
+DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
+_LARGEST_SIZE = 2**31 - 1
+
+
+def convolution(
+    *,
+    in_channels: int,
+    out_channels: int,
+    image: Iterable[int],
+    filter: Sizes,
+    batch: int = 1,
+    groups: int = 1,
+    strides: Sizes = 1,
+    dilations: Sizes = 1,
+    pads: Sizes = 0,
+    pads_end: Sizes | None = None,
+    output_padding: Sizes = 0,
+    dtype: str = "fp16",
+    direction: str = "forward",
+) -> Workload:
+    """One convolution with its sizes. An integer stands for every axis of `image`.
+
+    The channels are totals over all groups. They and `image` are those of the layer, also for its
+    gradients. `dtype` is fp32, tf32, fp16 or bf16. `direction` is forward, backward_data,
+    backward_weight or transposed. `pads` are on both sides, unless there are `pads_end`.
+    """
+    if direction not in (*DIRECTIONS, "transposed"):
+        raise CkConvError(f"direction is {direction!r}, not {', '.join(DIRECTIONS)} or transposed")
+    sizes = tuple(_size("image", each) for each in image) if isinstance(image, Iterable) else ()
+    if not 1 <= len(sizes) <= 3:
+        raise CkConvError(f"image is {image!r}, not a list of one to three sizes")
+
+    def each_axis(name: str, given: Sizes, least: int = 1) -> Dims:
+        values = tuple(given) if isinstance(given, Iterable) else (given,) * len(sizes)
+        if len(values) != len(sizes):
+            raise CkConvError(f"{name} has {len(values)} values for an image of {len(sizes)} axes")
+        return tuple(_size(name, value, least) for value in values)
+
+    begin = each_axis("pads", pads, 0)
+    window = Window(
+        each_axis("filter", filter),
+        each_axis("strides", strides),
+        each_axis("dilations", dilations),
+        begin,
+        begin if pads_end is None else each_axis("pads_end", pads_end, 0),
+    )
+    c, k = _size("in_channels", in_channels), _size("out_channels", out_channels)
+    groups, extra = _size("groups", groups), each_axis("output_padding", output_padding, 0)
+    if c % groups or k % groups:
+        raise CkConvError(f"{groups} groups do not divide the totals of {c} and {k} channels")
+    problem = ConvProblem(DType.fp32, c, k, groups, window)
+    if direction in DIRECTIONS:
+        if any(extra):
+            raise CkConvError("only a transposed convolution has an output_padding")
+        problem = replace(problem, direction=direction)
+    else:
+        problem = replace(problem, in_channels=k, out_channels=c, direction="backward_data")
+        problem = replace(problem, transposition=Transposition(extra))
+    workload = with_dtype(Workload(problem, _size("batch", batch, 0), sizes), dtype)
+    _check_images(workload)
+    return workload
+
+
+def with_dtype(workload: Workload, dtype: str) -> Workload:
+    if dtype not in (*DType.__members__, "tf32"):
+        raise lacking_type(dtype)
+    stored = DType.fp32 if dtype == "tf32" else DType[dtype]
+    return replace(workload, problem=replace(workload.problem, dtype=stored, tf32=dtype == "tf32"))
+
+
+def lacking_type(name: object) -> CkConvError:
+    return CkConvError(f"there are no kernels for {name}, only for fp32, tf32, fp16 and bf16")
+
+
+def in_direction(layer: Workload, direction: Direction) -> Workload:
+    """The work of a layer, plain or transposed, in one direction of its training."""
+    problem = layer.problem
+    if problem.transposition is None:
+        return replace(layer, problem=replace(problem, direction=direction))
+    if direction == "forward":
+        return layer
+    # A transposed layer's data gradient is a plain convolution of its result's gradient.
+    direction = "forward" if direction == "backward_data" else direction
+    problem = replace(problem, direction=direction, transposition=None)
+    plain = Workload(problem, layer.batch, layer.in_image)
+    if plain.out_image != layer.image:
+        raise CkConvError("a transposed layer's gradients need an output padding below its stride")
+    return plain
+
+
+def words_of(workload: Workload) -> dict[str, Any]:
+    """The arguments of `convolution` that give it."""
+    problem, window = workload.problem, workload.problem.window
+    c, k, transposition = problem.in_channels, problem.out_channels, problem.transposition
+    return {
+        "direction": "transposed" if transposition else problem.direction,
+        "dtype": "tf32" if problem.tf32 else problem.dtype.name,
+        "batch": workload.batch,
+        "groups": problem.groups,
+        "in_channels": k if transposition else c,
+        "out_channels": c if transposition else k,
+        "image": workload.image,
+        "filter": window.filter,
+        "strides": window.strides,
+        "dilations": window.dilations,
+        "pads": window.pads_begin,
+        "pads_end": window.pads_end,
+        **({"output_padding": transposition.output_padding} if transposition else {}),
+    }
+
+
+def summary_of(workload: Workload) -> str:
+    """One line, which leaves out what is at its default."""
+    words = words_of(workload)
+    parts = [
+        "{direction} {dtype} N={batch} G={groups} C={in_channels} K={out_channels}".format(**words)
+    ]
+    defaults = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
+    if words["pads_end"] == words["pads"]:
+        del words["pads_end"]
+    for name, value in words.items():
+        if isinstance(value, tuple) and any(size != defaults.get(name) for size in value):
+            parts.append(f"{name}={_spelled(value)}")
+    return " ".join(parts)
+
+
+def _check_images(workload: Workload) -> None:
+    window = workload.problem.window
+    if min(workload.in_image) < 1:
+        raise CkConvError("the pads leave nothing of the transposed convolution's result")
+    if min(workload.out_image) < 1:
+        spans = tuple(map(window.span, range(window.rank)))
+        raise CkConvError(
+            f"the filter spans {_spelled(spans)}, more than the image of "
+            f"{_spelled(workload.image)} with its pads"
+        )
+    padded = map(sum, zip(workload.in_image, window.pads_begin, window.pads_end, strict=True))
+    if max(padded) > _LARGEST_SIZE:
+        raise CkConvError("an axis reaches 2^31 elements with its pads")
+
+
+def _size(name: str, value: Any, least: int = 1) -> int:  # noqa: ANN401
+    if not hasattr(value, "__index__") or not least <= value <= _LARGEST_SIZE:
+        raise CkConvError(f"{name} holds {value!r}, not an integer from {least} to 2^31 - 1")
+    return operator.index(value)
+
+
+def _spelled(sizes: Dims) -> str:
+    return "x".join(map(str, sizes))

@@ -1,0 +1,119 @@
+"""ckProfiler's command lines. Their K and C count the channels of one group."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from ckconv_ort.dispatch.describe import convolution
+from ckconv_ort.dispatch.reading.request import Layer, Request, SplitK, integer
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.problem import Direction
+
+_Option = TypeVar("_Option")
+
+
+@dataclass(frozen=True)
+class _Operation:
+    direction: Direction
+    switches: tuple[str, ...]  # The fields before the convolution's sizes.
+    dtypes: tuple[str, ...]
+    layouts: tuple[str, ...]
+    split_words: dict[str, SplitK]
+
+
+# The two of NGCHW differ in their weights, which are always timed as GKYXC.
+_LAYOUTS = ("GNHWC", "NHWGC", "NGCHW", "NGCHW")
+_RUNNING = ("verify", "init", "log", "time")
+_OPERATIONS = {
+    "grouped_conv_fwd": _Operation(
+        "forward",
+        ("dtype", "layout", "index", *_RUNNING),
+        ("fp32", "fp16", "bf16", "int8", *["fp8"] * 4, "tf32"),
+        _LAYOUTS,
+        {},
+    ),
+    "grouped_conv_bwd_data": _Operation(
+        "backward_data",
+        ("dtype", "layout", *_RUNNING),
+        ("fp32", "fp16", "bf16", "tf32"),
+        _LAYOUTS,
+        {"0": "auto", "-1": "all", "all": "all"},
+    ),
+    "grouped_conv_bwd_weight": _Operation(
+        "backward_weight",
+        ("dtype", "layout", *_RUNNING),
+        ("fp32", "fp16", "bf16 with fp32 weights", "fp16 with an fp8 GEMM", "int8", "bf16", "tf32"),
+        ("GNCHW", *_LAYOUTS),
+        {"-1": "auto", "all": "all"},
+    ),
+}
+_PER_AXIS = ("filter", "image", "strides", "dilations", "pads", "pads_end")
+
+
+def read_command(name: str, words: Sequence[str]) -> Layer:
+    if (operation := _OPERATIONS.get(name.removesuffix("_tile"))) is None:
+        raise CkConvError(
+            f"of ckProfiler's operations, we run {', '.join(_OPERATIONS)}, not {name}"
+        )
+    words, instance = _without_instance(words)
+    names = (*operation.switches, "ndim", "G", "N", "K", "C")
+    if len(words) < len(names):
+        raise CkConvError(f"{name} starts with {' '.join(names)}, but has {len(words)} values")
+    fields = {field: integer(field, word) for field, word in zip(names, words, strict=False)}
+    rank, groups = fields["ndim"], fields["G"]
+    if not 1 <= rank <= 3:
+        raise CkConvError(f"ndim is {rank}, not 1 to 3: {name} starts with {' '.join(names)}")
+    end = len(names) + rank * len(_PER_AXIS)
+    counts = (end, end + 1) if operation.split_words else (end,)
+    if len(words) not in counts:
+        raise CkConvError(
+            f"{name} takes {counts[-1]} values where ndim is {rank}, not {len(words)}"
+        )
+
+    sizes = iter(words[len(names) :])
+    axes = {field: [integer(field, next(sizes)) for _ in range(rank)] for field in _PER_AXIS}
+    if groups < 1:
+        raise CkConvError(f"G is {groups}, not 1 or more")
+    workload = convolution(
+        dtype=_listed("dtype", fields["dtype"], operation.dtypes),
+        batch=fields["N"],
+        groups=groups,
+        in_channels=groups * fields["C"],
+        out_channels=groups * fields["K"],
+        image=axes["image"],
+        filter=axes["filter"],
+        strides=axes["strides"],
+        dilations=axes["dilations"],
+        pads=axes["pads"],
+        pads_end=axes["pads_end"],
+    )
+    request = Request(
+        workload,
+        layout=_listed("layout", fields["layout"], operation.layouts),
+        split_k=_split_k(next(sizes, "all"), operation),
+        instance=instance,
+        notes=("offsets get 64 bits only where a tensor needs them",) * bool(fields.get("index")),
+    )
+    return request, (operation.direction,)
+
+
+def _without_instance(words: Sequence[str]) -> tuple[list[str], int | None]:
+    if "--instance" not in words[:-1]:
+        return list(words), None
+    place = words.index("--instance")
+    instance = integer("--instance", words[place + 1])
+    return [*words[:place], *words[place + 2 :]], None if instance == -1 else instance
+
+
+def _listed(name: str, number: int, options: Sequence[_Option]) -> _Option:
+    if not 0 <= number < len(options):
+        raise CkConvError(f"{name} is {number}, not 0 to {len(options) - 1}")
+    return options[number]
+
+
+def _split_k(word: str, operation: _Operation) -> SplitK:
+    if word == "all" or word in operation.split_words:
+        return operation.split_words.get(word, "all")
+    if (splits := integer("splitK", word)) < 1:
+        raise CkConvError(f"splitK is {word}, not {', '.join(operation.split_words)} or a count")
+    return splits

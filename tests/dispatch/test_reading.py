@@ -1,0 +1,206 @@
+"""Problems as people paste them, and as spreadsheets save them."""
+
+import pytest
+
+from benchmarks import shapes
+from ckconv_ort.dispatch.describe import convolution, summary_of, words_of
+from ckconv_ort.dispatch.reading import read_requests
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.problem import ConvProblem, DType, Transposition, Window
+from ckconv_ort.workload import Workload
+
+# No two sizes are the same, so that no mix-up passes.
+WINDOW = Window((3, 5), (2, 1), (1, 4), (6, 7), (6, 7))
+LAYER = Workload(ConvProblem(DType.fp16, 32, 48, 2, WINDOW), 9, (28, 30))
+SIZES = "2 2 9 24 16 3 5 28 30 2 1 1 4 6 7 6 7"
+CK = f"grouped_conv_fwd 1 1 0 1 2 0 1 {SIZES}"
+MIOPEN = "convfp16 -n 9 -c 32 -H 28 -W 30 -k 48 -y 3 -x 5 -p 6 -q 7 -u 2 -v 1 -l 1 -j 4 -g 2 -F 1"
+HEADER = "name,N,G,C,K,input_spatial,filter,strides,dilations,pad"
+ROW = "mine,9,2,32,48,28x30,3x5,2x1,1x4,6x7"
+
+
+def workloads(source, *overrides):
+    return [request.workload for request in read_requests(source, *overrides)]
+
+
+def only(source):
+    (request,) = read_requests(source)
+    return request
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CK,
+        CK.replace("fwd", "fwd_tile"),
+        f"$ ./build/bin/ckProfiler {CK} 2>&1 | tee log",
+        f'"C:\\Program Files\\ck\\ckProfiler.exe" {CK}  # the slow one',
+        CK.replace(" 28 30", " \\\r\n   28 30"),
+        MIOPEN,
+        f"MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver {MIOPEN} -m conv -t 1",
+        f"[rank0]: 12:01:07 conv1 \x1b[32mMIOpenDriver.exe {MIOPEN}\x1b[0m",
+        f'7,"HIP_VISIBLE_DEVICES=1 /opt/rocm/bin/MIOpenDriver {MIOPEN}",0.25',
+        f"`{MIOPEN}`",
+        MIOPEN.replace(" -k", " ^\n -k").replace(" -p", " `\n-p").replace(" -u", "\n  -u"),
+        MIOPEN.replace("-n 9", "\u2014batchsize=9").replace(" -c", "\u00a0\u2013c"),
+        f"{MIOPEN} --spatial_dim 2 --conv_stride_d 0 --in_d 1 --trans_output_pad_h 1",
+        f"{MIOPEN}\n{MIOPEN} -m conv -t 1; {MIOPEN}  # not conv -n 1\n",
+        f"{HEADER}\n{ROW}",
+    ],
+)
+def test_one_layer_in_many_spellings(text):
+    assert workloads(text) == [LAYER]
+
+
+def test_ckprofilers_codes():
+    def read(head, tail=""):
+        request = only(f"grouped_conv_{head} 1 2 0 1 {SIZES} {tail}")
+        words = words_of(request.workload)
+        return words["direction"], words["dtype"], request.layout, request.split_k, request.instance
+
+    assert read("fwd 8 3 0") == ("forward", "tf32", "NGCHW", "all", None)
+    assert read("bwd_data 2 0") == ("backward_data", "bf16", "GNHWC", "all", None)
+    assert read("bwd_data 3 1", "0 --instance 2") == ("backward_data", "tf32", "NHWGC", "auto", 2)
+    assert read("bwd_data 0 1", "-1")[3] == "all"
+    assert read("bwd_weight 5 0", "-1") == ("backward_weight", "bf16", "GNCHW", "auto", None)
+    assert read("bwd_weight_tile 6 2", "16") == ("backward_weight", "tf32", "NHWGC", 16, None)
+    uneven = only("grouped_conv_fwd 0 1 0 1 2 0 1 1 1 2 8 4 3 50 2 1 0 1").workload.problem.window
+    assert uneven == Window((3,), (2,), (1,), (0,), (1,))
+
+
+def test_miopendrivers_defaults_and_directions():
+    assert [summary_of(each) for each in workloads("MIOpenDriver conv")] == [
+        f"{direction} fp32 N=100 G=1 C=3 K=32 image=32x32 filter=3x3"
+        for direction in ("forward", "backward_data", "backward_weight")
+    ]
+    directions = [each.problem.direction for each in workloads("convbfp16 -F 5")]
+    assert directions == ["forward", "backward_weight"]
+    deep = only("conv -F 1 --spatial_dim 3 -! 7 -@ 2 -# 3 -$ 1 -^ 2 -I NDHWC -i 4")
+    assert deep.workload.problem.window == Window(
+        (2, 3, 3), (3, 1, 1), (2, 1, 1), (1, 0, 0), (1, 0, 0)
+    )
+    assert (deep.workload.image, deep.layout, deep.repeats) == ((7, 32, 32), "NDHWC", 4)
+
+
+def test_miopendrivers_pad_modes():
+    def pads(flags):
+        return only(f"conv -F 1 -p 9 -q 9 {flags}").workload.problem.window.pads_end
+
+    assert pads("-z valid") == (0, 0)
+    assert pads("-z same -y 5 -x 4 -u 2 -H 31") == (2, 1)
+    assert pads("-z same -l 2") == (9, 9)
+
+
+def test_a_transposed_layer_and_its_gradients():
+    line = "conv -m trans -n 1 -c 8 -k 4 -H 5 -W 6 -u 2 -v 2 -p 1 -q 1 -Y 1"
+    forward, data, weight = workloads(line)
+    window = Window((3, 3), (2, 2), (1, 1), (1, 1), (1, 1))
+    plain = ConvProblem(DType.fp32, 4, 8, 1, window)
+    assert forward.problem.transposition == Transposition((1, 0))
+    assert (forward.problem.in_channels, forward.image, forward.in_image) == (4, (5, 6), (10, 11))
+    assert data == Workload(plain, 1, (10, 11))
+    assert (weight.problem.direction, weight.out_image) == ("backward_weight", (5, 6))
+
+
+def test_what_is_passed_over_is_noted():
+    log = f"loading\nMIOpenDriver bnormfp16 -n 2\n{MIOPEN} --gpubuffer_check 1 --new -S -1\n"
+    assert only(log).notes == (
+        "lines skipped for holding no convolution: 2, from line 1 on",
+        "ignored: --gpubuffer_check 1 --new -S -1",
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (CK.replace("fwd 1", "fwd 3"), "no kernels for int8"),
+        (CK.replace("fwd 1", "fwd 6"), "no kernels for fp8"),
+        (f"grouped_conv_bwd_weight 3 2 1 2 0 1 {SIZES} 1", "an fp8 GEMM"),
+        (f"grouped_conv_bwd_weight 2 2 1 2 0 1 {SIZES} 1", "bf16 with fp32 weights"),
+        ("convint8 -n 1", "no kernels for int8"),
+        ("MIOpenDriver convfp8 -n 1", "no kernels for fp8"),
+        (f"{MIOPEN} --in_cast_type bf8", "fp8"),
+        (f"{HEADER},dtype\n{ROW},int8", "line 2: there are no kernels for int8"),
+        (CK.removesuffix(" 7"), "takes 24 values where ndim is 2, not 23"),
+        (CK.replace("fwd 1 1", "fwd 1 4"), "layout is 4, not 0 to 3"),
+        (CK.replace("fwd", "fwd_clamp"), "not grouped_conv_fwd_clamp"),
+        (f"{MIOPEN}\n{MIOPEN} -g 5", "line 2: 5 groups do not divide"),
+        (f"{MIOPEN} -n", "-n needs a space and a value"),
+        (f"{MIOPEN} -n8", "-n8 needs a space and a value"),
+        (f"{MIOPEN} -n 1,024", "--batchsize is '1,024'"),
+        (f"{MIOPEN} -u 0", "strides holds 0"),
+        (f"{MIOPEN} -H 1 -p 0", "spans 3x17, more than the image of 1x30"),
+        (f"{MIOPEN} -I NDHWC", "needs --spatial_dim 3"),
+        ("MIOpenDriver pool -n 1", "found no convolution"),
+        ("shapes.csv", "there is no file shapes.csv"),
+        (f"{HEADER.replace('strides', 'stirdes')}\n{ROW}", "did you mean strides"),
+        (f"{HEADER.replace(',K', ',Q')}\n{ROW}", "lacks the columns K"),
+        (f"{HEADER},stride\n{ROW},1", "strides and stride mean the same"),
+        (f"{HEADER}\n{ROW.replace(',2,', ',,')}", "line 2: G holds ''"),
+        (f"{HEADER}\n{ROW.replace('48', '1.000')}", "two readings"),
+        (f"{HEADER}\n{ROW.replace('48', '1,024')}", "has 11 cells"),
+        (HEADER + "\n" + ROW.replace("28x30", '"224,224"'), "input_spatial holds '224,224'"),
+    ],
+)
+def test_a_bad_problem_is_refused_with_its_cause(text, reason):
+    with pytest.raises(CkConvError, match=reason):
+        read_requests(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (f"{HEADER}\r\n{ROW}\r\n,,,,,\r\n", "utf-8-sig"),
+        (f"{HEADER}\r{ROW}\r".replace(",", "\t"), "utf-16"),
+        (f"sep=;\nGr\u00f6\u00dfen;;\n\n{HEADER};\n{ROW};\n".replace(",", ";"), "cp1252"),
+        (
+            f"{HEADER.title().replace('_', ' ')},cudnn_us\n{ROW},\n# end\n".replace(",", " , "),
+            "ascii",
+        ),
+        (f'{HEADER}\n"mine","9.0",2.00,\'32,48,28 \u00d7 30,"=""3X5""",2x1,1x4,6x7', "utf-8"),
+        (f"# mine\r\n{MIOPEN}\r\n", "utf-16"),
+    ],
+)
+def test_files_as_they_are_saved(tmp_path, text, encoding):
+    (path := tmp_path / "problems.csv").write_bytes(text.encode(encoding))
+    assert workloads(path) == workloads(str(path)) == [LAYER]
+
+
+def test_thousands_and_workbooks(tmp_path):
+    request = only("ndim;C;K;input_spatial;filter\n1;1.024;2 048;66.048;7")
+    assert summary_of(request.workload).endswith("C=1024 K=2048 image=66048 filter=7")
+    (path := tmp_path / "shapes.xlsx").write_bytes(b"PK\x03\x04")
+    with pytest.raises(CkConvError, match="save the sheet as CSV"):
+        read_requests(path)
+
+
+def test_a_type_and_directions_replace_those_of_the_source():
+    (workload,) = workloads(MIOPEN, "tf32", ["backward_weight"])
+    assert (workload.problem.tf32, workload.problem.direction) == (True, "backward_weight")
+
+
+def test_the_projects_tables():
+    layers, yardstick = list(shapes.models(DType.bf16)), list(shapes.yardstick(DType.fp32))
+    assert (len(layers), len(yardstick)) == (366, 23)
+    up = next(layer for layer in layers if layer.problem.transposition)
+    assert (up.name, up.problem.out_channels, up.in_image) == ("unet", 128, (64, 64))
+    for layer in layers:
+        assert convolution(**words_of(layer)) == Workload(layer.problem, layer.batch, layer.image)
+
+
+@pytest.mark.parametrize(
+    ("words", "reason"),
+    [
+        ({"image": 8}, "not a list of one to three sizes"),
+        ({"filter": (3, 3, 3)}, "3 values for an image of 2 axes"),
+        ({"batch": 1.5}, "batch holds 1.5"),
+        ({"pads": "same"}, "pads has 4 values"),
+        ({"dtype": "fp64"}, "no kernels for fp64"),
+        ({"direction": "up"}, "direction is 'up'"),
+        ({"output_padding": 1}, "only a transposed"),
+        ({"direction": "transposed", "pads": 5}, "leave nothing"),
+    ],
+)
+def test_bad_words_are_refused(words, reason):
+    with pytest.raises(CkConvError, match=reason):
+        convolution(**{"in_channels": 4, "out_channels": 4, "image": (8, 8), "filter": 3} | words)
