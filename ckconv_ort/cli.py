@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 import click
 
+from ckconv_ort.commands.kernels_cli import kernels
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.model_inputs import Shapes
 from ckconv_ort.optimizer import optimize
@@ -179,6 +180,9 @@ def _doctor(as_json: bool) -> int:
     result = doctor()
     _show(result, as_json)
     return 0 if result.passed else 1
+
+
+ckconv.add_command(kernels)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

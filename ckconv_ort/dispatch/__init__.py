@@ -1,1 +1,20 @@
 """Single convolutions and their kernels, apart from any model."""
+
+from ckconv_ort.dispatch.describe import convolution
+from ckconv_ort.dispatch.registry import Registry
+from ckconv_ort.kernels.ck.config import CkConfig
+from ckconv_ort.kernels.config_json import name_of
+from ckconv_ort.kernels.correction import nearest_valid
+from ckconv_ort.kernels.triton.constants import Tile as TritonConfig
+from ckconv_ort.kernels.validation import faults, why_not
+
+__all__ = [
+    "CkConfig",
+    "Registry",
+    "TritonConfig",
+    "convolution",
+    "faults",
+    "name_of",
+    "nearest_valid",
+    "why_not",
+]

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 
 from ckconv_ort.kernels import splitting
-from ckconv_ort.kernels.choices import Choices, Pipeline
+from ckconv_ort.kernels.choices import Pipeline
+from ckconv_ort.kernels.ck import catalog
 from ckconv_ort.kernels.ck import plan as ck
 from ckconv_ort.kernels.ck.applicability import size_conditions
 from ckconv_ort.kernels.ck.config import CkConfig
@@ -30,7 +31,7 @@ def configs_for(problem: ConvProblem, target: Target) -> list[KernelConfig]:
     if problem.is_depthwise:
         return [*tiles.depthwise(problem)]
     if ck.supports(problem, target):
-        return [*ck.general_configs(problem, target, Choices().pipeline)]
+        return [*catalog.configs(problem, target)]
     return [*tiles.dense(problem, target)]
 
 

@@ -24,6 +24,7 @@ _ALGORITHM: dict[str, Any] = {
     **{"num_groups_to_merge": 1, "double_smem_buffer": None},
     **{"pad_m": True, "pad_n": True, "pad_k": True},
 }
+_TENSOR_TYPES = ["dtype_in", "dtype_wei", "dtype_out"]
 # Options of the dispatcher's config that we take only when they are off.
 _ABSENT_OPTIONS = {
     "split_image": "an image of 2 GiB runs on a Triton kernel",
@@ -78,16 +79,16 @@ def to_json(config: CkConfig | Tile) -> dict[str, Any]:
 def from_json(entry: object) -> CkConfig | Tile:
     """The config as it is written, which may not be a valid one. Its name is not read."""
     if isinstance(entry, Mapping) and "triton" in entry:
-        tile = read_object("a kernel", entry, ("name", "triton")).get("triton")
-        sizes = read_object("triton", tile, [field.name for field in fields(Tile)])
+        tile = _read_object("a kernel", entry, ("name", "triton")).get("triton")
+        sizes = _read_object("triton", tile, [field.name for field in fields(Tile)])
         if not sizes.keys() >= {"rows", "columns"}:
             raise CkConvError("a Triton config needs rows and columns")
         return Tile(**{key: read_count(key, value) for key, value in sizes.items()})
 
-    kernel = read_object("a kernel", entry, ("name", "signature", "algorithm", "arch"))
-    signature = _SIGNATURE | read_object("signature", kernel.get("signature", {}), _SIGNATURE)
+    kernel = _read_object("a kernel", entry, ("name", "signature", "algorithm", "arch"))
+    signature = _signature(kernel.get("signature", {}))
     keys = (*_ALGORITHM, *_ABSENT_OPTIONS)
-    algorithm = _ALGORITHM | read_object("algorithm", kernel.get("algorithm", {}), keys)
+    algorithm = _ALGORITHM | _read_object("algorithm", kernel.get("algorithm", {}), keys)
     for option, reason in _ABSENT_OPTIONS.items():
         if read_flag(option, algorithm.get(option, False)):
             raise CkConvError(f"{option} is not supported: {reason}")
@@ -112,7 +113,19 @@ def from_json(entry: object) -> CkConfig | Tile:
     )
 
 
-def read_object(what: str, value: object, keys: Collection[str]) -> dict[str, Any]:
+def _signature(value: object) -> dict[str, Any]:
+    """The dispatcher's C++ registry writes `op` for the variant, and a type for each tensor."""
+    given = _read_object("signature", value, [*_SIGNATURE, "op", *_TENSOR_TYPES])
+    for key, others in ("variant", ["op"]), ("dtype", _TENSOR_TYPES):
+        named = {other: given[other] for other in (key, *others) if other in given}
+        if len(set(map(str, named.values()))) > 1:
+            raise CkConvError(f"a kernel has one {key}, and this has {named}")
+        if named:
+            given[key] = named.popitem()[1]
+    return _SIGNATURE | given
+
+
+def _read_object(what: str, value: object, keys: Collection[str]) -> dict[str, Any]:
     """Less its nulls. An unknown key is an error, since a misspelled one would act as a default."""
     if not isinstance(value, Mapping):
         raise CkConvError(f"{what} is {value!r:.40}, not a JSON object")

@@ -2,7 +2,7 @@
 
 from ckconv_ort.kernels.ck import applicability
 from ckconv_ort.kernels.ck import limits as ck_limits
-from ckconv_ort.kernels.ck.config import CkConfig
+from ckconv_ort.kernels.ck.config import CkConfig, read_target
 from ckconv_ort.kernels.faults import Fault
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import limits as triton_limits
@@ -19,7 +19,7 @@ def faults(config: CkConfig | Tile) -> list[Fault]:
 
 
 def why_not(
-    config: CkConfig | Tile, problem: ConvProblem | Workload, target: Target | None = None
+    config: CkConfig | Tile, problem: ConvProblem | Workload, target: Target | str | None = None
 ) -> str | None:
     """Why `config` cannot run `problem`, or None if it can. A workload's sizes are checked too.
 
@@ -27,6 +27,7 @@ def why_not(
     """
     if found := faults(config):
         return "; ".join(map(str, found))
+    target = None if target is None else read_target(target)
     conv = problem.problem if isinstance(problem, Workload) else problem
     if isinstance(config, Tile):
         if target is None:

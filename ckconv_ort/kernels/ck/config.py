@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -70,7 +70,7 @@ class CkConfig:
         blocks_per_cu: int = 1,
         wave_groups: int = 1,
         merged_groups: int = 1,
-        padding: Sequence[bool] | bool = True,
+        padding: Sequence[bool] | bool | str = True,
     ) -> None:
         pipeline, layout = _word("pipeline", pipeline), _word("layout", layout)
         vars(self).update(
@@ -170,13 +170,17 @@ def _word(field: str, value: object) -> str:
 
 
 def _triple(field: str, value: object) -> Mnk:
-    parts = re.split("[xX,]", value) if isinstance(value, str) else value
-    if not isinstance(parts, Sequence) or len(parts) != 3:
+    parts: list[object] = []
+    if isinstance(value, Iterable):
+        parts = [*(re.split("[xX,]", value) if isinstance(value, str) else value)]
+    if len(parts) != 3:
         raise CkConvError(f"{field} is {value!r}, not three numbers such as [2, 2, 1] or '2x2x1'")
     return cast(Mnk, tuple(read_count(f"a size in {field}", part) for part in parts))
 
 
 def _padding(value: object) -> tuple[bool, ...]:
+    if isinstance(value, str) and "," in value:
+        value = value.split(",")
     flags = value if isinstance(value, list | tuple) else (value,) * 3
     if len(flags) != 3:
         raise CkConvError(f"padding is {value!r}, not one flag or three, for M, N and K")

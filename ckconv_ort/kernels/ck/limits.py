@@ -109,7 +109,7 @@ def shape_faults(config: CkConfig) -> Iterator[Fault]:
         yield Fault("waves", reason, f"use at most {_MAX_THREADS // target.wave_size} waves")
     for axis, side, waves, warp in zip("MN", (m, n), config.waves, config.warp_tile, strict=False):
         if side % (band := waves * warp):
-            reason = f"the tile's {axis} of {side} is no multiple of {waves} waves times {warp}"
+            reason = f"the tile's {axis} of {side} is no multiple of the waves' {waves}x{warp}"
             yield Fault("tile", reason, f"use {ceil_div(side, band) * band}")
         elif side % (layers := _lds_layers(config)):
             reason = f"the tile's {axis} of {side} is no multiple of the {layers} rows across LDS"

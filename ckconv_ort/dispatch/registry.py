@@ -1,0 +1,205 @@
+"""A collection of valid kernel configs."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, Self
+
+from ckconv_ort.dispatch import building, registry_file
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.kernels.candidates import KernelConfig, configs_for, ranked
+from ckconv_ort.kernels.ck.config import CkConfig, read_count, read_target
+from ckconv_ort.kernels.config_json import name_of
+from ckconv_ort.kernels.correction import Correction, nearest_valid
+from ckconv_ort.kernels.targets import Target
+from ckconv_ort.kernels.triton.constants import Tile
+from ckconv_ort.kernels.validation import faults, why_not
+from ckconv_ort.problem import ConvProblem, DType, Window
+from ckconv_ort.workload import Workload
+
+Problems = Workload | Iterable[Workload]
+
+# A Triton config leaves these open, so it suits any value of them.
+_SIGNATURE = {"target", "direction", "dtype", "rank", "layout"}
+_CK_FIELDS, _TRITON_FIELDS = ([field.name for field in fields(kind)] for kind in (CkConfig, Tile))
+
+
+class Registry:
+    """CK Tile's and Triton's configs for any targets, each once, in the order of adding.
+
+    A `target` may be left out where all its CK Tile configs have the same one.
+    """
+
+    def __init__(self, configs: Iterable[KernelConfig] = (), name: str = "default") -> None:
+        self.name = name
+        self.corrections: list[Correction[Any]] = []
+        self.dropped: list[str] = []  # Why `correct` left out entries of a file.
+        self._configs: dict[str, KernelConfig] = {}
+        for config in configs:
+            self.add(config)
+
+    @classmethod
+    def builtin(cls, target: Target | str, problems: Problems | None = None) -> Self:
+        """The configs that the tuner tries for `problems`; by default for wide 2-D layers."""
+        gpu = read_target(target)
+        convs = _typical() if problems is None else (each.problem for each in _listed(problems))
+        return cls((config for conv in convs for config in configs_for(conv, gpu)), "builtin")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, correct: bool = False) -> Self:
+        """A config that cannot be built is an error, unless `correct` is set.
+
+        Then the nearest valid one takes its place and `corrections` says so; where there is none,
+        `dropped` does.
+        """
+        return cls._of(registry_file.read(Path(path)), str(path), correct)
+
+    @classmethod
+    def from_json(cls, text: str | bytes, *, correct: bool = False) -> Self:
+        try:
+            document = registry_file.parse(text)
+        except CkConvError as error:
+            raise CkConvError(f"cannot read the registry: {error}") from None
+        return cls._of(document, "the registry", correct)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        registry_file.write(registry_file.new_document(self.name, self), Path(path))
+
+    def to_json(self) -> str:
+        return registry_file.spelled(registry_file.new_document(self.name, self))
+
+    def add(self, config: KernelConfig, *, correct: bool = False) -> KernelConfig:
+        """Returns what was added, which with `correct` is the nearest valid config."""
+        if not isinstance(config, CkConfig | Tile):
+            raise CkConvError(f"{config!r:.60} is neither a CkConfig nor a TritonConfig")
+        if found := faults(config):
+            correction = nearest_valid(config)
+            if not correct:
+                raise CkConvError(
+                    f"{name_of(config)} cannot be built: {'; '.join(map(str, found))}. "
+                    f"The option `correct` would change {correction}"
+                )
+            self.corrections.append(correction)
+            config = correction.config
+        return self._configs.setdefault(name_of(config), config)
+
+    def filter(
+        self, predicate: Callable[[KernelConfig], bool] | None = None, **values: object
+    ) -> Self:
+        """Those whose fields have `values`, spelled as for a config, and that meet `predicate`."""
+        wanted = {field: _normalized(field, value) for field, value in values.items()}
+
+        def matches(config: KernelConfig) -> bool:
+            own = vars(config)
+            return all(own[f] == v if f in own else f in _SIGNATURE for f, v in wanted.items())
+
+        return type(self)(filter(predicate, filter(matches, self)), self.name)
+
+    def valid(self, problem: Workload, target: Target | str | None = None) -> list[KernelConfig]:
+        """The configs that can run `problem`. `why_not` tells why another cannot."""
+        gpu = self._target(target)
+        return [config for config in self if why_not(config, problem, gpu) is None]
+
+    def select(
+        self,
+        problem: Workload,
+        target: Target | str | None = None,
+        heuristic: Callable[[Workload, KernelConfig], Any] | None = None,
+    ) -> KernelConfig:
+        """The valid config to which `heuristic`, or else the cost model, gives the least cost."""
+        gpu = self._target(target)
+        if not (valid := self.valid(problem, gpu)):
+            reasons = Counter(why_not(config, problem, gpu) for config in self).most_common(3)
+            causes = "; ".join(f"for {count}, {reason}" for reason, count in reasons)
+            raise CkConvError(f"no config in {self.name} runs this: {causes or 'it is empty'}")
+        if heuristic is not None:
+            return min(valid, key=lambda config: heuristic(problem, config))
+        return ranked(problem, gpu, valid)[0][1].config
+
+    def build(
+        self,
+        problems: Problems = (),
+        target: Target | str | None = None,
+        *,
+        executor: Executor | None = None,
+        progress: bool = True,
+    ) -> list[building.Built]:
+        """Compiles into the cache, in parallel, what it lacks. One failure stops no other kernel.
+
+        Given `problems`, it builds the configs that run one of them. A Triton config needs them.
+        """
+        if executor is not None and not isinstance(executor, Executor):
+            raise CkConvError(
+                f"executor is a {type(executor).__name__}, not a concurrent.futures.Executor; "
+                "a Dask client gives one from get_executor()"
+            )
+        workloads = _listed(problems)
+        needs_target = workloads and any(isinstance(config, Tile) for config in self)
+        gpu = self._target(target) if target or needs_target else None
+        return building.build(self, workloads, gpu, executor, progress)
+
+    def __iter__(self) -> Iterator[KernelConfig]:
+        return iter(list(self._configs.values()))
+
+    def __len__(self) -> int:
+        return len(self._configs)
+
+    def __getitem__(self, name: str) -> KernelConfig:
+        return self._configs[name]
+
+    def __repr__(self) -> str:
+        return f"<Registry {self.name!r} of {len(self)} configs>"
+
+    @classmethod
+    def _of(cls, document: registry_file.Document, source: str, correct: bool) -> Self:
+        registry = cls(name=registry_file.name_in(document))
+        for entry in registry_file.entries(document):
+            try:
+                if isinstance(entry.config, CkConvError):
+                    raise entry.config
+                registry.add(entry.config, correct=correct)
+            except CkConvError as error:
+                registry.dropped.append(f"{entry.place}: {error}")
+        if registry.dropped and not correct:
+            first, *others = registry.dropped
+            more = f". `ckconv kernels check` shows {len(others)} more" if others else ""
+            raise CkConvError(f"{source}, {first}{more}")
+        return registry
+
+    def _target(self, target: Target | str | None) -> Target:
+        return sole_target(self) if target is None else read_target(target)
+
+
+def sole_target(configs: Iterable[KernelConfig]) -> Target:
+    targets = {c.target.name: c.target for c in configs if isinstance(c, CkConfig)}
+    if len(targets) != 1:
+        held = f"configs for {' and '.join(targets)}" if targets else "no config that names one"
+        raise CkConvError(f"name a target: the registry holds {held}")
+    return targets.popitem()[1]
+
+
+def _normalized(field: str, value: Any) -> object:  # noqa: ANN401
+    if field in _TRITON_FIELDS:
+        return read_count(field, value)
+    if field in _CK_FIELDS:
+        return getattr(CkConfig(**{field: value}), field)
+    known = ", ".join(_CK_FIELDS + _TRITON_FIELDS)
+    raise CkConvError(f"a config has no field {field!r}: there are {known}")
+
+
+def _listed(problems: Problems) -> list[Workload]:
+    listed = list(problems) if isinstance(problems, Iterable) else [problems]
+    if not all(isinstance(problem, Workload) for problem in listed):
+        raise CkConvError(f"{problems!r:.60} is not a convolution's problem, nor a list of them")
+    return listed
+
+
+def _typical() -> Iterator[ConvProblem]:
+    window = Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1))
+    for groups in 1, 256:
+        for dtype in DType.fp16, DType.bf16, DType.fp32:
+            for direction in "forward", "backward_data", "backward_weight":
+                yield ConvProblem(dtype, 256, 256, groups, window, direction=direction)

@@ -1,0 +1,113 @@
+"""A registry as JSON. The CK dispatcher reads ours, and we read its Python's and its C++'s."""
+
+import json
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.kernels.candidates import KernelConfig
+from ckconv_ort.kernels.ck.config import CkConfig
+from ckconv_ort.kernels.config_json import from_json, to_json
+
+FORMAT_VERSION = 1
+_VERSION_KEY = "ckconv_registry_version"
+# The dispatcher would take a Triton config among its `kernels` for one with all defaults.
+_CK_LIST, _TRITON_LIST = "kernels", "triton_kernels"
+
+Document = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Entry:
+    place: str  # Such as `kernels[2] (its name)`.
+    config: KernelConfig | CkConvError
+
+
+def new_document(name: str, configs: Iterable[KernelConfig] = ()) -> Document:
+    document = {_VERSION_KEY: FORMAT_VERSION, "name": name, _CK_LIST: []}
+    for config in configs:
+        append(document, config)
+    return document
+
+
+def append(document: Document, config: KernelConfig) -> None:
+    document.setdefault(_VERSION_KEY, FORMAT_VERSION)
+    key = _CK_LIST if isinstance(config, CkConfig) else _TRITON_LIST
+    document.setdefault(key, []).append(to_json(config))
+
+
+def name_in(document: Document) -> str:
+    metadata = document.get("metadata")
+    from_cpp = metadata.get("registry_name") if isinstance(metadata, dict) else None
+    return str(document.get("name") or from_cpp or "imported")
+
+
+def entries(document: Document) -> list[Entry]:
+    """One that cannot be read holds the reason, so that all of a file's faults can be shown."""
+    found = []
+    for key in _CK_LIST, _TRITON_LIST:
+        for index, kernel in enumerate(document.get(key, ())):
+            name = kernel.get("name") if isinstance(kernel, dict) else None
+            place = f"{key}[{index}]" + (f" ({' '.join(str(name).split())})" if name else "")
+            try:
+                found.append(Entry(place, from_json(kernel)))
+            except CkConvError as error:
+                found.append(Entry(place, error))
+    return found
+
+
+def parse(text: str | bytes) -> Document:
+    try:
+        # Given bytes, json finds the encoding and skips a byte order mark.
+        content = text.encode() if isinstance(text, str) else text
+        document = json.loads(content, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise CkConvError(f"it is not JSON: {error}") from None
+    if not isinstance(document, dict) or not document.keys() & {_CK_LIST, _TRITON_LIST}:
+        raise CkConvError(f'it is no registry, which is an object with a list "{_CK_LIST}"')
+    if (version := document.get(_VERSION_KEY, FORMAT_VERSION)) != FORMAT_VERSION:
+        raise CkConvError(
+            f"its {_VERSION_KEY} is {version!r}, and this ckconv-ort reads {FORMAT_VERSION}"
+        )
+    for key in _CK_LIST, _TRITON_LIST:
+        if not isinstance(document.get(key, []), list):
+            raise CkConvError(f'its "{key}" is not a list')
+    return document
+
+
+def spelled(document: Document) -> str:
+    return json.dumps(document, indent=2) + "\n"
+
+
+def read(path: Path) -> Document:
+    try:
+        return parse(path.read_bytes())
+    except OSError as error:
+        raise CkConvError(f"cannot read {path}: {error.strerror}") from None
+    except CkConvError as error:
+        raise CkConvError(f"cannot read {path}: {error}") from None
+
+
+def write(document: Document, path: Path) -> None:
+    """A failure leaves the file as it was."""
+    try:
+        target = path.resolve()
+        if target.exists() and not target.is_file():
+            raise CkConvError(f"cannot write {path}: it is not a regular file")
+        with tempfile.TemporaryDirectory(prefix=".ckconv-", dir=target.parent) as staging:
+            draft = Path(staging, "registry.json")
+            draft.write_text(spelled(document))
+            draft.replace(target)
+    except OSError as error:
+        raise CkConvError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Document:
+    unique: Document = {}
+    for key, value in pairs:
+        if unique.setdefault(key, value) != value:
+            raise CkConvError(f"an object gives {key!r} two values")
+    return unique

@@ -1,0 +1,95 @@
+"""Configs that pass validation compile, and are right in the simulator."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ckconv_ort.dispatch.tensors import seeded_inputs
+from ckconv_ort.dispatch.trial import Trial
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.kernels.cache import compile_all
+from ckconv_ort.kernels.candidates import Candidate, can_split
+from ckconv_ort.kernels.ck.config import CkConfig
+from ckconv_ort.kernels.ck.instance import CkInstance
+from ckconv_ort.kernels.config_json import name_of
+from ckconv_ort.kernels.resources import resources
+from ckconv_ort.kernels.validation import why_not
+from support import reference
+from support.ck_configs import sample, workload_for
+from support.devices import require_amd_compiler
+from support.layers import GFX9, RADEON
+
+SEED = int(os.environ.get("CKCONV_TEST_SEED", "0"))
+
+
+@pytest.fixture(autouse=True)
+def _compiler():
+    require_amd_compiler()
+
+
+def check(config, workload, split_k=1, inputs=None):
+    assert why_not(config, workload) is None
+    inputs = inputs or seeded_inputs(workload)
+    with Trial(workload, f"sim:{config.target.name}", inputs) as trial:
+        output, counts = trial.counted_output(Candidate(config, split_k))
+    reference.assert_close(
+        output, reference.evaluate(workload.problem, shaped(workload, inputs)), config.dtype
+    )
+    assert counts.matrix_instructions > 0
+    check_lds(config)
+    return output
+
+
+def shaped(workload, inputs):
+    """The reference takes the size of an input gradient from an x."""
+    x = np.empty((workload.batch, *workload.image, workload.problem.in_channels), np.float32)
+    return inputs if "x" in inputs else inputs | {"x": x}
+
+
+def check_lds(config):
+    (binary,) = compile_all([CkInstance(config)]).values()
+    assert resources(binary).shared_bytes == config.lds_bytes
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("config", [*sample(SEED, 27, GFX9)], ids=name_of)
+def test_a_valid_config_is_right(config):
+    workload = workload_for(config)
+    check(config, workload, split_k=3 if can_split(workload.problem) else 1)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("config", [*sample(SEED, 4, RADEON)], ids=name_of)
+def test_a_valid_config_compiles_for_radeon(config):
+    check_lds(config)
+
+
+def test_a_config_with_no_padding_is_right_and_refuses_a_partial_tile():
+    config = CkConfig(
+        tile="32x32x64",
+        vector_sizes="4x8x1",
+        pipeline="mem",
+        scheduler="interwave",
+        epilogue="default",
+        blocks_per_cu=2,
+        padding=False,
+    )
+    workload = workload_for(config)
+    check(config, workload)
+    ragged = replace(workload, image=(3, 33))
+    assert "M is not padded" in why_not(config, ragged)
+    with Trial(ragged, "sim") as trial, pytest.raises(CkConvError, match="has no kernel for"):
+        trial.output(Candidate(config))
+
+
+def test_merged_groups_keep_a_nan_to_its_own_group():
+    config = CkConfig(
+        direction="backward_weight", tile="32x32x32", vector_sizes="4x4x1", merged_groups=4
+    )
+    workload = workload_for(config)
+    inputs = seeded_inputs(workload)
+    inputs["x"][..., 0] = np.nan
+    spoiled = np.isnan(check(config, workload, 2, inputs)).any(axis=(1, 2, 3))
+    assert spoiled.sum() == workload.problem.out_channels // workload.problem.groups
