@@ -14,6 +14,7 @@ from typing import Any, Protocol
 import click
 
 from ckconv_ort.commands.kernels_cli import kernels
+from ckconv_ort.commands.profile_cli import profile, report
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.model_inputs import Shapes
 from ckconv_ort.optimizer import optimize
@@ -183,6 +184,8 @@ def _doctor(as_json: bool) -> int:
 
 
 ckconv.add_command(kernels)
+ckconv.add_command(profile)
+ckconv.add_command(report)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

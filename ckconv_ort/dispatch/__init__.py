@@ -1,7 +1,9 @@
 """Single convolutions and their kernels, apart from any model."""
 
 from ckconv_ort.dispatch.describe import convolution
+from ckconv_ort.dispatch.profiling import profile
 from ckconv_ort.dispatch.registry import Registry
+from ckconv_ort.dispatch.running import run
 from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.config_json import name_of
 from ckconv_ort.kernels.correction import nearest_valid
@@ -16,5 +18,7 @@ __all__ = [
     "faults",
     "name_of",
     "nearest_valid",
+    "profile",
+    "run",
     "why_not",
 ]

@@ -18,7 +18,7 @@ from ckconv_ort.kernels.candidates import Candidate, variant_of
 from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.launch import MAX_NARROW_BYTES, Variant
 from ckconv_ort.kernels.pack import write_pack
-from ckconv_ort.kernels.targets import find_target
+from ckconv_ort.kernels.targets import Target, find_target
 from ckconv_ort.kernels.toolchain import find_toolchain
 from ckconv_ort.kernels.triton import strided
 from ckconv_ort.kernels.triton.constants import Constants
@@ -30,6 +30,11 @@ from ckconv_ort.workload import Workload
 
 # Twice the largest cache of a GPU that we know, the MI300X's.
 _GPU_FLUSH_BYTES = 512 << 20
+
+
+def target_of(device: Device) -> Target:
+    assert device.target is not None
+    return find_target(device.target).with_compute_units(device.compute_units)
 
 
 def needs_wide_offsets(workload: Workload) -> bool:
@@ -47,8 +52,7 @@ class GpuRunner:
     def __init__(
         self, workload: Workload, device: Device, inputs: Mapping[str, Array], in_place: bool
     ) -> None:
-        assert device.target is not None
-        self._workload, self._target = workload, find_target(device.target)
+        self._workload, self._target = workload, target_of(device)
         self._strides = None
         self._wide = needs_wide_offsets(workload)
         if in_place:

@@ -1,12 +1,14 @@
 """The tensors that a workload reads and writes, channels-last, under their names in a pack."""
 
 import math
+import os
 from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
+from ckconv_ort.errors import CkConvError
 from ckconv_ort.expression import Operator
 from ckconv_ort.problem import Dims, DType, OperandKind
 from ckconv_ort.runtime.workbench import Array
@@ -60,6 +62,7 @@ def output_type(workload: Workload) -> TensorType:
 
 def seeded_inputs(workload: Workload, seed: int = 0) -> dict[str, Array]:
     """Noise that keeps the result near one, and an expression within its domain."""
+    check_memory(workload)
     problem, generator = workload.problem, np.random.default_rng(seed)
     positive = any(step.operator in _NEED_POSITIVE for step in problem.epilogue.expression)
     if problem.direction == "backward_weight":
@@ -76,6 +79,16 @@ def seeded_inputs(workload: Workload, seed: int = 0) -> dict[str, Array]:
         return np.resize(rounded, tensor.shape)
 
     return {name: noise(name, tensor) for name, tensor in input_types(workload).items()}
+
+
+def check_memory(workload: Workload) -> None:
+    """Refuses what would surely end in the process being killed."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if workload.least_bytes > memory:
+        raise CkConvError(
+            f"the tensors take {workload.least_bytes / 2**30:,.0f} GiB, "
+            f"and this machine has {memory / 2**30:,.0f} GiB"
+        )
 
 
 def _three_tensors(workload: Workload) -> tuple[TensorType, TensorType, TensorType]:

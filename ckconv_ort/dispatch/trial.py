@@ -21,7 +21,7 @@ from ckconv_ort.errors import CkConvError
 from ckconv_ort.kernels.candidates import Candidate
 from ckconv_ort.kernels.launch import Kernel
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.problem import DType
+from ckconv_ort.problem import ConvProblem, DType
 from ckconv_ort.runtime import simulator
 from ckconv_ort.runtime.devices import Device, resolve_device
 from ckconv_ort.runtime.workbench import Array
@@ -49,10 +49,15 @@ class Trial:
         self.workload = workload
         self.device = resolve_device(device) if isinstance(device, str) else device
         given = seeded_inputs(workload) if inputs is None else inputs
-        self.inputs, in_place = _arranged(workload, given)
+        self.inputs, self._in_place = _arranged(workload, given)
+        self._open: CpuRunner | GpuRunner | None = None
+        self.upload()
+
+    def upload(self) -> None:
+        """Gives the device fresh copies of the inputs."""
+        self.__exit__()
         runner = CpuRunner if self.device.kind == "cpu" else GpuRunner
-        self._open: CpuRunner | GpuRunner | None
-        self._open = runner(workload, self.device, self.inputs, in_place)
+        self._open = runner(self.workload, self.device, self.inputs, self._in_place)
 
     def __enter__(self) -> Self:
         return self
@@ -100,10 +105,12 @@ class Trial:
         samples = self._runner.time(candidate, warmup, repeats, flush)
         return Timing(min(samples), statistics.fmean(samples))
 
-    def counted_output(self, candidate: Candidate | None) -> tuple[Array, simulator.Counters]:
-        """`output` on the simulator, with the instructions and the bytes that it took."""
+    def counted_output(
+        self, candidate: Candidate | None
+    ) -> tuple[Array, simulator.Counters | None]:
+        """`output`, and on the simulator the instructions and the bytes that it took."""
         if self.device.kind != "sim":
-            raise CkConvError(f"only the simulator counts instructions, and not {self.device}")
+            return self.output(candidate), None
         before = astuple(simulator.counters())
         output = self.output(candidate)
         totals = zip(astuple(simulator.counters()), before, strict=True)
@@ -118,6 +125,10 @@ class Trial:
         if self._open is None:
             raise CkConvError("the trial is closed")
         return self._open
+
+
+def reads_any_strides(problem: ConvProblem) -> bool:
+    return problem.direction == "backward_weight" and problem.is_depthwise
 
 
 def _arranged(workload: Workload, inputs: Mapping[str, Array]) -> tuple[dict[str, Array], bool]:
@@ -137,8 +148,7 @@ def _arranged(workload: Workload, inputs: Mapping[str, Array]) -> tuple[dict[str
             raise CkConvError(f"{name} has the shape {array.shape}, not {tensor.shape}")
 
     in_place = (
-        problem.direction == "backward_weight"
-        and problem.is_depthwise
+        reads_any_strides(problem)
         and all(map(_is_aligned, inputs.values()))
         and not all(array.flags.c_contiguous for array in inputs.values())
     )

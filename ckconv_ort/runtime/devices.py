@@ -60,6 +60,16 @@ def resolve_device(spec: str) -> Device:
     raise CkConvError(f"there is no device {spec!r}, only {', '.join(map(str, devices))}")
 
 
+def driver_version(device: Device) -> str:
+    """That of HIP or CUDA, as a GPU's driver gives it."""
+    version = ctypes.c_int()
+    library.call("ckconvDriverVersion", device.kind.encode(), ctypes.byref(version))
+    number = version.value
+    if device.kind == "cuda":
+        return f"CUDA {number // 1000}.{number % 1000 // 10}"
+    return f"HIP {number // 10**7}.{number // 10**5 % 100}.{number % 10**5}"
+
+
 def _unknown(spec: str) -> CkConvError:
     return CkConvError(
         f"unknown device {spec!r}: use auto, cpu, hip, cuda or sim, "

@@ -38,6 +38,7 @@ using GraphExec = struct OpaqueGraphExec*;
 // As above, but inference needs none of these, and never looks them up. cuEventElapsedTime has a
 // _v2 with the same parameters, which drivers before CUDA 12.8 lack.
 #define CKCONV_TIMING_CALLS(CALL)                                                                 \
+  CALL(version, hipDriverGetVersion, cuDriverGetVersion, int*)                                    \
   CALL(fill, hipMemsetD8Async, cuMemsetD8Async, void*, unsigned char, size_t, Stream)             \
   CALL(destroy_stream, hipStreamDestroy, cuStreamDestroy_v2, Stream)                              \
   CALL(create_event, hipEventCreateWithFlags, cuEventCreate, Event*, unsigned)                    \

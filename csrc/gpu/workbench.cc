@@ -59,6 +59,8 @@ void Workbench::release() noexcept {
 }
 
 void Workbench::load(const std::string& pack_folder, const std::string& signature) {
+  const Device::Scope scope(device_);
+  wait();  // A run that failed halfway may have left launches of the old program.
   // The old program goes last: a pack that both use then stays loaded.
   Program loaded(Pack::open(device_, pack_folder), signature, names_, epilogue_);
   program_.emplace(std::move(loaded));

@@ -34,6 +34,13 @@ static_assert(sizeof(Dims) == 3 * sizeof(int64_t));
 #pragma GCC visibility push(default)
 extern "C" {
 
+const char* ckconvDriverVersion(const char* kind, int* version) {
+  return failure_of([&] {
+    const gpu::Driver& driver = gpu::driver(kind);
+    driver.check(driver.timing_calls().version(version), "tell its version");
+  });
+}
+
 const char* ckconvOpenWorkbench(const char* kind, int index, const Geometry* geometry,
                                 float clamp_min, float clamp_max, const gpu::HostTensor* tensors,
                                 size_t count, gpu::Workbench** workbench) {

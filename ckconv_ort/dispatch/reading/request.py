@@ -17,7 +17,7 @@ class Request:
     name: str = ""
     layout: str = "channels_last"
     split_k: SplitK = "all"
-    instance: int | None = None
+    instance: int | str | None = None
     repeats: int | None = None
     notes: tuple[str, ...] = ()  # Whatever of the input was not followed.
 

@@ -9,6 +9,7 @@ namespace ckconv::sim {
 namespace {
 
 constexpr int kThreadsPerComputeUnit = 2048;
+constexpr int kHipVersion = 70100000;  // 7.1.0, whose calls these stand in for.
 
 // hipDeviceProp_t of HIP 6 and 7, with the fields that we leave zero as padding.
 struct DeviceProperties {
@@ -114,6 +115,10 @@ int attribute_of(const DeviceProperties& properties, int attribute) {
 
 CKCONV_SIM_EXPORT Status hipInit(unsigned flags) {
   return guarded([&](Runtime&) { require(flags == 0, "hipInit takes no flags"); });
+}
+
+CKCONV_SIM_EXPORT Status hipDriverGetVersion(int* version) {
+  return guarded([&](Runtime&) { output(version) = kHipVersion; });
 }
 
 CKCONV_SIM_EXPORT Status hipGetDeviceCount(int* count) {

@@ -11,6 +11,7 @@ from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.kernels.candidates import Candidate, configs_for
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.problem import ConvProblem, DType
+from ckconv_ort.runtime.devices import driver_version, resolve_device
 from ckconv_ort.workload import Workload
 from support.single_op import window
 
@@ -43,3 +44,7 @@ def test_a_flush_comes_before_each_run_and_is_not_timed():
     assert driver.standinLargeFills() - fills == 7
     assert (timing.least, timing.mean) == pytest.approx((0.004, 0.004))
     assert held() == before
+
+
+def test_the_drivers_version():
+    assert driver_version(resolve_device("cuda")) == "CUDA 12.4"

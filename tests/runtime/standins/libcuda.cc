@@ -125,6 +125,11 @@ CUresult cuGetErrorString(CUresult code, const char** text) {
   return *text != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+CUresult cuDriverGetVersion(int* version) {
+  *version = 12040;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGetCount(int* count) {
   *count = kDevices;
   return initialized ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;

@@ -1,0 +1,85 @@
+"""Which configs and splits a user's words mean, for one workload on one device."""
+
+from collections.abc import Iterable, Sequence
+
+from ckconv_ort.dispatch.runners import needs_wide_offsets, target_of
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.kernels import candidates
+from ckconv_ort.kernels.candidates import Candidate, KernelConfig
+from ckconv_ort.kernels.choices import Choices
+from ckconv_ort.kernels.ck.config import CkConfig
+from ckconv_ort.kernels.config_json import name_of
+from ckconv_ort.kernels.targets import Target
+from ckconv_ort.kernels.triton.constants import Tile
+from ckconv_ort.kernels.validation import why_not
+from ckconv_ort.runtime.devices import Device
+from ckconv_ort.workload import Workload
+
+# The splits lie along an axis of the grid, which holds no more.
+_MOST_SPLITS = 65535
+
+
+def valid_configs(
+    workload: Workload, target: Target, offered: Iterable[KernelConfig] | None = None
+) -> list[KernelConfig]:
+    """Of those offered, or else of the built-in ones. An instance's number is its place here."""
+    problem, wide = workload.problem, needs_wide_offsets(workload)
+    if offered is None and wide:
+        offered = candidates.general_configs(problem, target, Choices().pipeline, wide=True)
+    elif offered is None:
+        offered = candidates.configs_for(problem, target)
+    suited = (config for config in offered if why_not(config, workload, target) is None)
+    return [config for config in suited if not (wide and isinstance(config, CkConfig))]
+
+
+def number_of(instance: str | int, configs: Sequence[KernelConfig]) -> int:
+    """The place of the instance with that name or number."""
+    for number, config in enumerate(configs):
+        if str(instance) in (str(number), name_of(config)):
+            return number
+    raise CkConvError(
+        f"there is no instance {instance} among the {len(configs)} valid ones, which count from 0"
+    )
+
+
+def check_split_k(split_k: object) -> None:
+    if not isinstance(split_k, int) or not 1 <= split_k <= _MOST_SPLITS:
+        raise CkConvError(f"split-K is {split_k!r}, not a count from 1 to {_MOST_SPLITS}")
+
+
+def estimated_best(workload: Workload, target: Target, config: KernelConfig) -> Candidate:
+    """`config`, with the split that the cost model prefers."""
+    return candidates.ranked(workload, target, [config])[0][1]
+
+
+def candidate_for(
+    workload: Workload,
+    device: Device,
+    config: KernelConfig | str | int | None = None,
+    split_k: int | None = None,
+) -> Candidate | None:
+    """What is left open is chosen as for a model. None on the CPU."""
+    if device.target is None:
+        if config is not None or split_k not in (None, 1):
+            raise CkConvError("the CPU picks its own kernel, and takes no config and no split-K")
+        return None
+    target = target_of(device)
+    if config is None and not needs_wide_offsets(workload):
+        chosen = candidates.ranked(
+            workload, target, candidates.general_configs(workload.problem, target, "compv3")
+        )[0][1]
+    elif config is None:
+        chosen = candidates.ranked(workload, target, valid_configs(workload, target))[0][1]
+    elif not isinstance(config, CkConfig | Tile):
+        valid = valid_configs(workload, target)
+        chosen = estimated_best(workload, target, valid[number_of(config, valid)])
+    elif reason := why_not(config, workload, target):
+        raise CkConvError(f"{name_of(config)} cannot run this convolution: {reason}")
+    else:
+        chosen = estimated_best(workload, target, config)
+    if split_k is None:
+        return chosen
+    check_split_k(split_k)
+    if split_k > 1 and not candidates.can_split(workload.problem):
+        raise CkConvError("only a weight gradient and dense backward data have a split-K")
+    return Candidate(chosen.config, split_k)

@@ -1,0 +1,84 @@
+"""Checks one candidate on a trial, and times it if it is right."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, TypeVar
+
+from ckconv_ort.dispatch.figures import Figures, figures_of
+from ckconv_ort.dispatch.trial import Trial
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.kernels.cache import cached, compile_each
+from ckconv_ort.kernels.candidates import Candidate, KernelConfig
+from ckconv_ort.kernels.config_json import name_of
+from ckconv_ort.kernels.launch import Kernel
+from ckconv_ort.runtime.library import cpu_vector_path
+
+_Key = TypeVar("_Key")
+
+
+@dataclass(frozen=True)
+class Runs:
+    warmup: int = 5
+    repeats: int = 50
+    flush: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement(Figures):
+    """One that has a `failure` has no figures."""
+
+    instance: int
+    name: str
+    config: KernelConfig | None = field(repr=False)
+    split_k: int
+    error: float | None = None  # Relative, in the L2 norm.
+    failure: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {"instance": self.instance, "name": self.name, "split_k": self.split_k}
+        fields |= {name: value for name, value in vars(self).items() if name != "config"}
+        fields["counts"] = self.counts and asdict(self.counts)
+        if self.error == math.inf:  # JSON has no infinity.
+            fields["error"] = None
+        return {name: value for name, value in fields.items() if value is not None}
+
+
+def compile_ahead(needs: Mapping[_Key, set[Kernel]]) -> dict[_Key, str]:
+    """All at once. Gives the reason for each key that lacks a kernel then."""
+    missing = [kernel for kernel in set().union(*needs.values()) if not cached(kernel)]
+    for kernel in missing:
+        kernel.compiler()  # Raises where there is none, which is no kernel's fault.
+    errors = {k: str(each) for k, each in compile_each(missing) if isinstance(each, CkConvError)}
+    return {key: errors[k] for key, kernels in needs.items() for k in kernels if k in errors}
+
+
+def measure(
+    trial: Trial, candidate: Candidate | None, runs: Runs | None, instance: int = 0
+) -> Measurement:
+    """Without `runs` it is only checked."""
+    identity = identity_of(candidate, instance)
+    try:
+        output, counts = trial.counted_output(candidate)
+    except CkConvError as failure:
+        return Measurement(**identity, failure=str(failure))
+    if (error := trial.error(output)) > trial.tolerance:
+        wrong = f"wrong result: its error is {error:.1e}, and {trial.tolerance:g} is allowed"
+        return Measurement(**identity, error=error, failure=wrong)
+    if counts or runs is None:
+        return Measurement(**identity, error=error, counts=counts)
+    try:
+        timing = trial.time(candidate, runs.warmup, runs.repeats, runs.flush)
+    except CkConvError as failure:
+        return Measurement(**identity, error=error, failure=f"cannot time it: {failure}")
+    return Measurement(**identity, error=error, **figures_of(trial.workload, timing, counts))
+
+
+def identity_of(candidate: Candidate | None, instance: int) -> dict[str, Any]:
+    """The fields of a Measurement that say what ran."""
+    return {
+        "instance": instance,
+        "name": name_of(candidate.config) if candidate else f"cpu_{cpu_vector_path()}",
+        "config": candidate.config if candidate else None,
+        "split_k": candidate.split_k if candidate else 1,
+    }

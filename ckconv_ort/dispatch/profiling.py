@@ -1,0 +1,186 @@
+"""Checks and times the instances that can run a convolution."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ckconv_ort.dispatch import choosing, reading
+from ckconv_ort.dispatch.describe import words_of
+from ckconv_ort.dispatch.layouts import Layout
+from ckconv_ort.dispatch.measuring import Measurement, Runs, compile_ahead, identity_of, measure
+from ckconv_ort.dispatch.reading.request import Request, SplitK
+from ckconv_ort.dispatch.runners import target_of
+from ckconv_ort.dispatch.tensors import check_memory, seeded_inputs
+from ckconv_ort.dispatch.trial import Trial, reads_any_strides
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.kernels.candidates import Candidate, KernelConfig, can_split, splits_for
+from ckconv_ort.kernels.validation import why_not
+from ckconv_ort.problem import Direction
+from ckconv_ort.runtime.devices import Device, resolve_device
+from ckconv_ort.runtime.workbench import Array
+from ckconv_ort.workload import Workload
+
+Problems = str | os.PathLike[str] | Workload | Iterable[Workload]
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    convolution: Workload
+    device: str
+    measurements: list[Measurement]
+    notes: tuple[str, ...]
+
+    @property
+    def best(self) -> Measurement | None:
+        """Of those that are right, the one with the least mean time, or instructions on `sim`."""
+        right = (each for each in self.measurements if each.failure is None)
+        return min(right, key=_cost, default=None)
+
+    @property
+    def passed(self) -> bool:
+        return all(each.failure is None for each in self.measurements)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "convolution": words_of(self.convolution),
+            "device": self.device,
+            "passed": self.passed,
+            "best": self.best and self.best.to_dict(),
+            "measurements": [each.to_dict() for each in self.measurements],
+            "notes": self.notes,
+        }
+
+
+@dataclass(frozen=True)
+class _Plan:
+    request: Request
+    candidates: list[tuple[int, Candidate | None]]  # Each with its instance's number.
+
+
+def profile(
+    problems: Problems,
+    *,
+    device: str = "auto",
+    registry: Iterable[KernelConfig] | None = None,
+    instance: int | str | None = None,
+    split_k: SplitK | None = None,
+    dtype: str | None = None,
+    directions: Sequence[Direction] = (),
+    warmup: int = 5,
+    repeats: int | None = None,
+    flush: bool = False,
+) -> list[Profile]:
+    """Checks every valid instance against a reference, and times those that are right.
+
+    `problems` is a ckProfiler or MIOpenDriver line, a file of them, a CSV file, or convolutions.
+    `instance` is a name or a number. `split_k` is a count, "auto" or "all". An argument that is
+    given replaces what a line says.
+    """
+    if isinstance(problems, str | os.PathLike):
+        requests = reading.read_requests(problems, dtype, directions)
+    else:
+        listed = [problems] if isinstance(problems, Workload) else problems
+        requests = reading.requests_for(listed, dtype, directions)
+    chosen = {"instance": instance, "split_k": split_k, "repeats": repeats}
+    return list(each_profile(requests, device, registry, chosen, Runs(warmup, flush=flush)))
+
+
+def each_profile(
+    requests: Sequence[Request],
+    device: str,
+    registry: Iterable[KernelConfig] | None,
+    chosen: dict[str, Any],
+    runs: Runs,
+) -> Iterator[Profile]:
+    """Bad input is refused before the first runs. `chosen` has fields for every request."""
+    given = {name: value for name, value in chosen.items() if value is not None}
+    found, offered = resolve_device(device), None if registry is None else list(registry)
+    if found.target is None and (offered is not None or given.keys() - {"repeats"}):
+        raise CkConvError(
+            "the CPU picks its own kernel, and takes no registry, instance or split-K"
+        )
+    plans = [_plan(replace(request, **given), found, offered) for request in requests]
+    if plans and not any(plan.candidates for plan in plans):
+        raise CkConvError(plans[0].request.notes[-1])
+    if runs.warmup < 0:
+        raise CkConvError(f"cannot warm up with {runs.warmup} runs")
+    return (_profile(plan, found, runs) for plan in plans)
+
+
+def _plan(request: Request, device: Device, offered: list[KernelConfig] | None) -> _Plan:
+    workload, split_k = request.workload, request.split_k
+    check_memory(workload)
+    if workload.batch == 0:
+        raise CkConvError("an empty batch has no work to profile")
+    if request.repeats is not None and request.repeats < 1:
+        raise CkConvError(f"cannot time {request.repeats} repeats")
+    if device.target is None:
+        asked = request.instance is not None or split_k not in ("all", "auto", 1)
+        return _Plan(
+            _noted(request, "the CPU has one instance, and no split-K", asked), [(0, None)]
+        )
+
+    target = target_of(device)
+    configs = list(enumerate(choosing.valid_configs(workload, target, offered)))
+    if not configs:
+        reasons = Counter(why_not(config, workload, target) for config in offered or ())
+        cause = "".join(f": for {n} of them, {why}" for why, n in reasons.most_common(1) if why)
+        return _Plan(_noted(request, f"no config of the registry can run this{cause}"), [])
+    if request.instance is not None:
+        configs = [configs[choosing.number_of(request.instance, [each for _, each in configs])]]
+    if split_k not in ("all", "auto"):
+        choosing.check_split_k(split_k)
+        if not can_split(workload.problem):
+            request, split_k = _noted(request, "this direction has no split-K", split_k != 1), 1
+
+    def splits(config: KernelConfig) -> list[int]:
+        if split_k == "auto":
+            return [choosing.estimated_best(workload, target, config).split_k]
+        return splits_for(workload, target, config) if split_k == "all" else [split_k]
+
+    return _Plan(request, [(i, Candidate(each, n)) for i, each in configs for n in splits(each)])
+
+
+def _profile(plan: _Plan, device: Device, runs: Runs) -> Profile:
+    request, measurements = plan.request, []
+    if plan.candidates:
+        request, inputs = _inputs(request)
+        runs = replace(runs, repeats=request.repeats or runs.repeats)
+        with Trial(request.workload, device, inputs) as trial:
+            failures = compile_ahead({each: trial.kernels(each) for _, each in plan.candidates})
+            for instance, candidate in plan.candidates:
+                if failure := failures.get(candidate):
+                    measurements.append(
+                        Measurement(**identity_of(candidate, instance), failure=failure)
+                    )
+                    continue
+                measurements.append(measure(trial, candidate, runs, instance))
+                if measurements[-1].error is not None and measurements[-1].failure:
+                    trial.upload()  # A wrong kernel may have written over the inputs.
+    return Profile(request.name, request.workload, str(device), measurements, request.notes)
+
+
+def _inputs(request: Request) -> tuple[Request, dict[str, Array]]:
+    """They lie in the request's layout where the kernels can read that."""
+    inputs, layout = seeded_inputs(request.workload), Layout.of_images(request.layout)
+    if layout.is_channels_last:
+        return request, inputs
+    if not reads_any_strides(request.workload.problem):
+        return _noted(
+            request, f"run channels-last: a change from {layout.name} is not included"
+        ), inputs
+    groups = request.workload.problem.groups
+    views = {name: layout.relaid(array, groups) for name, array in inputs.items()}
+    return _noted(request, f"reads {layout.name} as it lies"), views
+
+
+def _noted(request: Request, note: str, applies: bool = True) -> Request:
+    return replace(request, notes=(*request.notes, note)) if applies else request
+
+
+def _cost(measurement: Measurement) -> float:
+    return measurement.counts.instructions if measurement.counts else measurement.mean_ms or 0

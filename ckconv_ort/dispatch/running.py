@@ -1,0 +1,101 @@
+"""Runs one convolution on NumPy arrays."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ckconv_ort.dispatch import choosing
+from ckconv_ort.dispatch.figures import Figures, figures_of
+from ckconv_ort.dispatch.layouts import Layout
+from ckconv_ort.dispatch.tensors import input_types, output_type
+from ckconv_ort.dispatch.trial import Trial
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.kernels.candidates import KernelConfig
+from ckconv_ort.runtime.devices import resolve_device
+from ckconv_ort.runtime.workbench import Array
+from ckconv_ort.workload import Workload
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunResult(Figures):
+    output: Array = field(repr=False)
+    config: KernelConfig | None  # None on the CPU.
+    split_k: int
+    reordered: tuple[str, ...]  # The inputs that were copied into another order first.
+
+
+def run(
+    convolution: Workload,
+    *,
+    x: Array | None = None,
+    w: Array | None = None,
+    dy: Array | None = None,
+    bias: ArrayLike | None = None,
+    layout: str = "channels_last",
+    weight_layout: str | None = None,
+    device: str = "auto",
+    config: KernelConfig | str | int | None = None,
+    split_k: int | None = None,
+    warmup: int = 5,
+    repeats: int = 50,
+    flush: bool = False,
+) -> RunResult:
+    """Computes `convolution`, and times it unless `repeats` is 0 or the device is `sim`.
+
+    Forward and transposed ones read `x`, `w` and any `bias`; backward data reads `dy` and `w`;
+    backward weight reads `dy` and `x`. The arrays may be any views, and the output is dense, in
+    the same layout. `config` is a config, or a valid one's name or number; the default is the best.
+    """
+    images = Layout.of_images(layout)
+    weights = Layout.of_weights(weight_layout, images)
+    given = {name: each for name, each in (("dy", dy), ("x", x), ("w", w)) if each is not None}
+    views = _views(convolution, given, images, weights) | _bias(convolution, bias)
+    chosen = resolve_device(device)
+    candidate = choosing.candidate_for(convolution, chosen, config, split_k)
+    with Trial(convolution, chosen, views) as trial:
+        output, counts = trial.counted_output(candidate)
+        timed = repeats != 0 and chosen.kind != "sim" and convolution.batch > 0
+        timing = trial.time(candidate, warmup, repeats, flush) if timed else None
+        copied = [n for n in given if not np.may_share_memory(trial.inputs[n], given[n])]
+    result_layout = images if output_type(convolution).batched else weights
+    return RunResult(
+        **figures_of(convolution, timing, counts),
+        output=result_layout.from_ours(output, convolution.problem.groups),
+        config=candidate.config if candidate else None,
+        split_k=candidate.split_k if candidate else 1,
+        reordered=tuple(name for name in copied if given[name].size),
+    )
+
+
+def _views(
+    workload: Workload, given: dict[str, Array], images: Layout, weights: Layout
+) -> dict[str, Array]:
+    types, groups = input_types(workload), workload.problem.groups
+    wanted = [name for name in types if name != "b"]
+    if set(given) != set(wanted):
+        have = " and ".join(given) or "none"
+        raise CkConvError(f"this convolution reads {' and '.join(wanted)}, but was given {have}")
+    views = {}
+    for name, array in given.items():
+        if not isinstance(array, np.ndarray):
+            raise CkConvError(f"{name} is a {type(array).__name__}, not a NumPy array")
+        shape = types[name].shape
+        if name == "w":
+            views[name] = weights.our_view(name, array, shape, groups).reshape(shape)
+        else:
+            views[name] = images.our_view(name, array, shape, groups)
+    return views
+
+
+def _bias(workload: Workload, bias: ArrayLike | None) -> dict[str, Array]:
+    """The kernels add it in fp32, which holds any of the other types."""
+    if workload.problem.is_gradient:
+        if bias is not None:
+            raise CkConvError("a gradient takes no bias")
+        return {}
+    shape = input_types(workload)["b"].shape
+    values = np.zeros(shape, np.float32) if bias is None else np.asarray(bias, np.float32)
+    if values.shape != shape:
+        raise CkConvError(f"bias has the shape {values.shape}, not {shape}")
+    return {"b": values}
