@@ -1,5 +1,6 @@
 """Rewrites ONNX convolutions into custom ops backed by AMD CK Tile kernels, and runs them."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from ckconv_ort.errors import CkConvError
@@ -7,15 +8,16 @@ from ckconv_ort.optimizer import OptimizeResult, optimize
 from ckconv_ort.runtime.library import get_ep_name, get_library_path
 
 if TYPE_CHECKING:
+    from ckconv_ort.commands.tune import tune
     from ckconv_ort.sessions import register, session
 else:
     # Optimizing needs neither ONNX Runtime nor the kernels, so they load on first use.
-    def __getattr__(name: str) -> object:
-        if name not in ("register", "session"):
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from ckconv_ort import sessions
+    _HOMES = {"register": "sessions", "session": "sessions", "tune": "commands.tune"}
 
-        return getattr(sessions, name)
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
@@ -29,4 +31,5 @@ __all__ = [
     "optimize",
     "register",
     "session",
+    "tune",
 ]

@@ -63,6 +63,9 @@ _shapes = click.option(
     metavar="x=8x3x224x224",
     help="The size of a dynamic input. A run without it has a batch of 1, and 64 on other axes.",
 )
+_database = click.option(
+    "--database", metavar="FILE", help="The tuning database. Default: CKCONV_TUNING_DB, or yours."
+)
 _inputs = click.option(
     "--inputs", metavar="FILE.npz", help="Your own inputs, from numpy.savez. Default: seeded noise."
 )
@@ -163,12 +166,48 @@ def _bench(as_json: bool, **arguments: Any) -> int:  # noqa: ANN401
 @click.option("--target", required=True, help="A GPU architecture, such as gfx942 or sm_90.")
 @click.option("-o", "--output", required=True, metavar="DIR", help="The folder to write.")
 @_shapes
+@_database
+@click.option("--gpu", metavar="NAME", help="Whose tuning results, if the database has several.")
 @_json
-def _build(model: str, target: str, output: str, shapes: Shapes, as_json: bool) -> int:
+def _build(output: str, as_json: bool, **arguments: Any) -> int:  # noqa: ANN401
     """Write the kernel pack for an optimized MODEL. It needs no GPU."""
     from ckconv_ort.commands.build import build
 
-    _show(build(model, target, Path(output), shapes), as_json)
+    _show(build(folder=Path(output), **arguments), as_json)
+    return 0
+
+
+@ckconv.command("tune")
+@click.argument("model")
+@_device
+@_dtype
+@_shapes
+@_inputs
+@_database
+@click.option("--configs", default=10, show_default=True, help="How many to try for a problem.")
+@click.option("--registry", metavar="FILE", help="Also try the configs of this registry file.")
+@click.option("--again", is_flag=True, help="Also tune the problems that the database has.")
+@click.option("--timeout", default=120.0, show_default=True, help="Seconds for one candidate.")
+@_json
+def _tune(registry: str | None, as_json: bool, **arguments: Any) -> int:  # noqa: ANN401
+    """Find the fastest kernel for each convolution of MODEL, for later sessions and builds."""
+    from ckconv_ort.commands.tune import tune
+    from ckconv_ort.dispatch import Registry
+
+    result = tune(extra=Registry.load(registry) if registry else (), **arguments)
+    _show(result, as_json)
+    return 0 if result.passed else 1
+
+
+@ckconv.command("merge")
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@_database
+@_json
+def _merge(files: tuple[str, ...], database: str | None, as_json: bool) -> int:
+    """Add the tuning databases of other machines to this one's."""
+    from ckconv_ort.commands.tune import merge
+
+    _show(merge(files, database), as_json)
     return 0
 
 

@@ -37,6 +37,12 @@ def check_shapes(model: ir.Model, shapes: Shapes | None) -> dict[str, Dims]:
     return {name: tuple(map(int, shape)) for name, shape in (shapes or {}).items()}
 
 
+def with_free_sizes(model: ir.Model) -> set[str]:
+    """The inputs of which more than the batch may change."""
+    shapes = {name: value.shape for name, value in fed_inputs(model).items()}
+    return {name for name, s in shapes.items() if s is None or not all(map(_is_fixed, s[1:]))}
+
+
 def feeds_for(model: ir.Model, shapes: Shapes | None, file: str | os.PathLike[str] | None) -> Feeds:
     """The arrays of a .npz file, checked against the model's inputs; or else seeded data."""
     if file is None:

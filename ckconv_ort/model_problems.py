@@ -30,6 +30,11 @@ def problem_of(node: ir.Node) -> Problem:
         raise CkConvError(f"node {node.name!r}: {error}") from None
 
 
+def index_of_x(problem: Problem) -> int:
+    """Among a node's inputs."""
+    return -1 if isinstance(problem, ConvProblem) and problem.is_gradient else 0
+
+
 def expected_uses(model: ir.Model, shapes: Shapes | None) -> list[Use]:
     """What each node needs of a pack. Writes `shapes` into `model`."""
     # Other sizes than `shapes` have to run too, so this goes by the model's own.
@@ -43,8 +48,7 @@ def expected_uses(model: ir.Model, shapes: Shapes | None) -> list[Use]:
 
 def _use(node: ir.Node, may_be_huge: bool) -> Use:
     problem = problem_of(node)
-    is_gradient = isinstance(problem, ConvProblem) and problem.is_gradient
-    x = node.inputs[-1 if is_gradient else 0] if node.inputs else None
+    x = node.inputs[index_of_x(problem)] if node.inputs else None
     if x is None or x.shape is None or len(x.shape) < 2:
         return Use(problem, may_be_huge=may_be_huge)
     batch, *image, _ = (n if isinstance(n, int) and n >= 0 else None for n in x.shape)

@@ -11,14 +11,13 @@ import onnxruntime as ort
 
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.kernels.choices import Choices
-from ckconv_ort.kernels.pack import build_pack
-from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.kernels.toolchain import find_toolchain
 from ckconv_ort.model_inputs import Shapes, check_shapes
 from ckconv_ort.model_io import ModelSource, load_model
 from ckconv_ort.model_problems import expected_uses, our_nodes
 from ckconv_ort.runtime import providers, simulator
 from ckconv_ort.runtime.devices import resolve_device
+from ckconv_ort.tuning.lookup import Tuning
 
 
 def session(
@@ -62,7 +61,7 @@ def register(
         if next(our_nodes(loaded), None) is None:
             warnings.warn("the model holds no ckconv op; has it been optimized?", stacklevel=2)
         if chosen.target is not None:
-            pack = build_pack(expected_uses(loaded, shapes), find_target(chosen.target), choices)
+            pack = Tuning.of_device(chosen).build_pack(expected_uses(loaded, shapes), choices)
     return providers.attach(sess_options, chosen, pack)
 
 

@@ -7,11 +7,12 @@ from typing import Any
 
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.kernels.cache import publishing
-from ckconv_ort.kernels.pack import MANIFEST, build_pack
-from ckconv_ort.kernels.targets import find_target
+from ckconv_ort.kernels.pack import MANIFEST
 from ckconv_ort.model_inputs import Shapes
 from ckconv_ort.model_io import ModelSource, load_model
 from ckconv_ort.model_problems import expected_uses
+from ckconv_ort.tuning.database import DatabasePath
+from ckconv_ort.tuning.lookup import Tuning
 
 
 @dataclass(frozen=True)
@@ -19,26 +20,36 @@ class BuiltPack:
     folder: str
     target: str
     kernels: int
+    tuned_for: str | None
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
     def __str__(self) -> str:
-        return f"{self.folder}: {self.kernels} kernels for {self.target}"
+        tuned = f", with the tuning results of {self.tuned_for}" if self.tuned_for else ""
+        return f"{self.folder}: {self.kernels} kernels for {self.target}{tuned}"
 
 
-def build(model: ModelSource, target: str, folder: Path, shapes: Shapes | None) -> BuiltPack:
+def build(
+    model: ModelSource,
+    target: str,
+    folder: Path,
+    shapes: Shapes | None,
+    database: DatabasePath | None = None,
+    gpu: str | None = None,
+) -> BuiltPack:
+    tuning = Tuning.of_target(target, gpu, database)
     if not (uses := expected_uses(load_model(model), shapes)):
         raise CkConvError("the model holds no ckconv op: run `ckconv optimize` first")
     try:
         if folder.exists() and not all(map(_belongs_to_a_pack, folder.iterdir())):
             raise CkConvError(f"{folder} holds other files than a pack's; choose another folder")
-        cached = build_pack(uses, find_target(target))
+        cached = tuning.build_pack(uses)
         with publishing(folder.resolve()) as draft:
             shutil.copytree(cached, draft, dirs_exist_ok=True)
     except OSError as error:
         raise CkConvError(f"cannot write {folder}: {error.strerror or error}") from None
-    return BuiltPack(str(folder), target, kernels=len(list(cached.iterdir())) - 1)
+    return BuiltPack(str(folder), target, len(list(cached.iterdir())) - 1, tuning.gpu)
 
 
 def _belongs_to_a_pack(file: Path) -> bool:

@@ -1,6 +1,5 @@
 """Times each of our nodes beside the nodes of the original that it stands for."""
 
-import json
 import re
 import statistics
 from collections import defaultdict
@@ -14,7 +13,14 @@ import onnx_ir as ir
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from ckconv_ort.commands.probing import name_nodes, probe, scratch_file, source_name, take_branches
+from ckconv_ort.commands.probing import (
+    name_nodes,
+    probe,
+    profile_nodes,
+    scratch_file,
+    source_name,
+    take_branches,
+)
 from ckconv_ort.commands.timing import session_options, time_alternately
 from ckconv_ort.model_inputs import Feeds
 from ckconv_ort.model_io import save_model
@@ -25,7 +31,6 @@ _PROFILED_RUNS = 7
 _TURN_SECONDS = 0.002
 # The runtime names a node in its blocked layout after the value that it computes.
 _BLOCKED_SUFFIX = re.compile(r"(_bn|_mul)?_nchwc(_token_\d+)?$")
-_EVENT_SUFFIX = "_kernel_time"
 
 Group = Sequence[ir.Node]
 
@@ -99,18 +104,10 @@ def _times(side: Side, groups: list[Group], feeds: Feeds, threads: int) -> list[
 
 def _profile(side: Side, feeds: Feeds, threads: int) -> dict[ir.Node | None, float]:
     """The host's milliseconds by node. None has those of the nodes that the runtime added."""
-    with scratch_file() as path:
-        save_model(side.model, path)
-        options = session_options(threads)
-        options.enable_profiling, options.profile_file_prefix = True, str(path)
-        opened = side.open(path, options)
-        for _ in range(_PROFILED_RUNS):
-            opened.run(None, feeds)
-        events = json.loads(Path(opened.end_profiling()).read_text(errors="replace"), strict=False)
+    events = profile_nodes(side.model, side.open, session_options(threads), feeds, _PROFILED_RUNS)
     microseconds = defaultdict(list)
-    for event in events:
-        if event.get("args", {}).get("provider") == "CPUExecutionProvider":
-            microseconds[event["name"].removesuffix(_EVENT_SUFFIX)].append(event["dur"])
+    for name, event in events:
+        microseconds[name].append(event["dur"])
     graph = side.model.graph
     by_name = {node.name: node for node in graph}
     by_value = {value.name: node for node in graph for value in node.outputs}

@@ -1,5 +1,6 @@
 """Looks inside a model: runs a copy of it that gives out its inner values."""
 
+import json
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -77,6 +78,28 @@ def take_branches(model: ir.Model, feeds: Feeds, opener: Opener) -> None:
         for fork, taken in zip(forks, probe(model, conditions, feeds, opener), strict=True):
             _inline(model, fork, fork.attributes[f"{'then' if taken else 'else'}_branch"].value)
         name_nodes(model)
+
+
+def profile_nodes(
+    model: ir.Model,
+    open_with: Callable[[Path, ort.SessionOptions], ort.InferenceSession],
+    options: ort.SessionOptions,
+    feeds: Feeds,
+    runs: int,
+) -> list[tuple[str, dict[str, Any]]]:
+    """The node's name and the profiler's event, for each time that a node runs on the host."""
+    with scratch_file() as path:
+        save_model(model, path)
+        options.enable_profiling, options.profile_file_prefix = True, str(path)
+        opened = open_with(path, options)
+        for _ in range(runs):
+            opened.run(None, feeds)
+        events = json.loads(Path(opened.end_profiling()).read_text(errors="replace"), strict=False)
+    return [
+        (event["name"].removesuffix("_kernel_time"), event)
+        for event in events
+        if event.get("args", {}).get("provider") == "CPUExecutionProvider"
+    ]
 
 
 def name_nodes(model: ir.Model) -> None:

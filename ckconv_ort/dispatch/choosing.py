@@ -6,13 +6,13 @@ from ckconv_ort.dispatch.runners import needs_wide_offsets, target_of
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.kernels import candidates
 from ckconv_ort.kernels.candidates import Candidate, KernelConfig
-from ckconv_ort.kernels.choices import Choices
 from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.config_json import name_of
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.validation import why_not
 from ckconv_ort.runtime.devices import Device
+from ckconv_ort.tuning.lookup import Tuning
 from ckconv_ort.workload import Workload
 
 # The splits lie along an axis of the grid, which holds no more.
@@ -25,7 +25,7 @@ def valid_configs(
     """Of those offered, or else of the built-in ones. An instance's number is its place here."""
     problem, wide = workload.problem, needs_wide_offsets(workload)
     if offered is None and wide:
-        offered = candidates.general_configs(problem, target, Choices().pipeline, wide=True)
+        offered = candidates.general_configs(problem, target, wide=True)
     elif offered is None:
         offered = candidates.configs_for(problem, target)
     suited = (config for config in offered if why_not(config, workload, target) is None)
@@ -65,9 +65,7 @@ def candidate_for(
         return None
     target = target_of(device)
     if config is None and not needs_wide_offsets(workload):
-        chosen = candidates.ranked(
-            workload, target, candidates.general_configs(workload.problem, target, "compv3")
-        )[0][1]
+        chosen = Tuning.of_device(device).best(workload)
     elif config is None:
         chosen = candidates.ranked(workload, target, valid_configs(workload, target))[0][1]
     elif not isinstance(config, CkConfig | Tile):

@@ -8,12 +8,14 @@ from ckconv_ort.kernels.ck import catalog
 from ckconv_ort.kernels.ck import plan as ck
 from ckconv_ort.kernels.ck.applicability import size_conditions
 from ckconv_ort.kernels.ck.config import CkConfig
+from ckconv_ort.kernels.config_json import name_of
 from ckconv_ort.kernels.cost import Estimate
 from ckconv_ort.kernels.launch import Variant
 from ckconv_ort.kernels.splitting import Option
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import conv, tiles
 from ckconv_ort.kernels.triton.constants import Constants, Tile
+from ckconv_ort.kernels.validation import why_not
 from ckconv_ort.problem import ConvProblem
 from ckconv_ort.workload import Workload
 
@@ -24,6 +26,9 @@ KernelConfig = CkConfig | Tile
 class Candidate:
     config: KernelConfig
     split_k: int = 1
+
+    def __str__(self) -> str:
+        return name_of(self.config) + f" split {self.split_k}" * (self.split_k > 1)
 
 
 def configs_for(problem: ConvProblem, target: Target) -> list[KernelConfig]:
@@ -36,7 +41,7 @@ def configs_for(problem: ConvProblem, target: Target) -> list[KernelConfig]:
 
 
 def general_configs(
-    problem: ConvProblem, target: Target, pipeline: Pipeline, wide: bool = False
+    problem: ConvProblem, target: Target, pipeline: Pipeline = "compv3", wide: bool = False
 ) -> list[KernelConfig]:
     """The few that serve well without tuning. `wide` asks for 64-bit offsets."""
     if problem.is_depthwise:
@@ -77,6 +82,17 @@ def variant_of(
     if isinstance(candidate.config, CkConfig):
         variant = replace(variant, conditions=size_conditions(candidate.config, problem))
     return replace(variant, wide=base.wide)
+
+
+def runs_any_size(problem: ConvProblem, target: Target, config: KernelConfig) -> bool:
+    """A pack may hold only such configs, as a model has to run at every size."""
+    if why_not(config, problem, target):
+        return False
+    return not (isinstance(config, CkConfig) and size_conditions(config, problem))
+
+
+def untuned(workload: Workload, target: Target) -> Candidate:
+    return ranked(workload, target, general_configs(workload.problem, target))[0][1]
 
 
 def splits_for(workload: Workload, target: Target, config: KernelConfig) -> list[int]:

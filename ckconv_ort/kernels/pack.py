@@ -6,6 +6,7 @@ from pathlib import Path
 from ckconv_ort.kernels.cache import compile_all, digest, locked, publishing
 from ckconv_ort.kernels.choices import Choices
 from ckconv_ort.kernels.launch import MAX_NARROW_BYTES, Binary, Kernel, Variant
+from ckconv_ort.kernels.resources import resources
 from ckconv_ort.kernels.select import Use, select
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.paths import cache_dir
@@ -15,15 +16,27 @@ MANIFEST = "manifest.txt"
 
 
 def build_pack(uses: Collection[Use], target: Target, choices: Choices = Choices()) -> Path:
-    return write_pack(select(uses, target, choices), target)
+    """Only the compiler knows whether a kernel spills, so one that does is then replaced."""
+    spilling: set[Kernel] = set()
+    while True:
+        plans = select(uses, target, choices, spilling)
+        binaries = _compiled(plans)
+        found = {kernel for kernel, binary in binaries.items() if resources(binary).spilled_bytes}
+        if found <= spilling:
+            return _stored(_files(plans, binaries, target))
+        spilling |= found
 
 
 def write_pack(plans: Mapping[str, list[Variant]], target: Target) -> Path:
     """A pack that runs each signature by the given variants."""
-    binaries = compile_all(
-        launch.kernel for variants in plans.values() for v in variants for launch in v.launches
-    )
-    files = _files(plans, binaries, target)
+    return _stored(_files(plans, _compiled(plans), target))
+
+
+def _compiled(plans: Mapping[str, list[Variant]]) -> dict[Kernel, Binary]:
+    return compile_all(k for variants in plans.values() for v in variants for k in v.kernels)
+
+
+def _stored(files: Mapping[str, bytes]) -> Path:
     pack = cache_dir() / "packs" / digest(files[MANIFEST])[:32]
     if not _holds(pack, files):
         with locked(pack):

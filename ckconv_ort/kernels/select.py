@@ -1,6 +1,7 @@
 """Which kernels run a model's problems on a target. docs/tuning.md explains the choice."""
 
 import math
+import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -100,8 +101,13 @@ def _ladder(
 
     options = [option for option in general if option.kernel not in spilling]
     if not options:
+        # One further try, as each may take half a minute.
         others = map(option_of, candidates.configs_for(problem, target))
-        options = [option for option in others if option.kernel not in spilling] or general
+        lightest = min(others, key=lambda o: o.tiling.workgroup.sums / o.tiling.workgroup.threads)
+        options = general if lightest.kernel in spilling else [lightest]
+        if options is general:
+            warning = f"each kernel tried for {signature(problem)} spills registers, which is slow"
+            warnings.warn(warning, stacklevel=1)
     tuned = {
         workload.rows: (option_of(candidate.config), candidate.split_k)
         for use in uses

@@ -1,0 +1,97 @@
+"""The speed of the cost model's pick as a share of the best candidate's, over models.csv, in fp16.
+
+Problems that are in the yardstick, whose timings set the model's constants, are left out. The rest
+fall into two seeded halves: adjust the model on `fit` alone, and judge it on `held out`.
+"""
+
+import json
+import random
+import statistics
+import tempfile
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from benchmarks import shapes
+from ckconv_ort.commands.tune import real_gpu
+from ckconv_ort.dispatch.describe import in_direction, summary_of
+from ckconv_ort.kernels.candidates import untuned
+from ckconv_ort.kernels.targets import find_target
+from ckconv_ort.problem import Direction, DType
+from ckconv_ort.tuning.judge import Judge
+from ckconv_ort.tuning.lookup import Tuning
+from ckconv_ort.tuning.tuner import field_for, run_races
+from ckconv_ort.workload import Workload
+
+_ALL_CONFIGS = 1000
+_TIMEOUT_SECONDS = 120
+
+
+def _halves(direction: Direction, batches: tuple[int, ...], sample: int) -> dict[Workload, str]:
+    fitted = {layer.problem for layer in shapes.yardstick(DType.fp16)}
+    layers = (Workload(each.problem, 1, each.image) for each in shapes.models(DType.fp16))
+    unseen = list(dict.fromkeys(each for each in layers if each.problem not in fitted))
+    random.Random(0).shuffle(unseen)
+    return {
+        in_direction(replace(layer, batch=batch), direction): ("fit", "held out")[number % 2]
+        for number, layer in enumerate(unseen[:sample])
+        for batch in batches
+    }
+
+
+def _measure(workloads: list[Workload], device: str) -> dict[str, Any]:
+    gpu = real_gpu(device)
+    with tempfile.TemporaryDirectory() as folder, Judge(str(gpu), _TIMEOUT_SECONDS) as judge:
+        tuning = Tuning.of_device(gpu, path := Path(folder, "tuning.json"))
+        fields = {each: field_for(each, tuning.target, _ALL_CONFIGS) for each in workloads}
+        races = run_races(fields, judge, tuning, path)
+    times: dict[str, dict[str, float | None]] = defaultdict(dict)
+    for workload, race in races.items():
+        for candidate, verdict in race.verdicts:
+            if verdict.reason:
+                click.echo(f"{summary_of(workload)}, {candidate}: {verdict.reason}", err=True)
+            else:
+                times[summary_of(workload)][str(candidate)] = verdict.ms
+    return {"gpu": gpu.name, "target": gpu.target, "units": gpu.compute_units, "ms": times}
+
+
+@click.command(help=__doc__)
+@click.option("--device", default="auto")
+@click.option(
+    "--direction",
+    type=click.Choice(["forward", "backward_data", "backward_weight"]),
+    default="forward",
+)
+@click.option("--batch", "batches", type=int, multiple=True, default=(1, 32))
+@click.option("--sample", default=1000, help="How many layers, at most.")
+@click.option("--times", type=Path, help="Keeps the timings. If it exists, no GPU is needed.")
+def main(
+    device: str, direction: Direction, batches: tuple[int, ...], sample: int, times: Path | None
+) -> None:
+    halves = _halves(direction, batches, sample)
+    if times and times.exists():
+        measured = json.loads(times.read_text())
+    else:
+        measured = _measure(list(halves), device)
+        if times:
+            times.write_text(json.dumps(measured))
+
+    target = find_target(measured["target"]).with_compute_units(measured["units"])
+    shares = defaultdict(list)
+    for workload, half in halves.items():
+        ms, pick = measured["ms"].get(summary_of(workload), {}), str(untuned(workload, target))
+        if pick not in ms:
+            raise click.ClickException(f"{pick} has no time for {summary_of(workload)}")
+        shares[half, workload.batch].append((min(ms.values()) / ms[pick], summary_of(workload)))
+    click.echo(f"| {measured['gpu']} | batch | shapes | mean share | worst |")
+    click.echo("| --- " * 5 + "|")
+    for (half, batch), found in shares.items():
+        mean, (worst, where) = statistics.fmean(share for share, _ in found), min(found)
+        click.echo(f"| {half} | {batch} | {len(found)} | {mean:.1%} | {worst:.1%}, {where} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Times the candidates for a model's problems, and keeps the winners for later builds."""

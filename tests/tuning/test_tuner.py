@@ -1,0 +1,115 @@
+"""Races on the simulator, with scripted times and faults."""
+
+from functools import partial
+
+import pytest
+
+from ckconv_ort.kernels.candidates import Candidate, configs_for, untuned
+from ckconv_ort.kernels.ck.config import CkConfig
+from ckconv_ort.kernels.targets import find_target
+from ckconv_ort.kernels.triton.constants import Tile
+from ckconv_ort.problem import ConvProblem, DType
+from ckconv_ort.runtime.devices import resolve_device
+from ckconv_ort.tuning.judge import Judge, Verdict
+from ckconv_ort.tuning.lookup import Tuning
+from ckconv_ort.tuning.tuner import field_for, run_races
+from ckconv_ort.workload import Workload
+from support.devices import require
+from support.faulty_trial import FaultyTrial
+from support.single_op import window
+
+WORKLOAD = Workload(ConvProblem(DType.fp16, 16, 16, 16, window((3, 3), pads=1)), 2, (9, 7))
+DENSE = Workload(ConvProblem(DType.fp16, 64, 128, 1, window((3, 3), pads=1)), 8, (56, 56))
+A, B, C, D = (Tile(rows, 16) for rows in (64, 32, 16, 8))
+UNBUILDABLE = Tile(3, 16)
+
+
+def stored(path):
+    return Tuning.of_device(resolve_device("sim"), path)
+
+
+@pytest.fixture
+def race(tmp_path):
+    """Gives the fates, the reasons, the stored winner, and the times that were asked for."""
+    require("sim")
+    path, log = tmp_path / "tuning.json", tmp_path / "log"
+
+    def run(script, timeout=120):
+        with Judge("sim", timeout, partial(FaultyTrial, script, log)) as judge:
+            field = [Candidate(config) for config in script]
+            (result,) = run_races({WORKLOAD: field}, judge, stored(path), path).values()
+        winners = [candidate.config for _, candidate in stored(path).winners(WORKLOAD)]
+        fates, reasons = zip(*((v.fate, v.reason) for _, v in result.verdicts), strict=True)
+        return fates, reasons, winners, [*map(float, log.read_text().split())]
+
+    return run
+
+
+def test_the_fastest_wins_and_a_hopeless_one_is_timed_once(race):
+    fates, _, winners, timings = race({A: (4, None), B: (2, None), C: (2.2, None), D: (9, None)})
+    assert (fates, winners) == (("fastest", "fastest", "slower", "dropped"), [B])
+    assert timings == [4, 4, 2, 2, 2.2, 2.2, 9]
+
+
+def test_a_fast_and_wrong_candidate_never_wins(race):
+    fates, reasons, winners, _ = race({A: (1, "wrong"), B: (3, None), C: (2, "unwritten")})
+    assert (fates, winners) == (("wrong", "fastest", "wrong"), [B])
+    assert "its error is" in reasons[0] and "its error is inf" in reasons[2]
+
+
+def test_it_outlives_a_candidate_that_does_not_compile_or_launch_or_crashes(race):
+    script = {UNBUILDABLE: (1, None), A: (1, "crash"), B: (1, "launch"), C: (5, None)}
+    fates, reasons, winners, _ = race(script)
+    assert (fates, winners) == (("failed", "failed", "failed", "fastest"), [C])
+    assert "cannot compile" in reasons[0]
+    assert reasons[1:3] == ("it crashed its process", "an illegal memory access")
+
+
+def test_a_hang_is_cut_off_and_no_winner_stores_nothing(race, tmp_path):
+    (tmp_path / "log").touch()
+    _, reasons, winners, _ = race({A: (1, "hang")}, timeout=3)
+    assert (reasons, winners) == (("it had not ended after 3 s",), [])
+
+
+class ScriptedJudge:
+    def __init__(self, *times):
+        self.times = iter(times)
+
+    def verdict(self, workload, candidate, ms_to_beat):
+        if (ms := next(self.times)) is None:
+            raise KeyboardInterrupt
+        return Verdict("fastest", ms)
+
+
+def test_an_interrupt_keeps_the_finished_problems(tmp_path):
+    require("sim")
+    path, second = tmp_path / "tuning.json", Workload(WORKLOAD.problem, 3, (9, 7))
+    fields = {workload: [Candidate(A), Candidate(B)] for workload in (WORKLOAD, second)}
+    with pytest.raises(KeyboardInterrupt):
+        run_races(fields, ScriptedJudge(2, 1, 2, None), stored(path), path)
+    assert stored(path).best(WORKLOAD) == Candidate(B)
+    assert not stored(path).winners(second)
+
+
+def test_tuning_again_replaces_a_faster_result(tmp_path):
+    require("sim")
+    path = tmp_path / "tuning.json"
+    for config, ms in (A, 1), (B, 5), (B, 7):
+        run_races({WORKLOAD: [Candidate(config)]}, ScriptedJudge(ms), stored(path), path)
+        assert [(e.ms, c.config) for e, c in stored(path).winners(WORKLOAD)] == [(ms, config)]
+
+
+@pytest.mark.parametrize("target", ["gfx942", "sm_90"])
+def test_the_field_starts_with_the_untuned_pick(target):
+    target = find_target(target)
+    field = field_for(DENSE, target, 4)
+    assert field[0] == untuned(DENSE, target)
+    assert len({each.config for each in field}) == len(field) == 4
+    everything = field_for(DENSE, target, 1000)
+    assert {each.config for each in everything} == set(configs_for(DENSE.problem, target))
+
+
+def test_a_users_config_joins_the_field_only_if_it_runs_any_size():
+    own = partial(CkConfig, "gfx942", "forward", "fp16", tile=(64, 64, 32), vector_sizes=(8, 8, 8))
+    extra = [own(), own(padding=(False, True, True)), own(rank=3)]
+    assert field_for(DENSE, find_target("gfx942"), 1, extra)[1:] == [Candidate(own())]
