@@ -108,6 +108,7 @@ def write(document: Document, path: Path) -> None:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Document:
     unique: Document = {}
     for key, value in pairs:
-        if unique.setdefault(key, value) != value:
+        if key in unique and unique[key] != value:
             raise CkConvError(f"an object gives {key!r} two values")
+        unique[key] = value
     return unique

@@ -92,6 +92,7 @@ def test_each_field_reaches_the_kernel_or_is_refused(field):
         ({"tile": "256x256x16", "waves": "1x1x1"}, "1024 sums"),
         ({"tile": "64x64x128", "vector_sizes": "1x4x4"}, "whole rows of 128 elements (use 2 or"),
         ({"tile": "32x64x16"}, "evenly among 256 threads (use 1 or 2)"),
+        ({"waves": "1x1x1", "tile": "128x64x64", "vector_sizes": "1x4x4"}, "128 loads"),
         ({"vector_sizes": "16x4x4"}, "within 16 bytes"),
         ({"waves": "2x2x2"}, "over M and N only"),
         ({"epilogue": "default"}, "needs the cshuffle epilogue"),

@@ -120,6 +120,7 @@ def test_a_file_as_windows_saves_it(encoding, tmp_path):
         ("[]", "no registry"),
         ('{"kernels": {}}', "not a list"),
         ('{"kernels": [], "ckconv_registry_version": 2}', "version is 2"),
+        ('{"kernels": [{"algorithm": {"tile_m": NaN}}]}', "tile_m is nan"),
         ('{"kernels": [3]}', "not a JSON object"),
         ('{"kernels": [{"algorithm": {"tile_M": 64}}]}', "did you mean tile_m"),
         ('{"kernels": [{"algorithm": {"tile_m": 64, "tile_m": 128}}]}', "two values"),

@@ -31,6 +31,8 @@ _TILES = (
     (64, 64, 128, (2, 2), "mem", "intrawave"),
     (128, 32, 128, (4, 1), "mem", "interwave"),
 )
+# More would leave a Radeon's lane no registers for the rest.
+_MOST_SUMS_OF_A_LANE = 128
 
 
 def configs(problem: ConvProblem, target: Target) -> list[CkConfig]:
@@ -38,7 +40,8 @@ def configs(problem: ConvProblem, target: Target) -> list[CkConfig]:
     if not plan.supports(problem, target):
         return []
     general = plan.general_configs(problem, target, "compv3")
-    tiled = (_retiled(general[0], problem, *tile) for tile in _TILES)
+    tiled = [_retiled(general[0], problem, *tile) for tile in _TILES]
+    tiled = [c for c in tiled if c.tile[0] * c.tile[1] <= _MOST_SUMS_OF_A_LANE * c.threads]
     found = (*general, *tiled, *_merging(general[0], problem))
     return [c for c in dict.fromkeys(found) if not (any(limits.faults(c)) or mismatch(c, problem))]
 

@@ -11,6 +11,7 @@ PIPELINES = ("compv3", "compv4", "mem")
 MAX_VECTOR_BYTES = 16
 _MAX_THREADS = 1024
 _MAX_SUMS_PER_LANE = 256
+_MAX_LOADS_PER_LANE = 64  # Of one operand in one step. CK unrolls them, and keeps all in registers.
 _MAX_BLOCKS_PER_CU = 8
 _MAX_MERGED_GROUPS = 64
 
@@ -169,4 +170,6 @@ def _why_no_vector(config: CkConfig, operand: int, size: int) -> str | None:
         return f"does not let a wave of {wave} lanes read whole rows of {length} elements"
     if rows * length % (config.threads * size):
         return f"does not share {rows}x{length} elements evenly among {config.threads} threads"
+    if (loads := rows * length // (config.threads * size)) > _MAX_LOADS_PER_LANE:
+        return f"takes {loads} loads a lane in each step, more than {_MAX_LOADS_PER_LANE}"
     return None
