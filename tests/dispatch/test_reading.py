@@ -138,6 +138,7 @@ def test_what_is_passed_over_is_noted():
         (f"{HEADER},stride\n{ROW},1", "strides and stride mean the same"),
         (f"{HEADER}\n{ROW.replace(',2,', ',,')}", "line 2: G holds ''"),
         (f"{HEADER}\n{ROW.replace('48', '1.000')}", "two readings"),
+        (f"{HEADER}\n{ROW.replace('48', '1.02E+03')}", "may be rounded"),
         (f"{HEADER}\n{ROW.replace('48', '1,024')}", "has 11 cells"),
         (HEADER + "\n" + ROW.replace("28x30", '"224,224"'), "input_spatial holds '224,224'"),
     ],
@@ -158,6 +159,7 @@ def test_a_bad_problem_is_refused_with_its_cause(text, reason):
             "ascii",
         ),
         (f'{HEADER}\n"mine","9.0",2.00,\'32,48,28 \u00d7 30,"=""3X5""",2x1,1x4,6x7', "utf-8"),
+        (f"{HEADER}\n{ROW.replace('48', '4.80E+01')}\nTotal,9,2,32,48,,,,,", "utf-8"),
         (f"# mine\r\n{MIOPEN}\r\n", "utf-16"),
     ],
 )

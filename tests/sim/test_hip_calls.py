@@ -32,7 +32,7 @@ SOURCE = """
 KERNEL add(GLOBAL int* x, int amount) { x[THREAD] += amount; }
 KERNEL __attribute__((amdgpu_flat_work_group_size(1, 128))) small() {}
 """
-NON_BLOCKING, NOT_READY = 1, 600
+NON_BLOCKING, NOT_READY, THREAD_LOCAL = 1, 600, 1
 ONE = np.int32(1)
 
 
@@ -225,3 +225,18 @@ def test_where_the_disassembler_comes_from(tmp_path, monkeypatch):
         call("hipModuleUnload", create("hipModuleLoadData", image))
     finally:
         library().ckconvSimSetDisassembler(bytes(objdump))
+
+
+def test_captured_work_runs_only_when_its_graph_is_launched():
+    stream, array, graph = new_stream(), zeros(), c_void_p()
+    call("hipStreamBeginCapture", stream, THREAD_LOCAL)
+    call("hipMemsetAsync", array.pointer, 1, c_size_t(4), stream)
+    for refused in (lambda: call("hipStreamSynchronize", stream), zeros):
+        with pytest.raises(HipError, match="hipErrorStreamCaptureUnsupported"):
+            refused()
+    call("hipStreamEndCapture", stream, byref(graph))
+    call("hipStreamSynchronize", stream)
+    assert not array.read().any()
+    call("hipGraphLaunch", create("hipGraphInstantiateWithFlags", graph, c_size_t(0)), stream)
+    call("hipStreamSynchronize", stream)
+    assert array.read()[0] == 0x01010101

@@ -4,6 +4,7 @@ import csv
 import difflib
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -40,6 +41,7 @@ _DIRECTIONS: dict[str, Direction] = {each: each for each in DIRECTIONS}
 _DIRECTIONS |= dict(zip(("fwd", "bwd_data", "bwd_weight"), DIRECTIONS, strict=True))
 
 _WHOLE = re.compile(r"\+?([0-9]{1,18})([.,]00?)?")
+_EXPONENT = re.compile(r"([0-9])(?:[.,]([0-9]{1,17}))?[eE]\+?([0-9]{1,2})")
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2}([,.'\u2019\s][0-9]{3}){1,5}")
 
 
@@ -63,7 +65,8 @@ def _rows(lines: list[str], start: int, delimiter: str) -> Iterator[Layer]:
             padded = row + [""] * len(header)
             cells = {field: (header[place], padded[place]) for field, place in columns.items()}
             is_note = sum(map(bool, row)) <= 1 and not re.search(r"\dx\d", "".join(row))
-            if is_note or row == header or row[0].startswith("#"):
+            is_total = _key(padded[0]).startswith("total") and not cells["image"][1]
+            if is_note or is_total or row == header or row[0].startswith("#"):
                 continue
             if any(row[len(header) :]):
                 raise CkConvError(f"it has {len(row)} cells, and the header has {len(header)}")
@@ -116,6 +119,11 @@ def _layer(cells: dict[str, tuple[str, str]]) -> Layer:
 def _count(title: str, text: str, thousands: bool = True) -> int:
     if whole := _WHOLE.fullmatch(text):
         return int(whole[1])
+    if scientific := _EXPONENT.fullmatch(text):
+        digits, length = scientific[1] + (scientific[2] or ""), int(scientific[3]) + 1
+        if len(digits) < length or digits[length:].strip("0"):
+            raise CkConvError(f"{title} is {text!r}, which may be rounded: write all its digits")
+        return int(digits[:length])
     if re.fullmatch(r"[0-9]{1,3}[.,]000", text):
         raise CkConvError(f"{title} is {text!r}, which has two readings: write it in digits alone")
     if thousands and _THOUSANDS.fullmatch(text):
@@ -125,7 +133,7 @@ def _count(title: str, text: str, thousands: bool = True) -> int:
 
 def _plain(cell: str) -> str:
     """Less the marks by which a spreadsheet keeps a cell as text."""
-    return re.sub(r'^\'|^="(.*)"$', r"\1", cell.strip())
+    return re.sub(r'^\'|^="(.*)"$', r"\1", unicodedata.normalize("NFKC", cell).strip())
 
 
 def _key(title: str) -> str:
