@@ -2,8 +2,11 @@
 
 import io
 import json
+import os
 import re
 import shlex
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +14,7 @@ import pytest
 
 from ckconv_ort import CkConvError, dispatch
 from ckconv_ort.dispatch import measuring, runners
+from ckconv_ort.paths import installed
 from support.devices import require
 
 MIOPEN = "convfp16 -n 4 -c 16 -H 10 -W 11 -k 24 -y 3 -x 3 -p 1 -q 1 -u 2 -v 2"
@@ -196,3 +200,18 @@ def test_the_shell_examples(ckconv, tmp_path, monkeypatch):
     for line in "".join(examples("sh")).splitlines():
         status, out, err = ckconv(*shlex.split(line)[1:])
         assert status == 0 and out, err
+
+
+def test_times_on_hip_with_the_simulator_as_its_driver(registry, tmp_path):
+    """Its events count an instruction as a nanosecond."""
+    (tmp_path / "libamdhip64.so.7").symlink_to(installed("lib/libckconv_sim.so"))
+    command = [sys.executable, "-m", "ckconv_ort", "profile", f"{WEIGHT} all", "--repeats", "2"]
+    command += ["--device", "hip", "--registry", registry, "--json"]
+    output = subprocess.check_output(command, env=os.environ | {"LD_LIBRARY_PATH": str(tmp_path)})
+    (timed,) = json.loads(output)["profiles"]
+    (counted,) = dispatch.profile(
+        f"{WEIGHT} all", device="sim", registry=dispatch.Registry.load(registry)
+    )
+    expected = [each.counts.instructions * 1e-6 for each in counted.measurements]
+    assert [row["mean_ms"] for row in timed["measurements"]] == pytest.approx(expected)
+    assert timed["best"]["mean_ms"] == pytest.approx(min(expected))

@@ -5,6 +5,11 @@ import numpy as np
 import pytest
 
 from ckconv_ort import CkConvError, dispatch
+from ckconv_ort.kernels.cache import compile_all
+from ckconv_ort.kernels.candidates import Candidate, configs_for
+from ckconv_ort.kernels.targets import find_target
+from ckconv_ort.kernels.triton import strided
+from ckconv_ort.kernels.triton.constants import Constants
 from ckconv_ort.runtime.library import launch_counts
 from support import reference
 from support.devices import require
@@ -256,3 +261,13 @@ def test_bad_arguments_are_refused(changes, reason):
     arguments = {name: tensors(convolution)[name] for name in "xw"} | {"device": "cpu"}
     with pytest.raises(CkConvError, match=reason):
         dispatch.run(convolution, **arguments | changes)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["sm_90", "gfx90a", "gfx950", "gfx1100", "gfx1201"])
+def test_the_strided_kernel_compiles_for_every_target(name):
+    convolution = dispatch.convolution(**DEPTHWISE, direction="backward_weight")
+    target, strides = find_target(name), (-9, 0, 8, -7, 2, 1)
+    candidate = Candidate(configs_for(convolution.problem, target)[0])
+    variant = strided.variant(convolution.problem, target, candidate, Constants(), strides, strides)
+    assert all(each.image.startswith(b"\x7fELF") for each in compile_all(variant.kernels).values())

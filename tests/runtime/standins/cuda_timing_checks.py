@@ -7,6 +7,7 @@ import ctypes
 
 import pytest
 
+from ckconv_ort import dispatch
 from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.kernels.candidates import Candidate, configs_for
 from ckconv_ort.kernels.targets import find_target
@@ -48,3 +49,8 @@ def test_a_flush_comes_before_each_run_and_is_not_timed():
 
 def test_the_drivers_version():
     assert driver_version(resolve_device("cuda")) == "CUDA 12.4"
+
+
+def test_a_driver_that_runs_no_kernel_gives_no_winner():
+    (profile,) = dispatch.profile(WORKLOAD, device="cuda", instance=0, split_k=2)
+    assert profile.best is None and profile.measurements[0].failure.startswith("wrong result")
