@@ -9,10 +9,16 @@ from ckconv_ort.runtime.library import get_ep_name, get_library_path
 
 if TYPE_CHECKING:
     from ckconv_ort.commands.tune import tune
+    from ckconv_ort.runtime.binding import bind
     from ckconv_ort.sessions import register, session
 else:
     # Optimizing needs neither ONNX Runtime nor the kernels, so they load on first use.
-    _HOMES = {"register": "sessions", "session": "sessions", "tune": "commands.tune"}
+    _HOMES = {
+        "bind": "runtime.binding",
+        "register": "sessions",
+        "session": "sessions",
+        "tune": "commands.tune",
+    }
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
@@ -26,6 +32,7 @@ else:
 __all__ = [
     "CkConvError",
     "OptimizeResult",
+    "bind",
     "get_ep_name",
     "get_library_path",
     "optimize",

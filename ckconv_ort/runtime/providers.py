@@ -16,13 +16,15 @@ from ckconv_ort.runtime import library
 from ckconv_ort.runtime.devices import Device
 
 PACK_ENTRY = "ckconv.pack"
-_DEVICE_ENTRY = "ckconv.device"
+DEVICE_ENTRY = "ckconv.device"
+_STREAM_ENTRY = "ckconv.stream"
 # The pack that the options named when they got our ops. With it, the library adds them no more.
 _REGISTERED_ENTRY = "ckconv.registered_pack"
 
 _CPU_PROVIDER = "CPUExecutionProvider"
 _ROCM_PROVIDER = "ROCMExecutionProvider"
 _FIRST_PLUGIN_RUNTIME = (1, 24)
+_LAST_DEFAULT_STREAM = 2  # The null, the legacy and the per-thread stream are 0, 1 and 2.
 _BF16 = onnx.TensorProto.BFLOAT16
 
 _registration_lock = threading.Lock()
@@ -35,11 +37,12 @@ def attach(sess_options: ort.SessionOptions, device: Device, pack: Path | None) 
 
     On a GPU, `pack=None` keeps the pack that the options name already.
     """
-    attached = config_entry(sess_options, _DEVICE_ENTRY)
+    attached = config_entry(sess_options, DEVICE_ENTRY)
     if attached not in (None, str(device)):
         raise CkConvError(
             f"these session options are set up for {attached}; make new ones for {device}"
         )
+    stream = _callers_stream(sess_options, device)
     if device.kind == "cpu":
         sess_options.register_custom_ops_library(library.get_library_path())
         return [_CPU_PROVIDER]
@@ -53,7 +56,7 @@ def attach(sess_options: ort.SessionOptions, device: Device, pack: Path | None) 
             f"{device} needs a kernel pack: give the model, or name a folder that "
             f"`ckconv build` wrote in the session config entry {PACK_ENTRY}"
         )
-    plugin_device = None if _uses_rocm_provider(device) else _plugin_device(device)
+    plugin_device = None if uses_rocm_provider(device) else _plugin_device(device)
     registered_pack = config_entry(sess_options, _REGISTERED_ENTRY)
     if plugin_device is None and registered_pack not in (None, folder):
         raise CkConvError(
@@ -64,10 +67,13 @@ def attach(sess_options: ort.SessionOptions, device: Device, pack: Path | None) 
     if config_entry(sess_options, PACK_ENTRY) != folder:
         sess_options.add_session_config_entry(PACK_ENTRY, folder)
     if attached is None:
-        sess_options.add_session_config_entry(_DEVICE_ENTRY, str(device))
+        sess_options.add_session_config_entry(DEVICE_ENTRY, str(device))
     if plugin_device is None:
         sess_options.register_custom_ops_library(library.get_library_path())
-        return [(_ROCM_PROVIDER, {"device_id": str(device.index)}), _CPU_PROVIDER]
+        settings = {"device_id": str(device.index)}
+        if stream is not None:
+            settings["user_compute_stream"] = str(stream)
+        return [(_ROCM_PROVIDER, settings), _CPU_PROVIDER]
     if attached is None:
         sess_options.add_provider_for_devices([plugin_device], {})
     if registered_pack is None:  # The plugin provider brought the ops along.
@@ -80,7 +86,7 @@ def device_value(array: NDArray[Any], device: Device) -> ort.OrtValue:
     array = np.asarray(array, order="C")
     if array.dtype.kind not in "biuf" and array.dtype != ml_dtypes.bfloat16:
         raise CkConvError(f"only numbers can be copied to a device, not {array.dtype}")
-    if _uses_rocm_provider(device):
+    if uses_rocm_provider(device):
         _check_rocm_can_copy(array)
         # That build spells AMD's GPUs "cuda".
         return ort.OrtValue.ortvalue_from_numpy(array, "cuda", device.index)
@@ -135,7 +141,20 @@ def config_entry(sess_options: ort.SessionOptions, key: str) -> str | None:
         return None
 
 
-def _uses_rocm_provider(device: Device) -> bool:
+def _callers_stream(sess_options: ort.SessionOptions, device: Device) -> int | None:
+    if (text := config_entry(sess_options, _STREAM_ENTRY)) is None:
+        return None
+    if device.kind == "cpu":
+        raise CkConvError(f"{_STREAM_ENTRY} is set, but the device is the CPU, which has no stream")
+    if not text.isdecimal():
+        raise CkConvError(f"{_STREAM_ENTRY} is {text!r}, not a stream's handle as a decimal number")
+    # Given 0, that provider would quietly make a stream of its own.
+    if int(text) <= _LAST_DEFAULT_STREAM and uses_rocm_provider(device):
+        raise CkConvError(f"{_ROCM_PROVIDER} cannot run on a default stream: create one")
+    return int(text)
+
+
+def uses_rocm_provider(device: Device) -> bool:
     return device.kind == "hip" and _ROCM_PROVIDER in ort.get_available_providers()
 
 

@@ -55,14 +55,42 @@ Stream Device::stream() {
   return stream_;
 }
 
-void Device::synchronize() {
+void Device::borrow(Stream callers) {
+  const Scope scope(*this);
+  driver_.check(driver_.synchronize(callers), "use the stream that it was given");
+  const std::lock_guard lock(borrowed_mutex_);
+  borrowed_.insert(callers);
+}
+
+void Device::give_back(Stream callers) noexcept {
+  try {
+    wait_for(callers);
+  } catch (const std::exception&) {
+    // The driver has shut down or the device has failed, and the stream's work went with it.
+  }
+  const std::lock_guard lock(borrowed_mutex_);
+  borrowed_.erase(borrowed_.find(callers));
+}
+
+void Device::wait_for(Stream which) {
+  const bool own = which != nullptr && which == stream_;
   const uint64_t queued = queued_;
-  if (stream_ == nullptr || finished_ >= queued) return;
+  if (own && finished_ >= queued) return;
   const Scope scope(*this);
   count(Counter::syncs);
-  driver_.check(driver_.synchronize(stream_), "finish its work");
+  driver_.check(driver_.synchronize(which), "finish its work");
   // A racing thread may store an older count, which costs one needless wait.
-  finished_ = queued;
+  if (own) finished_ = queued;
+}
+
+void Device::wait_for_borrowed() {
+  const std::lock_guard lock(borrowed_mutex_);
+  for (const Stream callers : borrowed_) wait_for(callers);
+}
+
+void Device::synchronize() {
+  if (const Stream own = stream_) wait_for(own);
+  wait_for_borrowed();
 }
 
 void Device::copy(Direction direction, void* to, const void* from, size_t bytes, Stream on) {

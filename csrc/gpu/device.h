@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstddef>
 #include <mutex>
+#include <set>
 #include <span>
 #include <string>
 
@@ -41,10 +42,16 @@ class Device {
   // As Python spells it: "cuda:0" or "sim:gfx942".
   std::string spec() const;
 
-  // The one stream that the plugin provider uses, whatever the session. All its work is thereby in
-  // one order, so memory may be reused as soon as it is freed.
+  // The stream of every plugin session that was handed none.
   Stream stream();
-  // Waits for `stream()`, unless nothing was queued since the last wait.
+  // A caller's stream must stay alive from `borrow` to `give_back`. Both wait for it.
+  void borrow(Stream callers);
+  void give_back(Stream callers) noexcept;
+
+  // For `stream()`, it does nothing unless something was queued since the last wait.
+  void wait_for(Stream which);
+  void wait_for_borrowed();
+  // Waits for `stream()` and the borrowed ones.
   void synchronize();
 
   void copy(Direction direction, void* to, const void* from, size_t bytes, Stream on);
@@ -64,6 +71,9 @@ class Device {
   std::atomic<bool> open_ = false;
   Binding binding_ = 0;
   std::atomic<Stream> stream_ = nullptr;
+
+  std::mutex borrowed_mutex_;
+  std::multiset<Stream> borrowed_;
 
   std::atomic<uint64_t> queued_ = 0;
   std::atomic<uint64_t> finished_ = 0;

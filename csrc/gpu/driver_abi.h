@@ -85,6 +85,8 @@ constexpr int kOutOfMemory = 2;
 constexpr unsigned kBlockingStream = 0;
 // hipStreamNonBlocking CU_STREAM_NON_BLOCKING
 constexpr unsigned kNonBlockingStream = 1;
+// hipStreamPerThread CU_STREAM_PER_THREAD
+constexpr uintptr_t kPerThreadStream = 2;
 // hipEventDefault CU_EVENT_DEFAULT
 constexpr unsigned kTimedEvent = 0;
 // hipStreamCaptureModeThreadLocal CU_STREAM_CAPTURE_MODE_THREAD_LOCAL

@@ -9,19 +9,19 @@ constexpr size_t kAlwaysKeptBytes = size_t{16} << 20;
 
 }  // namespace
 
-void* MemoryPool::allocate(size_t bytes) {
+void* MemoryPool::allocate(size_t bytes, User user) {
   if (bytes == 0) return nullptr;
   const std::lock_guard lock(mutex_);
-  void* address = take_idle(bytes);
-  return address != nullptr ? address : take_fresh(bytes);
+  void* address = take_idle({user, bytes});
+  return address != nullptr ? address : take_fresh({user, bytes});
 }
 
 void MemoryPool::free(void* address) {
   const std::lock_guard lock(mutex_);
   const auto block = in_use_.find(address);
   if (block == in_use_.end()) return;
-  const size_t bytes = block->second;
-  idle_.emplace(bytes, Idle{address, ++frees_});
+  const size_t bytes = block->second.bytes;
+  idle_.emplace(block->second, Idle{address, ++frees_});
   in_use_.erase(block);
   idle_bytes_ += bytes;
   bytes_in_use_ -= bytes;
@@ -34,35 +34,37 @@ void MemoryPool::trim() {
 }
 
 // The best fit, unless more than half of it would be wasted.
-void* MemoryPool::take_idle(size_t bytes) {
-  const auto block = idle_.lower_bound(bytes);
-  if (block == idle_.end() || block->first / 2 > bytes) return nullptr;
+void* MemoryPool::take_idle(const Kind& wanted) {
+  const auto block = idle_.lower_bound(wanted);
+  if (block == idle_.end() || block->first.user != wanted.user ||
+      block->first.bytes / 2 > wanted.bytes)
+    return nullptr;
   void* address = block->second.address;
   mark_in_use(address, block->first);
-  idle_bytes_ -= block->first;
+  idle_bytes_ -= block->first.bytes;
   idle_.erase(block);
   return address;
 }
 
 // The size is not rounded up, so that a memory checker sees where the tensor ends.
-void* MemoryPool::take_fresh(size_t bytes) {
+void* MemoryPool::take_fresh(const Kind& wanted) {
   release_oldest_down_to(std::max(2 * peak_bytes_in_use_, kAlwaysKeptBytes));
   const Driver& driver = device_.driver();
   const Device::Scope scope(device_);
   void* address = nullptr;
-  int code = driver.allocate(&address, bytes);
+  int code = driver.allocate(&address, wanted.bytes);
   if (code == kOutOfMemory) {
     release_oldest_down_to(0);
-    code = driver.allocate(&address, bytes);
+    code = driver.allocate(&address, wanted.bytes);
   }
   driver.check(code, "allocate memory");
-  mark_in_use(address, bytes);
+  mark_in_use(address, wanted);
   return address;
 }
 
-void MemoryPool::mark_in_use(void* address, size_t bytes) {
-  in_use_.emplace(address, bytes);
-  bytes_in_use_ += bytes;
+void MemoryPool::mark_in_use(void* address, const Kind& kind) {
+  in_use_.emplace(address, kind);
+  bytes_in_use_ += kind.bytes;
   peak_bytes_in_use_ = std::max(peak_bytes_in_use_, bytes_in_use_);
 }
 
@@ -75,7 +77,7 @@ void MemoryPool::release_oldest_down_to(size_t idle_bytes) {
     const auto oldest = std::ranges::min_element(
         idle_, {}, [](const auto& block) { return block.second.freed_at; });
     void* address = oldest->second.address;
-    idle_bytes_ -= oldest->first;
+    idle_bytes_ -= oldest->first.bytes;
     idle_.erase(oldest);
     driver.check(driver.free(address), "free memory");
   }

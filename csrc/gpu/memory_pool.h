@@ -1,6 +1,7 @@
 // Device memory that is kept for reuse, since the drivers' own calls are slow and wait for the GPU.
 #pragma once
 
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -11,33 +12,41 @@
 
 namespace ckconv::gpu {
 
-// For work on the device's own stream alone: a freed block is handed out again at once. The pool
-// grows only while its idle blocks total at most twice the most that was ever in use (or 16 MiB).
+// A freed block is handed out again at once, but only to the same user, whose work is all on one
+// stream. The pool grows only while its idle blocks total at most twice the most that was ever in
+// use (or 16 MiB).
 class MemoryPool {
  public:
+  using User = const void*;
+
   explicit MemoryPool(Device& device) : device_(device) {}
 
   // Throws where the device has no room, even with every idle block given back.
-  void* allocate(size_t bytes);
+  void* allocate(size_t bytes, User user);
   void free(void* address);
   // Gives every idle block back to the driver.
   void trim();
 
  private:
+  struct Kind {
+    User user;
+    size_t bytes;
+    auto operator<=>(const Kind&) const = default;
+  };
   struct Idle {
     void* address;
     uint64_t freed_at;
   };
 
-  void* take_idle(size_t bytes);
-  void* take_fresh(size_t bytes);
-  void mark_in_use(void* address, size_t bytes);
+  void* take_idle(const Kind& wanted);
+  void* take_fresh(const Kind& wanted);
+  void mark_in_use(void* address, const Kind& kind);
   void release_oldest_down_to(size_t idle_bytes);
 
   Device& device_;
   std::mutex mutex_;
-  std::unordered_map<void*, size_t> in_use_;
-  std::multimap<size_t, Idle> idle_;
+  std::unordered_map<void*, Kind> in_use_;
+  std::multimap<Kind, Idle> idle_;
   size_t bytes_in_use_ = 0;
   size_t peak_bytes_in_use_ = 0;
   size_t idle_bytes_ = 0;

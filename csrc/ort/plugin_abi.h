@@ -81,8 +81,8 @@ struct Ep {
   void* SetDynamicOptions;
   void* OnRunStart;
   OrtStatus* (*OnRunEnd)(Ep*, const OrtRunOptions*, bool);
-  void* CreateAllocator;
-  void* CreateSyncStreamForDevice;
+  OrtStatus* (*CreateAllocator)(Ep*, const OrtMemoryInfo*, Allocator**);
+  OrtStatus* (*CreateSyncStreamForDevice)(Ep*, const OrtMemoryDevice*, SyncStreamImpl**);
   void* GetCompiledModelCompatibilityInfo;
   OrtStatus* (*GetKernelRegistry)(Ep*, const OrtKernelRegistry**);
   void* IsConcurrentRunSupported;

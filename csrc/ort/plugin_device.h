@@ -1,36 +1,36 @@
-// A GPU as the plugin provider shows it to the runtime: memory, a stream and copies.
+// A GPU as the plugin provider shows it to the runtime: memory, streams and copies.
 #pragma once
 
-#include "gpu/device.h"
-#include "gpu/memory_pool.h"
-#include "ort/plugin_abi.h"
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "ort/plugin_stream.h"
 
 namespace ckconv::ort {
 
-// Lives as long as the process, since a tensor may outlive its session and the runtime's
-// environment. So each of the interfaces here is released by doing nothing.
-class PluginDevice : public Allocator, public SyncStreamImpl, private SyncNotificationImpl {
+// Lives as long as the process, as its streams must.
+class PluginDevice {
  public:
   PluginDevice(const gpu::Driver& driver, int index);
 
   gpu::Device& device() const { return device_; }
   const OrtHardwareDevice* hardware() const { return hardware_; }
   const OrtMemoryInfo* memory_info() const { return memory_info_; }
+  // A caller's stream, or else the device's own.
+  PluginStream& stream(std::optional<gpu::Stream> callers = std::nullopt);
 
-  // Between this device and the host, or on it. The copy has finished on return, because the
-  // runtime may free a host tensor at once.
-  void copy(const OrtValue* from, OrtValue* to) const;
-
-  void release_idle_memory() noexcept;
+  // Between this device and the host, or on it; in the order of `on`, or else after all our work.
+  // The copy has finished on return, because the runtime may free a host tensor at once.
+  void copy(const OrtValue* from, OrtValue* to, std::optional<gpu::Stream> on) const;
 
  private:
-  void set_up_allocator();
-  void set_up_stream();
-
   gpu::Device& device_;
   gpu::MemoryPool pool_;
   OrtHardwareDevice* hardware_ = nullptr;
   OrtMemoryInfo* memory_info_ = nullptr;
+  std::mutex mutex_;
+  std::map<std::optional<gpu::Stream>, PluginStream> streams_;
 };
 
 bool is_on_host(const OrtMemoryDevice* memory);

@@ -68,17 +68,18 @@ class Factory : public EpFactory, private DataTransferImpl {
   void set_up_memory() {
     CreateAllocator = [](EpFactory* factory, const OrtMemoryInfo* info, const OrtKeyValuePairs*,
                          Allocator** allocator) {
-      return guarded(
-          [&] { *allocator = &self(factory).owner(ep_api::MemoryInfo_GetMemoryDevice(info)); });
+      return guarded([&] {
+        *allocator = &self(factory).owner(ep_api::MemoryInfo_GetMemoryDevice(info)).stream();
+      });
     };
     ReleaseAllocator = [](EpFactory*, Allocator*) {};
     IsStreamAware = [](const EpFactory*) { return true; };
     CreateSyncStreamForDevice = [](EpFactory* factory, const OrtMemoryDevice* memory,
                                    const OrtKeyValuePairs*, SyncStreamImpl** stream) {
       return guarded([&] {
-        PluginDevice& device = self(factory).owner(memory);
-        device.device().stream();  // Here a failure can still be reported.
-        *stream = &device;
+        PluginStream& own = self(factory).owner(memory).stream();
+        own.handle();  // Here a failure can still be reported.
+        *stream = &own;
       });
     };
     CreateDataTransfer = [](EpFactory* factory, DataTransferImpl** transfer) -> OrtStatus* {
@@ -96,12 +97,15 @@ class Factory : public EpFactory, private DataTransferImpl {
                                : destination != nullptr && is_on_host(from);
     };
     CopyTensors = [](DataTransferImpl* transfer, const OrtValue** from, OrtValue** to,
-                     OrtSyncStream**, size_t count) {
+                     OrtSyncStream** streams, size_t count) {
       return guarded([&] {
         for (size_t index = 0; index < count; ++index) {
           const OrtMemoryDevice* memory = ep_api::Value_GetMemoryDevice(from[index]);
           if (is_on_host(memory)) memory = ep_api::Value_GetMemoryDevice(to[index]);
-          self(transfer).owner(memory).copy(from[index], to[index]);
+          std::optional<gpu::Stream> on;
+          if (streams != nullptr && streams[index] != nullptr)
+            on = static_cast<gpu::Stream>(api::SyncStream_GetHandle(streams[index]));
+          self(transfer).owner(memory).copy(from[index], to[index], on);
         }
       });
     };

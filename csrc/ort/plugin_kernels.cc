@@ -28,15 +28,16 @@ class StandardKernel : public KernelImpl {
 // MemcpyFromHost and MemcpyToHost. Without them, a node fed by a CPU node gets a host pointer.
 class CopyKernel : public StandardKernel<CopyKernel> {
  public:
-  explicit CopyKernel(const OrtKernelInfo* info) : device_(PluginProvider::of(info).device()) {}
+  explicit CopyKernel(const OrtKernelInfo* info) : provider_(PluginProvider::of(info)) {}
 
   void compute(OrtKernelContext* context) const {
     const OrtValue* from = input(context, 0);
-    device_.copy(from, output(context, tensor_of(from).shape));
+    provider_.device().copy(from, output(context, tensor_of(from).shape),
+                            provider_.stream().handle());
   }
 
  private:
-  const PluginDevice& device_;
+  const PluginProvider& provider_;
 };
 
 // Writes to the host and reads none of the tensor, so it need not wait for the device.

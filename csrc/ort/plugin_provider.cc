@@ -1,5 +1,6 @@
 #include "ort/plugin_provider.h"
 
+#include <charconv>
 #include <string_view>
 
 #include "ort/domain.h"
@@ -10,6 +11,24 @@ namespace ckconv::ort {
 namespace {
 
 constexpr const char* kDeviceEntry = "ckconv.device";
+constexpr const char* kStreamEntry = "ckconv.stream";
+
+std::optional<gpu::Stream> callers_stream(const OrtSessionOptions* options) {
+  const std::optional<std::string> text = config_entry(options, kStreamEntry);
+  if (!text) return std::nullopt;
+  uintptr_t handle = 0;
+  const char* end = text->data() + text->size();
+  const auto [rest, error] = std::from_chars(text->data(), end, handle);
+  if (error != std::errc() || rest != end) {
+    throw std::invalid_argument(std::string(kStreamEntry) + " is '" + *text +
+                                "', not a stream's handle as a decimal number");
+  }
+  if (handle == gpu::kPerThreadStream) {
+    throw std::invalid_argument(std::string(kStreamEntry) +
+                                " names the per-thread stream, but any thread may run a session");
+  }
+  return reinterpret_cast<gpu::Stream>(handle);
+}
 
 std::string_view domain_of(const OrtNode* node) {
   const char* domain = nullptr;
@@ -42,6 +61,7 @@ bool is_shape_of_ours(const OrtNode* node) {
 PluginProvider::PluginProvider(PluginDevice& device, const OrtSessionOptions* options)
     : Ep{},
       device_(device),
+      stream_(device.stream(callers_stream(options))),
       pack_folder_(config_entry(options, kPackEntry).value_or("")),
       // No listed device can hide from the runtime's selection policies, so the simulator stays
       // idle unless the options name it.
@@ -57,9 +77,21 @@ PluginProvider::PluginProvider(PluginDevice& device, const OrtSessionOptions* op
   };
   OnRunEnd = [](Ep* self, const OrtRunOptions*, bool wait) {
     return guarded([&] {
-      if (wait) static_cast<PluginProvider*>(self)->device_.device().synchronize();
+      if (wait) static_cast<PluginProvider*>(self)->stream_.wait();
     });
   };
+  CreateAllocator = [](Ep* self, const OrtMemoryInfo*, Allocator** allocator) -> OrtStatus* {
+    *allocator = &static_cast<PluginProvider*>(self)->stream_;
+    return nullptr;
+  };
+  CreateSyncStreamForDevice = [](Ep* self, const OrtMemoryDevice*, SyncStreamImpl** created) {
+    return guarded([&] {
+      PluginStream& stream = static_cast<PluginProvider*>(self)->stream_;
+      stream.handle();  // Here a failure can still be reported.
+      *created = &stream;
+    });
+  };
+  stream_.open();
 }
 
 std::unique_ptr<Executor> PluginProvider::make_executor(const Node& node) {

@@ -48,8 +48,8 @@ def quiet_options(aliases=False):
     return options
 
 
-def open_on(onnx_model, device="cpu", pack=None):
-    options = quiet_options()
+def open_on(onnx_model, device="cpu", pack=None, options=None):
+    options = options or quiet_options()
     return open_session(
         onnx_model, options, providers.attach(options, resolve_device(device), pack)
     )

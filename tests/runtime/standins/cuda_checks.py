@@ -9,8 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnxruntime as ort
 import pytest
+from runtime import foreign
 from runtime.nodes import CONV, counting, model, node, open_on
 
+from ckconv_ort import bind
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.ops import signature
 from ckconv_ort.problem import DType, Epilogue, FlattenProblem, LayoutProblem, Window
@@ -47,14 +49,16 @@ def launches():
 
 @pytest.fixture
 def opened(tmp_path):
-    def open_with(records, problem=LAYOUT, onnx_model=LAYOUT_MODEL, device="cuda", entry="first"):
+    def open_with(
+        records, problem=LAYOUT, onnx_model=LAYOUT_MODEL, device="cuda", entry="first", stream=None
+    ):
         (tmp_path / "k.cubin").write_bytes(EMPTY_ELF)
         (tmp_path / "manifest.txt").write_text(
             f"ckconv-pack 1\ntarget {resolve_device(device).target}\n"
             f"kernel k0 triton k.cubin {entry} 128 0\nkernel k1 ck_tile k.cubin second 256 98304\n"
             f"op {signature(problem)}\n{records}\n"
         )
-        return open_on(onnx_model, device, tmp_path)
+        return open_on(onnx_model, device, tmp_path, stream and foreign.options_for(stream))
 
     gc.collect()
     launches()
@@ -189,6 +193,45 @@ def test_any_thread_may_run_and_keeps_its_own_context(opened):
         contexts = list(pool.map(context_after_runs, [None, hosts_context]))
     assert contexts == [None, hosts_context.value]
     assert len(launches()) == 4
+
+
+@pytest.mark.parametrize("index", [0, 1])
+def test_a_callers_tensors_and_stream_on_either_gpu(opened, index):
+    context, stream, other, memory = (ctypes.c_void_p() for _ in range(4))
+    driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 100 + index)
+    driver.cuCtxSetCurrent(context)
+    for each in (stream, other):
+        assert driver.cuStreamCreate(ctypes.byref(each), foreign.NON_BLOCKING) == 0
+    assert driver.cuMemAlloc_v2(ctypes.byref(memory), ctypes.c_size_t(32)) == 0
+    x = foreign.Tensor(np.empty((1, 1, 4), np.float32), memory.value, foreign.DLPACK_CUDA, index)
+    y = foreign.Tensor(np.empty((1, 4, 1), np.float32), memory.value + 16, *x.place[1:])
+
+    session = opened(PLAIN, device=f"cuda:{index}", stream=stream)
+    with counting() as counts:
+        session.run_with_iobinding(bind(session, {"x": x, "y": y}), foreign.no_wait())
+    assert (counts, launches()) == ({"triton": 1}, [])
+    assert driver.cuStreamSynchronize(stream) == 0
+    (launch,) = launches()
+    assert launch.arguments == struct.pack("QQi", memory.value, memory.value + 16, 1)
+
+    # The memory between one stream's kernels never goes to another's.
+    sessions = [session, opened(PLAIN, device=f"cuda:{index}", stream=other)]
+    for each in 2 * sessions:
+        each.run(None, {"x": np.zeros((1, 1, 4), np.float32)})
+    used = [set(struct.unpack("QQi", launch.arguments)[:2]) for launch in launches()]
+    assert used[:2] == used[2:]
+    assert not used[0] & used[1]
+
+    elsewhere = f"cuda:{1 - index}"
+    with pytest.raises(CkConvError, match=f"it is on cuda:{index}, and the session on {elsewhere}"):
+        bind(opened(PLAIN, device=elsewhere), {"x": x})
+    with pytest.raises(CkConvError, match="could not use the stream that it was given"):
+        opened(PLAIN, device=elsewhere, stream=stream)
+    del session, sessions, each
+    for each in (stream, other):
+        assert driver.cuStreamDestroy_v2(each) == 0
+    assert driver.cuMemFree_v2(memory) == 0
+    driver.cuCtxSetCurrent(None)
 
 
 def test_data_survives_every_kind_of_copy(opened):

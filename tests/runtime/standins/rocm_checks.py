@@ -5,7 +5,7 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 from kernels.tensor_cases import elementwise, reshape, resize
-from runtime import network
+from runtime import foreign, network
 from runtime.nodes import counting, model, node, placement, profiling_options, quiet_options
 
 import ckconv_ort
@@ -51,6 +51,21 @@ def test_device_inputs_and_outputs_can_be_bound():
     session.run_with_iobinding(binding)
     assert len(simulator.launch_log()) == len(network.OUR_OPS) - 1
     network.assert_right(to_numpy(y), x)
+
+
+def test_a_callers_tensors_and_stream():
+    stream, images = foreign.simulated_stream(), network.images(2)
+    session = network.session("hip", foreign.options_for(stream))
+    x, y = foreign.Simulated(images.shape), foreign.Simulated((2, 8))
+    binding = ckconv_ort.bind(session, {"x": x, "y": y})
+    x.queue_write(images, stream)
+    session.run_with_iobinding(binding, foreign.no_wait())
+    assert simulator.launch_log() == []
+    foreign.hip.call("hipStreamSynchronize", stream)
+    assert len(simulator.launch_log()) == len(network.OUR_OPS) - 1
+    network.assert_right(y.read(), images)
+    with pytest.raises(CkConvError, match="cannot run on a default stream"):
+        network.session("hip", foreign.options_for(0))
 
 
 def test_aliases_and_sizes_on_the_host_reach_the_provider():

@@ -1,0 +1,94 @@
+#include "ort/plugin_stream.h"
+
+#include "ort/host.h"
+
+namespace ckconv::ort {
+namespace {
+
+// For the callbacks that have no way to report a failure. The first use of the null result does.
+template <class Body>
+void* or_null(Body&& body) noexcept {
+  try {
+    return body();
+  } catch (const std::exception&) {
+    return nullptr;
+  }
+}
+
+}  // namespace
+
+PluginStream::PluginStream(gpu::Device& device, gpu::MemoryPool& pool,
+                           const OrtMemoryInfo* memory_info, std::optional<gpu::Stream> callers)
+    : Allocator{},
+      SyncStreamImpl{},
+      SyncNotificationImpl{},
+      device_(device),
+      pool_(pool),
+      memory_info_(memory_info),
+      callers_(callers) {
+  set_up_allocator();
+  set_up_stream();
+}
+
+void PluginStream::open() const {
+  if (callers_) device_.borrow(*callers_);
+}
+
+void PluginStream::close() const noexcept {
+  if (callers_) device_.give_back(*callers_);
+  or_null([&] {
+    pool_.trim();
+    return nullptr;
+  });
+}
+
+void PluginStream::set_up_allocator() {
+  version = kPluginApiVersion;
+  Alloc = Reserve = [](Allocator* self, size_t bytes) {
+    return or_null([&] { return static_cast<PluginStream*>(self)->pool_.allocate(bytes, self); });
+  };
+  Free = [](Allocator* self, void* address) {
+    or_null([&] {
+      static_cast<PluginStream*>(self)->pool_.free(address);
+      return nullptr;
+    });
+  };
+  Info = [](const Allocator* self) { return static_cast<const PluginStream*>(self)->memory_info_; };
+}
+
+void PluginStream::set_up_stream() {
+  static constexpr auto stream_of = [](auto* self) -> const PluginStream& {
+    return *static_cast<PluginStream*>(self);
+  };
+  static constexpr auto synchronize = [](auto* self) {
+    return guarded([&] { stream_of(self).wait(); });
+  };
+  static constexpr auto succeed = [](auto*) -> OrtStatus* { return nullptr; };
+
+  SyncStreamImpl::ort_version_supported = kPluginApiVersion;
+  SyncStreamImpl::Release = [](SyncStreamImpl*) {};
+  GetHandle = [](SyncStreamImpl* self) {
+    return or_null([&] { return stream_of(self).handle(); });
+  };
+  CreateNotification = [](SyncStreamImpl* self, SyncNotificationImpl** notification) -> OrtStatus* {
+    *notification = static_cast<PluginStream*>(self);
+    return nullptr;
+  };
+  Flush = synchronize;
+  OnSessionRunEnd = succeed;
+
+  // A session has one stream, so a notification needs no event: whoever is not on it waits for it.
+  SyncNotificationImpl::ort_version_supported = kPluginApiVersion;
+  SyncNotificationImpl::Release = [](SyncNotificationImpl*) {};
+  Activate = succeed;
+  WaitOnHost = synchronize;
+  WaitOnDevice = [](SyncNotificationImpl* self, OrtSyncStream* consumer) {
+    return guarded([&] {
+      const PluginStream& stream = stream_of(self);
+      if (consumer == nullptr || api::SyncStream_GetHandle(consumer) != stream.handle())
+        stream.wait();
+    });
+  };
+}
+
+}  // namespace ckconv::ort
