@@ -225,10 +225,13 @@ void Driver::check(int code, const char* action) const {
 }
 
 void Driver::find_devices() {
-  check(init(0), "start");
   int count = 0;
-  check(device_count(&count), "count its devices");
-  if (count == 0) throw std::runtime_error("the driver reports no device");
+  int code = init(0);
+  if (code == 0) code = device_count(&count);
+  // With no GPU, hipInit reports an invalid device, and not the documented kNoDevice.
+  if (code != kNoDevice && code != kInvalidDevice) check(code, "start");
+  if (code != 0 || count == 0)
+    throw std::runtime_error("the driver is installed, but found no GPU");
   for (int index = 0; index < count; ++index) devices_.push_back(describe(index));
 }
 

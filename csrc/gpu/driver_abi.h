@@ -81,6 +81,10 @@ struct alignas(8) HipDeviceProperties {
 
 // hipErrorOutOfMemory CUDA_ERROR_OUT_OF_MEMORY
 constexpr int kOutOfMemory = 2;
+// hipErrorNoDevice CUDA_ERROR_NO_DEVICE
+constexpr int kNoDevice = 100;
+// hipErrorInvalidDevice CUDA_ERROR_INVALID_DEVICE
+constexpr int kInvalidDevice = 101;
 // hipStreamDefault CU_STREAM_DEFAULT
 constexpr unsigned kBlockingStream = 0;
 // hipStreamNonBlocking CU_STREAM_NON_BLOCKING

@@ -20,7 +20,7 @@ struct OrtValue;
 
 namespace ckconv::ort {
 
-constexpr uint32_t kCustomOpApiVersion = 18;
+constexpr uint32_t kCustomOpApiVersion = 19;
 
 // ORT_FAIL
 constexpr int kFail = 1;

@@ -1,7 +1,8 @@
-"""Headers and other builds of ONNX Runtime, installed into the cache, and runs against them."""
+"""Headers, other runtimes and other packages, installed into the cache, and runs against them."""
 
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from ckconv_ort.kernels.cache import locked, publishing
 from ckconv_ort.paths import cache_dir
 
 ROOT = Path(__file__).parents[2]
+DRIVER_ABI = ROOT / "csrc/gpu/driver_abi.h"
 
 
 def unavailable(reason):
@@ -31,23 +33,38 @@ def _installed(name, command_for):
     return folder / "package"
 
 
-def runtime_build(requirement):
+def _from_pip(requirements, *options):
+    name = re.sub(r"[^\w.]+", "-", " ".join([*requirements, sys.implementation.cache_tag]))
+    pip = [sys.executable, "-m", "pip", "install", "--no-compile", *options]
+    return _installed(name, lambda folder: [*pip, "--target", folder, *requirements])
+
+
+def runtime_build(*requirements):
     """A folder for PYTHONPATH that holds another onnxruntime."""
-    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--only-binary=:all:"]
-    name = f"{requirement.replace('==', '-')}-{sys.implementation.cache_tag}"
-    return _installed(name, lambda folder: [*pip, "--target", folder, requirement])
+    return _from_pip(requirements, "--no-deps", "--only-binary=:all:")
+
+
+def with_dependencies(requirement):
+    """A folder for PYTHONPATH."""
+    return _from_pip([requirement])
+
+
+def conda_package(requirement, *options):
+    """The prefix of a package from conda-forge."""
+
+    def command(folder):
+        if not (conda := next(filter(None, map(shutil.which, ("micromamba", "conda"))), None)):
+            unavailable(f"{requirement} needs micromamba or conda")
+        where = ["--prefix", folder, "--override-channels", "--channel", "conda-forge"]
+        return [conda, "create", "--yes", *options, *where, requirement]
+
+    return _installed("-".join(requirement.split("=")[:2]), command)
 
 
 def runtime_headers():
     """The folder of onnxruntime_c_api.h, which no wheel has."""
-
-    def command(folder):
-        if not (conda := next(filter(None, map(shutil.which, ("micromamba", "conda"))), None)):
-            unavailable("ONNX Runtime's headers need micromamba or conda")
-        options = ["--yes", "--no-deps", "--prefix", folder, "--channel", "conda-forge"]
-        return [conda, "create", *options, "onnxruntime-cpp=1.24.2=*cpu"]
-
-    return _installed("onnxruntime-cpp-1.24.2", command) / "include/onnxruntime/core/session"
+    prefix = conda_package("onnxruntime-cpp=1.24.2=*cpu", "--no-deps")
+    return prefix / "include/onnxruntime/core/session"
 
 
 def vendor_headers(vendor):
@@ -67,22 +84,18 @@ def build_library(path, *arguments):
     assert result.returncode == 0, result.stderr
 
 
-def run_tests(*arguments, **search_paths):
-    """Runs pytest in a new process, with each folder at the front of its search path."""
+def run(*command, **search_paths):
+    """The output of a command that must succeed, with each folder at the front of its path."""
     environment = dict(os.environ)
     for name, folder in search_paths.items():
         environment[name] = os.pathsep.join(filter(None, [str(folder), os.environ.get(name)]))
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "--tb=short",
-        "-p",
-        "no:cacheprovider",
-        *map(str, arguments),
-    ]
     result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     # The status covers the process's exit too.
     assert result.returncode == 0, result.stdout[-6000:] + result.stderr[-2000:]
-    assert " passed" in result.stdout, result.stdout
+    return result.stdout
+
+
+def run_tests(*arguments, **search_paths):
+    options = ["-q", "--tb=short", "-p", "no:cacheprovider"]
+    output = run(sys.executable, "-m", "pytest", *options, *map(str, arguments), **search_paths)
+    assert " passed" in output, output

@@ -7,6 +7,7 @@ import pytest
 from runtime import outside
 
 from ckconv_ort import get_library_path
+from ckconv_ort.paths import installed
 
 CSRC = outside.ROOT / "csrc"
 
@@ -94,6 +95,45 @@ def test_onnx_runtime(tmp_path):
     assert_holds(tmp_path, includes, lines, values, "-I", outside.runtime_headers())
 
 
+def assert_compiles(folder, lines, *flags):
+    (folder / "check.cc").write_text("\n".join(lines))
+    built = outside.compile_cxx("-I", CSRC, "-fsyntax-only", *flags, folder / "check.cc")
+    assert built.returncode == 0, built.stderr[:4000]
+
+
+def test_the_entry_points_that_the_runtime_calls(tmp_path):
+    lines = [
+        "#include <onnxruntime_c_api.h>",
+        '#include "ort/exports.cc"',
+        PRELUDE,
+        "MEANS(ort::ApiBase, OrtApiBase) MEANS(ort::EpFactory, OrtEpFactory)",
+        "AGREE(decltype(&RegisterCustomOps), RegisterCustomOpsFn)",
+        "AGREE(decltype(&CreateEpFactories), CreateEpApiFactoriesFn)",
+        "AGREE(decltype(&ReleaseEpFactory), ReleaseEpApiFactoryFn)",
+    ]
+    assert_compiles(tmp_path, lines, "-I", outside.runtime_headers())
+
+
+def test_the_simulators_calls_and_statuses(tmp_path):
+    """It takes every handle as a void*, so here any two pointers agree."""
+    source = "".join(path.read_text() for path in (CSRC / "sim/hip").glob("*.cc"))
+    calls = re.findall(r"CKCONV_SIM_EXPORT ([^(]+?) (hip\w+)(\([^)]*\))", source)
+    exported = outside.run("nm", "--dynamic", "--defined-only", installed("lib/libckconv_sim.so"))
+    assert {name for _, name, _ in calls} == set(re.findall(r" (hip\w+)", exported))
+    statuses = re.findall(r"^  (\w+) = [1-9]", (CSRC / "sim/status.h").read_text(), re.MULTILINE)
+    assert "Unknown" in statuses
+    lines = [
+        "#include <hip/hip_runtime_api.h>",
+        '#include "sim/status.h"',
+        PRELUDE.replace("using type = Plain<T>*;", "using type = void*;"),
+        "using ckconv::sim::Status;",
+        *(f"AGREE({result}{parameters}, decltype({name}))" for result, name, parameters in calls),
+        *(f"static_assert(int(Status::{name}) == hipError{name});" for name in statuses),
+    ]
+    flags = "-D__HIP_PLATFORM_AMD__", "-D__HIP_DISABLE_CPP_FUNCTIONS__"
+    assert_compiles(tmp_path, lines, "-I", outside.vendor_headers("amd"), *flags)
+
+
 HIP = """
 MEANS(OpaqueStream, ihipStream_t) MEANS(OpaqueModule, ihipModule_t)
 MEANS(OpaqueFunction, ihipModuleSymbol_t) MEANS(HipDeviceProperties, hipDeviceProp_tR0600)
@@ -124,7 +164,7 @@ CKCONV_SHARED_CALLS(SHARED_CURRENT) CKCONV_TIMING_CALLS(SHARED_CURRENT) CKCONV_C
 
 @pytest.mark.parametrize("vendor", ["amd", "nvidia"])
 def test_drivers(tmp_path, vendor):
-    header = (CSRC / "gpu/driver_abi.h").read_text()
+    header = outside.DRIVER_ABI.read_text()
     lines = [
         "using namespace ckconv::gpu;",
         "#define OWN(name, Result, ...) AGREE(Result(__VA_ARGS__), decltype(name))",

@@ -24,6 +24,12 @@ static void describe(int device) {
   assert(attribute(hipDeviceAttributeMultiprocessorCount, device) == p.multiProcessorCount);
   assert(attribute(hipDeviceAttributeComputeCapabilityMinor, device) == p.minor);
   assert(attribute(hipDeviceAttributeMaxSharedMemoryPerBlock, device) == p.sharedMemPerBlock);
+  assert(attribute(hipDeviceAttributeComputeCapabilityMajor, device) == p.major);
+  assert(attribute(hipDeviceAttributeMaxBlockDimX, device) == p.maxThreadsDim[0]);
+  assert(attribute(hipDeviceAttributeMaxThreadsPerMultiProcessor, device) == 2048);
+  assert(attribute(hipDeviceAttributePciBusId, device) == device);
+  assert(attribute(hipDeviceAttributeMaxSharedMemoryPerMultiprocessor, device) ==
+         p.sharedMemPerBlock);
   assert(p.maxSharedMemoryPerMultiProcessor == p.sharedMemPerBlock);
   assert(p.maxThreadsPerMultiProcessor == 2048 && p.pciBusID == device);
 }
