@@ -4,8 +4,17 @@ import importlib
 from typing import TYPE_CHECKING
 
 from ckconv_ort.errors import CkConvError
-from ckconv_ort.optimizer import OptimizeResult, optimize
 from ckconv_ort.runtime.library import get_ep_name, get_library_path
+
+try:
+    from ckconv_ort.optimizer import OptimizeResult, optimize
+except ModuleNotFoundError as missing:
+    if missing.name != "ckconv_ort.passes":  # The build puts that into the package.
+        raise
+    raise ImportError(
+        "this ckconv_ort is the checkout's bare source, which hides any installed copy: work in "
+        "another folder, or install it with `pip install -e .`"
+    ) from None
 
 if TYPE_CHECKING:
     from ckconv_ort.commands.tune import tune

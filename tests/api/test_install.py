@@ -1,0 +1,86 @@
+"""The package as a user gets it: built and installed in a new environment, and run elsewhere."""
+
+import json
+import os
+import re
+import subprocess
+import venv
+from pathlib import Path
+
+import onnx
+import pytest
+from runtime import network
+from runtime.outside import ROOT
+
+from support.devices import require
+
+
+class Environment:
+    def __init__(self, folder):
+        self.folder = folder
+        venv.create(folder / "venv", with_pip=True)
+
+    def run(self, program, *arguments):
+        command = [self.folder / "venv/bin" / program, *arguments]
+        variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        result = subprocess.run(
+            command, cwd=self.folder, env=variables, capture_output=True, text=True
+        )
+        assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+        return result.stdout
+
+    def install(self, requirement):
+        self.run("pip", "install", "--no-compile", requirement)
+
+
+def install_a_wheel_from_the_sdist(environment):
+    environment.install("build")
+    # It makes the sdist, and then the wheel from that. Most of the time would go to optimizing.
+    quickly = "--config-setting=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-DNDEBUG"
+    environment.run("pyproject-build", quickly, "--outdir", "dist", ROOT)
+    (wheel,) = environment.folder.glob("dist/*-py3-none-*.whl")
+    environment.install(f"{wheel}[gpu]")
+
+
+def install_the_last_commit(environment):
+    environment.install(f"ckconv-ort[gpu] @ git+{ROOT.as_uri()}")
+
+
+def files(folder):
+    found = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder) for path in found if "__pycache__" not in path.parts}
+
+
+@pytest.mark.parametrize(
+    "install",
+    [install_a_wheel_from_the_sdist, pytest.param(install_the_last_commit, marks=pytest.mark.full)],
+)
+def test_it_is_whole_and_does_the_main_job(install, tmp_path):
+    require("sim")
+    environment = Environment(tmp_path)
+    install(environment)
+
+    (package,) = tmp_path.glob("venv/lib/*/site-packages/ckconv_ort")
+    libraries = {Path("lib/libckconv_ort.so"), Path("lib/libckconv_sim.so")}
+    assert files(package) == {
+        *files(ROOT / "ckconv_ort"),
+        *("passes" / file for file in files(ROOT / "passes")),
+        *("include/ck" / file for file in files(ROOT / "csrc/ck")),
+        *libraries,
+    }
+    assert (package / "py.typed").exists()
+    assert list(package.parent.glob("ckconv_ort-*.dist-info/licenses/LICENSE"))
+    for library in libraries:
+        dynamic = subprocess.check_output(["readelf", "-d", package / library], text=True)
+        needed = set(re.findall(r"NEEDED.*\[lib(.*?)\.so", dynamic))
+        assert {"c"} <= needed <= {"c", "m", "dl", "pthread", "stdc++", "gcc_s"}
+
+    inside = [tmp_path / "venv/bin/python", "-c", "import ckconv_ort"]
+    assert b"work in another folder" in subprocess.run(inside, cwd=ROOT, capture_output=True).stderr
+
+    onnx.save(network.original(), tmp_path / "m.onnx")
+    environment.run("ckconv", "optimize", "m.onnx", "-o", "m.ck.onnx", "--strict")
+    verify = ["ckconv", "verify", "m.onnx", "m.ck.onnx", "--json", "--shape", "x=2x8x8x8"]
+    for device, family in [("cpu", "cpu"), ("sim", "ck_tile")]:
+        result = json.loads(environment.run(*verify, "--device", device))
+        assert result["passed"] and result["launches"][family] >= 3
