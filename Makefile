@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := CMakeLists.txt $(shell find csrc -type f)
-CXX_SOURCES = $(shell find csrc tests -name '*.cc' -o -name '*.h')
+CXX_SOURCES = $(shell find csrc examples tests -name '*.cc' -o -name '*.h')
 PYTEST = $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal --durations 5
 
 .PHONY: demo test test-full lint install compiler

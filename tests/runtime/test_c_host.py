@@ -1,64 +1,88 @@
-"""The library in a program that has no Python."""
+"""examples/host.cc, built by the command in the manual: the library with no Python."""
 
+import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from runtime import outside
-from runtime.nodes import model, node
+from runtime import network, outside
 
 from ckconv_ort import get_library_path
-from ckconv_ort.kernels.pack import build_pack
-from ckconv_ort.kernels.select import Use
-from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.problem import DType, LayoutProblem
+from ckconv_ort.commands.build import build
+from ckconv_ort.paths import installed
 from ckconv_ort.runtime.devices import resolve_device
+from support import manual
 
-LAYOUT = LayoutProblem(DType.fp32, DType.fp32, 2, 1, True)
-TRANSPOSED = ["0", "3", "1", "4", "2", "5"]
+X = network.images(3)
 
 
 @pytest.fixture(scope="module")
-def host(tmp_path_factory):
+def folder(tmp_path_factory):
+    """What one would ship, away from the package."""
     folder = tmp_path_factory.mktemp("host")
+    (folder / "examples").symlink_to(outside.ROOT / "examples")
+    (folder / "include").symlink_to(outside.runtime_headers())
     runtime = next(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so.*"))
-    (folder / "libonnxruntime.so.1").symlink_to(runtime)
-    source = Path(__file__).with_name("host.cc")
-    flags = ["-I", outside.runtime_headers(), f"-Wl,-rpath,{folder}", "-o", folder / "host"]
-    built = outside.compile_cxx(source, runtime, *flags)
-    assert built.returncode == 0, built.stderr
-    layout = model([node(LAYOUT, ["x"], "y")], {"x": DType.fp32}, {"y": DType.fp32})
-    onnx.save(layout, folder / "model.onnx")
-
-    def run(*arguments):
-        command = [folder / "host", get_library_path(), folder / "model.onnx", *arguments]
-        return subprocess.run(command, capture_output=True, text=True)
-
-    return run
+    (folder / "lib").mkdir()
+    for name in ("libonnxruntime.so", "libonnxruntime.so.1"):
+        (folder / "lib" / name).symlink_to(runtime)
+    (command,) = (line for line in manual.commands("hosts") if line.startswith("c++ "))
+    subprocess.run(command, shell=True, check=True, cwd=folder, env=os.environ | {"ORT": folder})
+    for library in (get_library_path(), installed("lib/libckconv_sim.so")):
+        shutil.copy(library, folder)
+    onnx.save(network.rewritten(), folder / "m.ck.onnx")
+    return folder
 
 
-def test_the_cpu(host):
-    result = host()
-    assert (result.returncode, result.stdout.split()) == (0, TRANSPOSED), result.stderr
+def host(folder, *arguments, data=None):
+    command = ["./host", folder / "libckconv_ort.so", "m.ck.onnx", *arguments]
+    data = X.tobytes() if data is None else data
+    result = subprocess.run(command, cwd=folder, input=data, capture_output=True)
+    assert result.returncode in (0, 1), result.stderr
+    return result.stderr.decode() if result.returncode else np.frombuffer(result.stdout, np.float32)
 
 
-def test_the_plugin_finds_the_real_gpus_or_says_why_not(host):
-    device = resolve_device("auto")
-    if device.kind == "cpu":
-        result = host("ckconv", "sim:gfx942", "no pack")
-        assert result.returncode == 1
-        assert re.search("found no GPU; hip: .+; cuda: .+", result.stderr)
+def pack_for(folder, target):
+    return build(folder / "m.ck.onnx", target, folder / target, network.SHAPES).folder
+
+
+def test_the_manuals_commands(folder, device):
+    chosen = resolve_device(device)
+    on_cpu, on_gpu = (line for line in manual.commands("hosts") if line.startswith("./host "))
+    if device == "cpu":
+        command = on_cpu
     else:
-        result = host("ckconv", str(device), build_pack([Use(LAYOUT)], find_target(device.target)))
-        assert (result.returncode, result.stdout.split()) == (0, TRANSPOSED), result.stderr
+        command = on_gpu.replace("hip:0 pack", f"{chosen} {pack_for(folder, chosen.target)}")
+        # This refusal shows that the nodes go to the plugin.
+        assert "absent/manifest.txt" in host(folder, str(chosen), "absent")
+    X.tofile(folder / "x.bin")
+    subprocess.run(command, shell=True, check=True, cwd=folder)
+    network.assert_right(np.fromfile(folder / "y.bin", np.float32).reshape(3, 8), X)
 
 
-def test_the_plugin_brings_the_ops_along(host, standin_cuda, monkeypatch):
+def test_the_cpu_runs_our_ops_and_not_their_fallback(folder, monkeypatch):
+    monkeypatch.setenv("CKCONV_CPU_ISA", "no such path")
+    assert "CKCONV_CPU_ISA" in host(folder)
+
+
+def test_a_short_input_is_named(folder):
+    assert "no multiple of 512 floats" in host(folder, data=bytes(12))
+
+
+def test_with_no_gpu_each_driver_says_why(folder):
+    if resolve_device("auto").kind != "cpu":
+        pytest.skip("a GPU is here")
+    assert re.search("found no GPU; hip: .+; cuda: .+", host(folder, "any:0", "pack"))
+
+
+def test_a_gpu_is_chosen_by_its_index(folder, standin_cuda, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(standin_cuda))
-    pack = build_pack([Use(LAYOUT)], find_target("sm_90"))
-    assert host("ckconv", "cuda:0", pack).returncode == 0
-    # The refusal shows that the node went to the plugin.
-    assert "is for sm_90, but the device cuda:1 is sm_86" in host("ckconv", "cuda:1", pack).stderr
+    pack = pack_for(folder, "sm_90")
+    assert host(folder, "cuda:0", pack).size == 3 * 8
+    assert "is for sm_90, but the device cuda:1 is sm_86" in host(folder, "cuda:1", pack)
+    assert "there is no device cuda:2" in host(folder, "cuda:2", pack)

@@ -3,8 +3,8 @@
 import importlib.util
 import os
 import pickle
-import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -16,32 +16,28 @@ import ckconv_ort
 from ckconv_ort.passes.nodes import MICROSOFT
 from ckconv_ort.passes.training import LOWERINGS
 from examples.train_data import parameters
+from support import manual
 from support.graphs import op_types, relative_error, run
 
 WHOLE_MODEL = 1e-4
 # The package imports PyTorch for some optimizers that its own API does not use.
-RECORD_WITHOUT_TORCH = """
-import runpy, sys, types
+WITHOUT_TORCH = """
+import os, runpy, sys, types
 sys.modules["onnxruntime.training.optim"] = types.ModuleType("optim")
-runpy.run_module("training.record", run_name="__main__")
 """
 
 
 def in_training_build(*arguments):
     paths = [outside.runtime_build("onnxruntime-training-cpu==1.19.2"), outside.ROOT / "tests"]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
-    command = [sys.executable, *arguments]
-    done = subprocess.run(
-        command, cwd=outside.ROOT, env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-3000:]
-    return done.stdout
+    return outside.run(sys.executable, *arguments, PYTHONPATH=os.pathsep.join(map(str, paths)))
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("training")
-    in_training_build("-c", RECORD_WITHOUT_TORCH, folder)
+    in_training_build(
+        "-c", WITHOUT_TORCH + 'runpy.run_module("training.record", run_name="__main__")', folder
+    )
     return folder
 
 
@@ -66,6 +62,25 @@ def test_our_kernels_did_the_training(folder, record):
     assert record["launches"] >= 10 * sum(op not in ("CkFlatten", "CkReshape") for op in ours)
 
 
+def feed_for(model, recorded):
+    weights = recorded["weights"]
+    feed = dict(zip((value.name for value in model.graph.input), recorded["batch"], strict=False))
+    feed |= {name: weight.copy() for name, weight in weights.items()}
+    for name in recorded["gradients"]:
+        feed[f"{name}_grad.accumulation.buffer"] = np.zeros_like(weights[name])
+    return feed | {"lazy_reset_grad": np.array([True])}
+
+
+def test_the_manuals_examples(folder, record, monkeypatch):
+    with_the_api, on_the_stock_runtime = manual.blocks("training", "python")
+    monkeypatch.chdir(folder / "example")
+    in_training_build("-c", f"{WITHOUT_TORCH}os.chdir({str(Path.cwd())!r})\n{with_the_api}")
+    feed = feed_for(onnx.load("training_model.ck.onnx"), record["example"])
+    exec(on_the_stock_runtime, names := {"ckconv_ort": ckconv_ort, "feed": feed})
+    expected = record["example"]["gradients"]["stem_w"]
+    assert relative_error(names["gradient"], expected) <= WHOLE_MODEL
+
+
 def check_gradients(path, recorded, runner):
     original, result = onnx.load(path), ckconv_ort.optimize(path)
     model = result.model
@@ -76,14 +91,10 @@ def check_gradients(path, recorded, runner):
     assert model.graph.output[: len(original.graph.output)] == original.graph.output[:]
     assert ckconv_ort.optimize(model).model == model
 
-    weights, expected = recorded["weights"], recorded["gradients"]
-    feed = dict(zip((value.name for value in model.graph.input), recorded["batch"], strict=False))
-    feed |= {name: weight.copy() for name, weight in weights.items()}
-    feed |= {f"{name}_grad.accumulation.buffer": np.zeros_like(weights[name]) for name in expected}
-    results = runner(model, feed | {"lazy_reset_grad": np.array([True])})
+    results = runner(model, feed_for(model, recorded))
     outputs = dict(zip((value.name for value in model.graph.output), results, strict=True))
     assert relative_error(results[0], recorded["loss"]) <= WHOLE_MODEL
-    for name, gradient in expected.items():
+    for name, gradient in recorded["gradients"].items():
         assert relative_error(outputs[f"{name}_grad"], gradient) <= WHOLE_MODEL, name
         assert not outputs[f"{name}_grad.accumulation.out"]
 
