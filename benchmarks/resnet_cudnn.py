@@ -15,7 +15,7 @@ import ckconv_ort as ck
 from ckconv_ort.commands.bench import bind, time_alternately
 from ckconv_ort.commands.verify import TOLERANCES, relative_error
 from ckconv_ort.problem import DType
-from ckconv_ort.runtime import providers
+from ckconv_ort.runtime import copies
 from ckconv_ort.runtime.devices import resolve_device
 from models import resnet, torch_resnet
 
@@ -73,7 +73,7 @@ def main(name: str, batches: tuple[int, ...], seconds: float) -> None:
             session.run_with_iobinding(binding)
 
         ours()
-        outputs = providers.to_numpy(binding.get_outputs()[0]), replay().cpu().numpy()
+        outputs = copies.to_numpy(binding.get_outputs()[0]), replay().cpu().numpy()
         errors = [relative_error(output, expected) for output in outputs]
         if max(errors) > TOLERANCES[DType.fp16]:
             raise click.ClickException(f"wrong results at batch {batch}: errors {errors}")

@@ -14,6 +14,7 @@ from typing import Any, Protocol
 import click
 
 from ckconv_ort.commands.kernels_cli import kernels
+from ckconv_ort.commands.options import device_option, json_option
 from ckconv_ort.commands.profile_cli import profile, report
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.model_inputs import Shapes
@@ -44,16 +45,8 @@ def _parse_shapes(_context: click.Context, _option: click.Parameter, texts: list
     return shapes
 
 
-_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 _dtype = click.option(
     "--dtype", metavar="T", help="fp32, tf32, fp16 or bf16. Default: the model's own."
-)
-_device = click.option(
-    "--device",
-    default="auto",
-    show_default=True,
-    metavar="D",
-    help="auto, cpu, hip, cuda or sim; also cuda:1 or sim:gfx90a.",
 )
 _shapes = click.option(
     "--shape",
@@ -90,7 +83,7 @@ def ckconv(context: click.Context) -> None:
 @click.option("--include", multiple=True, metavar="NODE", help="Replace only these convolutions.")
 @click.option("--exclude", multiple=True, metavar="NODE", help="Leave these nodes as they are.")
 @click.option("--strict", is_flag=True, help="Fail, and write nothing, if a convolution is left.")
-@_json
+@json_option
 def _optimize(
     source: str,
     output: str,
@@ -119,7 +112,7 @@ def _optimize(
 @ckconv.command("inspect")
 @click.argument("model")
 @_dtype
-@_json
+@json_option
 def _inspect(model: str, dtype: str | None, as_json: bool) -> int:
     """Show each convolution's fate, and each transpose and host copy. It needs no GPU."""
     from ckconv_ort.commands.inspect import inspect
@@ -131,10 +124,10 @@ def _inspect(model: str, dtype: str | None, as_json: bool) -> int:
 @ckconv.command("verify")
 @click.argument("original", metavar="IN")
 @click.argument("optimized", metavar="OUT")
-@_device
+@device_option
 @_shapes
 @_inputs
-@_json
+@json_option
 def _verify(as_json: bool, **arguments: Any) -> int:  # noqa: ANN401
     """Compare OUT on a device with IN on the stock runtime."""
     from ckconv_ort.commands.verify import verify
@@ -146,13 +139,13 @@ def _verify(as_json: bool, **arguments: Any) -> int:  # noqa: ANN401
 
 @ckconv.command("bench")
 @click.argument("model")
-@_device
+@device_option
 @_dtype
 @_shapes
 @_inputs
 @click.option("--threads", type=click.IntRange(0), default=0, help="CPU threads. Default: all.")
 @click.option("--seconds", type=click.FloatRange(0), default=3.0, help="How long. Default: 3.")
-@_json
+@json_option
 def _bench(as_json: bool, **arguments: Any) -> int:  # noqa: ANN401
     """Time MODEL, rewritten, beside the stock runtime, whole and layer by layer."""
     from ckconv_ort.commands.bench import bench
@@ -168,7 +161,7 @@ def _bench(as_json: bool, **arguments: Any) -> int:  # noqa: ANN401
 @_shapes
 @_database
 @click.option("--gpu", metavar="NAME", help="Whose tuning results, if the database has several.")
-@_json
+@json_option
 def _build(output: str, as_json: bool, **arguments: Any) -> int:  # noqa: ANN401
     """Write the kernel pack for an optimized MODEL. It needs no GPU."""
     from ckconv_ort.commands.build import build
@@ -179,7 +172,7 @@ def _build(output: str, as_json: bool, **arguments: Any) -> int:  # noqa: ANN401
 
 @ckconv.command("tune")
 @click.argument("model")
-@_device
+@device_option
 @_dtype
 @_shapes
 @_inputs
@@ -188,7 +181,7 @@ def _build(output: str, as_json: bool, **arguments: Any) -> int:  # noqa: ANN401
 @click.option("--registry", metavar="FILE", help="Also try the configs of this registry file.")
 @click.option("--again", is_flag=True, help="Also tune the problems that the database has.")
 @click.option("--timeout", default=120.0, show_default=True, help="Seconds for one candidate.")
-@_json
+@json_option
 def _tune(registry: str | None, as_json: bool, **arguments: Any) -> int:  # noqa: ANN401
     """Find the fastest kernel for each convolution of MODEL, for later sessions and builds."""
     from ckconv_ort.commands.tune import tune
@@ -202,7 +195,7 @@ def _tune(registry: str | None, as_json: bool, **arguments: Any) -> int:  # noqa
 @ckconv.command("merge")
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @_database
-@_json
+@json_option
 def _merge(files: tuple[str, ...], database: str | None, as_json: bool) -> int:
     """Add the tuning databases of other machines to this one's."""
     from ckconv_ort.commands.tune import merge
@@ -212,7 +205,7 @@ def _merge(files: tuple[str, ...], database: str | None, as_json: bool) -> int:
 
 
 @ckconv.command("doctor")
-@_json
+@json_option
 def _doctor(as_json: bool) -> int:
     """Show the devices and tools that were found, and how to get the rest."""
     from ckconv_ort.commands.doctor import doctor

@@ -19,7 +19,7 @@ from ckconv_ort.model_io import ModelSource, load_model
 from ckconv_ort.model_problems import our_nodes
 from ckconv_ort.optimizer import optimize
 from ckconv_ort.problem import Dims
-from ckconv_ort.runtime import providers
+from ckconv_ort.runtime import copies, providers
 from ckconv_ort.runtime.devices import Device, resolve_device
 from ckconv_ort.sessions import open_session, register, runtime_errors
 
@@ -131,7 +131,7 @@ def bench(
         to_stock = partial(
             ort.OrtValue.ortvalue_from_numpy, device_type="cuda", device_id=chosen.index
         )
-        to_ours = partial(providers.device_value, device=chosen)
+        to_ours = partial(copies.device_value, device=chosen)
         stock = Side(loaded, open_stock, None if provider == _CPU_PROVIDER else to_stock)
         ours = Side(after, open_ours, None if chosen.kind == "cpu" else to_ours)
         layers = time_layers(None if optimized_already else stock, ours, feeds, threads)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ckconv_ort import accuracy
 from ckconv_ort.commands.probing import Opener, in_source_layout, probe, source_name, take_branches
 from ckconv_ort.model_inputs import Feeds
 from ckconv_ort.passes.nodes import label, standard_op
@@ -70,10 +71,4 @@ def relative_error(actual: Any, expected: Any) -> float:  # noqa: ANN401
         return 0.0 if np.array_equal(actual, expected) else math.inf
     if actual.shape != expected.shape:
         return math.inf
-    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-    finite = np.isfinite(actual) & np.isfinite(expected)
-    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
-        return math.inf
-    difference = float(np.linalg.norm(actual[finite] - expected[finite]))
-    scale = float(np.linalg.norm(expected[finite]))
-    return difference / scale if scale else math.inf if difference else 0.0
+    return accuracy.relative_error(actual, expected)

@@ -12,7 +12,7 @@ from ckconv_ort.errors import CkConvError
 from ckconv_ort.kernels.ck.headers import REQUIREMENT, present_headers
 from ckconv_ort.kernels.toolchain import find_toolchain, triton_folder
 from ckconv_ort.paths import cache_dir
-from ckconv_ort.runtime import library
+from ckconv_ort.runtime import library, providers
 from ckconv_ort.runtime.devices import list_devices, resolve_device
 
 
@@ -77,17 +77,15 @@ def _runtime() -> str:
 
 
 def _gpu_provider() -> str:
-    if "ROCMExecutionProvider" in ort.get_available_providers():
-        return "ROCMExecutionProvider"
-    if tuple(map(int, ort.__version__.split(".")[:2])) < (1, 24):
+    if providers.has_rocm_provider():
+        return providers.ROCM_PROVIDER
+    if not providers.takes_plugins():
         raise CkConvError("a GPU needs onnxruntime 1.24 or later, or a ROCm build up to 1.22")
     return f"{library.get_ep_name()} (our plugin)"
 
 
 def _devices(kind: str) -> str:
-    if not (devices := list_devices(kind)):
-        raise CkConvError("the driver found no device")
-    return "; ".join(f"{device} {device.name}" for device in devices)
+    return "; ".join(f"{device} {device.name}" for device in list_devices(kind))
 
 
 def _triton() -> str:

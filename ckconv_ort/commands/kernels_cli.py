@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ckconv_ort.commands.options import json_option
+
 if TYPE_CHECKING:
     from ckconv_ort.commands.kernel_tables import Report
 
 _Command = Callable[..., int]
 
-_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 _file = click.argument("file", type=Path)
 _SCOPE = (
     click.argument("file", type=Path, required=False),
@@ -33,7 +34,7 @@ _SCOPE = (
     click.option(
         "--correct", is_flag=True, help="Take the nearest valid config for an invalid one."
     ),
-    _json,
+    json_option,
 )
 
 
@@ -98,7 +99,7 @@ def _export(as_json: bool, output: Path, **scope: Any) -> int:  # noqa: ANN401
 
 @kernels.command("check")
 @_file
-@_json
+@json_option
 def _check(file: Path, as_json: bool) -> int:
     """Say what is wrong with each config in FILE, and which valid one is nearest."""
     from ckconv_ort.commands.kernels import check
@@ -110,7 +111,7 @@ def _check(file: Path, as_json: bool) -> int:
 @_file
 @click.argument("values", metavar="FIELD=VALUE...", nargs=-1, required=True)
 @click.option("--correct", is_flag=True, help="Add the nearest valid config if this is invalid.")
-@_json
+@json_option
 def _add(file: Path, values: tuple[str, ...], correct: bool, as_json: bool) -> int:
     """Add a config to FILE, as in tile=128x128x64 pipeline=mem, or Triton's rows=64 columns=64."""
     from ckconv_ort.commands.kernels import add

@@ -10,19 +10,11 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
+from ckconv_ort.commands.options import device_option, json_option
 from ckconv_ort.problem import Direction
 
 if TYPE_CHECKING:
     from ckconv_ort.dispatch.reading import Request
-
-_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-_device = click.option(
-    "--device",
-    default="auto",
-    show_default=True,
-    metavar="D",
-    help="auto, cpu, hip, cuda or sim; also cuda:1 or sim:gfx90a.",
-)
 
 
 def _split_k(_context: click.Context, _option: click.Parameter, text: str | None) -> object:
@@ -36,7 +28,7 @@ def _split_k(_context: click.Context, _option: click.Parameter, text: str | None
 # It has no short options, and passes on the long ones that it does not know: those are the line's.
 @click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
 @click.argument("words", nargs=-1, required=True, type=click.UNPROCESSED, metavar="PROBLEM...")
-@_device
+@device_option
 @click.option("--registry", metavar="FILE", help="Try these configs, not the built-in ones.")
 @click.option("--correct", is_flag=True, help="Take the nearest valid config for an invalid one.")
 @click.option("--instance", metavar="N|NAME", help="Only this one. The valid ones count from 0.")
@@ -52,7 +44,7 @@ def _split_k(_context: click.Context, _option: click.Parameter, text: str | None
 @click.option("--warmup", type=click.IntRange(0), default=5, help="Untimed runs. Default: 5.")
 @click.option("--repeats", type=click.IntRange(1), help="Timed samples. Default: 50.")
 @click.option("--flush", is_flag=True, help="Flush the cache before each sample.")
-@_json
+@json_option
 @click.pass_context
 def profile(context: click.Context, /, words: tuple[str, ...], **options: Any) -> int:  # noqa: ANN401
     """Check and time the kernels for convolutions, and show the best.
@@ -104,7 +96,7 @@ def _requests(words: Sequence[str], dtype: str | None, names: Sequence[Any]) -> 
 
 
 @click.command()
-@_device
+@device_option
 @click.option("-o", "--output", default="ckconv-report.txt", show_default=True, metavar="FILE")
 @click.option(
     "--only", multiple=True, metavar="PATTERN", help="The cases to run, such as 'check/*'."
@@ -115,7 +107,7 @@ def _requests(words: Sequence[str], dtype: str | None, names: Sequence[Any]) -> 
     default=300.0,
     help="Seconds for one case. Default: 300.",
 )
-@_json
+@json_option
 def report(device: str, output: str, only: tuple[str, ...], timeout: float, as_json: bool) -> int:
     """Check and time our kernels on your GPU, and write a report that you can send us."""
     from ckconv_ort.commands.report import write_report

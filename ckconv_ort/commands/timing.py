@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 import onnxruntime as ort
 
 from ckconv_ort.model_inputs import Feeds
-from ckconv_ort.runtime import providers
+from ckconv_ort.runtime import copies
 from ckconv_ort.runtime.devices import Device
 
 _LEAST_ROUNDS = 5
@@ -17,9 +17,9 @@ def bind(opened: ort.InferenceSession, feeds: Feeds, device: Device) -> ort.IOBi
     """A binding with copies of `feeds`, and room for the outputs, on `device`."""
     binding = opened.io_binding()
     for name, data in feeds.items():
-        binding.bind_ortvalue_input(name, providers.device_value(data, device))
+        binding.bind_ortvalue_input(name, copies.device_value(data, device))
     for output, data in zip(opened.get_outputs(), opened.run(None, feeds), strict=True):
-        binding.bind_ortvalue_output(output.name, providers.device_value(data, device))
+        binding.bind_ortvalue_output(output.name, copies.device_value(data, device))
     return binding
 
 

@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -22,8 +21,6 @@ from ckconv_ort.workload import Workload
 TOLERANCES = {DType.fp32: 2e-5, DType.fp16: 1e-3, DType.bf16: 8e-3}
 # Some images at a time: that bounds the memory, and the length of a sum in fp32.
 _ROWS_AT_ONCE = 1 << 15
-# This many elements stay in a core's cache while they are compared.
-_BLOCK = 1 << 17
 
 
 def expected_output(workload: Workload, inputs: Mapping[str, Array]) -> Array:
@@ -54,39 +51,6 @@ def expected_output(workload: Workload, inputs: Mapping[str, Array]) -> Array:
         else:
             expected += part
     return expected
-
-
-def relative_error(actual: Array, expected: Array) -> float:
-    """In the L2 norm. It is infinite if a NaN or an infinity is not where `expected` has one."""
-    actual, expected = actual.reshape(-1), expected.reshape(-1)
-
-    def squares(start: int) -> tuple[float, float]:
-        return _squares(actual[start : start + _BLOCK], expected[start : start + _BLOCK])
-
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        blocks = list(pool.map(squares, range(0, len(actual), _BLOCK)))
-    difference, size = (sum(block[place] for block in blocks) for place in (0, 1))
-    if difference == 0:
-        return 0.0
-    return math.sqrt(difference / size) if size and math.isfinite(difference) else math.inf
-
-
-def _squares(actual: Array, expected: Array) -> tuple[float, float]:
-    """The sums of the squares of the difference, and of `expected`."""
-    with np.errstate(all="ignore"):
-        wide = expected.astype(np.float64)
-        difference = actual.astype(np.float64)
-        difference -= wide
-        if not math.isfinite(total := _sum_of_squares(difference)):
-            rounded = expected.astype(actual.dtype)
-            alike = np.isinf(rounded) & (actual == rounded) | np.isnan(rounded) & np.isnan(actual)
-            total, wide = _sum_of_squares(difference[~alike]), wide[~alike]
-        return total, _sum_of_squares(wide)
-
-
-def _sum_of_squares(values: Array) -> float:
-    # np.dot would start BLAS threads inside ours.
-    return float(np.einsum("i,i->", values, values))
 
 
 def _widened(array: Array) -> Array:

@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from ckconv_ort import accuracy
 from ckconv_ort.dispatch import reference
 from ckconv_ort.dispatch.runners import CpuRunner, GpuRunner
 from ckconv_ort.dispatch.tensors import (
@@ -90,7 +91,7 @@ class Trial:
             raise CkConvError(
                 f"the output has the shape {output.shape}, not {self._expected.shape}"
             )
-        return reference.relative_error(output, self._expected)
+        return accuracy.relative_error(output, self._expected)
 
     def time(
         self, candidate: Candidate | None, warmup: int = 5, repeats: int = 50, flush: bool = False

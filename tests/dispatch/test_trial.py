@@ -9,6 +9,7 @@ from kernels.backward_cases import FORWARD, backward
 from kernels.cases import BF16, CONV_3D, CONVS, FP16, FP32, conv, random_conv, typed
 from kernels.tensor_cases import DENSE_EPILOGUES
 
+from ckconv_ort import accuracy
 from ckconv_ort.dispatch.tensors import seeded_inputs
 from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.errors import CkConvError
@@ -56,7 +57,7 @@ def test_each_kind_of_convolution_runs(name, device):
     with Trial(workload_of(CASES[name]), device) as trial:
         output, expected = trial.output(first_candidate(trial)), in_float64(trial)
         reference.assert_close(output, expected, trial.workload.problem.dtype)
-        true_error = reference.relative_error(output, expected)
+        true_error = accuracy.relative_error(output, expected)
         assert trial.error(output) == pytest.approx(true_error, abs=1e-6)
         assert trial.tolerance == reference.TOLERANCE[trial.workload.problem.dtype]
 

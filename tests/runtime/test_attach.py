@@ -11,7 +11,7 @@ from ckconv_ort.kernels.pack import build_pack
 from ckconv_ort.kernels.select import Use
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.problem import DType, LayoutProblem
-from ckconv_ort.runtime import providers
+from ckconv_ort.runtime import copies, providers
 from ckconv_ort.runtime.devices import list_devices, resolve_device
 from ckconv_ort.sessions import open_session
 
@@ -118,4 +118,4 @@ def test_the_runtimes_own_selection_never_runs_the_simulator(pack, policy):
 
 def test_only_numbers_are_copied_to_a_device():
     with pytest.raises(CkConvError, match="only numbers"):
-        providers.device_value(np.array(["text"], object), resolve_device("cpu"))
+        copies.device_value(np.array(["text"], object), resolve_device("cpu"))

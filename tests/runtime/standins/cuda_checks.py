@@ -16,7 +16,7 @@ from ckconv_ort import bind
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.ops import signature
 from ckconv_ort.problem import DType, Epilogue, FlattenProblem, LayoutProblem, Window
-from ckconv_ort.runtime import providers
+from ckconv_ort.runtime import copies
 from ckconv_ort.runtime.devices import Device, list_devices, resolve_device
 
 driver = ctypes.CDLL("libcuda.so.1")
@@ -239,8 +239,8 @@ def test_data_survives_every_kind_of_copy(opened):
     session = opened(PLAIN, onnx_model=model(flatten, {"x": DType.fp32}, {"y": DType.fp32}))
     x = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
     np.testing.assert_array_equal(session.run(None, {"x": x})[0], x.reshape(2, 12))
-    value = providers.device_value(x, resolve_device("cuda"))
-    np.testing.assert_array_equal(providers.to_numpy(value), x)
+    value = copies.device_value(x, resolve_device("cuda"))
+    np.testing.assert_array_equal(copies.to_numpy(value), x)
 
 
 def test_memory_is_reused_and_given_back(opened):
