@@ -2,6 +2,8 @@ add_library(ckconv_cpu STATIC
   backward_data.cc backward_weight.cc conv.cc copies.cc depthwise.cc elementwise.cc evaluator.cc
   fused_epilogue.cc gather.cc implicit_gemm.cc layout.cc norms.cc patches.cc phases.cc pixel_sum.cc
   pool.cc resize.cc strided_depthwise.cc tasks.cc vector_path.cc window_runs.cc)
+target_sources(ckconv_cpu PRIVATE buffers.cc dense.cc direct_pixels.cc panels.cc tiling.cc winograd.cc
+  winograd_block.cc winograd_gradient.cc)
 target_link_libraries(ckconv_cpu PUBLIC ckconv_core)
 
 # Compiles the inner loops once more, with the flags that follow the path's name.

@@ -37,7 +37,7 @@ std::vector<PackedKernel> pack_dense(const ConvProblem& problem, const std::vect
                         block.columns, to + done * stride, stride);
       }
     };
-    kernels.emplace_back(ImplicitGemm(phase_problem(problem, phase), read, parallel_for));
+    kernels.emplace_back(DenseConv(phase_problem(problem, phase), read, parallel_for));
   }
   return kernels;
 }

@@ -9,6 +9,7 @@
 #include "cpu/operands.h"
 #include "cpu/pixel_sum.h"
 #include "cpu/vector_path.h"
+#include "cpu/winograd_gradient.h"
 
 namespace ckconv::cpu {
 namespace {
@@ -176,7 +177,7 @@ void weight_gradient(const ConvProblem& problem, const Geometry& geometry, const
   const Operands operands{chosen_path(), problem, geometry, dy, x};
   if (is_depthwise(problem)) {
     sum_over_pixels(DepthwiseGradient(operands).sum(), problem.dtype, dw, parallel_for);
-  } else {
+  } else if (!try_winograd_gradient(problem, geometry, dy, x, dw, parallel_for)) {
     sum_over_pixels(DenseGradient(operands).sum(), problem.dtype, dw, parallel_for);
   }
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdlib>
 #include <memory>
 #include <new>
 
@@ -27,19 +28,29 @@ inline void* element(void* base, DType dtype, int64_t index) {
 }
 
 struct AlignedDelete {
-  void operator()(float* floats) const {
-    ::operator delete[](floats, std::align_val_t{kAlignment});
-  }
+  void operator()(float* floats) const { std::free(floats); }
 };
 
 using AlignedFloats = std::unique_ptr<float[], AlignedDelete>;
 
-inline AlignedFloats aligned_floats(int64_t count) {
-  return AlignedFloats(new (std::align_val_t{kAlignment}) float[count]);
-}
+// These throw std::bad_alloc. Large blocks lie on huge pages, where the system grants them.
+AlignedFloats aligned_floats(int64_t count);
+AlignedFloats aligned_zeros(int64_t count);
 
-inline AlignedFloats aligned_zeros(int64_t count) {
-  return AlignedFloats(new (std::align_val_t{kAlignment}) float[count]());
-}
+// Aligned room that is kept, and grows on demand.
+class GrowingFloats {
+ public:
+  float* at_least(int64_t count) {
+    if (room_ < count) {
+      floats_ = aligned_floats(count);
+      room_ = count;
+    }
+    return floats_.get();
+  }
+
+ private:
+  AlignedFloats floats_;
+  int64_t room_ = 0;
+};
 
 }  // namespace ckconv::cpu

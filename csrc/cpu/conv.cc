@@ -15,7 +15,7 @@ PackedKernel pack(const ConvProblem& problem, const void* weights,
               block.rows, {DType::f32, to, stride});
   };
   if (is_depthwise(problem)) return Depthwise(problem, read);
-  return ImplicitGemm(problem, read, parallel_for);
+  return DenseConv(problem, read, parallel_for);
 }
 
 }  // namespace

@@ -14,8 +14,6 @@ constexpr int64_t kBlockColumns = 256;
 constexpr int64_t kLeastTaskWork = 1 << 19;
 // With fewer rows than this, fetching a panel takes longer than using it.
 constexpr int64_t kLeastRows = 8 * kTileRows;
-// Fewer weights than this are packed before another thread has woken.
-constexpr int64_t kFewWeights = 1 << 16;
 
 }  // namespace
 
@@ -24,45 +22,31 @@ struct ImplicitGemm::Workspace {
   alignas(kAlignment) float sums[kBlockRows * kBlockColumns];
 };
 
-ImplicitGemm::ImplicitGemm(const ConvProblem& problem, const ReadWeights& read_weights,
-                           const ParallelFor& parallel_for)
+double ImplicitGemm::cost(const ConvProblem& problem, const Geometry& geometry) {
+  const Window& window = problem.window;
+  double products = problem.in_channels / problem.groups;
+  for (int axis = 0; axis < 3; ++axis) {
+    // Most taps in the padding are skipped. At either end, they form a triangle.
+    const double pad = std::max<int64_t>(geometry.pads_begin[axis], 0);
+    const double skipped = pad * pad / (window.strides[axis] * window.dilations[axis]);
+    const double taps = double(geometry.out[axis]) * window.filter[axis];
+    products *= std::max(taps - skipped, taps / 2);
+  }
+  const double epilogue = 16.0 * volume(geometry.out);
+  return (products + epilogue) *
+         ceil_div(problem.out_channels / problem.groups, chosen_path().lanes);
+}
+
+ImplicitGemm::ImplicitGemm(const ConvProblem& problem, const Panels& weights)
     : path_(chosen_path()),
       problem_(problem),
+      weights_(weights),
       reduction_(problem),
-      columns_(problem.out_channels / problem.groups),
-      padded_columns_(round_up(columns_, path_.lanes)),
-      weights_(aligned_floats(problem.groups * reduction_.depth * padded_columns_)) {
-  const int64_t chunks = std::ssize(reduction_.chunks);
-  const auto pack_chunk = [&](int64_t task) {
-    const int64_t group = task / chunks;
-    const Chunk& chunk = reduction_.chunks[task % chunks];
-    for (int64_t column = 0; column < columns_; column += path_.panel_width) {
-      const int64_t width = std::min(path_.panel_width, columns_ - column);
-      const int64_t stride = padded_width(column);
-      float* to = panel(group, chunk, column);
-      if (width < stride) std::fill_n(to, chunk.depth() * stride, 0.0f);
-      read_weights({group, chunk.start, chunk.depth(), column, width}, to, stride);
-    }
-  };
-  if (problem.out_channels * reduction_.depth < kFewWeights) {
-    serial_for(problem.groups * chunks, pack_chunk);
-  } else {
-    parallel_for(problem.groups * chunks, pack_chunk);
-  }
-}
-
-int64_t ImplicitGemm::padded_width(int64_t column) const {
-  return std::min(path_.panel_width, padded_columns_ - column);
-}
-
-float* ImplicitGemm::panel(int64_t group, const Chunk& chunk, int64_t column) const {
-  return &weights_[(group * reduction_.depth + chunk.start) * padded_columns_ +
-                   column * chunk.depth()];
-}
+      columns_(weights.columns()) {}
 
 ImplicitGemm::Extent ImplicitGemm::task_size(int64_t pixels) const {
   const int64_t panels = ceil_div(columns_, path_.panel_width);
-  const int64_t work = pixels * problem_.groups * padded_columns_ * reduction_.depth;
+  const int64_t work = pixels * problem_.groups * weights_.padded_columns() * reduction_.depth;
   const int64_t wanted = std::min(kEnoughTasks, work / kLeastTaskWork);
   // How many pieces each axis is cut into.
   int64_t down = ceil_div(pixels, kBlockRows);
@@ -88,7 +72,6 @@ ImplicitGemm::Extent ImplicitGemm::task_size(int64_t pixels) const {
 void ImplicitGemm::run(const Geometry& geometry, const void* x, const Output& output,
                        const Placement& placement, const ParallelFor& parallel_for) const {
   const int64_t pixels = geometry.batch * volume(geometry.out);
-  if (pixels == 0) return;
   const Extent size = task_size(pixels);
   const int64_t across = ceil_div(columns_, size.columns);
   const int64_t deep = ceil_div(problem_.groups, size.groups);
@@ -122,7 +105,7 @@ void ImplicitGemm::run_task(const Geometry& geometry, const void* x, const Outpu
       product.resume = chunk.start > 0;
       product.output = last_chunk && !output.fused ? &output : nullptr;
       for (int64_t column = begin.columns; column < end.columns; column += path_.panel_width) {
-        product.b = panel(group, chunk, column);
+        product.b = weights_.at(group, column, chunk.start);
         product.columns = std::min(path_.panel_width, end.columns - column);
         product.sums = workspace.sums + (column - begin.columns) * product.rows;
         product.first_channel = group * columns_ + column;
@@ -134,12 +117,12 @@ void ImplicitGemm::run_task(const Geometry& geometry, const void* x, const Outpu
           next_chunk = last_chunk ? &reduction_.chunks.front() : &chunk + 1;
           next_column = last_chunk ? end.columns % columns_ : begin.columns;
         }
-        product.next_b = panel(group, *next_chunk, next_column);
-        product.next_b_size = next_chunk->depth() * padded_width(next_column);
+        product.next_b = weights_.at(group, next_column, next_chunk->start);
+        product.next_b_size = next_chunk->depth() * weights_.stride(next_column);
         path_.multiply(product);
         if (last_chunk && output.fused) {
           output.fused->finish(
-              {DType::f32, product.sums, {padded_width(column), nullptr}, false},
+              {DType::f32, product.sums, {weights_.stride(column), nullptr}, false},
               {0, {0, product.row_offsets}, product.rows, product.first_channel, product.columns});
         }
       }

@@ -5,6 +5,7 @@
 #include "cpu/buffers.h"
 #include "cpu/kernels.h"
 #include "cpu/operands.h"
+#include "cpu/panels.h"
 #include "cpu/patches.h"
 #include "cpu/vector_path.h"
 
@@ -12,8 +13,11 @@ namespace ckconv::cpu {
 
 class ImplicitGemm {
  public:
-  ImplicitGemm(const ConvProblem& problem, const ReadWeights& read_weights,
-               const ParallelFor& parallel_for);
+  // What one image of one group takes, in multiply-adds of a vector.
+  static double cost(const ConvProblem& problem, const Geometry& geometry);
+
+  // Refers to both.
+  ImplicitGemm(const ConvProblem& problem, const Panels& weights);
 
   void run(const Geometry& geometry, const void* x, const Output& output,
            const Placement& placement, const ParallelFor& parallel_for) const;
@@ -31,15 +35,12 @@ class ImplicitGemm {
   void run_task(const Geometry& geometry, const void* x, const Output& output,
                 const Placement& placement, const Extent& begin, const Extent& end,
                 Workspace& workspace) const;
-  int64_t padded_width(int64_t column) const;
-  float* panel(int64_t group, const Chunk& chunk, int64_t column) const;
 
   const VectorPath& path_;
-  ConvProblem problem_;
+  const ConvProblem& problem_;
+  const Panels& weights_;
   Reduction reduction_;
   int64_t columns_;  // Output channels in a group.
-  int64_t padded_columns_;
-  AlignedFloats weights_;  // [group][chunk][panel][the chunk's depth][the panel's padded width]
 };
 
 }  // namespace ckconv::cpu

@@ -4,13 +4,13 @@
 #include <optional>
 #include <variant>
 
+#include "cpu/dense.h"
 #include "cpu/depthwise.h"
 #include "cpu/fused_epilogue.h"
-#include "cpu/implicit_gemm.h"
 
 namespace ckconv::cpu {
 
-using PackedKernel = std::variant<ImplicitGemm, Depthwise>;
+using PackedKernel = std::variant<DenseConv, Depthwise>;
 
 // `fused` holds what the result refers to.
 inline Output output_of(const ConvProblem& problem, const EpilogueInputs& inputs, void* y,

@@ -11,9 +11,8 @@ namespace ckconv::cpu {
 namespace {
 
 constexpr int64_t kMostPartials = (int64_t{128} << 20) / sizeof(float);
-// A piece must outweigh the start of a task, and the trip of its partial sums through memory.
+// A piece must outweigh the start of a task.
 constexpr int64_t kLeastPieceWork = 1 << 18;
-constexpr int64_t kLeastPiecePixels = 384;
 constexpr int64_t kJoinTaskRows = 32;
 
 class Summation {
@@ -56,7 +55,7 @@ class Summation {
   // Where there are too few boxes to keep the threads busy, the pixels are cut as well.
   int64_t count_pieces() const {
     const int64_t least_pixels =
-        std::max(kLeastPiecePixels, kLeastPieceWork / (sum_.box_rows * sum_.box_columns));
+        std::max(sum_.least_pixels, kLeastPieceWork / (sum_.box_rows * sum_.box_columns));
     const int64_t most = std::min({ceil_div(kEnoughTasks, boxes_), sum_.pixels / least_pixels,
                                    kMostPartials / (sum_.rows * sum_.columns)});
     return std::max<int64_t>(most, 1);

@@ -32,6 +32,7 @@ struct PixelSum {
   int64_t scratch_size;    // The floats that `add` needs.
   bool stored_transposed;  // As [columns][rows].
   std::function<void(const SumPart&)> add;
+  int64_t least_pixels = 384;  // Of a piece, to outweigh the trip of its sums through memory.
 };
 
 void sum_over_pixels(const PixelSum& sum, DType dtype, void* y, const ParallelFor& parallel_for);

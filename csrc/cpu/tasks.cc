@@ -33,13 +33,8 @@ void run_ranges(const ParallelFor& parallel_for, int64_t count, int64_t item_siz
 }
 
 float* thread_scratch(int64_t count) {
-  thread_local AlignedFloats floats;
-  thread_local int64_t room = 0;
-  if (room < count) {
-    floats = aligned_floats(count);
-    room = count;
-  }
-  return floats.get();
+  thread_local GrowingFloats floats;
+  return floats.at_least(count);
 }
 
 }  // namespace ckconv::cpu

@@ -5,11 +5,13 @@
 #include <cstdint>
 
 #include "core/problem.h"
+#include "cpu/winograd_forms.h"
 
 namespace ckconv::cpu {
 
 // The rows of a register tile, on every path.
 inline constexpr int64_t kTileRows = 6;
+inline constexpr int64_t kMaxPanelWidth = 64;
 inline constexpr int64_t kMaxLanes = 16;
 
 class FusedEpilogue;
@@ -145,6 +147,11 @@ struct VectorPath {
   int64_t panel_width;
 
   void (*multiply)(const Product& product);
+  void (*multiply_point)(const PointProduct& product);
+  const Transforms* transforms;  // One for each of kForms.
+  // `sums` is [rows][columns, rounded up], and `offsets` are those of each row's channel 0 in y.
+  void (*finish_panel)(const float* sums, int64_t rows, const int64_t* offsets,
+                       int64_t first_channel, int64_t columns, const Output& output);
   void (*depthwise)(const WindowRun& run, const DepthwiseFilter& filter, const Output& output);
   // Leaves the bare sums, as [pixels][channels].
   void (*depthwise_sums)(const WindowRun& run, const DepthwiseFilter& filter, DType dtype,

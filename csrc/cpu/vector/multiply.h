@@ -79,15 +79,17 @@ CKCONV_INLINE void accumulate(const Product& product, int64_t first_row, Prefetc
   }
 }
 
-// The epilogue of 16-bit types and of ragged panels, shared by all tile shapes.
-__attribute__((noinline)) void finish_rows(const Product& product, int64_t first_row, int rows,
-                                           const float* sums, int64_t stride) {
-  with_type(product.output->dtype, [&]<class T>(T) {
-    const Finisher<T> finish(*product.output);
-    for (int r = 0; r < rows; ++r) {
-      const int64_t offset = product.row_offsets[first_row + r];
-      for_each_vector(product.columns, [&](int64_t column, auto lanes) {
-        finish(load(sums + r * stride + column), offset, product.first_channel + column, lanes);
+// The epilogue of sums that lie in memory, shared by all tile shapes.
+__attribute__((noinline)) void finish_panel(const float* sums, int64_t rows, const int64_t* offsets,
+                                            int64_t first_channel, int64_t columns,
+                                            const Output& output) {
+  const int64_t stride = (columns + kLanes - 1) / kLanes * kLanes;
+  with_type(output.dtype, [&]<class T>(T) {
+    const Finisher<T> finish(output);
+    for (int64_t row = 0; row < rows; ++row, sums += stride) {
+      const int64_t offset = offsets[row];
+      for_each_vector(columns, [&](int64_t column, auto lanes) {
+        finish(load(sums + column), offset, first_channel + column, lanes);
       });
     }
   });
@@ -123,7 +125,10 @@ __attribute__((noinline)) void multiply_tile(const Product& product, int64_t fir
       store(kept + r * kWidth + v * kLanes, sums[r][v]);
     }
   }
-  if (product.output) finish_rows(product, first_row, Rows, kept, kWidth);
+  if (product.output) {
+    finish_panel(kept, Rows, product.row_offsets + first_row, product.first_channel,
+                 product.columns, *product.output);
+  }
 }
 
 // Covers the rows from `row` on with tiles of `Rows`, and what is left with one smaller tile.

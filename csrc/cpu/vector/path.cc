@@ -5,7 +5,9 @@
 #include "cpu/vector/moments.h"
 #include "cpu/vector/move.h"
 #include "cpu/vector/multiply.h"
+#include "cpu/vector/multiply_point.h"
 #include "cpu/vector/sums.h"
+#include "cpu/vector/winograd.h"
 #include "cpu/vector_path.h"
 
 namespace ckconv::cpu {
@@ -23,6 +25,9 @@ constinit const VectorPath portable_path = {
     .lanes = kLanes,
     .panel_width = kTileVectors * kLanes,
     .multiply = multiply<>,
+    .multiply_point = multiply_point<>,
+    .transforms = EveryForm<>::kTransforms,
+    .finish_panel = finish_panel,
     .depthwise = depthwise,
     .depthwise_sums = depthwise_sums,
     .join_groups = join_groups,

@@ -1,0 +1,26 @@
+// A dense or grouped convolution: by the direct sum or by a Winograd form, whichever costs least.
+#pragma once
+
+#include <memory>
+
+#include "core/problem.h"
+#include "cpu/kernels.h"
+#include "cpu/operands.h"
+#include "cpu/vector_path.h"
+
+namespace ckconv::cpu {
+
+class DenseConv {
+ public:
+  DenseConv(const ConvProblem& problem, const ReadWeights& read_weights,
+            const ParallelFor& parallel_for);
+
+  void run(const Geometry& geometry, const void* x, const Output& output,
+           const Placement& placement, const ParallelFor& parallel_for) const;
+
+ private:
+  struct Methods;
+  std::shared_ptr<Methods> methods_;
+};
+
+}  // namespace ckconv::cpu

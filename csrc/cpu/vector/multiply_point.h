@@ -1,0 +1,85 @@
+// The register-tiled product of two dense matrices. Its reductions are short, so it has no tables
+// and no epilogue to set up.
+#pragma once
+
+#include "cpu/vector/multiply.h"
+#include "cpu/winograd_forms.h"
+
+namespace ckconv::cpu {
+namespace {
+
+constexpr int kStepsTogether = 4;
+
+template <int Rows, int Vectors>
+CKCONV_INLINE void add_step(const float* a, int64_t a_stride, const float* b,
+                            Vec (&sums)[Rows][Vectors]) {
+  Vec weights[Vectors];
+  CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = load(b + v * kLanes);
+  CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
+    const Vec value = splat(a[r * a_stride]);
+    CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) {
+      sums[r][v] = multiply_add(value, weights[v], sums[r][v]);
+    }
+  }
+}
+
+// Covers the rows from `row` on with `tiles` tiles, whose heights differ by one at most.
+template <int Rows, int Vectors>
+void multiply_point_rows(const PointProduct& product, int64_t row, int64_t tiles, Prefetcher first,
+                         Prefetcher second) {
+  constexpr int kWidth = Vectors * kLanes;
+  const int64_t a_stride = product.a_stride, a_step = product.a_step;
+  for (; tiles > 0 && product.rows - row > tiles * (Rows - 1); --tiles, row += Rows) {
+    Vec sums[Rows][Vectors];
+    CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
+      CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = Vec{};
+    }
+    const float *a = product.a + row * a_stride, *b = product.b;
+    int64_t left = product.depth;
+    Prefetcher next_a{reinterpret_cast<uintptr_t>(a + Rows * a_stride), Rows * kStepsTogether * 2};
+    for (; left >= kStepsTogether; left -= kStepsTogether) {
+      CKCONV_UNROLL for (int k = 0; k < kStepsTogether; ++k, a += a_step, b += kWidth) {
+        if (k % 2 == 0) next_a.advance();
+        (k % 2 ? first : second).advance();
+        add_step(a, a_stride, b, sums);
+      }
+    }
+    for (; left > 0; --left, a += a_step, b += kWidth) add_step(a, a_stride, b, sums);
+
+    // Starting from zero keeps each sum short, and so more accurate.
+    float* kept = product.sums + row * kWidth;
+    if (product.resume) {
+      CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
+        CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) {
+          sums[r][v] += load(kept + r * kWidth + v * kLanes);
+        }
+      }
+    }
+    CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
+      CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) {
+        store(kept + r * kWidth + v * kLanes, sums[r][v]);
+      }
+    }
+  }
+  if constexpr (Rows > 1) {
+    if (tiles > 0) multiply_point_rows<Rows - 1, Vectors>(product, row, tiles, first, second);
+  }
+}
+
+template <int Vectors = kTileVectors>
+void multiply_point(const PointProduct& product) {
+  if constexpr (Vectors > 1) {
+    if (product.columns <= (Vectors - 1) * kLanes) return multiply_point<Vectors - 1>(product);
+  }
+  const int64_t tiles = (product.rows + kTileRows - 1) / kTileRows;
+  const float share = 2.0f / float(tiles * product.depth);
+  const auto spread = [&](const ByteRange& ahead) {
+    return Prefetcher{ahead.address,
+                      smaller(int64_t(float(ahead.size) * share + 0.9f), kCacheLine)};
+  };
+  multiply_point_rows<kTileRows, Vectors>(product, 0, tiles, spread(product.ahead[0]),
+                                          spread(product.ahead[1]));
+}
+
+}  // namespace
+}  // namespace ckconv::cpu
