@@ -1,8 +1,8 @@
 add_library(ckconv_cpu STATIC
-  backward_data.cc backward_weight.cc conv.cc copies.cc depthwise.cc elementwise.cc evaluator.cc
-  fused_epilogue.cc gather.cc implicit_gemm.cc layout.cc norms.cc patches.cc phases.cc pixel_sum.cc
-  pool.cc resize.cc strided_depthwise.cc tasks.cc vector_path.cc window_runs.cc)
-target_sources(ckconv_cpu PRIVATE buffers.cc dense.cc direct_pixels.cc panels.cc tiling.cc winograd.cc
+  backward_data.cc backward_weight.cc buffers.cc conv.cc copies.cc dense.cc depthwise.cc
+  direct_pixels.cc elementwise.cc evaluator.cc fused_epilogue.cc gather.cc implicit_gemm.cc
+  layout.cc norms.cc panels.cc patches.cc phases.cc pixel_sum.cc pointwise.cc pool.cc resize.cc
+  sliding.cc strided_depthwise.cc tasks.cc tiling.cc vector_path.cc window_runs.cc winograd.cc
   winograd_block.cc winograd_gradient.cc)
 target_link_libraries(ckconv_cpu PUBLIC ckconv_core)
 
@@ -11,8 +11,9 @@ function(add_vector_path name)
   string(TOUPPER ${name} macro)
   add_library(ckconv_cpu_${name} OBJECT vector/path.cc)
   target_compile_definitions(ckconv_cpu_${name} PRIVATE CKCONV_PATH_${macro})
+  # Some virtual machines never predict an indirect jump, so a switch takes branches.
   target_compile_options(ckconv_cpu_${name} PRIVATE
-    -ffp-contract=off -fno-exceptions -fno-math-errno ${ARGN})
+    -ffp-contract=off -fno-exceptions -fno-jump-tables -fno-math-errno ${ARGN})
   target_sources(ckconv_cpu PRIVATE $<TARGET_OBJECTS:ckconv_cpu_${name}>)
 endfunction()
 

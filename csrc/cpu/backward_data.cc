@@ -37,7 +37,12 @@ std::vector<PackedKernel> pack_dense(const ConvProblem& problem, const std::vect
                         block.columns, to + done * stride, stride);
       }
     };
-    kernels.emplace_back(DenseConv(phase_problem(problem, phase), read, parallel_for));
+    const ConvProblem forward = phase_problem(problem, phase);
+    if (SlidingConv::suits(forward)) {
+      kernels.emplace_back(SlidingConv(forward, read));
+    } else {
+      kernels.emplace_back(DenseConv(forward, read, parallel_for));
+    }
   }
   return kernels;
 }
@@ -56,7 +61,12 @@ std::vector<PackedKernel> pack_depthwise(const ConvProblem& problem,
                     block.columns, to + row * stride);
       }
     };
-    kernels.emplace_back(Depthwise(phase_problem(problem, phase), read));
+    const ConvProblem forward = phase_problem(problem, phase);
+    if (SlidingConv::suits(forward)) {
+      kernels.emplace_back(SlidingConv(forward, read));
+    } else {
+      kernels.emplace_back(Depthwise(forward, read));
+    }
   }
   return kernels;
 }

@@ -42,7 +42,7 @@ std::vector<MergedAxis> merged_axes(std::span<const TensorView> operands, const 
 
 void elementwise(const Expression& expression, std::span<const TensorView> operands, DType dtype,
                  const Shape& shape, void* y, const ParallelFor& parallel_for) {
-  const VectorPath& path = chosen_path();
+  const Evaluator evaluator(expression, operands.size());
   const std::vector<MergedAxis> axes = merged_axes(operands, shape);
   // The last two axes make a matrix, which is cut into boxes.
   const int64_t columns = axes[0].size, rows = axes[1].size;
@@ -67,8 +67,8 @@ void elementwise(const Expression& expression, std::span<const TensorView> opera
                     axes[0].broadcast[i]};
     }
     void* start = element(y, dtype, (matrix * rows + row) * columns + column);
-    evaluate(path, expression, {sources, operands.size()}, std::min(height, rows - row),
-             std::min(width, columns - column), {dtype, start, {columns, nullptr}});
+    evaluator.run(sources, std::min(height, rows - row), std::min(width, columns - column),
+                  {dtype, start, {columns, nullptr}});
   };
   const int64_t boxes = product(shape) / (rows * columns) * down * across;
   run_ranges(parallel_for, boxes, height * std::min(width, columns), [&](int64_t box, int64_t end) {

@@ -1,4 +1,4 @@
-// Runs an expression over a matrix, a step at a time on blocks that stay in the first-level cache.
+// Runs an expression over a matrix. Its values stay in registers from step to step.
 #pragma once
 
 #include <span>
@@ -8,12 +8,23 @@
 
 namespace ckconv::cpu {
 
-// A convolution's epilogue adds its bias, residual and two bounds, and a step for each.
-inline constexpr size_t kMaxSources = kMaxOperands + 4;
-inline constexpr size_t kMaxValues = kMaxSources + kMaxSteps + 4;
+class Evaluator {
+ public:
+  Evaluator() = default;
+  Evaluator(std::span<const Step> steps, size_t operands);
 
-// May throw std::bad_alloc.
-void evaluate(const VectorPath& path, const Expression& expression,
-              std::span<const Source> operands, int64_t rows, int64_t columns, const Target& y);
+  // `y` may be one of the operands. May throw std::bad_alloc.
+  void run(const Source* operands, int64_t rows, int64_t columns, const Target& y) const;
+
+ private:
+  void run_dense(Source* operands, int64_t count, float* y) const;
+  void run_in_blocks(const Source* operands, int64_t rows, int64_t columns, const Target& y) const;
+
+  const VectorPath* path_ = &chosen_path();
+  Activation activation_ = Activation::other;
+  Instruction instructions_[kMaxValues - kMaxSources];
+  int64_t instruction_count_ = 0;
+  int64_t operand_count_ = 0;
+};
 
 }  // namespace ckconv::cpu

@@ -2,8 +2,7 @@
 // cache, and bias, residual and clamp become the expression's first steps.
 #pragma once
 
-#include <vector>
-
+#include "cpu/evaluator.h"
 #include "cpu/kernels.h"
 #include "cpu/vector_path.h"
 
@@ -25,6 +24,8 @@ class FusedEpilogue {
 
   // May throw std::bad_alloc.
   void finish(const Source& sums, const Tile& tile) const;
+  // Applies the expression alone, to a tile of an fp32 y that holds the clamped sums.
+  void finish_in_place(const Tile& tile) const;
 
  private:
   struct Input {
@@ -32,11 +33,14 @@ class FusedEpilogue {
     enum Kind { scalar, channel, full } kind;
   };
 
-  const VectorPath& path_;
+  void run(const Evaluator& evaluator, const Source& sums, const Tile& tile) const;
+
   DType dtype_;
   void* y_;
-  std::vector<Input> inputs_;  // These follow the sums.
-  Expression expression_;
+  Input inputs_[kMaxSources];  // These follow the sums. The expression's own come first.
+  size_t input_count_ = 0;
+  Evaluator whole_;
+  Evaluator expression_alone_;
 };
 
 }  // namespace ckconv::cpu

@@ -53,6 +53,10 @@ void cast(const VectorPath& path, const LayoutProblem& problem, int64_t count, c
 
 void transpose(const VectorPath& path, Matrix<const void> from, int64_t rows, int64_t columns,
                Matrix<void> to) {
+  if (rows == 3 && to.stride == 3 && from.dtype == DType::f32 && to.dtype == DType::f32) {
+    return path.interleave_three(static_cast<const float*>(from.data), from.stride, columns,
+                                 static_cast<float*>(to.data));
+  }
   for (int64_t row = 0; row < rows;) {
     // A narrow matrix, such as an RGB image, gets long blocks.
     const int64_t narrow_side = round_up(std::min(columns, kBlockSide), kMaxLanes);

@@ -7,10 +7,12 @@
 #include "cpu/dense.h"
 #include "cpu/depthwise.h"
 #include "cpu/fused_epilogue.h"
+#include "cpu/pointwise.h"
+#include "cpu/sliding.h"
 
 namespace ckconv::cpu {
 
-using PackedKernel = std::variant<DenseConv, Depthwise>;
+using PackedKernel = std::variant<DenseConv, Depthwise, SlidingConv, Pointwise>;
 
 // `fused` holds what the result refers to.
 inline Output output_of(const ConvProblem& problem, const EpilogueInputs& inputs, void* y,

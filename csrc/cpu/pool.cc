@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <vector>
 
 #include "cpu/buffers.h"
 #include "cpu/kernels.h"
+#include "cpu/tasks.h"
 #include "cpu/vector_path.h"
 #include "cpu/window_runs.h"
 
@@ -24,17 +26,40 @@ void pool(const PoolProblem& problem, const Geometry& geometry, const void* x, v
 
 void global_average_pool(DType dtype, int64_t batch, int64_t pixels, int64_t channels,
                          const void* x, void* y, const ParallelFor& parallel_for) {
-  constexpr int64_t kTaskSize = 1 << 15;
   const VectorPath& path = chosen_path();
   if (batch == 0) return;
-  const int64_t task_channels = round_up(ceil_div(kTaskSize, pixels + 1), 2 * kMaxLanes);
-  const int64_t image_tasks = ceil_div(channels, task_channels);
-  parallel_for(batch * image_tasks, [&](int64_t task) {
-    const int64_t image = task / image_tasks, channel = task % image_tasks * task_channels;
-    path.column_means(dtype, element(x, dtype, image * pixels * channels + channel), pixels,
-                      channels, std::min(task_channels, channels - channel),
-                      element(y, dtype, image * channels + channel));
+  // A large image is cut into pieces, whose sums a second pass adds up.
+  constexpr int64_t kLeastPiecePixels = 64;
+  const int64_t pieces = std::clamp<int64_t>(
+      std::min(pixels * channels / kTaskElements, pixels / kLeastPiecePixels), 1, kEnoughTasks);
+  const int64_t width = round_up(ceil_div(kTaskElements, pixels + 1), 2 * kMaxLanes);
+  const int64_t across = pieces > 1 ? 1 : ceil_div(channels, width);
+  thread_local std::vector<float> kept;
+  if (pieces > 1 && std::ssize(kept) < batch * pieces * channels) {
+    kept.resize(batch * pieces * channels);
+  }
+  float* partials = kept.data();
+  parallel_for(batch * pieces * across, [&](int64_t task) {
+    const int64_t image = task / pieces / across, piece = task % pieces;
+    const int64_t first = pixels * piece / pieces, end = pixels * (piece + 1) / pieces;
+    const int64_t channel = task % across * width;
+    const Source rows{dtype,
+                      element(x, dtype, (image * pixels + first) * channels + channel),
+                      {channels, nullptr},
+                      false};
+    if (pieces > 1) {
+      path.column_sums(rows, end - first, channels, 1,
+                       {DType::f32, partials + task * channels, {}});
+    } else {
+      path.column_sums(rows, pixels, std::min(width, channels - channel), float(pixels),
+                       {dtype, element(y, dtype, image * channels + channel), {}});
+    }
   });
+  for (int64_t image = 0; pieces > 1 && image < batch; ++image) {
+    path.column_sums({DType::f32, partials + image * pieces * channels, {channels, nullptr}, false},
+                     pieces, channels, float(pixels),
+                     {dtype, element(y, dtype, image * channels), {}});
+  }
 }
 
 }  // namespace ckconv::cpu

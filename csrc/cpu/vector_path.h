@@ -16,6 +16,13 @@ inline constexpr int64_t kMaxLanes = 16;
 
 class FusedEpilogue;
 
+// The output pixels that a sliding window keeps in registers. Many images are a multiple of it.
+inline constexpr int64_t kSlidingPixels = 7;
+
+// A convolution's epilogue adds its bias, residual and two bounds, and a step for each.
+inline constexpr size_t kMaxSources = kMaxOperands + 4;
+inline constexpr size_t kMaxValues = kMaxSources + kMaxSteps + 4;
+
 // Where sums end up: y = clamp(sum + bias + residual), rounded to `dtype`.
 struct Output {
   DType dtype;
@@ -46,6 +53,23 @@ struct Product {
   int64_t next_b_size;
 };
 
+// y = clamp(x * weights + bias + residual) for dense fp32 rows, over some of the channels.
+struct PointwiseBlock {
+  const float* x;  // [rows][depth]
+  int64_t rows;
+  int64_t depth;
+  // [panel][depth][the panel's vectors][lane]. A lone last vector joins the panel before it, and a
+  // ragged one starts early.
+  const float* weights;
+  int64_t first_channel;
+  int64_t channels;  // A vector at the least.
+  int64_t y_offset;  // Of the first row's channel 0.
+  int64_t y_stride;
+  Output output;
+  const float* next_weights;  // Fetched into the cache meanwhile.
+  int64_t next_weights_size;
+};
+
 // Neighbouring output pixels of a channel-wise op whose windows all keep the same taps.
 struct WindowRun {
   const void* x;  // The first pixel's first tap inside the image.
@@ -64,6 +88,48 @@ struct DepthwiseFilter {
   const float* weights;  // [filter..., padded_channels], which are whole vectors.
   int64_t padded_channels;
   const int32_t* sources;  // Each output's input channel, padded alike; null with no multiplier.
+};
+
+// How a vector of output channels finds its inputs.
+enum class Grouping {
+  depthwise,      // Each lane reads its own channel.
+  within_half,    // A group has as many inputs as outputs, and a whole number fill half a vector.
+  whole_vectors,  // A group's outputs are whole vectors.
+};
+
+// One line of output pixels, and the rows of the filter that meet the image there.
+struct SlidingLine {
+  int64_t x_offset;  // Of pixel 0's first tap in the first of those rows. It may be padding.
+  int64_t y_offset;
+  int64_t first_row;
+  int64_t rows;
+};
+
+// y = clamp(bias + residual + the sums over some neighbouring columns of a filter), in fp32.
+struct SlidingPass {
+  Grouping grouping;
+  int64_t group_inputs;
+  int64_t group_outputs;
+  int64_t taps;    // 1, 2, 3, 5 or 7.
+  int64_t stride;  // 1 or 2: pixel p reads the inputs from p * stride on.
+  const float* x;
+  int64_t x_step;  // From input to input.
+  int64_t x_row_step;
+  int64_t first_input;  // Those before it, and those from `end_input` on, are padding.
+  int64_t end_input;
+  const SlidingLine* lines;
+  int64_t line_count;
+  int64_t pixels;
+  int64_t y_step;
+  int64_t x_ahead;  // To the next line, which is fetched into the cache meanwhile.
+  int64_t y_ahead;
+  // Where `end_channel` is no whole vector, the last one starts early, and so do its weights.
+  int64_t first_channel;
+  int64_t end_channel;
+  const float* weights;  // [vector][row][group input][column][lane], at the first column.
+  int64_t vector_weights;
+  int64_t line_weights;  // Of one row and group input.
+  Output output;
 };
 
 // sums[row][column] += a[pixel][row] * b[pixel][column], over some pixels.
@@ -115,6 +181,29 @@ struct Target {
   Rows rows;
 };
 
+// A step of an expression. The value of the one before is still in registers.
+struct Instruction {
+  Operator code;
+  uint8_t arguments[3];
+  bool continues;  // Its first argument is that value.
+  bool is_kept;    // Its own value is read in some other way too.
+};
+
+// The expressions that are common enough for loops of their own.
+enum class Activation { other, hard_swish, silu, gelu };
+
+// An expression over fp32 matrices. `y` may be one of the operands.
+struct Evaluation {
+  Activation activation;
+  const Instruction* instructions;
+  int64_t instruction_count;
+  const Source* operands;
+  int64_t operand_count;
+  int64_t rows;
+  int64_t columns;
+  Target y;
+};
+
 struct Normalization {
   const float* scale;
   const float* bias;
@@ -152,10 +241,12 @@ struct VectorPath {
   // `sums` is [rows][columns, rounded up], and `offsets` are those of each row's channel 0 in y.
   void (*finish_panel)(const float* sums, int64_t rows, const int64_t* offsets,
                        int64_t first_channel, int64_t columns, const Output& output);
+  void (*pointwise)(const PointwiseBlock& block);
   void (*depthwise)(const WindowRun& run, const DepthwiseFilter& filter, const Output& output);
   // Leaves the bare sums, as [pixels][channels].
   void (*depthwise_sums)(const WindowRun& run, const DepthwiseFilter& filter, DType dtype,
                          float* sums);
+  void (*slide)(const SlidingPass& pass);
   // Adds up each group of neighbouring sums, in place.
   void (*join_groups)(float* sums, int64_t groups, int64_t group_size);
   void (*finish_pixels)(const float* sums, int64_t pixels, int64_t channels, const Output& output,
@@ -171,17 +262,17 @@ struct VectorPath {
   void (*carry)(float* sums, float* totals, int64_t count);
   void (*max_pool)(const WindowRun& run, DType dtype, void* y);
   void (*average_pool)(const WindowRun& run, float divisor, DType dtype, void* y);
-  // y[c] is the mean of x[row * stride + c] over the rows.
-  void (*column_means)(DType dtype, const void* x, int64_t rows, int64_t stride, int64_t columns,
-                       void* y);
+  // Writes one row: the sum of each column, over the divisor.
+  void (*column_sums)(const Source& from, int64_t rows, int64_t columns, float divisor,
+                      const Target& to);
   void (*widen)(DType dtype, const void* from, float* to, int64_t count);
   void (*widen_rows)(DType dtype, const void* from, int64_t from_stride, int64_t rows,
                      int64_t columns, float* to, int64_t to_stride);
   void (*narrow)(DType dtype, const float* from, void* to, int64_t count);
   // Both matrices are dense, and need room for `rows` and `columns` rounded up to whole vectors.
   void (*transpose)(const float* from, int64_t rows, int64_t columns, float* to);
-  // There are always three arguments, of which the operator reads its own.
-  void (*apply)(Operator code, const float* const* arguments, float* to, int64_t count);
+  void (*interleave_three)(const float* from, int64_t stride, int64_t pixels, float* to);
+  void (*evaluate)(const Evaluation& evaluation);
   // A block is dense. Reading one needs room for a vector past its end.
   void (*read_block)(const Source& from, int64_t rows, int64_t columns, float* to);
   void (*write_block)(const float* from, int64_t rows, int64_t columns, const Target& to);

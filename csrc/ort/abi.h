@@ -86,8 +86,8 @@ struct CustomOp {
   OrtStatus* (*InferOutputShapeFn)(const CustomOp*, OrtShapeInferContext*);
   void* GetStartVersion;
   void* GetEndVersion;
-  void* GetMayInplace;
-  void* ReleaseMayInplace;
+  size_t (*GetMayInplace)(int**, int**);
+  void (*ReleaseMayInplace)(int*, int*);
   size_t (*GetAliasMap)(int**, int**);
   void (*ReleaseAliasMap)(int*, int*);
 };

@@ -228,7 +228,12 @@ std::vector<OpType> conv_op_types() {
   const Operand b{"b", TypeRule::f32, false};
   const Operand z{"z", TypeRule::dtype, true};
   const auto fusing = [](const char* name, std::vector<Operand> inputs, auto create) {
-    return OpType{.name = name, .inputs = std::move(inputs), .create = create, .aliases = 32};
+    const bool has_residual = inputs.size() > kZ;
+    return OpType{.name = name,
+                  .inputs = std::move(inputs),
+                  .create = create,
+                  .overwrites_residual = has_residual,
+                  .aliases = 32};
   };
   return {
       fusing("CkConv", {x, w, b}, make_op<Conv, Form::plain>),

@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <string_view>
 
 #include "ort/gpu_executor.h"
 #include "ort/kernel.h"
@@ -18,6 +19,7 @@ namespace {
 constexpr const char* kRegisteredEntry = "ckconv.registered_pack";
 // The runtime builds a schema for each name in every session, so a host may leave aliases out.
 constexpr const char* kLastAliasEntry = "ckconv.last_alias";
+constexpr const char* kCpuProvider = "CPUExecutionProvider";
 
 struct Provider {
   const char* name;
@@ -56,6 +58,15 @@ class TypedOp : public CustomOp {
       return guarded([&] { static_cast<const Kernel*>(kernel)->compute(context); });
     };
     KernelDestroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); };
+    if (type.overwrites_residual && std::string_view(provider.name) == kCpuProvider) {
+      GetMayInplace = [](int** inputs, int** outputs) -> size_t {
+        static int residual = 3, y = 0;
+        *inputs = &residual;
+        *outputs = &y;
+        return 1;
+      };
+      ReleaseMayInplace = [](int*, int*) {};
+    }
     if (type.is_view) {
       GetAliasMap = [](int** inputs, int** outputs) -> size_t {
         static int first = 0;
@@ -108,7 +119,7 @@ class TypedOp : public CustomOp {
 class Domain {
  public:
   Domain(const std::string& rocm_pack, int last_alias)
-      : providers_{{"CPUExecutionProvider", make_cpu_executor},
+      : providers_{{kCpuProvider, make_cpu_executor},
                    {"ROCMExecutionProvider",
                     [rocm_pack](const Node& node) { return make_rocm_executor(node, rocm_pack); }},
                    {kPluginProvider, PluginProvider::make_executor}} {

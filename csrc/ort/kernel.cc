@@ -42,6 +42,7 @@ class CpuExecutor : public Executor {
            void* y) const override {
     using Task = std::function<void(size_t)>;
     op_.run_cpu(plan, inputs, y, [context](size_t count, const Task& task) {
+      if (count == 1) return task(0);
       const auto call = [](void* state, size_t index) {
         (*static_cast<const Task*>(state))(index);
       };

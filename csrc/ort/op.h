@@ -79,10 +79,11 @@ struct OpType {
   const char* name;
   std::vector<Operand> inputs;  // Those that every node has.
   std::unique_ptr<Op> (*create)(Attributes&);
-  bool casts = false;        // X may have another type than the output.
-  bool is_view = false;      // The output holds X's bytes, and may share its memory.
-  bool sums_batch = false;   // The output is a sum over the batch, and has no such axis.
-  bool splits_batch = true;  // The plan has a geometry, and each image can run by itself.
+  bool casts = false;                // X may have another type than the output.
+  bool is_view = false;              // The output holds X's bytes, and may share its memory.
+  bool overwrites_residual = false;  // On the CPU, the output may take the memory of Z.
+  bool sums_batch = false;           // The output is a sum over the batch, and has no such axis.
+  bool splits_batch = true;          // The plan has a geometry, and each image can run by itself.
   // Nodes may also be named `name_1` to `name_N`. Such an op has operands beyond `inputs`.
   int aliases = 0;
 

@@ -3,6 +3,7 @@
 import itertools
 import random
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -93,14 +94,46 @@ CPU_BLOCKS = {
     "depthwise-long-line": conv((50, 50), (2001,), (9,), groups=50, pads=4),
     "depthwise-3d": conv((9, 18), (7, 8, 9), (3, 3, 3), groups=9, dilations=2, pads=5),
     "depthwise-large-multiplier": conv((3, 111), (6, 9), (3, 3), groups=3, epilogue=ADD_CLAMP),
+    "depthwise-many-boxes": conv((291, 291), (19, 31), (7, 7), groups=291, pads=3, epilogue=RELU),
+    "depthwise-tall-boxes": conv((70, 70), (37, 65), (3, 3), groups=70, pads=1, batch=1),
+    "pointwise-many-rows": conv((19, 41), (41, 43), (1, 1), epilogue=ADD_CLAMP),
+    "pointwise-deep": conv((701, 115), (9, 13), (1, 1), epilogue=ADD_CLAMP),
+    "one-filter": conv((37, 1), (21, 23), (3, 2), pads=1, epilogue=ADD_CLAMP),
     "large-pool": pool("max", 67, (45, 71), (3, 3), strides=(2, 1), pads=1),
     "large-global-average": global_average(75, (41, 43)),
+    "wide-global-average": global_average(1100, (11, 13)),
     "large-image-to-last": layout(3, (131, 101), True),
     "large-image-to-first": layout(3, (131, 101), False),
     "many-channels-to-last": layout(301, (17, 19), True),
     "many-channels-to-first": layout(301, (17, 19), False),
     "large-cast": layout(1, (191, 193), True),
 }
+
+
+def sliding_cases():
+    """Every loop of the sliding kernel: inner tiles and those on each edge, whole and ragged."""
+    cases = {}
+    for width, stride, (channels, groups) in itertools.product(
+        (1, 2, 3, 4, 5, 6, 7, 9, 16), (1, 2, 3), ((37, 37), (36, 18), (40, 10), (48, 6), (32, 2))
+    ):
+        cases[f"sliding-{width}-by-{stride}-in-{groups}"] = conv(
+            (channels, channels),
+            (3, 23 * stride),
+            (2, width),
+            groups=groups,
+            strides=stride,
+            pads=(1, width // 2),
+            epilogue=ADD_CLAMP,
+            batch=1,
+        )
+    depthwise = partial(conv, (19, 19), groups=19, epilogue=ADD_CLAMP)
+    return cases | {
+        "sliding-dilated": depthwise((9, 61), (3, 5), dilations=(2, 3), pads=(2, 7)),
+        "sliding-dilated-past-the-image": depthwise((5,), (3,), dilations=9, pads=9),
+        "sliding-dilated-and-strided": depthwise((9, 40), (3, 3), dilations=2, strides=2, pads=2),
+        "sliding-3d": depthwise((3, 4, 9), (3, 3, 3), pads=(4, 4, 11)),
+        "sliding-stem": conv((3, 32), (9, 47), (3, 3), strides=2, pads=1, epilogue=RELU),
+    }
 
 
 def _random_geometry(rng, rank, is_pool):
@@ -153,6 +186,11 @@ def cpu_cases():
     cases = {f"{name}-{t.name}": typed(case, t) for name, case in named.items() for t in DType}
     for rows, columns in itertools.product(range(1, 7), (4, 8, 12, 16, 32, 48, 64, 67)):
         cases[f"tile-{rows}x{columns}"] = conv((5, columns), (rows,), (1,), batch=1)
+        cases[f"patch-tile-{rows}x{columns}"] = conv((5, columns), (rows + 1,), (2,), batch=1)
+    for rows, columns in itertools.product((1, 2, 3, 7, 9, 25), (17, 24, 39, 48, 80, 85)):
+        pointwise = conv((14, columns), (rows,), (1,), batch=1, epilogue=ADD_CLAMP)
+        cases[f"pointwise-{rows}x{columns}"] = pointwise
+    cases |= sliding_cases()
     cases |= {f"random-conv-{seed}": random_conv(seed) for seed in range(120)}
     return cases | {f"random-pool-{seed}": random_pool(seed) for seed in range(30)}
 

@@ -10,18 +10,26 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kernels.backward_cases import BACKWARD_CPU_BLOCKS, backward_cpu_cases, bias_gradient, gradient
+from ckconv_ort.problem import Epilogue
+from kernels.backward_cases import (
+    BACKWARD,
+    BACKWARD_CPU_BLOCKS,
+    backward_cpu_cases,
+    bias_gradient,
+    gradient,
+)
 from kernels.cases import (
     CONVS,
     CPU_BLOCKS,
     FP16,
+    FP32,
     conv,
     cpu_cases,
     global_average,
     parameters,
     typed,
 )
-from kernels.tensor_cases import FUSED, LARGE, in_type, random_tensor_case
+from kernels.tensor_cases import FUSED, LARGE, elementwise, in_type, program, random_tensor_case
 from kernels.vector_paths import NEEDS, runnable_paths
 from support import reference
 from support.single_op import SingleOp, check
@@ -44,12 +52,58 @@ def test_a_random_tensor_op(seed):
     check(random_tensor_case(seed), "cpu")
 
 
+BLOCKED_CONVS = {name: case for name, case in CPU_BLOCKS.items() if hasattr(case.problem, "groups")}
+ACTIVATIONS = {
+    "hard-swish": "hard_swish 0",
+    "silu": "sigmoid 0, mul 1 0",
+    "gelu": "gelu 0",
+    "squared-sigmoid": "sigmoid 0, mul 1 1",
+}
+
+
+def with_epilogue(case, epilogue):
+    return replace(case, problem=replace(case.problem, epilogue=epilogue))
+
+
+@pytest.mark.parametrize("case", parameters(BLOCKED_CONVS))
+def test_an_expression_after_many_blocks(case):
+    if case.image:
+        check(with_epilogue(case, FUSED), "cpu")
+    check(with_epilogue(case, replace(FUSED, residual=False)), "cpu")
+
+
+@pytest.mark.parametrize("name", ["depthwise-many-boxes", "pointwise-deep", "many-groups"])
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_a_lone_activation(name, activation):
+    epilogue = Epilogue(expression=program(ACTIVATIONS[activation]))
+    check(with_epilogue(replace(CPU_BLOCKS[name], batch=1), epilogue), "cpu")
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_a_lone_activation_is_accurate_for_each_value(activation):
+    x = np.float32([*np.linspace(-100, 100, 40001), *[np.nan, np.inf, -np.inf] * 50])
+    np.random.default_rng(0).shuffle(x)
+    problem, inputs = elementwise(ACTIVATIONS[activation], x.shape).problem, {"x0": x}
+    y = SingleOp(problem, inputs, "cpu").run(inputs, x.shape)
+    np.testing.assert_allclose(y, reference.evaluate(problem, inputs), rtol=3e-6, atol=3e-7)
+
+
 @pytest.mark.parametrize(
-    "name", ["many-rows", "many-columns", "long-taps", "many-groups", "depthwise-long-line"]
+    "case",
+    parameters(
+        {
+            name: case
+            for name, case in (cpu_cases() | BACKWARD).items()
+            if hasattr(case.problem, "groups") and case.problem.epilogue.residual
+            if case.problem.dtype == FP32 or name.startswith("random")
+        }
+    ),
 )
-def test_an_expression_after_many_blocks(name):
-    case = CPU_BLOCKS[name]
-    check(replace(case, problem=replace(case.problem, epilogue=FUSED)), "cpu")
+def test_the_output_may_take_the_memory_of_the_residual(case):
+    inputs = case.inputs()
+    op = SingleOp(case.problem, inputs, "cpu")
+    apart = op.run(inputs, inputs["z"].shape)
+    reference.assert_identical(op.run_into(inputs, inputs["z"]), apart)
 
 
 @pytest.mark.parametrize("case", parameters(CPU_BLOCKS | BACKWARD_CPU_BLOCKS | LARGE))

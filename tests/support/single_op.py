@@ -157,7 +157,9 @@ class SingleOp:
 
     def run(self, inputs, output_shape):
         """The output starts as NaN, and the runtime refuses it if its shape is wrong."""
-        y = np.full(output_shape, np.nan, NUMPY_TYPE[self.problem.dtype])
+        return self.run_into(inputs, np.full(output_shape, np.nan, NUMPY_TYPE[self.problem.dtype]))
+
+    def run_into(self, inputs, y):
         fed = {i.name: np.ascontiguousarray(inputs[i.name]) for i in self.session.get_inputs()}
         # Binding by address is also the one way to pass bf16.
         binding = self.session.io_binding()

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/vector/epilogue.h"
+#include "cpu/vector/move.h"
 #include "cpu/vector/simd.h"
 #include "cpu/vector_path.h"
 
@@ -101,8 +102,8 @@ struct MaxOp : OwnChannel {
   T* y;
 
   CKCONV_INLINE Vec fold(Vec best, Vec value, int64_t, int64_t) const {
-    const Vec larger = value > best ? value : best;
-    return value != value ? value : larger;
+    // A word of ones is a NaN.
+    return Vec(Words(at_least(best, value)) | Words(value != value));
   }
 
   template <class Lanes>
@@ -148,7 +149,23 @@ void depthwise_sums(const WindowRun& run, const DepthwiseFilter& filter, DType d
   with_type(dtype, [&]<class T>(T) { filter_run<T, float>(apart, filter, bare); });
 }
 
+// Each group is summed to one vector, and a square of those is transposed and summed again.
+void join_large_groups(float* sums, int64_t groups, int64_t group_size) {
+  for (int64_t first = 0; first < groups; first += kLanes) {
+    Vec square[kLanes] = {};
+    for_each_vector(group_size, [&](int64_t at, auto lanes) {
+      CKCONV_UNROLL for (int i = 0; i < kLanes; ++i) {
+        square[i] += load(sums + smaller(first + i, groups - 1) * group_size + at, lanes);
+      }
+    });
+    transpose_square(square);
+    CKCONV_UNROLL for (int i = 1; i < kLanes; ++i) square[0] += square[i];
+    store(sums + first, square[0]);
+  }
+}
+
 void join_groups(float* sums, int64_t groups, int64_t group_size) {
+  if (group_size >= kLanes) return join_large_groups(sums, groups, group_size);
   // As many groups at a time as start within one vector.
   const int64_t step = (kLanes - 1) / group_size + 1;
   Words starts{};

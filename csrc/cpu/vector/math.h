@@ -15,9 +15,6 @@ CKCONV_INLINE Vec with_sign_of(Vec x, Vec value) {
   return Vec(Words(magnitude(value)) | (Words(x) & kSignBit));
 }
 
-// A comparison with NaN is false, so these keep a NaN in `x`.
-CKCONV_INLINE Vec at_least(Vec x, Vec low) { return low > x ? low : x; }
-CKCONV_INLINE Vec at_most(Vec x, Vec high) { return high < x ? high : x; }
 CKCONV_INLINE Vec clamp(Vec x, float low, float high) {
   return at_most(at_least(x, splat(low)), splat(high));
 }
@@ -87,12 +84,6 @@ CKCONV_INLINE Vec tanh(Vec x) {
   return grown / (grown + 2);
 }
 
-CKCONV_INLINE Vec sigmoid(Vec x) {
-  // Stops short of the subnormal numbers, which are slow.
-  const auto [power, rest] = split_exponential(clamp(-x, -87, 87));
-  return x < -87 ? Vec{} : 1 / multiply_add(rest + 1, two_to_the(power), splat(1));
-}
-
 // From here on, erf is 1 in fp32.
 constexpr float kErfEnd = 4;
 
@@ -104,13 +95,6 @@ CKCONV_INLINE Vec log_erfc(Vec x) {
 }
 
 CKCONV_INLINE Vec erf(Vec x) { return with_sign_of(x, expm1(log_erfc(magnitude(x)))); }
-
-CKCONV_INLINE Vec gelu(Vec x) {
-  const Vec distance = magnitude(x) * 0.707106781f;
-  const auto [power, rest] = split_exponential(log_erfc(distance));
-  const Vec tail = distance > kErfEnd ? Vec{} : (rest + 1) * two_to_the(power - 1);
-  return x * (x < 0 ? tail : 1 - tail);
-}
 
 }  // namespace
 }  // namespace ckconv::cpu

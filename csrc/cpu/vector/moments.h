@@ -8,12 +8,6 @@
 namespace ckconv::cpu {
 namespace {
 
-CKCONV_INLINE Words lane_numbers() {
-  Words numbers{};
-  CKCONV_UNROLL for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
-  return numbers;
-}
-
 CKCONV_INLINE Vec only(Vec values, Whole) { return values; }
 CKCONV_INLINE Vec only(Vec values, Part part) {
   return lane_numbers() < uint32_t(part.count) ? values : Vec{};

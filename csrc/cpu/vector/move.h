@@ -43,6 +43,30 @@ CKCONV_INLINE void transpose_square(Vec (&square)[kLanes]) {
   if constexpr (Done < kHalf) transpose_square<2 * Done>(square);
 }
 
+// Turns three planes into pixels, such as those of an RGB image.
+void interleave_three(const float* from, int64_t stride, int64_t pixels, float* to) {
+  int64_t pixel = 0;
+  for (; pixel + kLanes <= pixels; pixel += kLanes) {
+    // Three and the lanes share no factor. So each plane can put its values on their final lanes,
+    // and every vector of the result picks among the same three.
+    constexpr uint32_t kOneThird = 0xaaaaaaab;  // Modulo any power of two.
+    Vec placed[3];
+    CKCONV_UNROLL for (uint32_t plane = 0; plane < 3; ++plane) {
+      const Words sources = (lane_numbers() - plane) * kOneThird % kLanes;
+      placed[plane] = permute(load(from + plane * stride + pixel), sources);
+    }
+    CKCONV_UNROLL for (uint32_t part = 0; part < 3; ++part) {
+      const Words planes = (lane_numbers() + part * kLanes) % 3;
+      store(to + 3 * pixel + part * kLanes, planes == 0   ? placed[0]
+                                            : planes == 1 ? placed[1]
+                                                          : placed[2]);
+    }
+  }
+  for (; pixel < pixels; ++pixel) {
+    for (int plane = 0; plane < 3; ++plane) to[3 * pixel + plane] = from[plane * stride + pixel];
+  }
+}
+
 void transpose(const float* from, int64_t rows, int64_t columns, float* to) {
   // Ragged squares move whole vectors too. They go first, so that what they spill into the next
   // row of `to` is overwritten.

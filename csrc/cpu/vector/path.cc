@@ -6,6 +6,8 @@
 #include "cpu/vector/move.h"
 #include "cpu/vector/multiply.h"
 #include "cpu/vector/multiply_point.h"
+#include "cpu/vector/pointwise.h"
+#include "cpu/vector/sliding.h"
 #include "cpu/vector/sums.h"
 #include "cpu/vector/winograd.h"
 #include "cpu/vector_path.h"
@@ -28,8 +30,10 @@ constinit const VectorPath portable_path = {
     .multiply_point = multiply_point<>,
     .transforms = EveryForm<>::kTransforms,
     .finish_panel = finish_panel,
+    .pointwise = pointwise,
     .depthwise = depthwise,
     .depthwise_sums = depthwise_sums,
+    .slide = slide,
     .join_groups = join_groups,
     .finish_pixels = finish_pixels,
     .finish_zeros = finish_zeros,
@@ -39,12 +43,13 @@ constinit const VectorPath portable_path = {
     .carry = carry,
     .max_pool = max_pool,
     .average_pool = average_pool,
-    .column_means = column_means,
+    .column_sums = column_sums,
     .widen = widen,
     .widen_rows = widen_rows,
     .narrow = narrow,
     .transpose = transpose,
-    .apply = apply,
+    .interleave_three = interleave_three,
+    .evaluate = evaluate,
     .read_block = read_block,
     .write_block = write_block,
     .interpolate = interpolate,

@@ -99,7 +99,15 @@ CKCONV_INLINE void store_bits(void* to, Bits bits, Part part) {
     _mm256_mask_storeu_epi16(to, mask, __m256i(bits));
   }
 #else
-  std::memcpy(to, &bits, part.count * sizeof bits[0]);
+  // Pieces of fixed sizes, as a call costs more. AVX2's masked store is slower still on AMD.
+  constexpr int kSize = sizeof bits[0];
+  int done = 0;
+  CKCONV_UNROLL for (int piece = kLanes; piece > 0; piece /= 2) {
+    if (!(part.count & piece)) continue;
+    std::memcpy(static_cast<char*>(to) + done, reinterpret_cast<char*>(&bits) + done,
+                piece * kSize);
+    done += piece * kSize;
+  }
 #endif
 }
 
@@ -116,6 +124,27 @@ CKCONV_INLINE Vec multiply_add(Vec a, Vec b, Vec sum) {
 #endif
 }
 
+// These keep a NaN in `x`. Given a constant bound, GCC would compare and blend.
+CKCONV_INLINE Vec at_least(Vec x, Vec low) {
+#if defined(CKCONV_PATH_AVX512)
+  return _mm512_maskz_max_ps(0xffff, low, x);
+#elif defined(CKCONV_PATH_AVX2)
+  return _mm256_max_ps(low, x);
+#else
+  return low > x ? low : x;
+#endif
+}
+
+CKCONV_INLINE Vec at_most(Vec x, Vec high) {
+#if defined(CKCONV_PATH_AVX512)
+  return _mm512_maskz_min_ps(0xffff, high, x);
+#elif defined(CKCONV_PATH_AVX2)
+  return _mm256_min_ps(high, x);
+#else
+  return high < x ? high : x;
+#endif
+}
+
 CKCONV_INLINE Vec square_root(Vec values) {
 #if defined(CKCONV_PATH_AVX512)
   return _mm512_maskz_sqrt_ps(0xffff, values);
@@ -128,6 +157,12 @@ CKCONV_INLINE Vec square_root(Vec values) {
 #endif
 }
 
+CKCONV_INLINE Words lane_numbers() {
+  Words numbers{};
+  CKCONV_UNROLL for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
 // Lane i of the result is values[lanes[i]].
 CKCONV_INLINE Vec permute(Vec values, Words lanes) {
 #if defined(CKCONV_PATH_AVX512)
@@ -136,6 +171,15 @@ CKCONV_INLINE Vec permute(Vec values, Words lanes) {
   return _mm256_permutevar8x32_ps(values, __m256i(lanes));
 #else
   return Vec{values[lanes[0]], values[lanes[1]], values[lanes[2]], values[lanes[3]]};
+#endif
+}
+
+// The same, where no lane leaves its half of the vector.
+CKCONV_INLINE Vec permute_within_half(Vec values, Words lanes) {
+#if defined(CKCONV_PATH_AVX2)
+  return _mm256_permutevar_ps(values, __m256i(lanes));
+#else
+  return permute(values, lanes);
 #endif
 }
 
@@ -214,6 +258,12 @@ CKCONV_INLINE void store(T* to, Vec values, Lanes lanes = {}) {
   } else {
     store_bits(to, to_bfloat(values), lanes);
   }
+}
+
+// Else the compiler works out every multiple of a stride before the loops, and spills them all.
+template <class Integer>
+CKCONV_INLINE void keep_in_register(Integer& value) {
+  asm volatile("" : "+r"(value));
 }
 
 // Calls body(T{}) with the type that stores `dtype`.

@@ -134,22 +134,35 @@ void carry(float* sums, float* totals, int64_t count) {
   }
 }
 
-void column_means(DType dtype, const void* x, int64_t rows, int64_t stride, int64_t columns,
-                  void* y) {
-  // One running sum would drift on a large image.
-  constexpr int64_t kShortSum = 64;
-  with_type(dtype, [&]<class T>(T) {
-    for_each_vector(columns, [&](int64_t column, auto lanes) {
-      Vec total{}, sum{};
-      for (int64_t first = 0; first < rows; first += kShortSum) {
-        for (int64_t row = first; row < smaller(first + kShortSum, rows); ++row) {
-          sum += load(static_cast<const T*>(x) + row * stride + column, lanes);
-        }
-        sum = join(total, sum);
+void column_sums(const Source& from, int64_t rows, int64_t columns, float divisor,
+                 const Target& to) {
+  // One running sum would drift on a large image. Short ones also read the rows nearly in order.
+  constexpr int64_t kShortSum = 16, kWidth = 1024;
+  const int64_t stride = from.rows.stride;
+  for (int64_t first = 0; first < columns; first += kWidth) {
+    const int64_t width = smaller(kWidth, columns - first);
+    Vec totals[kWidth / kLanes], lost[kWidth / kLanes];
+    for (int64_t v = 0; v * kLanes < width; ++v) totals[v] = lost[v] = Vec{};
+    with_type(from.dtype, [&]<class T>(T) {
+      for (int64_t top = 0; top < rows; top += kShortSum) {
+        const int64_t count = smaller(kShortSum, rows - top);
+        for_each_vector(width, [&](int64_t column, auto lanes) {
+          const T* x = static_cast<const T*>(from.data) + top * stride + first + column;
+          Vec even = lost[column / kLanes], odd = count % 2 ? load(x, lanes) : Vec{};
+          for (int64_t row = count % 2; row < count; row += 2) {
+            even += load(x + row * stride, lanes);
+            odd += load(x + (row + 1) * stride, lanes);
+          }
+          lost[column / kLanes] = join(totals[column / kLanes], even + odd);
+        });
       }
-      store(static_cast<T*>(y) + column, total / float(rows), lanes);
     });
-  });
+    with_type(to.dtype, [&]<class T>(T) {
+      for_each_vector(width, [&](int64_t column, auto lanes) {
+        store(static_cast<T*>(to.data) + first + column, totals[column / kLanes] / divisor, lanes);
+      });
+    });
+  }
 }
 
 }  // namespace
