@@ -45,6 +45,10 @@ class Product:
         return self.nodes[-1].outputs[0]
 
     @property
+    def is_strided(self) -> bool:
+        return any(stride > 1 for stride in self.problem.window.strides)
+
+    @property
     def layout(self) -> Layout:
         """A matrix product has its channels last as it is."""
         return Layout.channels_last if self.problem.window.rank else Layout.same

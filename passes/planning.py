@@ -104,13 +104,16 @@ class Plan:
 
         yield from (each for each in connected if isinstance(each, Match))
         # Folding comes first for all, or an expression would take another product's residual.
-        folded = []
-        for product in (each for each in connected if isinstance(each, Product)):
+        # A strided shortcut takes the sum. So it runs last, and its result is not held beside the
+        # main branch's larger tensors.
+        products = [each for each in connected if isinstance(each, Product)]
+        folded = {}
+        for product in sorted(products, key=lambda each: not each.is_strided):
             with self._noting_refusal(product):
-                folded.append(fuser.fold(product))
-                claim(folded[-1][0])
-        for product, weight in folded:
-            yield claim(fuser.match(product, weight))
+                folded[product] = fuser.fold(product)
+                claim(folded[product][0])
+        for product in filter(folded.__contains__, products):
+            yield claim(fuser.match(*folded[product]))
         for members in group(list(free.values())):
             if len(members) > 1:
                 try:

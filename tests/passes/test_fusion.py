@@ -178,6 +178,14 @@ def test_residual_under_dynamic_sizes(branch, is_fused):
     assert ("CkConvAdd" in op_types(result.model)) == is_fused
 
 
+def test_a_strided_shortcut_takes_the_sum():
+    text = """(float[1,2,8] x) => (float[1,2,4] y) {
+        a = Conv <strides = [2], pads = [1, 1]> (x, w3)  b = Conv(a, w1)
+        z = Conv <strides = [2]> (x, w1)  y = Add(b, z) }"""
+    result = same_outputs(parse(text, w1=(2, 2, 1), w3=(2, 2, 3)), {"x": noise(1, 2, 8)})
+    assert fused(result) == [(), (), ("Add",)]
+
+
 @pytest.mark.parametrize("name", ["N", "?"])
 def test_a_shared_symbol_name_proves_nothing(name):
     text = "(float[N,2,3] x, float[N,2,3] z) => (float[?,2,3] y) { c = Conv(x, w)  y = Add(c, z) }"
