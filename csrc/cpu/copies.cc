@@ -4,6 +4,7 @@
 
 #include "cpu/buffers.h"
 #include "cpu/gather.h"
+#include "cpu/layout.h"
 #include "cpu/tasks.h"
 #include "cpu/tensor_kernels.h"
 
@@ -90,7 +91,8 @@ void permute_axes(const TensorView& x, const Shape& perm, void* y,
     const int64_t rows = product(sizes.subspan(first, middle - first));
     const int64_t columns = product(sizes.subspan(middle));
     constexpr int64_t kLeastSide = 8;
-    if (perm.back() == middle - 1 && std::min(rows, columns) >= kLeastSide) {
+    const bool has_rows = rows >= kLeastSide || interleaves(x.dtype, x.dtype, rows);
+    if (perm.back() == middle - 1 && has_rows && columns >= kLeastSide) {
       return change_layout({x.dtype, x.dtype, rows, true}, product(sizes.first(first)), columns,
                            x.data, y, parallel_for);
     }

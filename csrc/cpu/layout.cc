@@ -4,6 +4,7 @@
 
 #include "cpu/buffers.h"
 #include "cpu/kernels.h"
+#include "cpu/tasks.h"
 
 namespace ckconv::cpu {
 namespace {
@@ -51,11 +52,16 @@ void cast(const VectorPath& path, const LayoutProblem& problem, int64_t count, c
 
 }  // namespace
 
+bool interleaves(DType from, DType to, int64_t rows) {
+  return from == DType::f32 && to == DType::f32 && (rows == 2 || rows == 3);
+}
+
 void transpose(const VectorPath& path, Matrix<const void> from, int64_t rows, int64_t columns,
                Matrix<void> to) {
-  if (rows == 3 && to.stride == 3 && from.dtype == DType::f32 && to.dtype == DType::f32) {
-    return path.interleave_three(static_cast<const float*>(from.data), from.stride, columns,
-                                 static_cast<float*>(to.data));
+  if (to.stride == rows && interleaves(from.dtype, to.dtype, rows)) {
+    const auto interleave = rows == 2 ? path.interleave_two : path.interleave_three;
+    return interleave(static_cast<const float*>(from.data), from.stride, columns,
+                      static_cast<float*>(to.data));
   }
   for (int64_t row = 0; row < rows;) {
     // A narrow matrix, such as an RGB image, gets long blocks.
@@ -82,7 +88,7 @@ void change_layout(const LayoutProblem& problem, int64_t batch, int64_t pixels, 
   }
   const int64_t task_pixels = round_up(ceil_div(kTaskSize, channels), kBlockSide);
   const int64_t image_tasks = ceil_div(pixels, task_pixels);
-  parallel_for(batch * image_tasks, [&](int64_t task) {
+  const auto move = [&](int64_t task) {
     const int64_t image = task / image_tasks * pixels * channels;
     const int64_t pixel = task % image_tasks * task_pixels;
     const int64_t count = std::min(task_pixels, pixels - pixel);
@@ -95,7 +101,11 @@ void change_layout(const LayoutProblem& problem, int64_t batch, int64_t pixels, 
       transpose(path, {in, element(x, in, interleaved), channels}, count, channels,
                 {out, element(y, out, planar), pixels});
     }
-  });
+  };
+  run_ranges(parallel_for, batch * image_tasks, std::min(task_pixels, pixels) * channels,
+             [&](int64_t first, int64_t end) {
+               while (first < end) move(first++);
+             });
 }
 
 }  // namespace ckconv::cpu

@@ -17,4 +17,7 @@ struct Matrix {
 void transpose(const VectorPath& path, Matrix<const void> from, int64_t rows, int64_t columns,
                Matrix<void> to);
 
+// Whether `transpose` has a loop of its own for so few rows.
+bool interleaves(DType from, DType to, int64_t rows);
+
 }  // namespace ckconv::cpu

@@ -30,7 +30,7 @@ std::optional<Grouping> grouping_of(const ConvProblem& problem) {
   if (inputs == outputs && lanes / 2 % inputs == 0) return Grouping::within_half;
   const bool is_small = problem.groups > 1 ? std::max(inputs, outputs) <= kLargestGroup
                                            : inputs <= 4 && problem.window.filter[2] == 3;
-  if (is_small && outputs % lanes == 0) return Grouping::whole_vectors;
+  if (is_small && (problem.groups == 1 || outputs % lanes == 0)) return Grouping::whole_vectors;
   return {};
 }
 

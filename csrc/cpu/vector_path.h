@@ -94,7 +94,7 @@ struct DepthwiseFilter {
 enum class Grouping {
   depthwise,      // Each lane reads its own channel.
   within_half,    // A group has as many inputs as outputs, and a whole number fill half a vector.
-  whole_vectors,  // A group's outputs are whole vectors.
+  whole_vectors,  // No vector has outputs of two groups.
 };
 
 // One line of output pixels, and the rows of the filter that meet the image there.
@@ -271,6 +271,7 @@ struct VectorPath {
   void (*narrow)(DType dtype, const float* from, void* to, int64_t count);
   // Both matrices are dense, and need room for `rows` and `columns` rounded up to whole vectors.
   void (*transpose)(const float* from, int64_t rows, int64_t columns, float* to);
+  void (*interleave_two)(const float* from, int64_t stride, int64_t pixels, float* to);
   void (*interleave_three)(const float* from, int64_t stride, int64_t pixels, float* to);
   void (*evaluate)(const Evaluation& evaluation);
   // A block is dense. Reading one needs room for a vector past its end.

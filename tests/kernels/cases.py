@@ -133,6 +133,7 @@ def sliding_cases():
         "sliding-dilated-and-strided": depthwise((9, 40), (3, 3), dilations=2, strides=2, pads=2),
         "sliding-3d": depthwise((3, 4, 9), (3, 3, 3), pads=(4, 4, 11)),
         "sliding-stem": conv((3, 32), (9, 47), (3, 3), strides=2, pads=1, epilogue=RELU),
+        "sliding-ragged-stem": conv((3, 27), (9, 47), (5, 3), pads=1, epilogue=ADD_CLAMP),
     }
 
 

@@ -43,6 +43,20 @@ CKCONV_INLINE void transpose_square(Vec (&square)[kLanes]) {
   if constexpr (Done < kHalf) transpose_square<2 * Done>(square);
 }
 
+// Shuffles two rows into one, as a channel shuffle of two groups does.
+void interleave_two(const float* from, int64_t stride, int64_t pixels, float* to) {
+  constexpr std::make_integer_sequence<int, kLanes> kEachLane;
+  int64_t pixel = 0;
+  for (; pixel + kLanes <= pixels; pixel += kLanes) {
+    const Vec first = load(from + pixel), second = load(from + stride + pixel);
+    store(to + 2 * pixel, zip<0>(first, second, kEachLane));
+    store(to + 2 * pixel + kLanes, zip<kLanes / 2>(first, second, kEachLane));
+  }
+  for (; pixel < pixels; ++pixel) {
+    for (int plane = 0; plane < 2; ++plane) to[2 * pixel + plane] = from[plane * stride + pixel];
+  }
+}
+
 // Turns three planes into pixels, such as those of an RGB image.
 void interleave_three(const float* from, int64_t stride, int64_t pixels, float* to) {
   int64_t pixel = 0;

@@ -48,6 +48,7 @@ constinit const VectorPath portable_path = {
     .widen_rows = widen_rows,
     .narrow = narrow,
     .transpose = transpose,
+    .interleave_two = interleave_two,
     .interleave_three = interleave_three,
     .evaluate = evaluate,
     .read_block = read_block,

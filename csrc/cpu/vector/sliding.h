@@ -125,7 +125,7 @@ class Slider {
         CKCONV_UNROLL for (Vec& sum : sums) sum = at_most(sum, high);
       }
       float* y = static_cast<float*>(pass.output.y) + y_start + channel;
-      if (Kind != Grouping::whole_vectors && channel < next) {
+      if (channel < next) {
         // The lanes that the vector before has written may have been its residual.
         const auto is_done = lane_numbers() < uint32_t(next - channel);
         each_pixel(y, [&](int p, float* to) { sums[p] = is_done ? load(to) : sums[p]; });
