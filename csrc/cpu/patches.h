@@ -12,7 +12,7 @@
 namespace ckconv::cpu {
 
 inline constexpr int64_t kBlockRows = 36 * kTileRows;
-inline constexpr int64_t kChunkDepth = 576;
+inline constexpr int64_t kChunkDepth = 288;
 inline constexpr int64_t kChunkSegments = 32;
 
 // The part of the reduction that one pass covers: a stretch of each of some segments.

@@ -23,10 +23,6 @@ constexpr int64_t kRowUnit = 2 * kTileRows;
 bool Pointwise::suits(const ConvProblem& problem) {
   const Window& window = problem.window;
   constexpr Dims kOnes{1, 1, 1}, kZeros{};
-  // Going down a whole panel, as the implicit GEMM does, fetches a wide residual in better time.
-  if (problem.epilogue.residual && std::min(problem.in_channels, problem.out_channels) >= 128) {
-    return false;
-  }
   return problem.dtype == DType::f32 && problem.groups == 1 && window.filter == kOnes &&
          window.strides == kOnes && window.pads_begin == kZeros && window.pads_end == kZeros &&
          problem.out_channels >= chosen_path().lanes;

@@ -10,9 +10,12 @@ namespace ckconv::cpu {
 namespace {
 
 // In floats: the transformed weights that are kept, and one slab of others.
-constexpr int64_t kMostKept = 640 << 10, kSlabSize = 40 << 10;
+constexpr int64_t kMostKept = 160 << 10, kSlabSize = 64 << 10;
+// The transform back amplifies the rounding error of a sum, so each is kept short.
+constexpr int64_t kLongestSlab = 96;
+static_assert(kLongestSlab <= TileReader::kMostChannels);
 // A block's transformed inputs and sums: what the second-level cache holds, and the most.
-constexpr int64_t kCachedBlock = 48 << 10, kLargestBlock = 1 << 20;
+constexpr int64_t kCachedBlock = 64 << 10, kLargestBlock = 1 << 20;
 // The tiles that pay for fetching kept weights, and for transforming others.
 constexpr int64_t kTilesToFetch = 24, kTilesToTransform = 66;
 // With fewer channels, too many pixels would look small by chance, and be summed again.
@@ -31,7 +34,7 @@ bool keeps_weights(const ConvProblem& problem, const Cut& cut) {
 
 int64_t slab_depth(const Cut& cut) {
   const int64_t depth = kSlabSize / (cut.points() * chosen_path().panel_width);
-  return std::clamp<int64_t>(depth / kMaxLanes * kMaxLanes, 32, TileReader::kMostChannels);
+  return std::clamp<int64_t>(depth / kMaxLanes * kMaxLanes, 32, kLongestSlab);
 }
 
 // A block stays in the second-level cache, unless it then has too few tiles to pay for its weights.

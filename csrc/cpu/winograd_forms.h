@@ -14,13 +14,13 @@ struct Form {
   bool sums_gradients = false;  // Whether the weight gradient may take it too.
 };
 
-// The rounding error grows with the points. These have at most ten times that of the direct sum,
-// where F(6, 3) on two axes would have twenty.
-inline constexpr Form kForms[] = {{2, 4, 3, true}, {2, 5, 3},       {2, 4, 2, true}, {2, 4, 4},
-                                  {2, 3, 5},       {1, 6, 3, true}, {1, 7, 2},       {1, 5, 4},
-                                  {1, 6, 5, true}, {1, 4, 7}};
+// The rounding error grows with the points. F(5, 3) on two axes and F(6, 3) on one would save a
+// tenth of the time, but double it, which takes sensitive models past the bound for a whole one.
+inline constexpr Form kForms[] = {{2, 4, 3, true}, {2, 4, 2, true}, {2, 4, 4},
+                                  {2, 3, 5},       {1, 4, 3, true}, {1, 5, 2},
+                                  {1, 5, 4},       {1, 6, 5, true}, {1, 4, 7}};
 inline constexpr int kFormCount = sizeof kForms / sizeof kForms[0];
-inline constexpr int kMostTileOutputs = 25, kMostPoints = 49;
+inline constexpr int kMostTileOutputs = 16, kMostPoints = 49;
 
 // Every result of a transform bears the rounding errors of its largest product. So results are
 // trusted only if that is far from overflow, and each has a channel with at least this share of it.

@@ -136,6 +136,16 @@ def test_runs_of_one_session_may_overlap():
     reference.assert_identical(np.stack(outputs), np.stack(expected * 8))
 
 
+@pytest.mark.parametrize("filter_", [(1,), (3,)])
+def test_a_long_reduction_is_nearly_as_accurate_as_a_short_one(filter_):
+    """One running sum would have four times the error, and models amplify it."""
+    case = conv((4096, 32), (4,), filter_)
+    inputs = case.inputs()
+    expected = reference.evaluate(case.problem, inputs)
+    y = SingleOp(case.problem, inputs, "cpu").run(inputs, expected.shape)
+    assert reference.relative_error(y, expected) < 4.5e-7
+
+
 def test_the_average_of_a_large_image_does_not_drift():
     x = np.full((1, 2000, 2000, 1), 0.1, np.float32)
     check(global_average(1, x.shape[1:3]), "cpu", {"x": x})

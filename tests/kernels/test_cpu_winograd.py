@@ -68,7 +68,7 @@ def test_an_expression(name, kind):
     parameters(
         {
             "4x4-of-3": conv((768, 32), (16, 16), (3, 3), pads=1, batch=1),
-            "5x5-of-3": conv((768, 32), (20, 20), (3, 3), pads=1, batch=1),
+            "4-of-3": conv((768, 32), (96,), (3,), pads=1, batch=1),
             "3x3-of-5": conv((384, 32), (12, 12), (5, 5), pads=2, batch=1),
             "6-of-5": conv((768, 32), (96,), (5,), pads=2, batch=1),
             "4-of-7": conv((768, 32), (96,), (7,), pads=3, batch=1),
@@ -160,7 +160,10 @@ def test_overlapping_first_runs_may_each_set_up_a_form():
 
 GRADIENTS = {
     name: backward(replace(WINOGRAD[name], batch=3), "backward_weight")
-    for name in ("4x4-of-3", "4x4-of-2", "3x3-of-5", "6-of-3", "6-of-5", "strided", "dilated", "3d")
+    for name in ("4x4-of-3", "4x4-of-2", "3x3-of-5", "6-of-5", "dilated", "3d")
+} | {
+    "4-of-3": backward(conv((64, 128), (531,), (3,), pads=1), "backward_weight"),
+    "strided": backward(conv((64, 128), (64, 64), (5, 5), strides=2, pads=2), "backward_weight"),
 }
 
 

@@ -10,12 +10,11 @@ from kernels.cases import ADD_CLAMP, FP32, PLAIN, RELU, conv, typed
 # One for each form, with ragged tiles, vectors and panels.
 FORMS = {
     "4x4-of-3": conv((37, 70), (27, 23), (3, 3), pads=1, epilogue=ADD_CLAMP),
-    "5x5-of-3": conv((67, 53), (19, 25), (3, 3), pads=1),
     "4x4-of-2": conv((69, 75), (12, 16), (2, 2), pads=(1, 0), pads_end=(0, 0), epilogue=RELU),
     "4x4-of-4": conv((19, 41), (15, 20), (4, 4), auto_pad="SAME_LOWER"),
     "3x3-of-5": conv((35, 45), (17, 15), (5, 5), pads=2, epilogue=ADD_CLAMP),
-    "6-of-3": conv((70, 83), (131,), (3,), pads=1, epilogue=ADD_CLAMP),
-    "7-of-2": conv((150, 133), (90,), (2,)),
+    "4-of-3": conv((70, 83), (131,), (3,), pads=1, epilogue=ADD_CLAMP),
+    "5-of-2": conv((150, 133), (90,), (2,)),
     "5-of-4": conv((45, 70), (102,), (4,), pads=2),
     "6-of-5": conv((41, 67), (95,), (5,), pads=2, epilogue=RELU),
     "4-of-7": conv((33, 50), (99,), (7,), pads=3),

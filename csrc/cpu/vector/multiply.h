@@ -10,6 +10,8 @@ namespace {
 
 constexpr int kCacheLine = 64;
 constexpr int kLineFloats = kCacheLine / sizeof(float);
+// The steps of a reduction that are unrolled, and the prefetches of weights that go with them.
+constexpr int kStepsTogether = 4, kFetchesTogether = kLanes == 16 ? 2 : 1;
 
 // The address may be null or past its tensor, so it is worked out as an integer.
 CKCONV_INLINE void prefetch(const void* base, int64_t bytes) {
@@ -40,6 +42,37 @@ CKCONV_INLINE void prefetch_output(const Product& product, int64_t row) {
   }
 }
 
+// Adds one step of the reduction: a row of B times each row's value.
+template <int Rows, int Vectors, class ValueOf>
+CKCONV_INLINE void add_step(ValueOf value_of, const float* b, Vec (&sums)[Rows][Vectors]) {
+  Vec weights[Vectors];
+  CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = load(b + v * kLanes);
+  CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
+    const Vec value = splat(value_of(r));
+    CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) add_product(sums[r][v], value, weights[v]);
+  }
+}
+
+// Stores or loads a tile's sums so far. A long reduction takes each piece from zero and joins them
+// afterwards, which keeps its rounding error near that of a short one.
+template <int Rows, int Vectors>
+CKCONV_INLINE void keep_sums(const Vec (&sums)[Rows][Vectors], float* kept) {
+  CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
+    CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) {
+      store(kept + (r * Vectors + v) * kLanes, sums[r][v]);
+    }
+  }
+}
+
+template <int Rows, int Vectors>
+CKCONV_INLINE void add_kept_sums(Vec (&sums)[Rows][Vectors], const float* kept) {
+  CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
+    CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) {
+      sums[r][v] += load(kept + (r * Vectors + v) * kLanes);
+    }
+  }
+}
+
 // All that will soon be needed is prefetched along the way: bursts would stall the arithmetic.
 template <int Rows, int Vectors>
 CKCONV_INLINE void accumulate(const Product& product, int64_t first_row, Prefetcher next_b,
@@ -55,7 +88,12 @@ CKCONV_INLINE void accumulate(const Product& product, int64_t first_row, Prefetc
     const float* a[Rows];
     CKCONV_UNROLL for (int r = 0; r < Rows; ++r) a[r] = starts[r];
     const float* b = product.b + segment * length * Vectors * kLanes;
-    for (int64_t k = 0; k < length;) {
+    const auto step = [&](int64_t k) {
+      add_step([&](int r) { return a[r][k]; }, b, sums);
+      b += Vectors * kLanes;
+    };
+    int64_t k = 0;
+    for (const int64_t whole = length & -kStepsTogether; k < whole;) {
       CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
         prefetch(starts[next_tile + r], k * sizeof(float));
       }
@@ -63,19 +101,13 @@ CKCONV_INLINE void accumulate(const Product& product, int64_t first_row, Prefetc
       for (int i = 0; i < 2 && output_row < output_end; ++i) {
         prefetch_output<Vectors>(product, output_row++);
       }
-      for (const int64_t end = smaller(k + kLineFloats, length); k < end; ++k) {
-        Vec weights[Vectors];
-        CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = load(b + v * kLanes);
-        b += Vectors * kLanes;
-        next_b.advance();
-        CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
-          const Vec value = splat(a[r][k]);
-          CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) {
-            sums[r][v] = multiply_add(value, weights[v], sums[r][v]);
-          }
-        }
+      for (const int64_t end = smaller(k + kLineFloats, whole); k < end; k += kStepsTogether) {
+        keep_in_register(k);
+        CKCONV_UNROLL for (int i = 0; i < kFetchesTogether; ++i) next_b.advance();
+        CKCONV_UNROLL for (int i = 0; i < kStepsTogether; ++i) step(k + i);
       }
     }
+    CKCONV_ROLLED for (; k < length; ++k) step(k);
   }
 }
 
@@ -96,18 +128,17 @@ __attribute__((noinline)) void finish_panel(const float* sums, int64_t rows, con
 }
 
 template <int Rows, int Vectors>
-__attribute__((noinline)) void multiply_tile(const Product& product, int64_t first_row,
-                                             Prefetcher next_b) {
+__attribute__((noinline, flatten)) void multiply_tile(const Product& product, int64_t first_row,
+                                                      Prefetcher next_b) {
   constexpr int kWidth = Vectors * kLanes;
   float* kept = product.sums + first_row * kWidth;
 
   Vec sums[Rows][Vectors];
   CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
-    CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) {
-      sums[r][v] = product.resume ? load(kept + r * kWidth + v * kLanes) : Vec{};
-    }
+    CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = Vec{};
   }
   accumulate(product, first_row, next_b, sums);
+  if (product.resume) add_kept_sums(sums, kept);
 
   if (product.output && product.output->dtype == DType::f32 && product.columns == kWidth) {
     const Finisher<float> finish(*product.output);
@@ -120,15 +151,15 @@ __attribute__((noinline)) void multiply_tile(const Product& product, int64_t fir
     }
     return;
   }
-  CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
-    CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) {
-      store(kept + r * kWidth + v * kLanes, sums[r][v]);
-    }
-  }
+  keep_sums(sums, kept);
   if (product.output) {
     finish_panel(kept, Rows, product.row_offsets + first_row, product.first_channel,
                  product.columns, *product.output);
   }
+}
+
+CKCONV_INLINE int64_t fetches_of_tile(const Product& product) {
+  return product.segments * (product.length / kStepsTogether) * kFetchesTogether;
 }
 
 // Covers the rows from `row` on with tiles of `Rows`, and what is left with one smaller tile.
@@ -136,7 +167,7 @@ template <int Rows, int Vectors>
 void multiply_rows(const Product& product, int64_t row, Prefetcher next_b) {
   for (; row + Rows <= product.rows; row += Rows) {
     multiply_tile<Rows, Vectors>(product, row, next_b);
-    next_b.address += next_b.step * product.segments * product.length;
+    next_b.address += next_b.step * fetches_of_tile(product);
   }
   if constexpr (Rows > 1) multiply_rows<Rows - 1, Vectors>(product, row, next_b);
 }
@@ -147,8 +178,8 @@ void multiply(const Product& product) {
     if (product.columns <= (Vectors - 1) * kLanes) return multiply<Vectors - 1>(product);
   }
   const int64_t tiles = (product.rows + kTileRows - 1) / kTileRows;
-  const int64_t steps = tiles * product.segments * product.length;
-  const int64_t step = smaller((product.next_b_size * 4 + steps - 1) / steps, kCacheLine);
+  const int64_t step =
+      smaller(product.next_b_size * 4 / (tiles * fetches_of_tile(product) + 1) + 1, kCacheLine);
   multiply_rows<kTileRows, Vectors>(product, 0,
                                     {reinterpret_cast<uintptr_t>(product.next_b), step});
 }

@@ -8,21 +8,6 @@
 namespace ckconv::cpu {
 namespace {
 
-constexpr int kStepsTogether = 4;
-
-template <int Rows, int Vectors>
-CKCONV_INLINE void add_step(const float* a, int64_t a_stride, const float* b,
-                            Vec (&sums)[Rows][Vectors]) {
-  Vec weights[Vectors];
-  CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = load(b + v * kLanes);
-  CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
-    const Vec value = splat(a[r * a_stride]);
-    CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) {
-      sums[r][v] = multiply_add(value, weights[v], sums[r][v]);
-    }
-  }
-}
-
 // Covers the rows from `row` on with `tiles` tiles, whose heights differ by one at most.
 template <int Rows, int Vectors>
 void multiply_point_rows(const PointProduct& product, int64_t row, int64_t tiles, Prefetcher first,
@@ -35,31 +20,21 @@ void multiply_point_rows(const PointProduct& product, int64_t row, int64_t tiles
       CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = Vec{};
     }
     const float *a = product.a + row * a_stride, *b = product.b;
+    const auto value_of = [&](int r) { return a[r * a_stride]; };
     int64_t left = product.depth;
     Prefetcher next_a{reinterpret_cast<uintptr_t>(a + Rows * a_stride), Rows * kStepsTogether * 2};
     for (; left >= kStepsTogether; left -= kStepsTogether) {
       CKCONV_UNROLL for (int k = 0; k < kStepsTogether; ++k, a += a_step, b += kWidth) {
         if (k % 2 == 0) next_a.advance();
         (k % 2 ? first : second).advance();
-        add_step(a, a_stride, b, sums);
+        add_step(value_of, b, sums);
       }
     }
-    for (; left > 0; --left, a += a_step, b += kWidth) add_step(a, a_stride, b, sums);
+    for (; left > 0; --left, a += a_step, b += kWidth) add_step(value_of, b, sums);
 
-    // Starting from zero keeps each sum short, and so more accurate.
     float* kept = product.sums + row * kWidth;
-    if (product.resume) {
-      CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
-        CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) {
-          sums[r][v] += load(kept + r * kWidth + v * kLanes);
-        }
-      }
-    }
-    CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
-      CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) {
-        store(kept + r * kWidth + v * kLanes, sums[r][v]);
-      }
-    }
+    if (product.resume) add_kept_sums(sums, kept);
+    keep_sums(sums, kept);
   }
   if constexpr (Rows > 1) {
     if (tiles > 0) multiply_point_rows<Rows - 1, Vectors>(product, row, tiles, first, second);

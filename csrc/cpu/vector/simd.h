@@ -21,6 +21,8 @@
 // Arrays of vectors stay in registers only if every loop over them is unrolled and inlined.
 #define CKCONV_INLINE inline __attribute__((always_inline))
 #define CKCONV_UNROLL _Pragma("GCC unroll 16")
+// Unrolling these would gain little, and cost much time to compile.
+#define CKCONV_ROLLED _Pragma("GCC unroll 1")
 
 namespace ckconv::cpu {
 namespace {
@@ -121,6 +123,15 @@ CKCONV_INLINE Vec multiply_add(Vec a, Vec b, Vec sum) {
   return vfmaq_f32(sum, a, b);
 #else
   return a * b + sum;
+#endif
+}
+
+// The same, in place and in order. With only 16 registers, GCC would spill some of a tile's sums.
+CKCONV_INLINE void add_product(Vec& sum, Vec a, Vec b) {
+#if defined(CKCONV_PATH_AVX2)
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+  sum = multiply_add(a, b, sum);
 #endif
 }
 

@@ -33,7 +33,7 @@ void add_outer_rows(const OuterProduct& product, int64_t row) {
       CKCONV_UNROLL for (int r = 0; r < Rows; ++r) {
         const Vec value = splat(a[r]);
         CKCONV_UNROLL for (int v = 0; v < Vectors; ++v) {
-          sums[r][v] = multiply_add(value, inputs[v], sums[r][v]);
+          add_product(sums[r][v], value, inputs[v]);
         }
       }
       a += product.a_stride;

@@ -5,9 +5,6 @@
 #include "cpu/vector/toom_cook.h"
 #include "cpu/winograd_forms.h"
 
-// Unrolling these would gain little, and cost much time to compile.
-#define CKCONV_ROLLED _Pragma("GCC unroll 1")
-
 namespace ckconv::cpu {
 namespace {
 
