@@ -27,7 +27,7 @@ from benchmarks.cpu_common import (
     timing_cells,
 )
 from ckconv_ort import ops
-from ckconv_ort.commands.verify import relative_error
+from ckconv_ort.accuracy import relative_error
 from ckconv_ort.model_inputs import Feeds
 from ckconv_ort.problem import ConvProblem, Direction, DType
 

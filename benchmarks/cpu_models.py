@@ -24,7 +24,8 @@ from benchmarks.cpu_common import (
     threads_option,
     timing_cells,
 )
-from ckconv_ort.commands.verify import TOLERANCES, relative_error
+from ckconv_ort.accuracy import relative_error
+from ckconv_ort.commands.verify import TOLERANCES
 from ckconv_ort.problem import DType
 from models import zoo
 from models.feeds import Feeds
@@ -83,7 +84,7 @@ def _time(
 ) -> tuple[float, float]:
     peer = partial(_stock(files[0], options_for(threads)).run, None, feeds)
     ours = partial(ck.session(files[1], "cpu", options_for(threads)).run, None, feeds)
-    if (error := relative_error(ours(), peer())) > TOLERANCES[DType.fp32]:
+    if (error := max(map(relative_error, ours(), peer()))) > TOLERANCES[DType.fp32]:
         raise click.ClickException(f"{name} is wrong: its relative error is {error:.1e}")
     return race(ours, peer, seconds)
 

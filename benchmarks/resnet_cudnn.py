@@ -12,8 +12,9 @@ import numpy as np
 import torch
 
 import ckconv_ort as ck
-from ckconv_ort.commands.bench import bind, time_alternately
-from ckconv_ort.commands.verify import TOLERANCES, relative_error
+from ckconv_ort.accuracy import relative_error
+from ckconv_ort.commands.timing import bind, time_alternately
+from ckconv_ort.commands.verify import TOLERANCES
 from ckconv_ort.problem import DType
 from ckconv_ort.runtime import copies
 from ckconv_ort.runtime.devices import resolve_device

@@ -1,0 +1,106 @@
+"""What can be counted of a ResNet in fp16 on an AMD target, with no GPU. None of it is a time.
+
+The untuned kernels run in the simulator, and their result is checked first.
+"""
+
+import math
+from dataclasses import astuple
+
+import click
+import numpy as np
+import onnxruntime as ort
+
+import ckconv_ort as ck
+from ckconv_ort.accuracy import relative_error
+from ckconv_ort.commands.verify import TOLERANCES
+from ckconv_ort.kernels.cache import compile_all
+from ckconv_ort.kernels.ck.instance import CkInstance
+from ckconv_ort.kernels.launch import Kernel
+from ckconv_ort.kernels.resources import resources
+from ckconv_ort.kernels.select import Use, select
+from ckconv_ort.kernels.targets import find_target
+from ckconv_ort.model_io import load_model
+from ckconv_ort.model_problems import expected_uses
+from ckconv_ort.problem import ConvProblem, DType, GlobalAverageProblem, PoolProblem
+from ckconv_ort.runtime import simulator
+from models import resnet
+
+_TARGET = "gfx942"
+# Of v_mfma_f32_32x32x8_f16, which a warp tile of 32 by 32 runs.
+_INSTRUCTION_OPERATIONS = 2 * 32 * 32 * 8
+
+
+def _least_loaded_bytes(use: Use) -> int:
+    """Each input that the op's result depends on, read once. The layout change is apart."""
+    problem = use.problem
+    if use.batch is None or use.image is None:
+        raise click.ClickException(f"the sizes of {problem} are not known")
+    pixels = use.batch * math.prod(use.image)
+    if isinstance(problem, PoolProblem | GlobalAverageProblem):
+        return pixels * problem.channels * problem.dtype.size
+    if not isinstance(problem, ConvProblem):
+        return 0
+    workload = use.workload(use.batch)
+    x = min(pixels, workload.rows * problem.window.taps) * problem.in_channels
+    z = problem.epilogue.residual * workload.rows * problem.out_channels
+    return (x + z + workload.weights) * problem.dtype.size
+
+
+def _operations(use: Use) -> int:
+    is_product = isinstance(use.problem, ConvProblem)
+    return use.workload(use.batch or 0).operations if is_product else 0
+
+
+def _kernels(uses: list[Use]) -> set[Kernel]:
+    plans = select(uses, find_target(_TARGET))
+    kernels = {
+        kernel for variants in plans.values() for each in variants for kernel in each.kernels
+    }
+    if {k.config.warp_tile[:2] for k in kernels if isinstance(k, CkInstance)} != {(32, 32)}:
+        raise click.ClickException("the instances run matrix instructions of several sizes")
+    return kernels
+
+
+@click.command(help=__doc__)
+@click.option("--model", "name", type=click.Choice(resnet.NAMES), default="resnet50")
+@click.option("--batch", "batches", type=click.IntRange(1), multiple=True, default=(1, 32))
+def main(name: str, batches: tuple[int, ...]) -> None:
+    original = resnet.build(name, pretrained=False, image_size=224)
+    optimized = ck.optimize(original, dtype="fp16").model
+    stock = ort.InferenceSession(original.SerializeToString(), providers=["CPUExecutionProvider"])
+    titles = "launches", "CK Tile instances", "spills", "padding", "bytes loaded", "the least"
+    click.echo(f"| {name} on {_TARGET} | {' | '.join(titles)} |\n{'| --- ' * 7}|")
+    for batch in batches:
+        x = np.random.default_rng(0).standard_normal((batch, 3, 224, 224), np.float32)
+        shapes = {"x": x.shape}
+        session = ck.session(optimized, f"sim:{_TARGET}", shapes=shapes)
+        simulator.clear_launch_log()
+        before = astuple(simulator.counters())
+        (y,) = session.run(None, {"x": x})
+        after = astuple(simulator.counters())
+        counts = simulator.Counters(
+            *(end - start for start, end in zip(before, after, strict=True))
+        )
+        (expected,) = stock.run(None, {"x": x})
+        if (error := relative_error(y, expected)) > TOLERANCES[DType.fp16]:
+            raise click.ClickException(f"batch {batch} is wrong: its relative error is {error:.1e}")
+
+        uses = expected_uses(load_model(optimized), shapes)
+        kernels = _kernels(uses)
+        spills = sum(resources(each).spilled_bytes > 0 for each in compile_all(kernels).values())
+        executed = counts.matrix_instructions * _INSTRUCTION_OPERATIONS
+        least = x.nbytes + sum(map(_least_loaded_bytes, uses))
+        cells = (
+            f"batch {batch}",
+            len(simulator.launch_log()),
+            sum(isinstance(kernel, CkInstance) for kernel in kernels),
+            spills,
+            f"{1 - sum(map(_operations, uses)) / executed:.1%}",
+            f"{counts.bytes_loaded / 1e6:,.0f} MB",
+            f"{least / 1e6:,.0f} MB, so {counts.bytes_loaded / least:.1f}x",
+        )
+        click.echo(f"| {' | '.join(map(str, cells))} |")
+
+
+if __name__ == "__main__":
+    main()
