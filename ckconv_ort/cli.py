@@ -4,6 +4,7 @@ Each command imports what it needs, so that `optimize` does without ONNX Runtime
 """
 
 import json
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -33,6 +34,14 @@ def _show(result: _Result, as_json: bool) -> None:
 
 def _complain(message: str) -> None:
     print(f"ckconv: {' '.join(message.split())}", file=sys.stderr)
+
+
+def _drop_unwritten_output() -> None:
+    """Or Python would try again on exit, and print a traceback."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _parse_shapes(_context: click.Context, _option: click.Parameter, texts: list[str]) -> Shapes:
@@ -227,6 +236,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         message = f"{error.format_message()} See `ckconv --help`."
     except CkConvError as error:
         message = str(error)
+    except MemoryError as error:
+        message = f"out of memory: {error}".removesuffix(": ")
+    except OSError as error:  # Such as no room for the standard output, or for a temporary file.
+        message = ": ".join(str(part) for part in (error.filename, error.strerror or error) if part)
+        _drop_unwritten_output()
     except click.Abort:
         return 130
     _complain(message)

@@ -68,8 +68,11 @@ def seeded_feeds(model: ir.Model, shapes: Shapes | None) -> Feeds:
             raise CkConvError(f"cannot make up data for the input {name!r}, which is no tensor")
         shape = given[name] if name in given else _default_shape(value)
         dtype = value.type.dtype
-        data = random.standard_normal(shape) if dtype.is_floating_point() else np.ones(shape)
-        feeds[name] = np.asarray(data).astype(dtype.numpy())
+        try:
+            data = random.standard_normal(shape) if dtype.is_floating_point() else np.ones(shape)
+            feeds[name] = np.asarray(data).astype(dtype.numpy())
+        except (MemoryError, TypeError, ValueError) as error:
+            raise CkConvError(f"cannot make up data for the input {name!r}: {error}") from None
     return feeds
 
 

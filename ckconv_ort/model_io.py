@@ -1,12 +1,14 @@
 """Reading and writing models. Every fault of a file is one line, and no write is left half done."""
 
 import contextlib
+import copy
 import functools
 import os
+import stat
 import tempfile
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import onnx
@@ -14,6 +16,8 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from ckconv_ort.errors import CkConvError
+from ckconv_ort.files import flush_to_disk, utf8_name
+from ckconv_ort.model_limits import MOST_NESTING, check_limits
 from ckconv_ort.passes.weights import STAYS_IN_PLACE
 from ckconv_ort.streaming import Splicer, encode, write_tensor
 
@@ -41,8 +45,7 @@ def load_model(source: ModelSource) -> ir.Model:
     A ModelProto's external data is looked for in the working directory, as the runtime does.
     """
     if isinstance(source, onnx.ModelProto):
-        label, folder, proto = "the model", Path.cwd(), onnx.ModelProto()
-        proto.CopyFrom(source)
+        label, folder, proto = "the model", Path.cwd(), source
     elif isinstance(source, str | os.PathLike):
         label, folder, proto = os.fspath(source), Path(source).absolute().parent, _parse(source)
     else:
@@ -52,6 +55,12 @@ def load_model(source: ModelSource) -> ir.Model:
         raise CkConvError(f"{label} has no graph or no opset: it is cut off, or not an ONNX model")
     if proto.training_info:
         raise CkConvError(f"{label} holds training_info, which is not supported")
+    try:
+        check_limits(proto)
+    except CkConvError as fault:
+        raise CkConvError(f"{label} {fault}") from None
+    if proto is source:
+        proto = copy.deepcopy(proto)
     try:
         _densify(proto.graph)
         _keep_input_types(proto.graph)
@@ -113,6 +122,8 @@ def save_model(
                 _write_split(model, Path(staging, path.name), Path(staging, data.name))
             else:
                 _write_whole(model, Path(staging, path.name))
+            for staged in Path(staging).iterdir():
+                flush_to_disk(staged)
             for target in targets:
                 # With no large weight there is no data file.
                 if (staged := Path(staging, target.name)).stat().st_size:
@@ -140,7 +151,7 @@ def _write_split(model: ir.Model, path: Path, data: Path) -> None:
         offset = file.tell()
         write_tensor(tensor, file)
         return ir.ExternalTensor(
-            data.name,
+            utf8_name(data.name),
             offset,
             tensor.nbytes,
             tensor.dtype,
@@ -169,7 +180,10 @@ def _serialize(model: ir.Model, stored_as: Callable[[_Slot], ir.TensorProtocol])
 
 def _parse(path: str | os.PathLike[str]) -> onnx.ModelProto:
     try:
-        content = Path(path).read_bytes()
+        with _open_regular(Path(path), os.fspath(path)) as file:
+            if os.fstat(file.fileno()).st_size >= 2 << 30:
+                raise CkConvError(f"{path} is not an ONNX model, which stays under 2 GB")
+            content = file.read()
     except OSError as error:
         raise CkConvError(f"cannot read {path}: {error.strerror}") from None
     if not content:
@@ -178,13 +192,26 @@ def _parse(path: str | os.PathLike[str]) -> onnx.ModelProto:
         raise CkConvError(f"{path} is a Git LFS pointer, not a model: run `git lfs pull`")
     try:
         return onnx.ModelProto.FromString(content)
-    except DecodeError:
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise CkConvError(f"{path} nests subgraphs more than {MOST_NESTING} deep") from None
         raise CkConvError(f"{path} is cut off, or not an ONNX model") from None
+
+
+def _open_regular(path: Path, subject: str) -> BinaryIO:
+    """A pipe or a device might never end, and a model is read more than once."""
+    mode = path.stat().st_mode
+    if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
+        raise CkConvError(f"{subject} is not a regular file")
+    return path.open("rb")
 
 
 def _root_cause(error: BaseException) -> str:
     while error.__cause__ is not None:
         error = error.__cause__
+    # onnx-ir 1.2 fails while it words the fault of a tensor.
+    if isinstance(error, TypeError) and "base_path" in str(error):
+        error = error.__context__ or error
     return str(error).partition("\n")[0]
 
 
@@ -278,14 +305,16 @@ def _locate(tensor: ir.ExternalTensor, folder: Path) -> None:
     path = Path(tensor.path)
     subject = f"{path}, the external data of {tensor.name!r},"
     try:
-        if not path.resolve().is_relative_to(folder.resolve()):
+        if not Path(os.path.realpath(path)).is_relative_to(folder.resolve()):
             raise CkConvError(f"{subject} lies outside the model's folder")
-        with path.open("rb") as file:
+        with _open_regular(path, subject) as file:
             start, size = file.read(len(_LFS_POINTER)), os.fstat(file.fileno()).st_size
     except OSError as error:
         raise CkConvError(f"{subject} cannot be read: {error.strerror}") from None
     if start == _LFS_POINTER:
         raise CkConvError(f"{subject} is a Git LFS pointer: run `git lfs pull`")
+    if (tensor.offset or 0) < 0 or tensor.length not in (None, tensor.nbytes):
+        raise CkConvError(f"{subject} has an offset or a length that does not fit the tensor")
     if size < (needed := (tensor.offset or 0) + tensor.nbytes):
         raise CkConvError(f"{subject} is cut off: it has {size} bytes of at least {needed}")
     try:

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from ckconv_ort import model_io, passes
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.ops import DOMAIN
-from ckconv_ort.passes.nodes import is_convolution, label
+from ckconv_ort.passes.nodes import get_int, is_convolution, label
 from ckconv_ort.passes.prepare.fused import STAYS_WHOLE
 from ckconv_ort.passes.prepare.selection import Accepts
 from ckconv_ort.problem import DType
@@ -117,5 +117,5 @@ def _require_replaced(names: set[str], report: passes.Report) -> None:
 
 def _dtypes_of_our_convolutions(model: ir.Model) -> list[str]:
     ours = [n for n in model.graph.all_nodes() if n.domain == DOMAIN and is_convolution(n)]
-    used = {(node.attributes.get_int("dtype"), "tf32" in node.attributes) for node in ours}
+    used = {(get_int(node, "dtype", 0), "tf32" in node.attributes) for node in ours}
     return [name for name, dtype in _DTYPES.items() if (dtype, name == "tf32") in used]

@@ -60,7 +60,10 @@ def _inline(call: ir.Node, function: ir.Function, model: ir.Model, names: Names)
     if len(call.inputs) > len(function.inputs) or len(call.outputs) > len(function.outputs):
         raise malformed(call, "it has more inputs or outputs than its function")
     _import_opsets(function, model)
-    body, graph, prefix = function.graph.clone(), call.graph, label(call)
+    try:
+        body, graph, prefix = function.graph.clone(), call.graph, label(call)
+    except RuntimeError:
+        raise _cannot_inline(f"{function.name} reads a value that it lacks") from None
     assert graph is not None
     # An output may be an input, or be listed twice, and needs a value of its own for its name.
     for index, value in enumerate(list(body.outputs)):

@@ -1,11 +1,13 @@
 """Writes a kernel pack to ship with a model. It needs no GPU."""
 
+import os
 import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from ckconv_ort.errors import CkConvError
+from ckconv_ort.files import flush_to_disk
 from ckconv_ort.kernels.cache import publishing
 from ckconv_ort.kernels.pack import MANIFEST
 from ckconv_ort.model_inputs import Shapes
@@ -44,9 +46,11 @@ def build(
     try:
         if folder.exists() and not all(map(_belongs_to_a_pack, folder.iterdir())):
             raise CkConvError(f"{folder} holds other files than a pack's; choose another folder")
-        cached = tuning.build_pack(uses)
-        with publishing(folder.resolve()) as draft:
-            shutil.copytree(cached, draft, dirs_exist_ok=True)
+        # Entered first, so that a place that cannot be written is reported before any compiling.
+        with publishing(Path(os.path.realpath(folder))) as draft:
+            cached = tuning.build_pack(uses)
+            for file in cached.iterdir():
+                flush_to_disk(shutil.copyfile(file, draft / file.name))
     except OSError as error:
         raise CkConvError(f"cannot write {folder}: {error.strerror or error}") from None
     return BuiltPack(str(folder), target, len(list(cached.iterdir())) - 1, tuning.gpu)

@@ -18,6 +18,7 @@ from ckconv_ort.commands.report_cases import SIMULATED_SIDE, Case, Outcome, case
 from ckconv_ort.commands.report_system import describe_system, without_private
 from ckconv_ort.dispatch.measuring import compile_ahead
 from ckconv_ort.errors import CkConvError
+from ckconv_ort.files import write_text
 from ckconv_ort.runtime.devices import Device, list_devices, resolve_device
 
 _TITLE, _FORMAT_VERSION = "ckconv-ort device report, format", 1
@@ -146,6 +147,6 @@ def _save(report: Report, path: Path) -> None:
             with path.open("rb") as file:
                 if not file.readline(100).startswith(_TITLE.encode()):
                     raise CkConvError(f"{path} is not a report, and is left as it is: use -o")
-        path.write_text(f"{report}\n", "utf-8")
+        write_text(path, f"{report}\n")
     except OSError as error:
         raise CkConvError(f"cannot write {path}: {error.strerror}") from None

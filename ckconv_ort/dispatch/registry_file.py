@@ -1,13 +1,13 @@
 """A registry as JSON. The CK dispatcher reads ours, and we read its Python's and its C++'s."""
 
 import json
-import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ckconv_ort.errors import CkConvError
+from ckconv_ort.files import write_text
 from ckconv_ort.kernels.candidates import KernelConfig
 from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.config_json import from_json, to_json
@@ -94,13 +94,7 @@ def read(path: Path) -> Document:
 def write(document: Document, path: Path) -> None:
     """A failure leaves the file as it was."""
     try:
-        target = path.resolve()
-        if target.exists() and not target.is_file():
-            raise CkConvError(f"cannot write {path}: it is not a regular file")
-        with tempfile.TemporaryDirectory(prefix=".ckconv-", dir=target.parent) as staging:
-            draft = Path(staging, "registry.json")
-            draft.write_text(spelled(document))
-            draft.replace(target)
+        write_text(path, spelled(document))
     except OSError as error:
         raise CkConvError(f"cannot write {path}: {error.strerror}") from None
 

@@ -7,6 +7,7 @@ from typing import Any
 import onnxruntime as ort
 
 from ckconv_ort.errors import CkConvError
+from ckconv_ort.files import utf8_name
 from ckconv_ort.runtime import library
 from ckconv_ort.runtime.devices import Device
 
@@ -43,7 +44,9 @@ def attach(sess_options: ort.SessionOptions, device: Device, pack: Path | None) 
 
     # Every refusal comes before the first change to the options.
     folder = (
-        str(Path(pack).absolute()) if pack is not None else config_entry(sess_options, PACK_ENTRY)
+        utf8_name(Path(pack).absolute())
+        if pack is not None
+        else config_entry(sess_options, PACK_ENTRY)
     )
     if not folder:
         raise CkConvError(

@@ -7,6 +7,12 @@
 namespace ckconv::ort {
 
 std::unique_ptr<Op> OpType::read(Attributes& attributes) const {
+  // The runtime does not tell a custom op the version of its domain, so later nodes say their own.
+  if (attributes.has("version")) {
+    throw std::invalid_argument("it has version " +
+                                std::to_string(attributes.integer("version", 2)) +
+                                " of ai.ckconv, and this library reads 1");
+  }
   std::unique_ptr<Op> op = create(attributes);
   op->operands.insert(op->operands.begin(), inputs.begin(), inputs.end());
   return op;
