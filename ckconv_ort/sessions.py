@@ -5,12 +5,15 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 
 import onnx
 import onnxruntime as ort
 
 from ckconv_ort.errors import CkConvError
+from ckconv_ort.files import utf8_name
 from ckconv_ort.kernels.choices import Choices
+from ckconv_ort.kernels.pack import is_cached_pack
 from ckconv_ort.kernels.toolchain import find_toolchain
 from ckconv_ort.model_inputs import Shapes, check_shapes
 from ckconv_ort.model_io import ModelSource, load_model
@@ -18,6 +21,8 @@ from ckconv_ort.model_problems import expected_uses, our_nodes
 from ckconv_ort.runtime import providers, simulator
 from ckconv_ort.runtime.devices import resolve_device
 from ckconv_ort.tuning.lookup import Tuning
+
+_MODEL_SETTINGS = "ORT_LOAD_CONFIG_FROM_MODEL"
 
 
 def session(
@@ -30,7 +35,7 @@ def session(
 
     `device` is auto, cpu, hip, cuda or sim, with `:N` for a GPU's index or `sim:gfx90a` for another
     architecture. `shapes` gives the expected sizes of dynamic inputs; other sizes still run.
-    Kernels that the cache lacks are compiled here, never in a run.
+    Kernels that the cache lacks are compiled here, never in a run, unless the options name a pack.
     """
     options = ort.SessionOptions() if sess_options is None else sess_options
     return open_session(model, options, register(options, model, device, shapes))
@@ -58,9 +63,15 @@ def register(
     if model is not None:
         loaded = load_model(model)
         check_shapes(loaded, shapes)
+        if os.environ.get(_MODEL_SETTINGS) == "1" and "ort_config" in loaded.metadata_props:
+            raise CkConvError(
+                f"the model's ort_config would replace the options: unset {_MODEL_SETTINGS}"
+            )
         if next(our_nodes(loaded), None) is None:
             warnings.warn("the model holds no ckconv op; has it been optimized?", stacklevel=2)
-        if chosen.target is not None:
+        named = providers.config_entry(sess_options, providers.PACK_ENTRY)
+        # Options that are used again name the pack that we built for the model before.
+        if chosen.target is not None and (not named or is_cached_pack(Path(named))):
             pack = Tuning.of_device(chosen).build_pack(expected_uses(loaded, shapes), choices)
     return providers.attach(sess_options, chosen, pack)
 
@@ -69,7 +80,7 @@ def open_session(
     model: ModelSource, options: ort.SessionOptions, provider_list: providers.Providers | None
 ) -> ort.InferenceSession:
     """A session that reports a provider's failure, where the runtime would retry on the CPU."""
-    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else os.fspath(model)
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else utf8_name(model)
     with runtime_errors("cannot open the model"):
         opened = ort.InferenceSession(source, options, provider_list, enable_fallback=False)
     opened.disable_fallback()

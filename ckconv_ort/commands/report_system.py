@@ -15,7 +15,7 @@ import onnxruntime as ort
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.kernels.ck.headers import REQUIREMENT
 from ckconv_ort.kernels.toolchain import find_toolchain
-from ckconv_ort.paths import cache_dir
+from ckconv_ort.paths import cache_dirs
 from ckconv_ort.runtime.devices import Device, driver_version
 
 _URL = re.compile(r"\b\w+://\S+")
@@ -51,7 +51,10 @@ def without_private(message: str) -> str:
     """An error message less its addresses, its folders, and the names of the user and the host."""
     message = _URL.sub("<address>", " ".join(message.split()))
     # These may have spaces in them, and end in a name.
-    for folder in sorted({str(cache_dir()), str(Path.cwd()), str(Path.home())}, key=len)[::-1]:
+    folders = [*cache_dirs(), Path.cwd()]
+    with contextlib.suppress(RuntimeError):
+        folders.append(Path.home())
+    for folder in sorted(map(str, folders), key=len)[::-1]:
         message = message.replace(folder, "/folder") if folder != "/" else message
     message = _FOLDERS.sub("<folder>", message).replace("/folder", "<folder>")
     names = {socket.gethostname(): "<host>"}

@@ -5,12 +5,14 @@ A kernel's folder is named for its fingerprint, and holds an entry for each comp
 
 import hashlib
 import json
+import os
 import shutil
 import tempfile
+import warnings
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Executor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -20,7 +22,7 @@ from tqdm import tqdm
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.kernels.launch import Binary, Kernel
 from ckconv_ort.kernels.workers import run_each
-from ckconv_ort.paths import cache_dir
+from ckconv_ort.paths import cache_dir, cache_dirs, usual_cache_dir
 
 
 def digest(content: str | bytes) -> str:
@@ -33,6 +35,8 @@ def locked(entry: Path) -> Iterator[None]:
     try:
         entry.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{entry}.lock"):
+            for left_by_the_killed in entry.parent.glob(f"{_draft_prefix(entry)}*"):
+                shutil.rmtree(left_by_the_killed, ignore_errors=True)
             yield
     except OSError as error:
         raise CkConvError(
@@ -43,12 +47,18 @@ def locked(entry: Path) -> Iterator[None]:
 @contextmanager
 def publishing(entry: Path) -> Iterator[Path]:
     """A folder to fill, which then becomes `entry` at once, so nobody sees it half written."""
-    with tempfile.TemporaryDirectory(dir=entry.parent, prefix=".partial-") as scratch:
+    with tempfile.TemporaryDirectory(dir=entry.parent, prefix=_draft_prefix(entry)) as scratch:
         draft = Path(scratch, "draft")
         draft.mkdir()
         yield draft
-        shutil.rmtree(entry, ignore_errors=True)
+        # If the earlier one cannot be moved, it is still whole.
+        with suppress(FileNotFoundError):
+            entry.rename(Path(scratch, "earlier"))
         draft.rename(entry)
+
+
+def _draft_prefix(entry: Path) -> str:
+    return f".partial-{digest(os.fsencode(entry.name))[:16]}-"
 
 
 def compile_all(
@@ -82,6 +92,12 @@ def compile_each(
         yield from ((kernel, binary) for kernel in alike[key])
     if not jobs:
         return
+    if (folder := cache_dir()) != usual_cache_dir():
+        warnings.warn(
+            f"the home folder cannot be written, so kernels are kept in {folder}; "
+            "CKCONV_CACHE_DIR names a folder that lasts",
+            stacklevel=1,
+        )
     with (
         closing(run_each(jobs, executor)) as results,
         tqdm(results, "compiling kernels", len(jobs), unit="kernel", disable=not progress) as shown,
@@ -100,21 +116,22 @@ def _key(kernel: Kernel) -> str:
     return digest(kernel.fingerprint())[:32]
 
 
-def _folder(key: str) -> Path:
-    return cache_dir() / "kernels" / key
-
-
-def _entry(key: str, compiler: str) -> Path:
-    return _folder(key) / digest(compiler)[:16]
+def _entry(cache: Path, key: str, compiler: str) -> Path:
+    return cache / "kernels" / key / digest(compiler)[:16]
 
 
 def _find(kernel: Kernel, key: str) -> Binary | None:
     try:
-        return _read(_entry(key, kernel.compiler()))
+        entries = [_entry(cache, key, kernel.compiler()) for cache in cache_dirs()]
     except CkConvError:
         # With no compiler installed, the newest build by any will do.
-        images = sorted(_folder(key).glob("*/image"), key=lambda image: -image.stat().st_mtime)
-        return next(filter(None, (_read(image.parent) for image in images)), None)
+        built = {}
+        for cache in cache_dirs():
+            with suppress(OSError):
+                for image in cache.glob(f"kernels/{key}/*/image"):
+                    built[image.parent] = image.stat().st_mtime
+        entries = sorted(built, key=built.__getitem__, reverse=True)
+    return next(filter(None, map(_read, entries)), None)
 
 
 def _build(kernel: Kernel, key: str) -> tuple[str, Binary] | CkConvError:
@@ -123,7 +140,7 @@ def _build(kernel: Kernel, key: str) -> tuple[str, Binary] | CkConvError:
         if _key(kernel) != key:
             raise CkConvError(f"the worker for {kernel} has another version of ckconv-ort")
         compiler = kernel.compiler()
-        with locked(entry := _entry(key, compiler)):
+        with locked(entry := _entry(cache_dir(), key, compiler)):
             if not (binary := _read(entry)):
                 _write(entry, binary := kernel.compile())
         return compiler, binary
@@ -140,7 +157,7 @@ def _outcome(
     if isinstance(result, Exception):
         return result if isinstance(result, CkConvError) else _failure(kernel, result)
     compiler, binary = result
-    with locked(entry := _entry(key, compiler)):
+    with locked(entry := _entry(cache_dir(), key, compiler)):
         if not _read(entry):
             _write(entry, binary)
     return binary

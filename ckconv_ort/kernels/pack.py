@@ -9,10 +9,11 @@ from ckconv_ort.kernels.launch import MAX_NARROW_BYTES, Binary, Kernel, Variant
 from ckconv_ort.kernels.resources import resources
 from ckconv_ort.kernels.select import Use, select
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.paths import cache_dir
+from ckconv_ort.paths import cache_dir, cache_dirs
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.txt"
+_PACKS = "packs"
 
 
 def build_pack(uses: Collection[Use], target: Target, choices: Choices = Choices()) -> Path:
@@ -32,18 +33,24 @@ def write_pack(plans: Mapping[str, list[Variant]], target: Target) -> Path:
     return _stored(_files(plans, _compiled(plans), target))
 
 
+def is_cached_pack(folder: Path) -> bool:
+    return any(folder.parent == cache.absolute() / _PACKS for cache in cache_dirs())
+
+
 def _compiled(plans: Mapping[str, list[Variant]]) -> dict[Kernel, Binary]:
     return compile_all(k for variants in plans.values() for v in variants for k in v.kernels)
 
 
 def _stored(files: Mapping[str, bytes]) -> Path:
-    pack = cache_dir() / "packs" / digest(files[MANIFEST])[:32]
-    if not _holds(pack, files):
-        with locked(pack):
-            if not _holds(pack, files):
-                with publishing(pack) as draft:
-                    for name, content in files.items():
-                        (draft / name).write_bytes(content)
+    place = Path(_PACKS, digest(files[MANIFEST])[:32])
+    for cache in cache_dirs():
+        if _holds(cache / place, files):
+            return cache / place
+    with locked(pack := cache_dir() / place):
+        if not _holds(pack, files):
+            with publishing(pack) as draft:
+                for name, content in files.items():
+                    (draft / name).write_bytes(content)
     return pack
 
 

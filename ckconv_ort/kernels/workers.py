@@ -14,7 +14,7 @@ _Result = TypeVar("_Result")
 _Jobs = Mapping[str, Callable[[], _Result]]
 
 # Idle workers are used again only while these variables stay the same.
-_SETTINGS = ("CKCONV_", "HOME", "PATH", "PIP_", "ROCM_", "XDG_CACHE_HOME")
+_SETTINGS = ("CKCONV_", "HOME", "PATH", "PIP_", "ROCM_", "TMPDIR", "XDG_CACHE_HOME")
 # The pool only grows: resizing starts workers again, and waits for the jobs that they have.
 _pool_size = 4
 

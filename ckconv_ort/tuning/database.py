@@ -8,10 +8,11 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-import platformdirs
 from filelock import FileLock
 
 from ckconv_ort.errors import CkConvError
+from ckconv_ort.files import write_text
+from ckconv_ort.paths import data_dir
 from ckconv_ort.problem import Dims
 
 FORMAT = "ckconv-tuning"
@@ -44,14 +45,15 @@ class Entry:
 def locate(path: DatabasePath | None = None) -> Path:
     """Not in the cache, which is safe to delete."""
     named = path or os.environ.get("CKCONV_TUNING_DB")
-    return Path(named) if named else platformdirs.user_data_path("ckconv-ort") / "tuning.json"
+    return Path(named) if named else data_dir() / "tuning.json"
 
 
 def read(path: Path, missing_ok: bool = False) -> list[Entry]:
     try:
         document = json.loads(path.read_bytes())
     except OSError as error:
-        if missing_ok and isinstance(error, FileNotFoundError | NotADirectoryError):
+        # Another user's home folder hides whether it holds one.
+        if missing_ok and (isinstance(error, FileNotFoundError) or not os.path.lexists(path)):
             return []
         raise CkConvError(f"cannot read the tuning database {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
@@ -90,16 +92,7 @@ def add(path: Path, entries: Iterable[Entry], outdated: Collection[Entry] = ()) 
 def _write(file: Path, entries: Iterable[Entry]) -> None:
     # A line for each entry, in a fixed order, so that the file suits version control.
     lines = ",\n".join(sorted(json.dumps(asdict(entry)) for entry in entries))
-    text = f'{{"format": "{FORMAT}", "version": {VERSION}, "entries": [\n{lines}\n]}}\n'
-    draft = file.with_name(f"{file.name}.partial")
-    try:
-        with draft.open("w") as stream:
-            stream.write(text)
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_text(file, f'{{"format": "{FORMAT}", "version": {VERSION}, "entries": [\n{lines}\n]}}\n')
 
 
 def _is_count(value: object) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.kernels.cache import locked, publishing
-from ckconv_ort.paths import cache_dir
+from ckconv_ort.paths import cache_dir, cache_dirs
 
 # AMD's own wheel, and the only package that has all three directions. It is never installed.
 REQUIREMENT = "amd-aiter==0.1.7.post2.dev18"
@@ -19,6 +19,7 @@ FOLDER_IN_WHEEL = "aiter_meta/3rdparty/composable_kernel/include"
 # Over the names and contents of the files under ck_tile/.
 TREE_SHA256 = "752c34c3c7540cba6c069fd6898c193bfd140909983e16596fa50b8bbb9b4a3f"
 
+_IN_CACHE = Path("ck-headers", TREE_SHA256[:16])
 _BY_HAND = (
     f"unzip the wheel of `pip download --no-deps {REQUIREMENT}` "
     f"and set CKCONV_CK_INCLUDE to its folder {FOLDER_IN_WHEEL}"
@@ -34,28 +35,27 @@ def present_headers() -> Path | None:
                 f"{_BY_HAND}"
             )
         return Path(named)
-    return _cached() if _is_pinned(_cached()) else None
+    return next(filter(_is_pinned, (cache / _IN_CACHE for cache in cache_dirs())), None)
 
 
 def ck_headers() -> Path:
     """The include folder, fetched into the cache on first use."""
     if folder := present_headers():
         return folder
-    with locked(_cached()):
-        if not _is_pinned(_cached()):
-            with tempfile.TemporaryDirectory() as downloads, publishing(_cached()) as draft:
+    with locked(folder := cache_dir() / _IN_CACHE):
+        if not _is_pinned(folder):
+            with tempfile.TemporaryDirectory() as downloads, publishing(folder) as draft:
                 _unpack(_download(Path(downloads)), draft)
-    return _cached()
-
-
-def _cached() -> Path:
-    return cache_dir() / "ck-headers" / TREE_SHA256[:16]
+    return folder
 
 
 def _is_pinned(folder: Path) -> bool:
     tree = hashlib.sha256()
-    for name in sorted(str(path.relative_to(folder)) for path in folder.glob("ck_tile/**/*.hpp")):
-        tree.update(name.encode() + b"\0" + (folder / name).read_bytes())
+    try:
+        for name in sorted(str(p.relative_to(folder)) for p in folder.glob("ck_tile/**/*.hpp")):
+            tree.update(name.encode() + b"\0" + (folder / name).read_bytes())
+    except OSError:
+        return False
     return tree.hexdigest() == TREE_SHA256
 
 

@@ -4,6 +4,8 @@ import functools
 import importlib
 import importlib.metadata
 import re
+import tempfile
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -44,6 +46,8 @@ _Parameter = _Variable | Fixed | tuple["_Parameter", ...]
 
 GEOMETRY: tuple[Argument, ...] = (SIZES[0], SIZES[1:4], SIZES[4:7], SIZES[7:])
 CLAMP = ("clamp_min", "clamp_max")
+# Triton's settings are the process's, and an executor may compile in threads.
+_SETTINGS_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,10 @@ class TritonKernel:
         else:
             gpu = GPUTarget("cuda", int(self.target.name.removeprefix("sm_")), 32)
         options = {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": True}
-        compiled = triton.compile(self._specialized(), gpu, options)
+        # Triton's own cache needs a home folder, and would hand us a damaged entry unchecked.
+        with _SETTINGS_LOCK, triton.knobs.cache.scope(), tempfile.TemporaryDirectory() as scratch:
+            triton.knobs.cache.dir = scratch
+            compiled = triton.compile(self._specialized(), gpu, options)
         if compiled.metadata.shared > self.target.shared_bytes:
             raise CkConvError(
                 f"{self} needs {compiled.metadata.shared} bytes of shared memory, "
