@@ -1,0 +1,28 @@
+# The ops, the CPU kernels and the packs' host code around run_nodes.cc, under ASan and UBSan.
+cmake_minimum_required(VERSION 3.20)
+project(run_nodes LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+# Optimizing the checks would take several times as long as the brief runs do.
+set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+add_compile_options(${sanitizers} -O0 -g1 -D_GLIBCXX_ASSERTIONS)
+add_link_options(${sanitizers})
+
+get_filename_component(csrc ../../csrc ABSOLUTE)
+include_directories(${csrc})
+foreach(part core cpu gpu)
+  add_subdirectory(${csrc}/${part} ${part})
+endforeach()
+
+file(GLOB ops ${csrc}/ort/*.cc)
+list(FILTER ops EXCLUDE REGEX "/(plugin_[^/]*|[^/]*exports|domain)\\.cc$")
+add_executable(run_nodes run_nodes.cc host.cc ${ops})
+target_link_libraries(run_nodes PRIVATE ckconv_gpu ckconv_cpu)
+
+target_precompile_headers(ckconv_gpu PRIVATE
+  <algorithm> <atomic> <cmath> <functional> <map> <memory> <mutex> <numeric> <span> <string>
+  <variant> <vector>)
+foreach(target ckconv_cpu run_nodes)
+  target_precompile_headers(${target} REUSE_FROM ckconv_gpu)
+endforeach()

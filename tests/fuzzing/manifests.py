@@ -1,0 +1,56 @@
+"""Packs with real manifests and empty kernels, and random changes to a manifest."""
+
+import re
+
+from ckconv_ort.kernels import pack
+from ckconv_ort.kernels.launch import Binary
+from ckconv_ort.kernels.select import Use, select
+from ckconv_ort.kernels.targets import find_target
+
+_WORDS = [
+    *("0", "1", "-1", "3", "256", "1025", "65536", "2147483647", "2147483648", "9" * 19, "9" * 30),
+    *("4611686018427387904", "9223372036854775807", "-2147483648"),
+    *("rows", "batch", "piece", "pad_w", "image_bytes", "scratch", "null", "clamp_min", "x", "y"),
+    *("y.0", "y.9", "x0.1", "i64:rows", "finish", "launch", "variant", "op", "kernel", "target"),
+    *("*", "/", "+", "(", ")", "@", ".", "=", "<=", " ", "\n", "\r", "\0", "\xff", "../", ""),
+]
+
+
+def write_pack(problem, folder):
+    """Returns the manifest. Its kernels are bare ELF headers, so nothing is compiled."""
+    target = find_target("gfx942")
+    plans = select([Use(problem, may_be_huge=True)], target)
+    kernels = (k for variants in plans.values() for variant in variants for k in variant.kernels)
+    binaries = {
+        kernel: Binary(b"\x7fELF" + bytes(60 + number), "entry", 256, 0)
+        for number, kernel in enumerate(kernels)
+    }
+    files = pack._files(plans, binaries, target)
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    return files[pack.MANIFEST].decode()
+
+
+def changed(manifest, rng):
+    for change in rng.choices([_change_a_word, _change_a_line], [4, 1], k=rng.randint(1, 3)):
+        manifest = change(manifest, rng)
+    return manifest
+
+
+def _change_a_word(manifest, rng):
+    # Half of the time it spares the head, where nearly any change ends the parse.
+    start = manifest.find("\nvariant") + 1 if rng.random() < 0.5 else 0
+    words = re.findall(r"\w+|\W", manifest[start:]) or [""]
+    index = rng.choice([i for i, word in enumerate(words) if word != " "] or [0])
+    old, new = words[index], rng.choice(rng.choice([_WORDS, _WORDS[:21], words]))
+    grown = [f"{old}*{new}", f"{old}*({new}*/{new}*+{new})", f"{old}/{new}", f"{old} " * 140]
+    words[index] = rng.choice([new, new, new, old + new, *grown])
+    return manifest[:start] + "".join(words)
+
+
+def _change_a_line(manifest, rng):
+    lines = manifest.splitlines(keepends=True) or [""]
+    index, other = rng.randrange(len(lines)), rng.choice(lines)
+    line = lines[index]
+    lines[index] = rng.choice(["", other, other + line, line[: rng.randint(0, len(line))] + "\n"])
+    return "".join(lines)
