@@ -80,14 +80,6 @@ def test_the_built_in_configs_offer_a_choice_and_survive_a_file(target):
         assert registry.select(problem, target) == best
 
 
-def test_a_file_of_version_1_opens_and_is_written_alike():
-    registry = Registry.load(SAMPLES / "version1.json")
-    large, unusual, triton = registry
-    assert (large, triton) == (LARGE, TritonConfig(64, 32, 64, stages=3))
-    assert (unusual.merged_groups, unusual.padding) == (4, (True, False, True))
-    assert registry.to_json() == (SAMPLES / "version1.json").read_text()
-
-
 def test_the_dispatchers_files_open_and_are_written_with_its_keys():
     path = SAMPLES / "dispatcher.json"
     with pytest.raises(CkConvError, match=r"kernels\[2\] \(grouped_conv_forward.*M of 1"):
@@ -108,7 +100,7 @@ def test_the_dispatchers_files_open_and_are_written_with_its_keys():
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_as_windows_saves_it(encoding, tmp_path):
-    text = (SAMPLES / "version1.json").read_text()
+    text = (SAMPLES.parents[1] / "samples/registry-v1.json").read_text()
     (tmp_path / "saved.json").write_text(text, encoding, newline="\r\n")
     assert Registry.load(tmp_path / "saved.json").to_json() == text
 

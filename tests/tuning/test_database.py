@@ -10,7 +10,6 @@ import pytest
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.kernels.candidates import Candidate, configs_for, option_of, untuned
 from ckconv_ort.kernels.choices import Choices
-from ckconv_ort.kernels.config_json import from_json, name_of
 from ckconv_ort.kernels.select import Use, select
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.kernels.triton import kernel as triton_kernel
@@ -134,7 +133,7 @@ def test_a_full_disk_leaves_the_file_whole(tmp_path, monkeypatch):
     with pytest.raises(CkConvError, match="No space left"):
         database.add(path, [replace(ENTRY, batch=1)])
     assert database.read(path) == [ENTRY]
-    assert not list(tmp_path.glob("*.partial"))
+    assert {file.name for file in tmp_path.iterdir()} <= {"tuning.json", "tuning.json.lock"}
 
 
 @pytest.mark.parametrize(
@@ -155,15 +154,6 @@ def test_a_damaged_file_is_named_and_never_written_over(old, new, message, ckcon
         status, _, errors = ckconv("merge", *arguments)
         assert status == 2 and message in errors and "damaged.json" in errors
     assert damaged.read_text() == text and not good.exists()
-
-
-def test_version_1_opens_whole(tmp_path):
-    triton, ck_tile = sorted(database.read(SAMPLE), key=lambda entry: -entry.batch)
-    assert (triton.target, triton.image, triton.ms) == ("sm_90", (56, 56), 0.25)
-    assert name_of(from_json(triton.config)) == "triton_128x128x64_warps8_stages3"
-    assert (from_json(ck_tile.config).tile, ck_tile.split_k) == ((64, 64, 64), 16)
-    database.add(copy := tmp_path / "copy.json", [triton, ck_tile])
-    assert database.read(copy) == database.read(SAMPLE)
 
 
 def test_a_build_for_an_absent_gpu_asks_which_one_only_if_there_are_several(tmp_path):

@@ -1,0 +1,52 @@
+"""The sample pack, with empty kernels. test_samples.py runs this over the stand-in libcuda."""
+
+import math
+import shutil
+import struct
+
+import numpy as np
+import pytest
+from runtime.nodes import quiet_options
+from runtime.standins.cuda_checks import EMPTY_ELF, launches
+from samples.test_samples import HERE, sample_model
+
+import ckconv_ort as ck
+from ckconv_ort.sessions import open_session
+
+
+@pytest.fixture
+def pack(tmp_path):
+    folder = shutil.copytree(HERE / "pack-v1", tmp_path / "pack")
+    for word in (folder / "manifest.txt").read_text().split():
+        if word.endswith(".cubin"):
+            (folder / word).write_bytes(EMPTY_ELF)
+    return folder
+
+
+def opened(pack):
+    options = quiet_options(aliases=True)
+    options.add_session_config_entry("ckconv.pack", str(pack))
+    return open_session(sample_model(), options, ck.register(options, device="cuda"))
+
+
+def test_grids_and_arguments(pack):
+    opened(pack).run(None, {"x": np.zeros((300, 2, 6, 6), np.float32)})
+    made = launches()
+    assert [(each.entry, each.grid[0], each.threads, each.shared_bytes) for each in made] == [
+        ("change_layout", 22, 128, 0),
+        ("conv_forward", 85, 128, 18432),
+        ("pool", 6, 128, 0),
+        ("conv_backward_data", 88, 128, 9216),
+        ("mean", 300, 128, 32),
+        ("conv_forward", 5, 128, 10240),
+    ]
+    # After five pointers: the batch, the two images, the pads, the clamp, and Triton's two nulls.
+    scalars = struct.unpack("40x10i2f2Q", made[1].arguments)
+    assert scalars == (300, 1, 6, 6, 1, 6, 6, 0, 1, 1, 0, math.inf, 0, 0)
+
+
+def test_a_later_pack_is_refused_by_name(pack):
+    manifest = pack / "manifest.txt"
+    manifest.write_text(manifest.read_text().replace("ckconv-pack 1", "ckconv-pack 2"))
+    with pytest.raises(ck.CkConvError, match=f"{pack} .*'2' is its format version"):
+        opened(pack)
