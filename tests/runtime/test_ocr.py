@@ -26,7 +26,9 @@ print(json.dumps([ocr.read(*sys.argv[1:]), fates, launch_counts()]))
 """
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda", "hip"])
+@pytest.mark.parametrize(
+    "device", ["cpu", "cuda", "hip", pytest.param("sim", marks=pytest.mark.full)]
+)
 def test_rapidocr_reads_a_line(device, tmp_path):
     require(device)
     image = Image.new("RGB", (440, 64), "white")
@@ -37,6 +39,7 @@ def test_rapidocr_reads_a_line(device, tmp_path):
     command = sys.executable, "-c", SCRIPT, tmp_path / "line.png", device
     lines, fates, counts = json.loads(outside.run(*command, PYTHONPATH=rapidocr))
     assert " ".join(lines) == LINE
-    assert [all(each) and len(each) > 10 for each in fates] == [True] * 3
+    assert sorted(map(len, fates)) == [53, 57, 85]
+    assert all(map(all, fates))
     ours = counts["cpu"] if device == "cpu" else counts["ck_tile"] + counts["triton"]
     assert ours >= sum(map(len, fates))
