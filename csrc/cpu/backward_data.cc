@@ -121,9 +121,8 @@ struct BackwardData::Packed {
 BackwardData::BackwardData(const ConvProblem& problem, const void* weights,
                            const ParallelFor& parallel_for) {
   const std::vector<Phase> phases = Phase::all_of(problem.window);
-  // Even a lone channel goes the depthwise way here: it would fill one lane of a matrix product.
   packed_.reset(new Packed{problem, phases,
-                           problem.groups == problem.in_channels
+                           is_depthwise(problem)
                                ? pack_depthwise(problem, phases, weights)
                                : pack_dense(problem, phases, weights, parallel_for)});
 }

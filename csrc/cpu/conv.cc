@@ -16,11 +16,6 @@ PackedKernel pack(const ConvProblem& problem, const void* weights,
   };
   if (Pointwise::suits(problem)) return Pointwise(problem, read, parallel_for);
   if (SlidingConv::suits(problem)) return SlidingConv(problem, read);
-  if (has_one_filter(problem)) {
-    return Depthwise(problem, [&](const WeightBlock& block, float* to, int64_t stride) {
-      path.widen_rows(problem.dtype, weights, block.columns, block.rows, block.columns, to, stride);
-    });
-  }
   if (is_depthwise(problem)) return Depthwise(problem, read);
   return DenseConv(problem, read, parallel_for);
 }

@@ -25,7 +25,7 @@ struct DenseConv::Methods {
   // The batch has no say, so that an image gives the same bits in any. Null is the direct sum.
   Option* cheapest(const Geometry& geometry) {
     Option* best = nullptr;
-    double least = ImplicitGemm::cost(problem, geometry);
+    double least = direct.cost(geometry);
     for (Option& option : options) {
       if (!option.cut) continue;
       const double cost = Winograd::cost(problem, geometry, *option.cut);

@@ -16,11 +16,6 @@ inline bool is_depthwise(const ConvProblem& problem) {
   return problem.groups > 1 && problem.groups == problem.in_channels;
 }
 
-// A lone output channel would fill one lane of a matrix product.
-inline bool has_one_filter(const ConvProblem& problem) {
-  return problem.out_channels == 1 && problem.in_channels >= kMaxLanes;
-}
-
 // Each output's input channel, padded to whole vectors. Empty where there is no multiplier.
 std::vector<int32_t> source_channels(const ConvProblem& problem);
 

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "cpu/fused_epilogue.h"
+#include "cpu/layout.h"
 #include "cpu/tasks.h"
 
 namespace ckconv::cpu {
@@ -22,9 +23,9 @@ struct ImplicitGemm::Workspace {
   alignas(kAlignment) float sums[kBlockRows * kBlockColumns];
 };
 
-double ImplicitGemm::cost(const ConvProblem& problem, const Geometry& geometry) {
-  const Window& window = problem.window;
-  double products = problem.in_channels / problem.groups;
+double ImplicitGemm::cost(const Geometry& geometry) const {
+  const Window& window = problem_.window;
+  double products = problem_.in_channels / problem_.groups * (filters_ ? share_of_dots() : 1);
   for (int axis = 0; axis < 3; ++axis) {
     // Most taps in the padding are skipped. At either end, they form a triangle.
     const double pad = std::max<int64_t>(geometry.pads_begin[axis], 0);
@@ -33,8 +34,18 @@ double ImplicitGemm::cost(const ConvProblem& problem, const Geometry& geometry) 
     products *= std::max(taps - skipped, taps / 2);
   }
   const double epilogue = 16.0 * volume(geometry.out);
-  return (products + epilogue) *
-         ceil_div(problem.out_channels / problem.groups, chosen_path().lanes);
+  return (products + epilogue) * ceil_div(columns_, path_.lanes);
+}
+
+double ImplicitGemm::share_of_dots() const {
+  // Gathering a sum from the lanes costs about as much as this many steps.
+  constexpr double kGathering = 5;
+  double steps = 0;
+  for (const Chunk& chunk : reduction_.chunks) {
+    steps += chunk.segments * ceil_div(chunk.length, path_.lanes) + kGathering;
+  }
+  // One vector of columns loads a value for each multiply-add, and runs below the peak.
+  return steps * columns_ / (1.2 * reduction_.depth);
 }
 
 ImplicitGemm::ImplicitGemm(const ConvProblem& problem, const Panels& weights)
@@ -42,7 +53,15 @@ ImplicitGemm::ImplicitGemm(const ConvProblem& problem, const Panels& weights)
       problem_(problem),
       weights_(weights),
       reduction_(problem),
-      columns_(weights.columns()) {}
+      columns_(weights.columns()) {
+  if (columns_ >= path_.lanes || share_of_dots() >= 1) return;
+  const int64_t depth = reduction_.depth;
+  filters_ = aligned_floats(problem.out_channels * depth);
+  for (int64_t group = 0; group < problem.groups; ++group) {
+    transpose(path_, {DType::f32, weights.at(group, 0, 0), weights.stride(0)}, depth, columns_,
+              {DType::f32, &filters_[group * columns_ * depth], depth});
+  }
+}
 
 ImplicitGemm::Extent ImplicitGemm::task_size(int64_t pixels) const {
   const int64_t panels = ceil_div(columns_, path_.panel_width);
@@ -119,7 +138,12 @@ void ImplicitGemm::run_task(const Geometry& geometry, const void* x, const Outpu
         }
         product.next_b = weights_.at(group, next_column, next_chunk->start);
         product.next_b_size = next_chunk->depth() * weights_.stride(next_column);
-        path_.multiply(product);
+        if (filters_) {
+          product.b = &filters_[product.first_channel * reduction_.depth + chunk.start];
+          path_.dot(product, reduction_.depth);
+        } else {
+          path_.multiply(product);
+        }
         if (last_chunk && output.fused) {
           output.fused->finish(
               {DType::f32, product.sums, {weights_.stride(column), nullptr}, false},

@@ -13,11 +13,11 @@ namespace ckconv::cpu {
 
 class ImplicitGemm {
  public:
-  // What one image of one group takes, in multiply-adds of a vector.
-  static double cost(const ConvProblem& problem, const Geometry& geometry);
-
   // Refers to both.
   ImplicitGemm(const ConvProblem& problem, const Panels& weights);
+
+  // What one image of one group takes, in multiply-adds of a vector.
+  double cost(const Geometry& geometry) const;
 
   void run(const Geometry& geometry, const void* x, const Output& output,
            const Placement& placement, const ParallelFor& parallel_for) const;
@@ -31,6 +31,8 @@ class ImplicitGemm {
   };
   struct Workspace;
 
+  // The share of a plain product's time that dot products would take.
+  double share_of_dots() const;
   Extent task_size(int64_t pixels) const;
   void run_task(const Geometry& geometry, const void* x, const Output& output,
                 const Placement& placement, const Extent& begin, const Extent& end,
@@ -40,7 +42,8 @@ class ImplicitGemm {
   const ConvProblem& problem_;
   const Panels& weights_;
   Reduction reduction_;
-  int64_t columns_;  // Output channels in a group.
+  int64_t columns_;        // Output channels in a group.
+  AlignedFloats filters_;  // [output channel][depth], only where dot products pay.
 };
 
 }  // namespace ckconv::cpu

@@ -8,8 +8,8 @@
 namespace ckconv::cpu {
 namespace {
 
-// With fewer channels than this, a loop over one tap is too short to pay for its set-up.
-constexpr int64_t kFewChannels = 16;
+// With no more channels than this, a loop over one tap is too short to pay for its set-up.
+constexpr int64_t kFewChannels = 32;
 
 alignas(kAlignment) constexpr float kZeros[kChunkDepth] = {};
 
@@ -18,7 +18,7 @@ alignas(kAlignment) constexpr float kZeros[kChunkDepth] = {};
 Reduction::Reduction(const ConvProblem& problem) {
   const Dims &filter = problem.window.filter, &dilations = problem.window.dilations;
   const int64_t channels = problem.in_channels / problem.groups;
-  const bool whole_lines = problem.groups == 1 && dilations[2] == 1 && channels < kFewChannels;
+  const bool whole_lines = problem.groups == 1 && dilations[2] == 1 && channels <= kFewChannels;
   segment_taps = whole_lines ? filter[2] : 1;
   depth = volume(filter) * channels;
   for (int64_t tap = 0; tap < volume(filter); tap += segment_taps) {

@@ -19,18 +19,22 @@ constexpr int64_t kBoxOutputs = 1 << 15;
 // In multiply-adds: some microseconds.
 constexpr int64_t kTaskWork = 1 << 17;
 // From here on, the matrix product is the faster one.
-constexpr int64_t kLargestGroup = 16;
+constexpr int64_t kLargestGroup = 16, kStemInputs = 4;
 
 std::optional<Grouping> grouping_of(const ConvProblem& problem) {
   const int64_t lanes = chosen_path().lanes;
   const int64_t inputs = problem.in_channels / problem.groups;
   const int64_t outputs = problem.out_channels / problem.groups;
-  if (problem.dtype != DType::f32 || problem.out_channels < lanes) return {};
+  if (problem.dtype != DType::f32) return {};
+  const int64_t width = problem.window.filter[2];
+  if (problem.groups == 1 && inputs <= kStemInputs && problem.window.strides[2] <= 2) {
+    if (width == 3 || width == 5) return Grouping::whole_vectors;
+  }
+  if (problem.out_channels < lanes) return {};
   if (inputs == 1 && outputs == 1) return Grouping::depthwise;
   if (inputs == outputs && lanes / 2 % inputs == 0) return Grouping::within_half;
-  const bool is_small = problem.groups > 1 ? std::max(inputs, outputs) <= kLargestGroup
-                                           : inputs <= 4 && problem.window.filter[2] == 3;
-  if (is_small && (problem.groups == 1 || outputs % lanes == 0)) return Grouping::whole_vectors;
+  const bool is_small = problem.groups > 1 && std::max(inputs, outputs) <= kLargestGroup;
+  if (is_small && outputs % lanes == 0) return Grouping::whole_vectors;
   return {};
 }
 
@@ -54,7 +58,7 @@ SlidingConv::SlidingConv(const ConvProblem& problem, const ReadWeights& read_wei
       group_inputs_(in_channels_ / problem.groups),
       group_outputs_(out_channels_ / problem.groups),
       spacing_(window_.filter[2] > 1 && window_.strides[2] == 1 ? window_.dilations[2] : 1),
-      weights_(aligned_floats(problem.filter_size() * round_up(out_channels_, path_.lanes))) {
+      weights_(aligned_zeros(problem.filter_size() * round_up(out_channels_, path_.lanes))) {
   const int64_t size = problem.filter_size(), lanes = path_.lanes, width = window_.filter[2];
   const AlignedFloats by_tap = aligned_floats(size * out_channels_);
   if (grouping_ == Grouping::depthwise) {
@@ -67,11 +71,12 @@ SlidingConv::SlidingConv(const ConvProblem& problem, const ReadWeights& read_wei
   }
   float* to = weights_.get();
   for (int64_t next = 0; next < out_channels_; next += lanes) {
-    const int64_t channel = std::min(next, out_channels_ - lanes);
+    const int64_t count = std::min(lanes, out_channels_);
+    const int64_t channel = std::min(next, out_channels_ - count);
     for (int64_t row = 0; row < size; row += width * group_inputs_) {
       for (int64_t input = 0; input < group_inputs_; ++input, to += width * lanes) {
         path_.widen_rows(DType::f32, &by_tap[(row + input) * out_channels_ + channel],
-                         group_inputs_ * out_channels_, width, lanes, to, lanes);
+                         group_inputs_ * out_channels_, width, count, to, lanes);
       }
     }
   }
@@ -80,8 +85,10 @@ SlidingConv::SlidingConv(const ConvProblem& problem, const ReadWeights& read_wei
 int64_t SlidingConv::taps_in_pass(int64_t left) const {
   const int64_t stride = window_.strides[2];
   if (stride > 2 || (stride == 2 && window_.dilations[2] > 1)) return 1;
-  if (grouping_ != Grouping::depthwise || left < 5)
+  if (grouping_ == Grouping::whole_vectors && left == 5) return 5;
+  if (grouping_ != Grouping::depthwise || left < 5) {
     return left == 4 ? 2 : std::min<int64_t>(left, 3);
+  }
   return left == 7 || left > 8 ? 7 : left == 6 ? 3 : 5;
 }
 
@@ -106,7 +113,8 @@ void SlidingConv::run(const Geometry& geometry, const void* x, const Output& out
   const Tensors tensors{geometry, static_cast<const float*>(x), output, placement};
   const Box size = largest_box(geometry);
   // A last vector that starts early stays in the box of the channels that it overlaps.
-  const int64_t deep = ceil_div(out_channels_ - path_.lanes + 1, size.channels);
+  const int64_t deep =
+      ceil_div(std::max<int64_t>(out_channels_ - path_.lanes, 0) + 1, size.channels);
   const int64_t phases = std::min(spacing_, out[2]);
   const int64_t across = ceil_div(out[2], size.pixels * spacing_),
                 down = ceil_div(out[1], size.lines);

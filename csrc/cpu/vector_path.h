@@ -124,6 +124,7 @@ struct SlidingPass {
   int64_t x_ahead;  // To the next line, which is fetched into the cache meanwhile.
   int64_t y_ahead;
   // Where `end_channel` is no whole vector, the last one starts early, and so do its weights.
+  // Only a single group may have less than one vector.
   int64_t first_channel;
   int64_t end_channel;
   const float* weights;  // [vector][row][group input][column][lane], at the first column.
@@ -236,6 +237,8 @@ struct VectorPath {
   int64_t panel_width;
 
   void (*multiply)(const Product& product);
+  // The same for up to a vector of columns, where B is [columns][b_stride].
+  void (*dot)(const Product& product, int64_t b_stride);
   void (*multiply_point)(const PointProduct& product);
   const Transforms* transforms;  // One for each of kForms.
   // `sums` is [rows][columns, rounded up], and `offsets` are those of each row's channel 0 in y.

@@ -99,6 +99,9 @@ CPU_BLOCKS = {
     "pointwise-many-rows": conv((19, 41), (41, 43), (1, 1), epilogue=ADD_CLAMP),
     "pointwise-deep": conv((701, 115), (9, 13), (1, 1), epilogue=ADD_CLAMP),
     "one-filter": conv((37, 1), (21, 23), (3, 2), pads=1, epilogue=ADD_CLAMP),
+    "few-filters": conv((131, 3), (19, 23), (3, 3), pads=1, epilogue=ADD_CLAMP),
+    "few-filters-long-lines": conv((31, 7), (9, 29), (2, 11), strides=3, pads=5, epilogue=RELU),
+    "few-filters-in-groups": conv((210, 6), (7, 9), (2, 3), groups=3, pads=1, epilogue=ADD_CLAMP),
     "large-pool": pool("max", 67, (45, 71), (3, 3), strides=(2, 1), pads=1),
     "large-global-average": global_average(75, (41, 43)),
     "wide-global-average": global_average(1100, (11, 13)),
@@ -126,6 +129,10 @@ def sliding_cases():
             epilogue=ADD_CLAMP,
             batch=1,
         )
+    for width, stride, channels in itertools.product((3, 5), (1, 2), ((1, 1), (2, 3), (3, 27))):
+        cases[f"sliding-stem-{width}-by-{stride}-to-{channels[1]}"] = conv(
+            channels, (5, 47), (4, width), strides=stride, pads=2, epilogue=ADD_CLAMP
+        )
     depthwise = partial(conv, (19, 19), groups=19, epilogue=ADD_CLAMP)
     return cases | {
         "sliding-dilated": depthwise((9, 61), (3, 5), dilations=(2, 3), pads=(2, 7)),
@@ -133,7 +140,7 @@ def sliding_cases():
         "sliding-dilated-and-strided": depthwise((9, 40), (3, 3), dilations=2, strides=2, pads=2),
         "sliding-3d": depthwise((3, 4, 9), (3, 3, 3), pads=(4, 4, 11)),
         "sliding-stem": conv((3, 32), (9, 47), (3, 3), strides=2, pads=1, epilogue=RELU),
-        "sliding-ragged-stem": conv((3, 27), (9, 47), (5, 3), pads=1, epilogue=ADD_CLAMP),
+        "sliding-dilated-stem": conv((2, 3), (9, 47), (3, 5), strides=2, dilations=3, pads=1),
     }
 
 

@@ -149,7 +149,7 @@ void depthwise_sums(const WindowRun& run, const DepthwiseFilter& filter, DType d
   with_type(dtype, [&]<class T>(T) { filter_run<T, float>(apart, filter, bare); });
 }
 
-// Each group is summed to one vector, and a square of those is transposed and summed again.
+// Each group is summed to one vector first.
 void join_large_groups(float* sums, int64_t groups, int64_t group_size) {
   for (int64_t first = 0; first < groups; first += kLanes) {
     Vec square[kLanes] = {};
@@ -158,9 +158,7 @@ void join_large_groups(float* sums, int64_t groups, int64_t group_size) {
         square[i] += load(sums + smaller(first + i, groups - 1) * group_size + at, lanes);
       }
     });
-    transpose_square(square);
-    CKCONV_UNROLL for (int i = 1; i < kLanes; ++i) square[0] += square[i];
-    store(sums + first, square[0]);
+    store(sums + first, sum_of_each(square));
   }
 }
 

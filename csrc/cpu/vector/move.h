@@ -43,6 +43,18 @@ CKCONV_INLINE void transpose_square(Vec (&square)[kLanes]) {
   if constexpr (Done < kHalf) transpose_square<2 * Done>(square);
 }
 
+// Lane i is the sum of the lanes of square[i]. It overwrites the square.
+template <int Count = kLanes / 2>
+CKCONV_INLINE Vec sum_of_each(Vec* square) {
+  constexpr std::make_integer_sequence<int, kLanes> kEachLane;
+  CKCONV_UNROLL for (int i = 0; i < Count; ++i) {
+    const Vec first = square[i], second = square[i + Count];
+    square[i] = zip<0>(first, second, kEachLane) + zip<kLanes / 2>(first, second, kEachLane);
+  }
+  if constexpr (Count > 1) return sum_of_each<Count / 2>(square);
+  return square[0];
+}
+
 // Shuffles two rows into one, as a channel shuffle of two groups does.
 void interleave_two(const float* from, int64_t stride, int64_t pixels, float* to) {
   constexpr std::make_integer_sequence<int, kLanes> kEachLane;

@@ -1,5 +1,6 @@
 // One vector path. The table below is the only symbol that this file may give to the linker.
 #include "cpu/vector/channelwise.h"
+#include "cpu/vector/dot.h"
 #include "cpu/vector/expression.h"
 #include "cpu/vector/interpolate.h"
 #include "cpu/vector/moments.h"
@@ -27,6 +28,7 @@ constinit const VectorPath portable_path = {
     .lanes = kLanes,
     .panel_width = kTileVectors * kLanes,
     .multiply = multiply<>,
+    .dot = dot,
     .multiply_point = multiply_point<>,
     .transforms = EveryForm<>::kTransforms,
     .finish_panel = finish_panel,

@@ -10,7 +10,8 @@
 namespace ckconv::cpu {
 namespace {
 
-template <Grouping Kind, int Taps, int Stride>
+// `Lanes` is Part where there are fewer output channels than lanes.
+template <Grouping Kind, int Taps, int Stride, class Lanes>
 class Slider {
  public:
   static void run(const SlidingPass& given) {
@@ -32,6 +33,7 @@ class Slider {
 
  private:
   static constexpr int kPixels = kSlidingPixels, kInputs = (kPixels - 1) * Stride + Taps;
+  static constexpr bool kIsNarrow = std::is_same_v<Lanes, Part>;
 
   CKCONV_INLINE explicit Slider(const SlidingPass& pass) : pass_(pass) {}
 
@@ -86,14 +88,16 @@ class Slider {
         body(p, first);
       }
     };
+    Lanes lanes;
+    if constexpr (kIsNarrow) lanes.count = int(pass.end_channel);
     for (int64_t next = pass.first_channel; next < pass.end_channel; next += kLanes) {
-      const int64_t channel = smaller(next, pass.end_channel - kLanes);
-      const Vec bias = pass.output.bias ? load(pass.output.bias + channel) : Vec{};
+      const int64_t channel = kIsNarrow ? 0 : smaller(next, pass.end_channel - kLanes);
+      const Vec bias = pass.output.bias ? load(pass.output.bias + channel, lanes) : Vec{};
       Vec sums[kPixels];
       CKCONV_UNROLL for (Vec& sum : sums) sum = bias;
       if (const auto* residual = static_cast<const float*>(pass.output.residual)) {
         each_pixel(residual + y_start + channel,
-                   [&](int p, const float* z) { sums[p] += load(z); });
+                   [&](int p, const float* z) { sums[p] += load(z, lanes); });
       }
 
       int64_t at = x_start + (Kind == Grouping::whole_vectors
@@ -125,12 +129,12 @@ class Slider {
         CKCONV_UNROLL for (Vec& sum : sums) sum = at_most(sum, high);
       }
       float* y = static_cast<float*>(pass.output.y) + y_start + channel;
-      if (channel < next) {
+      if (!kIsNarrow && channel < next) {
         // The lanes that the vector before has written may have been its residual.
         const auto is_done = lane_numbers() < uint32_t(next - channel);
         each_pixel(y, [&](int p, float* to) { sums[p] = is_done ? load(to) : sums[p]; });
       }
-      each_pixel(y, [&](int p, float* to) { store(to, sums[p]); });
+      each_pixel(y, [&](int p, float* to) { store(to, sums[p], lanes); });
     }
   }
 
@@ -138,21 +142,26 @@ class Slider {
   const SlidingPass pass_;
 };
 
-template <Grouping Kind, int Stride>
+template <Grouping Kind, int Stride, class Lanes>
 void slide_taps(const SlidingPass& pass) {
   if constexpr (Kind == Grouping::depthwise) {
-    if (pass.taps == 7) return Slider<Kind, 7, Stride>::run(pass);
-    if (pass.taps == 5) return Slider<Kind, 5, Stride>::run(pass);
+    if (pass.taps == 7) return Slider<Kind, 7, Stride, Lanes>::run(pass);
   }
-  if (pass.taps == 3) return Slider<Kind, 3, Stride>::run(pass);
-  if (pass.taps == 2) return Slider<Kind, 2, Stride>::run(pass);
+  if constexpr (Kind != Grouping::within_half) {
+    if (pass.taps == 5) return Slider<Kind, 5, Stride, Lanes>::run(pass);
+  }
+  if (pass.taps == 3) return Slider<Kind, 3, Stride, Lanes>::run(pass);
+  // A stem's filter is three or five taps wide.
+  if constexpr (std::is_same_v<Lanes, Whole>) {
+    if (pass.taps == 2) return Slider<Kind, 2, Stride, Lanes>::run(pass);
+  }
   // A lone tap shares no input, so the caller makes any stride a longer step.
-  Slider<Kind, 1, 1>::run(pass);
+  Slider<Kind, 1, 1, Lanes>::run(pass);
 }
 
-template <Grouping Kind>
+template <Grouping Kind, class Lanes = Whole>
 void slide_strides(const SlidingPass& pass) {
-  pass.stride == 1 ? slide_taps<Kind, 1>(pass) : slide_taps<Kind, 2>(pass);
+  pass.stride == 1 ? slide_taps<Kind, 1, Lanes>(pass) : slide_taps<Kind, 2, Lanes>(pass);
 }
 
 void slide(const SlidingPass& pass) {
@@ -162,6 +171,7 @@ void slide(const SlidingPass& pass) {
     case Grouping::within_half:
       return slide_strides<Grouping::within_half>(pass);
     case Grouping::whole_vectors:
+      if (pass.end_channel < kLanes) return slide_strides<Grouping::whole_vectors, Part>(pass);
       return slide_strides<Grouping::whole_vectors>(pass);
   }
 }
