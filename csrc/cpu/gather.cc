@@ -1,7 +1,7 @@
 #include "cpu/gather.h"
 
 #include <algorithm>
-#include <span>
+#include <utility>
 
 #include "cpu/tasks.h"
 #include "cpu/vector_path.h"
@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kFill = Stretch::kFill;
 constexpr int64_t kLongestLine = 1024;
 // Below this mean length, copying runs is slower than looking up each element.
-constexpr size_t kShortRun = 8;
+constexpr int64_t kShortRun = 8;
 
 int64_t add_offsets(int64_t a, int64_t b) { return a == kFill || b == kFill ? kFill : a + b; }
 
@@ -48,40 +48,58 @@ class Axis {
   std::vector<int64_t> ends_;
 };
 
-// The last few axes, or none, spelled out once: as offsets, and as runs of neighbouring elements.
+// The last few axes, or none, spelled out once: as runs of neighbouring elements and, if those are
+// short, as offsets.
 struct Pattern {
   // Takes its axes off the end of `axes`, and leaves at least one.
   explicit Pattern(std::vector<Axis>& axes) {
-    while (axes.size() > 1 && axes.back().size() * std::ssize(offsets) <= kLongestLine) {
-      std::vector<int64_t> longer;
-      longer.reserve(axes.back().size() * offsets.size());
-      for (int64_t index = 0; index < axes.back().size(); ++index) {
-        const int64_t start = axes.back().offset(index);
-        for (const int64_t offset : offsets) longer.push_back(add_offsets(start, offset));
-      }
-      offsets = std::move(longer);
+    while (axes.size() > 1 && axes.back().size() * length <= kLongestLine) {
+      const std::vector<Stretch> inner = std::exchange(runs, {});
+      axes.back().for_each(0, axes.back().size(),
+                           [&](const Stretch& rows) { repeat(inner, rows); });
+      length *= axes.back().size();
       axes.pop_back();
     }
-    int64_t next = 0;
-    for (const int64_t offset : offsets) {
-      if (runs.empty() || offset != next) runs.push_back({0, offset, offset != kFill});
-      ++runs.back().count;
-      next = offset + runs.back().stride;
+    if (std::ssize(runs) * kShortRun <= length) return;
+    offsets.reserve(length);
+    for (const auto [count, offset, stride] : runs) {
+      for (int64_t i = 0; i < count; ++i) offsets.push_back(offset + i * stride);
     }
+  }
+
+  // Appends `inner`, which has `length` elements, for each index of `rows`.
+  void repeat(const std::vector<Stretch>& inner, const Stretch& rows) {
+    if (rows.offset == kFill) return append(rows.count * length, kFill);
+    if (is_whole(inner, rows)) return append(rows.count * length, rows.offset + inner[0].offset);
+    for (int64_t row = 0; row < rows.count; ++row) {
+      for (const Stretch& run : inner) {
+        append(run.count, add_offsets(rows.offset + row * rows.stride, run.offset));
+      }
+    }
+  }
+
+  void append(int64_t count, int64_t offset) {
+    if (runs.empty() || offset != runs.back().offset + runs.back().count * runs.back().stride) {
+      runs.push_back({0, offset, offset != kFill});
+    }
+    runs.back().count += count;
+  }
+
+  // Whether the lines of `rows` follow each other in the input with no gap.
+  bool is_whole(const std::vector<Stretch>& line, const Stretch& rows) const {
+    return line.size() == 1 && line[0].offset != kFill && rows.stride == length;
   }
 
   // Writes a line for each index of `rows`, and returns the end of what it wrote.
   template <class T>
   T* copy(const Stretch& rows, const T* x, T fill, T* y) const {
-    const int64_t length = std::ssize(offsets);
     if (rows.offset == kFill) return std::fill_n(y, rows.count * length, fill);
-    if (runs.size() == 1 && runs[0].offset != kFill && rows.stride == length) {
+    if (is_whole(runs, rows)) {
       return std::copy_n(x + rows.offset + runs[0].offset, rows.count * length, y);
     }
-    const bool by_element = runs.size() * kShortRun > offsets.size();
     for (int64_t row = 0; row < rows.count; ++row) {
       const int64_t start = rows.offset + row * rows.stride;
-      if (by_element) {
+      if (!offsets.empty()) {
         for (const int64_t offset : offsets) *y++ = offset == kFill ? fill : x[start + offset];
         continue;
       }
@@ -93,8 +111,9 @@ struct Pattern {
     return y;
   }
 
-  std::vector<int64_t> offsets{0};
-  std::vector<Stretch> runs;
+  int64_t length = 1;
+  std::vector<Stretch> runs{{1, 0, 1}};
+  std::vector<int64_t> offsets;
 };
 
 // T is an integer of the elements' size.
@@ -104,7 +123,7 @@ void gather_as(DType dtype, std::vector<Axis> axes, float fill, const void* x, v
   T fill_bits;
   chosen_path().narrow(dtype, &fill, &fill_bits, 1);
   const Pattern line(axes);
-  const int64_t length = std::ssize(line.offsets), height = axes.back().size();
+  const int64_t length = line.length, height = axes.back().size();
   int64_t lines = 1;
   for (const Axis& axis : axes) lines *= axis.size();
 
