@@ -45,10 +45,14 @@ def feeds(batches, sides):
 
 @pytest.mark.parametrize("split_k", ["auto", "4"])
 def test_eight_threads_give_the_bits_of_one(device, split_k):
-    """A split reduction keeps partial sums in memory that all of a pack's runs share."""
-    text = """(float[n,8,h,w] x) => (float[n,8,h,w] y) {
-        y = ConvTranspose <pads=[1,1,1,1]> (x, dense) }"""
-    original = network()[0] if split_k == "auto" else parse(text, dense=(8, 8, 3, 3))
+    """All of a pack's runs share the memory for the partial sums of a split reduction.
+
+    The wide layer makes the CPU transform its weights in the first run that needs them.
+    """
+    text = """(float[n,8,h,w] x) => (float[n,48,h,w] y) {
+        wide = Concat <axis=1> (x, x, x, x, x, x)
+        y = ConvTranspose <pads=[1,1,1,1]> (wide, dense) }"""
+    original = network()[0] if split_k == "auto" else parse(text, dense=(48, 48, 3, 3))
     options = quiet_options(aliases=True)
     options.intra_op_num_threads = 4
     options.add_session_config_entry("ckconv.split_k", split_k)

@@ -5,7 +5,7 @@ import functools
 import math
 from dataclasses import dataclass, field
 
-from kernels import backward_cases, cases, tensor_cases
+from kernels import backward_cases, cases, tensor_cases, winograd_cases
 from onnx import helper
 
 from ckconv_ort import ops
@@ -58,6 +58,7 @@ def seeds():
         cases.cpu_cases(),
         backward_cases.backward_cpu_cases(),
         tensor_cases.EACH_OP | tensor_cases.SHAPES | tensor_cases.RESIZE_MODES | tensor_cases.LARGE,
+        winograd_cases.winograd_cases(),
         tensor_cases.DENSE_EPILOGUES,
         tensor_cases.DEPTHWISE_EPILOGUES,
     ):

@@ -16,7 +16,8 @@ _SANITIZERS = {
 }
 _HANG_SECONDS = 600
 _MOST_OUTPUT_ELEMENTS = 1 << 18
-_MOST_PRODUCTS = 1 << 22
+# Some kernels take only large problems, and so one node in eight may be large.
+_MOST_PRODUCTS = [1 << 22] * 7 + [1 << 26]
 _WRONG_SHAPE = re.compile(r"': (\w+) has the shape \[[\d,]*\], not \[([\d,]*)\]")
 
 
@@ -63,7 +64,7 @@ class Runner:
 
 
 def _words(node, rng, on_gpu):
-    yield from (node.op_type, int(on_gpu), node.dtype, _most_output_elements(node))
+    yield from (node.op_type, int(on_gpu), node.dtype, _most_output_elements(node, rng))
     yield len(node.attributes)
     for name, value in node.attributes.items():
         kind, numbers = _attribute(value)
@@ -87,11 +88,11 @@ def _attribute(value):
     return 1 + is_list, values
 
 
-def _most_output_elements(node):
-    """Bounds the arithmetic, of which the build does a few million steps a second."""
+def _most_output_elements(node, rng):
+    """Bounds the arithmetic, which is slow in a build without optimization."""
     sums = [
         math.prod(each.shape[1:] if each.name == "w" else each.shape[:-1])
         for each in node.inputs
         if each.name == ("dy" if node.op_type == "CkConvGradWeight" else "w")
     ]
-    return min(_MOST_PRODUCTS // max([1, *sums]), _MOST_OUTPUT_ELEMENTS)
+    return min(rng.choice(_MOST_PRODUCTS) // max([1, *sums]), _MOST_OUTPUT_ELEMENTS)
