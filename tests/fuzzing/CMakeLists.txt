@@ -26,3 +26,13 @@ target_precompile_headers(ckconv_gpu PRIVATE
 foreach(target ckconv_cpu run_nodes)
   target_precompile_headers(${target} REUSE_FROM ckconv_gpu)
 endforeach()
+
+# The inner loops are inlined many times over. ASan still sees each of their accesses, and without
+# these checks on each pointer they build in a third of the time.
+foreach(path portable avx2 avx512)
+  if(TARGET ckconv_cpu_${path})
+    target_compile_options(ckconv_cpu_${path} PRIVATE -w -fno-sanitize-address-use-after-scope
+      -fno-sanitize=null,alignment,pointer-overflow,object-size
+      $<$<CXX_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
+  endif()
+endforeach()

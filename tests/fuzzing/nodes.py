@@ -9,6 +9,7 @@ from kernels import backward_cases, cases, tensor_cases, winograd_cases
 from onnx import helper
 
 from ckconv_ort import ops
+from ckconv_ort.expression import MAX_OPERANDS, MAX_STEPS, Operator, Step, to_code
 from ckconv_ort.problem import FlattenProblem
 from support.single_op import Case
 
@@ -83,8 +84,8 @@ def _random_node(rng):
     # The convolutions have the most code.
     weights = [4 if "Conv" in op_type else 1 for op_type in by_type]
     node = copy.deepcopy(rng.choice(rng.choices(list(by_type.values()), weights)[0]))
-    changes = [_change_one, _change_alike, _resize, _stretch_an_axis, _change_form]
-    for change in rng.choices(changes, [4, 3, 3, 3, 2], k=rng.choice([0, 1, 1, 1, 2, 2, 3, 4])):
+    changes = [_change_one, _change_alike, _resize, _stretch_an_axis, _change_form, _fuse]
+    for change in rng.choices(changes, [4, 3, 3, 3, 2, 3], k=rng.choice([0, 1, 1, 1, 2, 2, 3, 4])):
         change(node, rng)
     return node
 
@@ -140,6 +141,22 @@ def _stretch_an_axis(node, rng):
     for name in ("pads", "strides", "dilations", "kernel_shape", "output_padding", "steps", "ends"):
         if isinstance(values := node.attributes.get(name), list) and values and rng.random() < 0.6:
             values[axis % len(values)] = size - (name == "pads" and rng.randrange(3))
+
+
+def _fuse(node, rng):
+    """A valid expression of any length, on new operands where the node has a bias."""
+    operands = len(node.inputs)
+    if any(each.name == "b" for each in node.inputs):
+        kinds = rng.choices([0, 1], k=rng.choice([1, 2, MAX_OPERANDS - 1]))
+        node.inputs = [each for each in node.inputs if not each.name.startswith("e")]
+        node.inputs += [Input(f"e{n}", node.dtype if k else 1, []) for n, k in enumerate(kinds)]
+        node.attributes["operands"], operands = kinds, 1 + len(kinds)
+    steps = []
+    for operator in rng.choices(list(Operator), k=rng.choice([1, 2, 3, 5, MAX_STEPS])):
+        last = operands + len(steps) - 1
+        arguments = (rng.choice([last, rng.randint(0, abs(last))]) for _ in range(operator.arity))
+        steps.append(Step(operator, tuple(arguments)))
+    node.attributes["expression"] = list(to_code(steps))
 
 
 def _change_form(node, rng):

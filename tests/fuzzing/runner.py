@@ -45,15 +45,18 @@ class Runner:
 
     def run(self, node, rng, on_gpu=False):
         """The answer starts with "ran" or "refused". Shapes that follow from X's are mended."""
-        while wrong := _WRONG_SHAPE.search(answer := self._ask(node, rng, on_gpu)):
+        products = rng.choice(_MOST_PRODUCTS)
+        while wrong := _WRONG_SHAPE.search(
+            answer := self._ask(_words(node, rng, on_gpu, products), node)
+        ):
             named = [each for each in node.inputs if each.name == wrong[1].lower()]
-            if not named or rng.random() < 0.1:
+            if not named or rng.random() < 0.05:
                 break
             named[0].shape = [int(size) for size in wrong[2].split(",") if size]
         return answer
 
-    def _ask(self, node, rng, on_gpu):
-        line = " ".join(map(str, _words(node, rng, on_gpu)))
+    def _ask(self, words, node):
+        line = " ".join(map(str, words))
         self._process.stdin.write(f"{line}\n".encode())
         self._process.stdin.flush()
         if not select.select([self._process.stdout], [], [], _HANG_SECONDS)[0]:
@@ -63,8 +66,8 @@ class Runner:
         return answer.decode()
 
 
-def _words(node, rng, on_gpu):
-    yield from (node.op_type, int(on_gpu), node.dtype, _most_output_elements(node, rng))
+def _words(node, rng, on_gpu, products):
+    yield from (node.op_type, int(on_gpu), node.dtype, _most_output_elements(node, products))
     yield len(node.attributes)
     for name, value in node.attributes.items():
         kind, numbers = _attribute(value)
@@ -88,11 +91,11 @@ def _attribute(value):
     return 1 + is_list, values
 
 
-def _most_output_elements(node, rng):
+def _most_output_elements(node, products):
     """Bounds the arithmetic, which is slow in a build without optimization."""
     sums = [
         math.prod(each.shape[1:] if each.name == "w" else each.shape[:-1])
         for each in node.inputs
         if each.name == ("dy" if node.op_type == "CkConvGradWeight" else "w")
     ]
-    return min(rng.choice(_MOST_PRODUCTS) // max([1, *sums]), _MOST_OUTPUT_ELEMENTS)
+    return min(products // max([1, *sums]), _MOST_OUTPUT_ELEMENTS)
