@@ -35,8 +35,8 @@ class Environment:
 
 def install_a_wheel_from_the_sdist(environment):
     environment.install("build")
-    # It makes the sdist, and then the wheel from that. Most of the time would go to optimizing.
-    quickly = "--config-setting=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-DNDEBUG"
+    # It makes the sdist, and then the wheel from that. Unoptimized, it builds a fifth sooner.
+    quickly = "--config-setting=cmake.build-type=None"
     environment.run("pyproject-build", quickly, "--outdir", "dist", ROOT)
     (wheel,) = environment.folder.glob("dist/*-py3-none-*.whl")
     environment.install(f"{wheel}[gpu]")

@@ -42,7 +42,7 @@ def test_a_run_is_queued_behind_the_callers_work_and_not_awaited(made):
     network.assert_right(y.read(), images)
 
 
-def test_sessions_on_other_streams_neither_wait_nor_share_memory():
+def test_sessions_on_other_streams_do_not_wait_for_each_other():
     streams = foreign.simulated_stream(), foreign.simulated_stream()
     first, second = (network.session("sim", foreign.options_for(each)) for each in streams)
     plain, x = network.session("sim"), network.images(2, 3)
