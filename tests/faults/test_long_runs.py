@@ -20,6 +20,11 @@ from support.devices import require
 from support.graphs import noise, parse, relative_error, run
 
 F32 = DType.fp32
+LAYOUT = model(
+    [node(LayoutProblem(F32, F32, 8, 2, True), ["x"], "y")],
+    {"x": (F32, ["n", 8, 3, 3])},
+    {"y": (F32, ["n", 3, 3, 8])},
+)
 
 
 @functools.cache
@@ -31,12 +36,6 @@ def network():
         mean = GlobalAveragePool(d)  y = Mul(d, mean) }"""
     original = parse(text, dense=(8, 8, 3, 3), depthwise=(8, 1, 3, 3))
     return original, ck.optimize(original, strict=True).model
-
-
-def open_network(device, threads=1):
-    options = quiet_options(aliases=True)
-    options.intra_op_num_threads = threads
-    return ck.session(network()[1], device, options)
 
 
 def feeds(batches, sides):
@@ -93,8 +92,8 @@ def growth(device, step, warm_up, count):
 
 
 def test_memory_is_flat_over_10000_runs(device):
-    session, inputs = open_network(device), feeds((1, 2), range(1, 8))
-    rng = random.Random(0)
+    session = ck.session(network()[1], device, quiet_options(aliases=True))
+    inputs, rng = feeds((1, 2), range(1, 8)), random.Random(0)
 
     def step(index):
         session.run(None, inputs[index] if index < len(inputs) else rng.choice(inputs))
@@ -106,15 +105,26 @@ def test_memory_is_flat_over_10000_runs(device):
     assert on_device == 0
 
 
-def test_memory_is_flat_over_200_sessions(device):
-    inputs = feeds((1, 2), (3, 5))
+def check_200_sessions(device, onnx_model):
+    inputs = feeds((1, 2), (3,))
 
     def step(index):
-        open_network(device).run(None, inputs[index % len(inputs)])
+        ck.session(onnx_model, device, quiet_options(aliases=True)).run(None, inputs[index % 2])
 
     host, on_device = growth(device, step, 20, 200)
     assert host < 1024  # The runtime and the allocator's caches keep a few hundred bytes.
     assert on_device == 0
+
+
+def test_memory_is_flat_over_200_sessions(device):
+    """The simulator disassembles each kernel in each session, so here it gets just one."""
+    check_200_sessions(device, LAYOUT if device == "sim" else network()[1])
+
+
+@pytest.mark.full
+def test_memory_is_flat_over_200_simulated_networks():
+    require("sim")
+    check_200_sessions("sim", network()[1])
 
 
 def test_running_out_of_memory_is_an_error_that_the_session_outlives(device):
@@ -146,13 +156,12 @@ def test_a_failed_launch_is_an_error_that_the_session_outlives(
 ):
     """On the simulator alone: a real driver ends the process's use of a GPU after a bad access."""
     require("sim")
-    layout = model([node(LayoutProblem(F32, F32, 8, 2, True), ["x"], "y")], {"x": F32}, {"y": F32})
-    options = ck.session(layout, "sim").get_session_options()
+    options = ck.session(LAYOUT, "sim").get_session_options()
     pack = shutil.copytree(options.get_session_config_entry("ckconv.pack"), tmp_path / "pack")
     head, variant, rest = (pack / "manifest.txt").read_text().partition("variant")
     faulty = re.sub(pattern, replacement, rest.splitlines()[1])
     (pack / "manifest.txt").write_text(f"{head}variant batch=2\n{faulty}\n{variant}{rest}")
-    session, x = open_on(layout, "sim", pack), noise(2, 8, 3, 3)
+    session, x = open_on(LAYOUT, "sim", pack), noise(2, 8, 3, 3)
     for _ in range(2):
         with pytest.raises(Exception, match=cause):
             session.run(None, {"x": x})
