@@ -9,8 +9,9 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from ckconv_ort import model_io, passes
+from ckconv_ort import model_io, model_saving, passes
 from ckconv_ort.errors import CkConvError
+from ckconv_ort.model_tensors import external_files
 from ckconv_ort.ops import DOMAIN
 from ckconv_ort.passes.nodes import get_int, is_convolution, label
 from ckconv_ort.passes.prepare.fused import STAYS_WHOLE
@@ -34,11 +35,11 @@ class OptimizeResult:
     @functools.cached_property
     def model(self) -> onnx.ModelProto:
         """Holds all its weights, also where the source's were external. Past 2 GB, use `save`."""
-        return model_io.to_proto(self._model)
+        return model_saving.to_proto(self._model)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model, never over the input. External weights go to `path`.data."""
-        model_io.save_model(
+        model_saving.save_model(
             self._model, path, external_data=self._has_external_data, keep=self._input_files
         )
 
@@ -62,7 +63,7 @@ def optimize(
     if dtype is not None and dtype not in _DTYPES:
         raise CkConvError(f"the dtype {dtype!r} is unknown; choose from {', '.join(_DTYPES)}")
     loaded, report = model_io.load_model(model), passes.Report()
-    data_files = model_io.external_files(loaded)
+    data_files = external_files(loaded)
     earlier_dtypes = _dtypes_of_our_convolutions(loaded)
     passes.InlineConvolutions()(loaded)
     accepts = passes.select_nodes(loaded, include, exclude)

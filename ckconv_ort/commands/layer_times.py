@@ -23,7 +23,7 @@ from ckconv_ort.commands.probing import (
 )
 from ckconv_ort.commands.timing import session_options, time_alternately
 from ckconv_ort.model_inputs import Feeds
-from ckconv_ort.model_io import save_model
+from ckconv_ort.model_saving import save_model
 from ckconv_ort.ops import DOMAIN
 from ckconv_ort.passes.nodes import label
 

@@ -13,7 +13,7 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from ckconv_ort.model_inputs import Feeds
-from ckconv_ort.model_io import save_model
+from ckconv_ort.model_saving import save_model
 from ckconv_ort.ops import DOMAIN
 from ckconv_ort.passes.nodes import Names, is_convolution, label, standard_op, subgraphs
 from ckconv_ort.passes.rewriter import LAYOUT_KEY, SOURCE_KEY

@@ -12,7 +12,8 @@ import pytest
 import ckconv_ort as ck
 from benchmarks.optimizer import MEMORY_CASES, Chain, peak_memory
 from ckconv_ort import passes
-from ckconv_ort.model_io import external_files, load_model
+from ckconv_ort.model_io import load_model
+from ckconv_ort.model_tensors import external_files
 from ckconv_ort.streaming import encode
 from support.graphs import noise, norm, parse, relative_error, run
 

@@ -167,6 +167,33 @@ def test_a_full_disk_leaves_the_earlier_output(source, tmp_path, monkeypatch):
     assert contents(tmp_path) == before
 
 
+def fail_renaming_to(target, error, monkeypatch):
+    rename = type(target).replace
+
+    def failing(path, to):
+        if to == target:
+            raise error
+        return rename(path, to)
+
+    monkeypatch.setattr(type(target), "replace", failing)
+
+
+def test_an_interrupt_leaves_no_earlier_model_beside_new_data(source, tmp_path, monkeypatch):
+    optimize(source).save(out := tmp_path / "out.onnx")
+    fail_renaming_to(out, KeyboardInterrupt(), monkeypatch)
+    with pytest.raises(KeyboardInterrupt):
+        optimize(source, "fp16").save(out)
+    assert not out.exists()
+
+
+def test_data_that_cannot_be_replaced_leaves_the_earlier_output(source, tmp_path, monkeypatch):
+    optimize(source).save(out := tmp_path / "out.onnx")
+    before = contents(tmp_path)
+    fail_renaming_to(tmp_path / "out.onnx.data", OSError(errno.EPERM, "Not permitted"), monkeypatch)
+    assert "Not permitted" in error_of(optimize(source, "fp16").save, out)
+    assert contents(tmp_path) == before
+
+
 @pytest.mark.full
 def test_a_weight_past_2_gb(tmp_path):
     side = 24000
