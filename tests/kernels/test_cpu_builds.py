@@ -19,6 +19,7 @@ from ckconv_ort.problem import (
 from kernels.backward_cases import backward_cpu_cases
 from kernels.cases import POOL_KINDS, cast_cases, cpu_cases
 from kernels.vector_paths import runnable_paths
+from kernels.winograd_cases import winograd_cases
 from support import reference
 
 pytestmark = pytest.mark.full
@@ -89,7 +90,7 @@ def run(command, path, case, inputs):
 
 
 def check_every_case(command, path):
-    for name, case in (cpu_cases() | backward_cpu_cases()).items():
+    for name, case in (cpu_cases() | backward_cpu_cases() | winograd_cases()).items():
         print(path, name)
         inputs = case.inputs()
         expected = reference.evaluate(case.problem, inputs)
