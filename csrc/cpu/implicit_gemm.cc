@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kBlockColumns = 256;
 // In multiply-adds.
-constexpr int64_t kLeastTaskWork = 1 << 19;
+constexpr int64_t kLeastTaskWork = 1 << 18;
 // With fewer rows than this, fetching a panel takes longer than using it.
 constexpr int64_t kLeastRows = 8 * kTileRows;
 

@@ -15,6 +15,10 @@ inline constexpr int64_t kTaskElements = 1 << 15;
 void run_tasks(const ParallelFor& parallel_for, int64_t count,
                const std::function<void(int64_t)>& task);
 
+// The most threads that lately shared the tasks of one call from this thread. It serves kernels for
+// which a finer cut costs work, and varies from run to run, so no result may depend on it.
+int64_t threads_seen();
+
 // Cuts `count` items of `item_size` elements into tasks, and calls task(first, end) as above.
 void run_ranges(const ParallelFor& parallel_for, int64_t count, int64_t item_size,
                 const std::function<void(int64_t, int64_t)>& task);

@@ -20,7 +20,9 @@ constexpr int64_t kCachedBlock = 64 << 10, kLargestBlock = 1 << 20;
 constexpr int64_t kTilesToFetch = 24, kTilesToTransform = 66;
 // With fewer channels, too many pixels would look small by chance, and be summed again.
 constexpr int64_t kLeastColumns = 4;
-constexpr int64_t kLeastTaskWork = 1 << 19;
+// Fewer rows leave the multipliers waiting.
+constexpr int64_t kLeastTiles = 4;
+constexpr int64_t kLeastTaskWork = 1 << 17;
 
 int64_t depth_of(const ConvProblem& problem, const Cut& cut) {
   return cut.pieces() * (problem.in_channels / problem.groups);
@@ -46,6 +48,25 @@ int64_t block_tiles(const ConvProblem& problem, const Cut& cut) {
   return std::min({wanted, kLargestBlock / (points * depth), kMostTiles}) / kTileRows * kTileRows;
 }
 
+// Smaller blocks where the threads would not share the work evenly. Each has `panels` to multiply,
+// and pays for their weights again.
+int64_t shared_block_tiles(const ConvProblem& problem, const Cut& cut, int64_t tiles,
+                           int64_t panels, int64_t threads) {
+  const int64_t weights_as_tiles = keeps_weights(problem, cut) ? 2 : 5;
+  const auto time_of = [&](int64_t size) {
+    return ceil_div(ceil_div(tiles, size) * panels, threads) *
+           (std::min(size, tiles) + weights_as_tiles);
+  };
+  int64_t best = round_up(even_piece(tiles, block_tiles(problem, cut)), kTileRows);
+  const int64_t fewest = ceil_div(tiles, best);
+  if (threads == 1) return best;
+  for (int64_t blocks = fewest; blocks <= fewest + threads; ++blocks) {
+    const int64_t size = std::max(ceil_div(tiles, blocks), kLeastTiles);
+    if (time_of(size) < time_of(best)) best = size;
+  }
+  return best;
+}
+
 }  // namespace
 
 double Winograd::cost(const ConvProblem& problem, const Geometry& geometry, const Cut& cut) {
@@ -63,8 +84,7 @@ double Winograd::cost(const ConvProblem& problem, const Geometry& geometry, cons
       cut.pieces() * (ceil_div(channels, lanes) * points * (1 + 3 * passes) + 100);
   const double outputs = vectors * (points * (2 + 2 * passes + 2 * slabs) + 6 * cut.outputs() + 30);
   const double weights = vectors * points * depth * (keeps_weights(problem, cut) ? 1 : 5);
-  // Fewer than four rows leave the multipliers waiting.
-  return std::max(tiles, 4.0) * products * vectors + tiles * (inputs + outputs) +
+  return std::max<double>(tiles, kLeastTiles) * products * vectors + tiles * (inputs + outputs) +
          std::ceil(tiles / block) * weights;
 }
 
@@ -141,14 +161,15 @@ void Winograd::run(const Geometry& geometry, const void* x, const Output& output
                    const Placement& placement, const ParallelFor& parallel_for) const {
   static std::atomic<uint64_t> runs = 0;
   const int64_t tiles = geometry.batch * volume(cut_.tiles(geometry.out));
-  const int64_t size = round_up(even_piece(tiles, block_tiles(problem_, cut_)), kTileRows);
+  const int64_t work = tiles * points_ * depth_of(problem_, cut_) * problem_.out_channels;
+  const int64_t wanted = std::clamp<int64_t>(work / kLeastTaskWork, 1, 2 * kEnoughTasks);
+  const int64_t size = shared_block_tiles(problem_, cut_, tiles, problem_.groups * panels_,
+                                          std::min(threads_seen(), wanted));
   const int64_t steps = ceil_div(tiles * problem_.groups * panels_, size);
   const Run run{++runs,    geometry, x,    output,
                 placement, tiles,    size, look_ahead(geometry, x, output, placement, steps)};
 
   const int64_t blocks = ceil_div(tiles, size) * problem_.groups;
-  const int64_t work = tiles * points_ * depth_of(problem_, cut_) * problem_.out_channels;
-  const int64_t wanted = std::clamp<int64_t>(work / kLeastTaskWork, 1, 2 * kEnoughTasks);
   const int64_t across = std::min(panels_, ceil_div(wanted, blocks));
   const auto task = [&](int64_t index) {
     const int64_t part = index % across;

@@ -134,6 +134,17 @@ def test_threads_and_run_time_weights_change_no_bit(case):
         reference.assert_identical(op.run(inputs, alone.shape), alone)
 
 
+@pytest.mark.parametrize("case", parameters(some("many-blocks", "weights-not-kept", "3d")))
+def test_the_finer_blocks_of_later_runs_change_no_bit(case):
+    """A new thread has seen no other yet, and each run shows it more of the pool."""
+    inputs = case.inputs()
+    op = SingleOp(case.problem, inputs, "cpu", threads=7)
+    with ThreadPoolExecutor(1) as thread:
+        first = thread.submit(op.check, inputs).result()
+        for y in thread.map(op.run, [inputs] * 20, [first.shape] * 20):
+            reference.assert_identical(y, first)
+
+
 @pytest.mark.parametrize("case", parameters(some("4x4-of-3", "weights-not-kept")))
 def test_an_image_gives_the_same_bits_beside_any_other(case):
     inputs = replace(case, batch=5).inputs()
