@@ -15,6 +15,8 @@ MOST_NESTING = 30
 MOST_CALLED_NODES = 250_000
 MOST_SPARSE_ELEMENTS = 1 << 28
 
+# The runtime imports each custom domain that it has loaded, at this version, into what it saves.
+_RUNTIMES_VERSION = 1000
 _GRAPH_KINDS = (onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS)
 
 _Key = tuple[str, str, str]
@@ -33,7 +35,7 @@ class _Unfolded(NamedTuple):
 def check_limits(model: onnx.ModelProto) -> None:
     """The message continues a sentence that starts with the model's name."""
     for opset in model.opset_import:
-        if opset.domain == DOMAIN and opset.version != DOMAIN_VERSION:
+        if opset.domain == DOMAIN and opset.version not in (DOMAIN_VERSION, _RUNTIMES_VERSION):
             raise CkConvError(
                 f"has version {opset.version} of {DOMAIN}, and this release reads {DOMAIN_VERSION}"
             )

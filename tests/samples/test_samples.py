@@ -89,6 +89,16 @@ def test_a_later_model_is_refused_by_name():
             call(later)
 
 
+def test_a_model_that_the_runtime_saved_is_no_later_one(tmp_path):
+    options = quiet_options(aliases=True)
+    options.optimized_model_filepath = str(saved := tmp_path / "saved.onnx")
+    first = ck.session(sample_model(), "cpu", options)
+    stamped = onnx.load(saved)  # One that had no import of ours would get this version.
+    next(o for o in stamped.opset_import if o.domain == "ai.ckconv").version = 1000
+    assert ck.optimize(stamped).report.convolutions[0].replaced
+    assert ck.session(stamped, "cpu").get_outputs()[0].shape == first.get_outputs()[0].shape
+
+
 def test_the_library_alone_refuses_a_later_node_by_name():
     later, options = sample_model(), quiet_options(aliases=True)
     later.graph.node[1].attribute.append(onnx.helper.make_attribute("version", 2))
