@@ -96,7 +96,7 @@ class GpuRunner:
         if candidate is None or candidate != self._loaded:
             signature = ops.signature(self._workload.problem)
             pack = write_pack({signature: [self.variant(candidate)]}, self._target)
-            self._bench.load(pack, signature)
+            self._bench.load(pack, signature, not self._workload.problem.is_gradient)
             self._loaded = candidate
 
 

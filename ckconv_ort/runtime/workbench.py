@@ -62,8 +62,9 @@ class Workbench:
         )
         self.close = weakref.finalize(self, library.call, "ckconvCloseWorkbench", self._handle)
 
-    def load(self, pack: Path, signature: str) -> None:
-        self._call("ckconvLoadProgram", os.fsencode(pack), signature.encode())
+    def load(self, pack: Path, signature: str, constant_weights: bool) -> None:
+        """Constant weights are packed in the first run alone."""
+        self._call("ckconvLoadProgram", os.fsencode(pack), signature.encode(), constant_weights)
 
     def run(self, output: Array) -> None:
         self._call("ckconvRunProgram", c_void_p(output.ctypes.data))

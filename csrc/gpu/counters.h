@@ -15,11 +15,13 @@ enum class Counter {
   host_to_device,
   device_to_host,
   device_to_device,
-  syncs
+  syncs,
+  graphs
 };
 
-inline constexpr std::array kCounterNames{
-    "ck_tile", "triton", "cpu", "host_to_device", "device_to_host", "device_to_device", "syncs"};
+inline constexpr std::array kCounterNames{"ck_tile",        "triton",         "cpu",
+                                          "host_to_device", "device_to_host", "device_to_device",
+                                          "syncs",          "graphs"};
 
 inline std::array<std::atomic<uint64_t>, kCounterNames.size()> counters;
 

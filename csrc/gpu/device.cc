@@ -49,6 +49,7 @@ Stream Device::stream() {
       // A blocking stream waits for the default one, where a host may still be writing our input.
       Stream created = nullptr;
       driver_.check(driver_.create_stream(&created, kBlockingStream), "create a stream");
+      replay_.emplace(driver_, created);
       stream_ = created;
     }
   }
@@ -73,10 +74,11 @@ void Device::give_back(Stream callers) noexcept {
 }
 
 void Device::wait_for(Stream which) {
-  const bool own = which != nullptr && which == stream_;
+  const bool own = is_own(which);
   const uint64_t queued = queued_;
   if (own && finished_ >= queued) return;
   const Scope scope(*this);
+  if (own) replay_->flush();
   count(Counter::syncs);
   driver_.check(driver_.synchronize(which), "finish its work");
   // A racing thread may store an older count, which costs one needless wait.
@@ -95,6 +97,7 @@ void Device::synchronize() {
 
 void Device::copy(Direction direction, void* to, const void* from, size_t bytes, Stream on) {
   const Scope scope(*this);
+  if (is_own(on)) replay_->flush();
   switch (direction) {
     case Direction::to_device:
       driver_.check(driver_.copy_to_device(to, from, bytes, on), "copy to the device");
@@ -112,16 +115,26 @@ void Device::copy(Direction direction, void* to, const void* from, size_t bytes,
   ++queued_;
 }
 
-void Device::launch(Function function, const Grid& grid, unsigned threads, unsigned shared_bytes,
-                    std::span<std::byte> arguments, Stream on) {
-  size_t size = arguments.size();
-  void* extra[] = {reinterpret_cast<void*>(kArgumentBuffer), arguments.data(),
-                   reinterpret_cast<void*>(kArgumentSize), &size,
-                   reinterpret_cast<void*>(driver_.arguments_end)};
-  driver_.check(driver_.launch(function, grid[0], grid[1], grid[2], threads, 1, 1, shared_bytes, on,
-                               nullptr, extra),
-                "launch a kernel");
+void Device::launch(const KernelCall& call, Stream on) {
+  is_own(on) ? replay_->launch(call) : driver_.launch(call, on);
   ++queued_;
+}
+
+void Device::begin_run(bool may_replay) {
+  stream();
+  const Scope scope(*this);
+  replay_->begin_run(may_replay);
+}
+
+void Device::end_run() {
+  const Scope scope(*this);
+  replay_->end_run();
+}
+
+void Device::prepare_to_unload() {
+  synchronize();
+  const Scope scope(*this);
+  if (stream_ != nullptr) replay_->forget();
 }
 
 }  // namespace ckconv::gpu

@@ -1,21 +1,19 @@
 // One GPU. Any thread may call any method.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <cstddef>
 #include <mutex>
+#include <optional>
 #include <set>
-#include <span>
 #include <string>
 
 #include "gpu/driver.h"
+#include "gpu/replay.h"
 
 namespace ckconv::gpu {
 
 enum class Direction { to_device, to_host, on_device };
-
-using Grid = std::array<unsigned, 3>;
 
 class Device {
  public:
@@ -56,13 +54,19 @@ class Device {
 
   void copy(Direction direction, void* to, const void* from, size_t bytes, Stream on);
   // Needs a Scope.
-  void launch(Function function, const Grid& grid, unsigned threads, unsigned shared_bytes,
-              std::span<std::byte> arguments, Stream on);
+  void launch(const KernelCall& call, Stream on);
+
+  // Between these, launches on `stream()` may be held back and replayed.
+  void begin_run(bool may_replay);
+  void end_run();
+  // Waits for all work, and drops what refers to loaded kernels.
+  void prepare_to_unload();
 
  private:
   Device(const Driver& driver, int index) : driver_(driver), index_(index) {}
 
   Binding binding();
+  bool is_own(Stream which) const { return which != nullptr && which == stream_; }
 
   const Driver& driver_;
   const int index_;
@@ -71,6 +75,7 @@ class Device {
   std::atomic<bool> open_ = false;
   Binding binding_ = 0;
   std::atomic<Stream> stream_ = nullptr;
+  std::optional<Replay> replay_;  // Set before the stream is.
 
   std::mutex borrowed_mutex_;
   std::multiset<Stream> borrowed_;

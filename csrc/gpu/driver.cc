@@ -58,6 +58,7 @@ class Library {
 
 #define CKCONV_DECLARE(name, Result, ...) Result (*name)(__VA_ARGS__) = nullptr;
 #define CKCONV_REQUIRE(name, ...) library.require(#name, name);
+#define CKCONV_FIND(name, ...) library.find(#name, name);
 #define CKCONV_REQUIRE_HIP(name, hip, cuda, ...) library.require(#hip, name);
 #define CKCONV_REQUIRE_CUDA(name, hip, cuda, ...) library.require(#cuda, name);
 #define CKCONV_FIND_HIP(name, hip, cuda, ...) library_.require(#hip, calls.name);
@@ -67,6 +68,23 @@ template <size_t kSize>
 std::string text_of(const char (&field)[kSize]) {
   return {field, strnlen(field, kSize)};
 }
+
+// A launch's `extra`, which points into this object.
+class ExtraArguments {
+ public:
+  ExtraArguments(const KernelCall& call, uintptr_t end)
+      : size_(call.arguments.size()),
+        list_{reinterpret_cast<void*>(kArgumentBuffer),
+              const_cast<std::byte*>(call.arguments.data()), reinterpret_cast<void*>(kArgumentSize),
+              &size_, reinterpret_cast<void*>(end)} {}
+  ExtraArguments(const ExtraArguments&) = delete;
+
+  void** list() { return list_; }
+
+ private:
+  size_t size_;
+  void* list_[5];
+};
 
 class Hip final : public Driver {
  public:
@@ -92,6 +110,16 @@ class Hip final : public Driver {
 
   // HIP lets a launch ask for all of the shared memory.
   void allow_shared_bytes(Function, int) const override {}
+
+  // By capture, since HIP's kernel nodes are documented for host functions alone.
+  GraphExec build_graph(std::span<const KernelCall> calls) const override {
+    Stream created = nullptr;
+    check(create_stream(&created, kNonBlockingStream), "create a stream");
+    const Held<Stream> stream(created, destroy_stream);
+    return capture(created, [&] {
+      for (const KernelCall& call : calls) launch(call, created);
+    });
+  }
 
   TimingCalls timing_calls() const override {
     TimingCalls calls;
@@ -128,6 +156,7 @@ class Cuda final : public Driver {
     arguments_end = kCudaArgumentsEnd;
     CKCONV_SHARED_CALLS(CKCONV_REQUIRE_CUDA)
     CKCONV_CUDA_CALLS(CKCONV_REQUIRE)
+    CKCONV_CUDA_OVERLAP_CALLS(CKCONV_FIND)
     find_devices();
   }
 
@@ -154,6 +183,25 @@ class Cuda final : public Driver {
     check(cuFuncSetAttribute(function, kCudaDynamicSharedLimit, bytes), "grant the shared memory");
   }
 
+  void launch(const KernelCall& call, Stream stream) const override {
+    if (!overlaps(call)) return Driver::launch(call, stream);
+    CudaLaunchAttribute early{kCudaMayStartEarly, {}, 1, {}};
+    const auto [x, y, z] = call.grid;
+    const CudaLaunch config{x, y, z, call.threads, 1, 1, call.shared_bytes, stream, &early, 1};
+    ExtraArguments extra(call, arguments_end);
+    check(cuLaunchKernelEx(&config, call.function, nullptr, extra.list()), "launch a kernel");
+  }
+
+  // Node by node: during a capture, another thread of the host could not wait for the device.
+  GraphExec build_graph(std::span<const KernelCall> calls) const override {
+    Graph created = nullptr;
+    check(cuGraphCreate(&created, 0), "create a graph");
+    const Held<Graph> graph(created, destroy_graph);
+    GraphNode last = nullptr;
+    for (const KernelCall& call : calls) last = append(created, last, call);
+    return instantiated(graph);
+  }
+
   TimingCalls timing_calls() const override {
     TimingCalls calls;
     CKCONV_TIMING_CALLS(CKCONV_FIND_CUDA)
@@ -161,6 +209,27 @@ class Cuda final : public Driver {
   }
 
  private:
+  bool overlaps(const KernelCall& call) const {
+    return call.overlaps && cuGraphAddDependencies_v2 != nullptr;
+  }
+
+  GraphNode append(Graph graph, GraphNode last, const KernelCall& call) const {
+    ExtraArguments extra(call, arguments_end);
+    const auto [x, y, z] = call.grid;
+    const CudaKernelNode kernel{
+        call.function, x, y, z, call.threads, 1, 1, call.shared_bytes, nullptr, extra.list(), {}};
+    const bool early = last != nullptr && overlaps(call);
+    const size_t awaited = last != nullptr && !early;
+    GraphNode node = nullptr;
+    check(cuGraphAddKernelNode_v2(&node, graph, awaited ? &last : nullptr, awaited, &kernel),
+          "add a kernel to a graph");
+    if (early) {
+      const CudaEdge edge{kCudaEarlyPort, 0, kCudaEarlyEdge, {}};
+      check(cuGraphAddDependencies_v2(graph, &last, &node, &edge, 1), "order a graph's kernels");
+    }
+    return node;
+  }
+
   int handle_of(int index) const {
     int device = 0;
     check(cuDeviceGet(&device, index), "find the device");
@@ -188,6 +257,7 @@ class Cuda final : public Driver {
 
   const Library library_;
   CKCONV_CUDA_CALLS(CKCONV_DECLARE)
+  CKCONV_CUDA_OVERLAP_CALLS(CKCONV_DECLARE)
 };
 
 std::vector<std::string> hip_candidates() {
@@ -222,6 +292,33 @@ const Driver* load(const std::string& kind) {
 
 void Driver::check(int code, const char* action) const {
   if (code != 0) throw std::runtime_error(kind + " could not " + action + ": " + explain(code));
+}
+
+void Driver::launch(const KernelCall& call, Stream stream) const {
+  ExtraArguments extra(call, arguments_end);
+  const auto [x, y, z] = call.grid;
+  check(launch_kernel(call.function, x, y, z, call.threads, 1, 1, call.shared_bytes, stream,
+                      nullptr, extra.list()),
+        "launch a kernel");
+}
+
+GraphExec Driver::capture(Stream stream, const std::function<void()>& queue) const {
+  check(begin_capture(stream, kCaptureOnThisThread), "begin to capture a graph");
+  Graph graph = nullptr;
+  try {
+    queue();
+  } catch (...) {
+    if (end_capture(stream, &graph) == 0 && graph != nullptr) destroy_graph(graph);
+    throw;
+  }
+  check(end_capture(stream, &graph), "capture a graph");
+  return instantiated({graph, destroy_graph});
+}
+
+GraphExec Driver::instantiated(const Held<Graph>& graph) const {
+  GraphExec executable = nullptr;
+  check(instantiate(&executable, graph.get(), 0), "instantiate a graph");
+  return executable;
 }
 
 void Driver::find_devices() {

@@ -2,11 +2,15 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "gpu/driver_abi.h"
+#include "gpu/kernel_call.h"
 
 namespace ckconv::gpu {
 
@@ -18,6 +22,10 @@ struct DeviceInfo {
 
 // What a thread's calls go to: a device index on HIP, a context on CUDA.
 using Binding = uintptr_t;
+
+// A driver's object, which one of its calls destroys.
+template <class Handle>
+using Held = std::unique_ptr<std::remove_pointer_t<Handle>, int (*)(Handle)>;
 
 #define CKCONV_DECLARE(name, hip, cuda, ...) int (*name)(__VA_ARGS__) = nullptr;
 
@@ -38,6 +46,11 @@ class Driver {
   virtual Binding bound() const = 0;
   [[nodiscard]] virtual int bind(Binding binding) const = 0;
   virtual void allow_shared_bytes(Function function, int bytes) const = 0;
+  virtual void launch(const KernelCall& call, Stream stream) const;
+  // The calls, one after the other.
+  virtual GraphExec build_graph(std::span<const KernelCall> calls) const = 0;
+  // The work that `queue` puts on the stream, which is not run.
+  GraphExec capture(Stream stream, const std::function<void()>& queue) const;
   // Throws where the driver lacks one.
   virtual TimingCalls timing_calls() const = 0;
 
@@ -50,6 +63,7 @@ class Driver {
 
  protected:
   void find_devices();
+  GraphExec instantiated(const Held<Graph>& graph) const;
 
  private:
   virtual DeviceInfo describe(int index) const = 0;

@@ -14,6 +14,7 @@ using Context = struct OpaqueContext*;
 using Event = struct OpaqueEvent*;
 using Graph = struct OpaqueGraph*;
 using GraphExec = struct OpaqueGraphExec*;
+using GraphNode = struct OpaqueGraphNode*;
 
 // CALL(our name, HIP's name, CUDA's name, parameters...). Each returns 0 or an error code. CUDA's
 // device addresses are 64-bit integers, which are passed as pointers are.
@@ -32,26 +33,26 @@ using GraphExec = struct OpaqueGraphExec*;
   CALL(load_module, hipModuleLoadData, cuModuleLoadData, Module*, const void*)                     \
   CALL(unload_module, hipModuleUnload, cuModuleUnload, Module)                                     \
   CALL(find_function, hipModuleGetFunction, cuModuleGetFunction, Function*, Module, const char*)   \
-  CALL(launch, hipModuleLaunchKernel, cuLaunchKernel, Function, unsigned, unsigned, unsigned,      \
-       unsigned, unsigned, unsigned, unsigned, Stream, void**, void**)
+  CALL(launch_kernel, hipModuleLaunchKernel, cuLaunchKernel, Function, unsigned, unsigned,         \
+       unsigned, unsigned, unsigned, unsigned, unsigned, Stream, void**, void**)                   \
+  CALL(destroy_stream, hipStreamDestroy, cuStreamDestroy_v2, Stream)                               \
+  CALL(begin_capture, hipStreamBeginCapture, cuStreamBeginCapture_v2, Stream, int)                 \
+  CALL(end_capture, hipStreamEndCapture, cuStreamEndCapture, Stream, Graph*)                       \
+  CALL(instantiate, hipGraphInstantiateWithFlags, cuGraphInstantiateWithFlags, GraphExec*, Graph,  \
+       unsigned long long)                                                                         \
+  CALL(launch_graph, hipGraphLaunch, cuGraphLaunch, GraphExec, Stream)                             \
+  CALL(destroy_graph, hipGraphDestroy, cuGraphDestroy, Graph)                                      \
+  CALL(destroy_graph_exec, hipGraphExecDestroy, cuGraphExecDestroy, GraphExec)
 
 // As above, but inference needs none of these, and never looks them up. cuEventElapsedTime has a
 // _v2 with the same parameters, which drivers before CUDA 12.8 lack.
-#define CKCONV_TIMING_CALLS(CALL)                                                                 \
-  CALL(version, hipDriverGetVersion, cuDriverGetVersion, int*)                                    \
-  CALL(fill, hipMemsetD8Async, cuMemsetD8Async, void*, unsigned char, size_t, Stream)             \
-  CALL(destroy_stream, hipStreamDestroy, cuStreamDestroy_v2, Stream)                              \
-  CALL(create_event, hipEventCreateWithFlags, cuEventCreate, Event*, unsigned)                    \
-  CALL(record_event, hipEventRecord, cuEventRecord, Event, Stream)                                \
-  CALL(elapsed_ms, hipEventElapsedTime, cuEventElapsedTime, float*, Event, Event)                 \
-  CALL(destroy_event, hipEventDestroy, cuEventDestroy_v2, Event)                                  \
-  CALL(begin_capture, hipStreamBeginCapture, cuStreamBeginCapture_v2, Stream, int)                \
-  CALL(end_capture, hipStreamEndCapture, cuStreamEndCapture, Stream, Graph*)                      \
-  CALL(instantiate, hipGraphInstantiateWithFlags, cuGraphInstantiateWithFlags, GraphExec*, Graph, \
-       unsigned long long)                                                                        \
-  CALL(launch_graph, hipGraphLaunch, cuGraphLaunch, GraphExec, Stream)                            \
-  CALL(destroy_graph, hipGraphDestroy, cuGraphDestroy, Graph)                                     \
-  CALL(destroy_graph_exec, hipGraphExecDestroy, cuGraphExecDestroy, GraphExec)
+#define CKCONV_TIMING_CALLS(CALL)                                                     \
+  CALL(version, hipDriverGetVersion, cuDriverGetVersion, int*)                        \
+  CALL(fill, hipMemsetD8Async, cuMemsetD8Async, void*, unsigned char, size_t, Stream) \
+  CALL(create_event, hipEventCreateWithFlags, cuEventCreate, Event*, unsigned)        \
+  CALL(record_event, hipEventRecord, cuEventRecord, Event, Stream)                    \
+  CALL(elapsed_ms, hipEventElapsedTime, cuEventElapsedTime, float*, Event, Event)     \
+  CALL(destroy_event, hipEventDestroy, cuEventDestroy_v2, Event)
 
 // CALL(name, result, parameters...)
 #define CKCONV_HIP_CALLS(CALL)                                      \
@@ -60,15 +61,24 @@ using GraphExec = struct OpaqueGraphExec*;
   CALL(hipGetDevicePropertiesR0600, int, HipDeviceProperties*, int) \
   CALL(hipGetErrorString, const char*, int)
 
-#define CKCONV_CUDA_CALLS(CALL)                      \
-  CALL(cuDeviceGet, int, int*, int)                  \
-  CALL(cuDeviceGetName, int, char*, int, int)        \
-  CALL(cuDeviceGetAttribute, int, int*, int, int)    \
-  CALL(cuDevicePrimaryCtxRetain, int, Context*, int) \
-  CALL(cuCtxGetCurrent, int, Context*)               \
-  CALL(cuCtxSetCurrent, int, Context)                \
-  CALL(cuFuncSetAttribute, int, Function, int, int)  \
-  CALL(cuGetErrorString, int, int, const char**)
+#define CKCONV_CUDA_CALLS(CALL)                                                   \
+  CALL(cuDeviceGet, int, int*, int)                                               \
+  CALL(cuDeviceGetName, int, char*, int, int)                                     \
+  CALL(cuDeviceGetAttribute, int, int*, int, int)                                 \
+  CALL(cuDevicePrimaryCtxRetain, int, Context*, int)                              \
+  CALL(cuCtxGetCurrent, int, Context*)                                            \
+  CALL(cuCtxSetCurrent, int, Context)                                             \
+  CALL(cuFuncSetAttribute, int, Function, int, int)                               \
+  CALL(cuGetErrorString, int, int, const char**)                                  \
+  CALL(cuGraphCreate, int, Graph*, unsigned)                                      \
+  CALL(cuGraphAddKernelNode_v2, int, GraphNode*, Graph, const GraphNode*, size_t, \
+       const CudaKernelNode*)
+
+// Those that let a kernel start early. Drivers before CUDA 12.3 lack the last.
+#define CKCONV_CUDA_OVERLAP_CALLS(CALL)                                                            \
+  CALL(cuLaunchKernelEx, int, const CudaLaunch*, Function, void**, void**)                         \
+  CALL(cuGraphAddDependencies_v2, int, Graph, const GraphNode*, const GraphNode*, const CudaEdge*, \
+       size_t)
 
 struct alignas(8) HipDeviceProperties {
   char name[256];
@@ -77,6 +87,47 @@ struct alignas(8) HipDeviceProperties {
   char unused_after_count[768];
   char gcnArchName[256];
   char unused_tail[56];
+};
+
+struct alignas(8) CudaLaunchAttribute {
+  int id;
+  char unused_after_id[4];
+  int value;
+  char unused_tail[60];
+};
+
+struct CudaLaunch {
+  unsigned gridDimX;
+  unsigned gridDimY;
+  unsigned gridDimZ;
+  unsigned blockDimX;
+  unsigned blockDimY;
+  unsigned blockDimZ;
+  unsigned sharedMemBytes;
+  Stream hStream;
+  CudaLaunchAttribute* attrs;
+  unsigned numAttrs;
+};
+
+struct CudaKernelNode {
+  Function func;
+  unsigned gridDimX;
+  unsigned gridDimY;
+  unsigned gridDimZ;
+  unsigned blockDimX;
+  unsigned blockDimY;
+  unsigned blockDimZ;
+  unsigned sharedMemBytes;
+  void** kernelParams;
+  void** extra;
+  char unused_tail[16];
+};
+
+struct CudaEdge {
+  unsigned char from_port;
+  unsigned char to_port;
+  unsigned char type;
+  char unused_tail[5];
 };
 
 // hipErrorOutOfMemory CUDA_ERROR_OUT_OF_MEMORY
@@ -111,5 +162,11 @@ constexpr int kCudaMajorVersion = 75;
 constexpr int kCudaMinorVersion = 76;
 // CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 constexpr int kCudaDynamicSharedLimit = 8;
+// CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+constexpr int kCudaMayStartEarly = 6;
+// CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
+constexpr unsigned char kCudaEarlyPort = 1;
+// CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
+constexpr unsigned char kCudaEarlyEdge = 1;
 
 }  // namespace ckconv::gpu

@@ -106,7 +106,10 @@ class Parser {
     if (kind == "op") return op(fields);
     if (kind == "variant") return variant(fields);
     if (kind == "scratch") return scratch(fields);
-    if (kind == "launch" || kind == "finish") return launch(fields);
+    if (kind == "packed") return packed(fields);
+    if (kind == "prepare") return launch(fields, Stage::prepare);
+    if (kind == "launch") return launch(fields, Stage::launch);
+    if (kind == "finish") return launch(fields, Stage::finish);
     refuse(kind, "is not a kind of record");
   }
 
@@ -116,6 +119,12 @@ class Parser {
       if (variants.empty()) refuse(signature, "has no variant");
       for (const VariantRecord& each : variants) {
         if (each.launches.empty()) refuse(signature, "has a variant with no launch");
+        const auto packers =
+            std::ranges::count(each.launches, Stage::prepare, &LaunchRecord::stage);
+        if (packers != (each.packed_bytes.empty() ? 0 : 1)) {
+          refuse(signature,
+                 "has a variant whose packed weights and prepare records do not pair up");
+        }
       }
     }
     return std::move(manifest_);
@@ -144,16 +153,20 @@ class Parser {
   }
 
   void kernel(Fields fields) {
-    expect_count(fields, 6, 6);
+    expect_count(fields, 6, 7);
+    const bool overlaps = fields.size() > 7;
+    if (overlaps && fields[7] != "overlaps") refuse(fields[7], "is not a property of a kernel");
     const std::string_view id = fields[1], family = fields[2], file = fields[3];
     if (family != "ck_tile" && family != "triton") refuse(family, "is not a kernel family");
     if (file.starts_with('.') || file.find_first_of("/\\") != file.npos) {
       refuse(file, "is not the plain name of a file in the pack");
     }
     const KernelRecord parsed{family == "triton" ? Counter::triton : Counter::ck_tile,
-                              std::string(file), std::string(fields[4]),
+                              std::string(file),
+                              std::string(fields[4]),
                               static_cast<unsigned>(parse_integer(fields[5], 1, 1024)),
-                              static_cast<unsigned>(parse_integer(fields[6], 0, kInt32Max))};
+                              static_cast<unsigned>(parse_integer(fields[6], 0, kInt32Max)),
+                              overlaps};
     if (!manifest_.kernels.emplace(id, parsed).second) refuse(id, "is defined twice");
   }
 
@@ -181,10 +194,15 @@ class Parser {
     variant_of(fields).scratch_bytes = parse_product(fields[1]);
   }
 
-  void launch(Fields fields) {
+  void packed(Fields fields) {
+    expect_count(fields, 1, 1);
+    variant_of(fields).packed_bytes = parse_product(fields[1]);
+  }
+
+  void launch(Fields fields, Stage stage) {
     LaunchRecord& added = variant_of(fields).launches.emplace_back();
     expect_count(fields, 5, 4 + kMostArguments);
-    added.finishes = fields[0] == "finish";
+    added.stage = stage;
     added.kernel = fields[1];
     if (!manifest_.kernels.contains(added.kernel))
       refuse(fields[1], "is not a kernel defined above");

@@ -54,13 +54,14 @@ struct Factor {
 };
 
 constexpr size_t kScratchIndex = SIZE_MAX;
+constexpr size_t kPackedIndex = SIZE_MAX - 1;
 
 struct TensorArgument {
   std::string name;
   int64_t alignment = 1;
   size_t index = 0;  // Among the op's tensors, once the op is known.
 
-  bool is_scratch() const { return index == kScratchIndex; }
+  bool is_the_ops() const { return index != kScratchIndex && index != kPackedIndex; }
 };
 
 struct IntegerArgument {
@@ -81,13 +82,17 @@ struct KernelRecord {
   std::string entry;
   unsigned threads;
   unsigned shared_bytes;
+  bool overlaps;
 };
+
+// When a launch runs: if the packed weights are out of date, for each piece, or after the last.
+enum class Stage { prepare, launch, finish };
 
 struct LaunchRecord {
   std::string kernel;
   std::array<Product, 3> grid;
   std::vector<Argument> arguments;
-  bool finishes = false;  // It runs once, after the last piece.
+  Stage stage = Stage::launch;
 };
 
 struct Condition {
@@ -99,6 +104,7 @@ struct Condition {
 struct VariantRecord {
   std::vector<Condition> conditions;
   Product scratch_bytes;  // Empty if it needs none.
+  Product packed_bytes;
   std::vector<LaunchRecord> launches;
 };
 

@@ -21,7 +21,7 @@ void MemoryPool::free(void* address) {
   const auto block = in_use_.find(address);
   if (block == in_use_.end()) return;
   const size_t bytes = block->second.bytes;
-  idle_.emplace(block->second, Idle{address, ++frees_});
+  idle_.emplace(Block{block->second, address}, ++frees_);
   in_use_.erase(block);
   idle_bytes_ += bytes;
   bytes_in_use_ -= bytes;
@@ -35,13 +35,12 @@ void MemoryPool::trim() {
 
 // The best fit, unless more than half of it would be wasted.
 void* MemoryPool::take_idle(const Kind& wanted) {
-  const auto block = idle_.lower_bound(wanted);
-  if (block == idle_.end() || block->first.user != wanted.user ||
-      block->first.bytes / 2 > wanted.bytes)
-    return nullptr;
-  void* address = block->second.address;
-  mark_in_use(address, block->first);
-  idle_bytes_ -= block->first.bytes;
+  const auto block = idle_.lower_bound({wanted, nullptr});
+  if (block == idle_.end()) return nullptr;
+  const auto [kind, address] = block->first;
+  if (kind.user != wanted.user || kind.bytes / 2 > wanted.bytes) return nullptr;
+  mark_in_use(address, kind);
+  idle_bytes_ -= kind.bytes;
   idle_.erase(block);
   return address;
 }
@@ -74,10 +73,10 @@ void MemoryPool::release_oldest_down_to(size_t idle_bytes) {
   const Driver& driver = device_.driver();
   const Device::Scope scope(device_);
   while (idle_bytes_ > idle_bytes) {
-    const auto oldest = std::ranges::min_element(
-        idle_, {}, [](const auto& block) { return block.second.freed_at; });
-    void* address = oldest->second.address;
-    idle_bytes_ -= oldest->first.bytes;
+    const auto oldest =
+        std::ranges::min_element(idle_, {}, [](const auto& block) { return block.second; });
+    const auto [kind, address] = oldest->first;
+    idle_bytes_ -= kind.bytes;
     idle_.erase(oldest);
     driver.check(driver.free(address), "free memory");
   }

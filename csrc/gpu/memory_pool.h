@@ -33,10 +33,8 @@ class MemoryPool {
     size_t bytes;
     auto operator<=>(const Kind&) const = default;
   };
-  struct Idle {
-    void* address;
-    uint64_t freed_at;
-  };
+  // Ordered by address too, so that a run gets the same blocks as the last, and can be replayed.
+  using Block = std::pair<Kind, void*>;
 
   void* take_idle(const Kind& wanted);
   void* take_fresh(const Kind& wanted);
@@ -46,7 +44,7 @@ class MemoryPool {
   Device& device_;
   std::mutex mutex_;
   std::unordered_map<void*, Kind> in_use_;
-  std::multimap<Kind, Idle> idle_;
+  std::map<Block, uint64_t> idle_;  // With when it was freed.
   size_t bytes_in_use_ = 0;
   size_t peak_bytes_in_use_ = 0;
   size_t idle_bytes_ = 0;

@@ -77,7 +77,7 @@ Pack::Pack(Device& device, std::string folder, std::string manifest_text)
 
 Pack::~Pack() {
   try {
-    device_.synchronize();
+    device_.prepare_to_unload();
     const Device::Scope scope(device_);
     for (const auto& [id, file] : files_) {
       if (file.module != nullptr) device_.driver().unload_module(file.module);

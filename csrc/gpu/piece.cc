@@ -42,7 +42,7 @@ int64_t Piece::value_of(const Number& number) const {
   return shape[extent->axis];
 }
 
-int64_t Piece::product(const Product& factors) const {
+int64_t Piece::long_product(const Product& factors) const {
   constexpr int64_t kMost = int64_t{1} << 62;
   int64_t result = 1;
   for (const auto& [number, divisor, addend] : factors) {

@@ -32,12 +32,18 @@ class Piece {
 
   int64_t operator[](Size size) const { return sizes_[static_cast<size_t>(size)]; }
   // Stops growing at 2^62.
-  int64_t product(const Product& factors) const;
+  int64_t product(const Product& factors) const {
+    // Most arguments are one size, and a run asks for hundreds.
+    const bool is_single = factors.size() == 1 && factors[0].number && factors[0].divisor == 1;
+    const Size* size = is_single ? std::get_if<Size>(&*factors[0].number) : nullptr;
+    return size != nullptr ? (*this)[*size] : long_product(factors);
+  }
   bool meets(const Condition& condition) const;
   uintptr_t address(size_t tensor) const;
   std::string describe() const;
 
  private:
+  int64_t long_product(const Product& factors) const;
   int64_t value_of(const Number& number) const;
   int64_t& at(Size size) { return sizes_[static_cast<size_t>(size)]; }
 

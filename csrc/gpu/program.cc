@@ -30,7 +30,8 @@ class ArgumentBuffer {
  public:
   template <class Value>
   void add(Value value) {
-    size_ = (size_ + sizeof value - 1) / sizeof value * sizeof value;
+    // A replay compares the gaps too.
+    while (size_ % sizeof value != 0) bytes_[size_++] = {};
     std::memcpy(bytes_.data() + size_, &value, sizeof value);
     size_ += sizeof value;
   }
@@ -39,14 +40,14 @@ class ArgumentBuffer {
   std::span<std::byte> bytes() { return {bytes_.data(), size_}; }
 
  private:
-  alignas(8) std::array<std::byte, kMostArguments * 8> bytes_{};
+  alignas(8) std::array<std::byte, kMostArguments * 8> bytes_;
   size_t size_ = 0;
 };
 
 const TensorArgument* misaligned_tensor(const Piece& piece, const LaunchRecord& launch) {
   for (const Argument& argument : launch.arguments) {
     const auto* tensor = std::get_if<TensorArgument>(&argument);
-    if (tensor == nullptr || tensor->is_scratch()) continue;
+    if (tensor == nullptr || !tensor->is_the_ops()) continue;
     if (piece.address(tensor->index) % tensor->alignment != 0) return tensor;
   }
   return nullptr;
@@ -55,18 +56,24 @@ const TensorArgument* misaligned_tensor(const Piece& piece, const LaunchRecord& 
 }  // namespace
 
 Program::Program(std::shared_ptr<Pack> pack, const std::string& signature,
-                 const std::vector<std::string>& tensor_names, const Epilogue& epilogue)
+                 const std::vector<std::string>& tensor_names, const Epilogue& epilogue,
+                 bool constant_weights)
     : pack_(std::move(pack)),
       alignments_(tensor_names.size(), 1),
       epilogue_(epilogue),
       piece_bytes_(piece_bytes_limit()) {
   for (const VariantRecord& record : pack_->variants(signature)) {
-    Variant& variant = variants_.emplace_back(Variant{record.conditions, record.scratch_bytes, {}});
+    Variant& variant = variants_.emplace_back(
+        Variant{record.conditions, record.scratch_bytes, record.packed_bytes, {}});
     for (Condition& condition : variant.conditions) {
       resolve(condition.size, tensor_names);
       resolve(condition.bound, tensor_names);
     }
     resolve(variant.scratch_bytes, tensor_names);
+    resolve(variant.packed_bytes, tensor_names);
+    if (!variant.packed_bytes.empty() && !packed_) {
+      packed_ = std::make_unique<PackedWeights>(pack_->device(), constant_weights);
+    }
     for (LaunchRecord resolved : record.launches) {
       for (Product& blocks : resolved.grid) resolve(blocks, tensor_names);
       for (Argument& argument : resolved.arguments) {
@@ -76,7 +83,7 @@ Program::Program(std::shared_ptr<Pack> pack, const std::string& signature,
           resolve(integer->value, tensor_names);
         }
       }
-      variant.finishes |= resolved.finishes;
+      variant.finishes |= resolved.stage == Stage::finish;
       const LoadedKernel kernel = pack_->kernel(resolved.kernel);
       variant.launches.push_back({std::move(resolved), kernel});
     }
@@ -87,6 +94,10 @@ void Program::resolve(TensorArgument& tensor, const Variant& variant,
                       const std::vector<std::string>& tensor_names) {
   if (tensor.name == "scratch" && !variant.scratch_bytes.empty()) {
     tensor.index = kScratchIndex;
+    return;
+  }
+  if (tensor.name == "packed" && !variant.packed_bytes.empty()) {
+    tensor.index = kPackedIndex;
     return;
   }
   tensor.index = index_of(tensor.name, tensor_names);
@@ -116,9 +127,9 @@ size_t Program::index_of(const std::string& tensor,
 void Program::run(const Geometry& geometry, std::span<const Buffer> tensors, Stream stream) const {
   Piece piece(geometry, tensors);
   const int64_t image_bytes = std::max<int64_t>(piece.bytes_per_image(), 1);
-  const int64_t step = aligned_step(tensors, std::max<int64_t>(geometry.batch, 1));
   // Keeps the next piece aligned where it can. Only a lowered limit gives way to that.
   const auto rounded = [&](int64_t images) {
+    const int64_t step = aligned_step(tensors, std::max<int64_t>(geometry.batch, 1));
     if (images >= step) return images / step * step;
     return step * image_bytes <= kInt32Max ? step : std::max<int64_t>(images, 1);
   };
@@ -126,11 +137,13 @@ void Program::run(const Geometry& geometry, std::span<const Buffer> tensors, Str
   if (most < geometry.batch) most = rounded(most);
 
   const Device::Scope scope(pack_->device());
+  const auto packed_turn =
+      packed_ ? std::unique_lock(packed_->turn()) : std::unique_lock<std::mutex>();
   std::unique_lock scratch_turn(pack_->scratch().turn(), std::defer_lock);
-  void* scratch = nullptr;
-  const auto launch_all = [&](const Variant& variant, bool finishing) {
+  Workspace workspace;
+  const auto launch_all = [&](const Variant& variant, Stage stage) {
     for (const Launch& each : variant.launches) {
-      if (each.record.finishes == finishing) launch(each, piece, scratch, stream);
+      if (each.record.stage == stage) launch(each, piece, workspace, stream);
     }
   };
 
@@ -145,12 +158,20 @@ void Program::run(const Geometry& geometry, std::span<const Buffer> tensors, Str
     }
     if (!variant->scratch_bytes.empty()) {
       if (!scratch_turn) scratch_turn.lock();
-      scratch = pack_->scratch().reserve(stream, piece.product(variant->scratch_bytes));
+      workspace.scratch = pack_->scratch().reserve(stream, piece.product(variant->scratch_bytes));
     }
-    launch_all(*variant, false);
+    if (!variant->packed_bytes.empty()) workspace.packed = packed_for(*variant, piece, stream);
+    launch_all(*variant, Stage::launch);
     piece.advance();
   }
-  launch_all(variant != nullptr ? *variant : choose(piece), true);
+  launch_all(variant != nullptr ? *variant : choose(piece), Stage::finish);
+}
+
+void* Program::packed_for(const Variant& variant, const Piece& piece, Stream stream) const {
+  const Launch& packer = *std::ranges::find(variant.launches, Stage::prepare,
+                                            [](const Launch& each) { return each.record.stage; });
+  return packed_->get(stream, piece.product(variant.packed_bytes), packer.kernel.function,
+                      [&](void* packed) { launch(packer, piece, {.packed = packed}, stream); });
 }
 
 // The fewest images after which every batched tensor is as aligned as at its start.
@@ -206,7 +227,8 @@ bool Program::fits(const Piece& piece, const Variant& variant) const {
          kInt32Max;
 }
 
-void Program::launch(const Launch& launch, const Piece& piece, void* scratch, Stream stream) const {
+void Program::launch(const Launch& launch, const Piece& piece, Workspace workspace,
+                     Stream stream) const {
   Grid grid;
   for (size_t axis = 0; axis < 3; ++axis)
     grid[axis] = static_cast<unsigned>(piece.product(launch.record.grid[axis]));
@@ -216,8 +238,9 @@ void Program::launch(const Launch& launch, const Piece& piece, void* scratch, St
       const int64_t value = piece.product(integer->value);
       integer->has_64_bits ? arguments.add(value) : arguments.add(static_cast<int32_t>(value));
     } else if (const auto* tensor = std::get_if<TensorArgument>(&argument)) {
-      arguments.add(tensor->is_scratch() ? reinterpret_cast<uintptr_t>(scratch)
-                                         : piece.address(tensor->index));
+      void* other = tensor->index == kScratchIndex ? workspace.scratch : workspace.packed;
+      arguments.add(tensor->is_the_ops() ? piece.address(tensor->index)
+                                         : reinterpret_cast<uintptr_t>(other));
     } else if (const auto* clamp = std::get_if<Clamp>(&argument)) {
       arguments.add(*clamp == Clamp::min ? epilogue_.clamp_min : epilogue_.clamp_max);
     } else {
@@ -225,8 +248,9 @@ void Program::launch(const Launch& launch, const Piece& piece, void* scratch, St
     }
   }
   const KernelRecord& kernel = *launch.kernel.record;
-  pack_->device().launch(launch.kernel.function, grid, kernel.threads, kernel.shared_bytes,
-                         arguments.bytes(), stream);
+  const KernelShape shape{launch.kernel.function, grid, kernel.threads, kernel.shared_bytes,
+                          kernel.overlaps};
+  pack_->device().launch({shape, arguments.bytes()}, stream);
   count(kernel.family);
 }
 

@@ -8,6 +8,7 @@
 
 #include "core/problem.h"
 #include "gpu/pack.h"
+#include "gpu/packed_weights.h"
 #include "gpu/piece.h"
 
 namespace ckconv::gpu {
@@ -17,7 +18,8 @@ class Program {
  public:
   // `tensor_names` are the op's tensors as the manifest spells them, in the order that `run` takes.
   Program(std::shared_ptr<Pack> pack, const std::string& signature,
-          const std::vector<std::string>& tensor_names, const Epilogue& epilogue);
+          const std::vector<std::string>& tensor_names, const Epilogue& epilogue,
+          bool constant_weights);
 
   // Queues the launches, with the batch cut into pieces that 32-bit offsets can reach.
   void run(const Geometry& geometry, std::span<const Buffer> tensors, Stream stream) const;
@@ -30,8 +32,14 @@ class Program {
   struct Variant {
     std::vector<Condition> conditions;
     Product scratch_bytes;
+    Product packed_bytes;
     std::vector<Launch> launches;
     bool finishes = false;  // Its scratch memory gathers sums over all pieces.
+  };
+  // The tensors that are not the op's own.
+  struct Workspace {
+    void* scratch = nullptr;
+    void* packed = nullptr;
   };
 
   void resolve(TensorArgument& tensor, const Variant& variant,
@@ -41,11 +49,13 @@ class Program {
   int64_t aligned_step(std::span<const Buffer> tensors, int64_t batch) const;
   const Variant& choose(const Piece& piece) const;
   bool fits(const Piece& piece, const Variant& variant) const;
-  void launch(const Launch& launch, const Piece& piece, void* scratch, Stream stream) const;
+  void* packed_for(const Variant& variant, const Piece& piece, Stream stream) const;
+  void launch(const Launch& launch, const Piece& piece, Workspace workspace, Stream stream) const;
 
   std::shared_ptr<Pack> pack_;
   std::vector<Variant> variants_;
-  std::vector<int64_t> alignments_;  // The most that any variant asks of each tensor.
+  std::vector<int64_t> alignments_;        // The most that any variant asks of each tensor.
+  std::unique_ptr<PackedWeights> packed_;  // Only if a variant needs them.
   Epilogue epilogue_;
   int64_t piece_bytes_;
 };

@@ -20,10 +20,9 @@ void* Scratch::reserve(Stream stream, size_t bytes) {
   Block& block = blocks_[stream];
   if (block.bytes >= bytes) return block.address;
   const Driver& driver = device_.driver();
-  if (void* old = std::exchange(block, {}).address) {
-    const int finished = driver.synchronize(stream);
-    driver.check(driver.free(old), "free scratch memory");
-    driver.check(finished, "finish its work");
+  if (block.address != nullptr) {
+    device_.wait_for(stream);
+    driver.check(driver.free(std::exchange(block, {}).address), "free scratch memory");
   }
   void* address = nullptr;
   driver.check(driver.allocate(&address, bytes), "allocate scratch memory");

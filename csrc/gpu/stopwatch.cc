@@ -43,34 +43,21 @@ void Stopwatch::time_cold(std::span<double> milliseconds,
 }
 
 void Stopwatch::time_bursts(int runs, std::span<double> milliseconds) const {
-  const Held<Graph> graph = capture(runs);
-  GraphExec instantiated = nullptr;
-  driver_.check(calls_.instantiate(&instantiated, graph.get(), 0), "instantiate a graph");
-  const Held<GraphExec> burst(instantiated, calls_.destroy_graph_exec);
+  const auto queue_burst = [&] {
+    for (int run = 0; run < runs; ++run) run_();
+  };
+  const Held<GraphExec> burst(driver_.capture(stream_, queue_burst), driver_.destroy_graph_exec);
   const auto marks = events(milliseconds.size() + 1);
   // The burst before the first event uploads the graph, and lets the host get ahead.
   queue_and_wait([&] {
     for (const Held<Event>& mark : marks) {
-      driver_.check(calls_.launch_graph(burst.get(), stream_), "launch a graph");
+      driver_.check(driver_.launch_graph(burst.get(), stream_), "launch a graph");
       record(mark);
     }
   });
   for (size_t sample = 0; sample < milliseconds.size(); ++sample) {
     milliseconds[sample] = between(marks[sample], marks[sample + 1]) / runs;
   }
-}
-
-Held<Graph> Stopwatch::capture(int runs) const {
-  driver_.check(calls_.begin_capture(stream_, kCaptureOnThisThread), "begin to capture a graph");
-  Graph graph = nullptr;
-  try {
-    for (int run = 0; run < runs; ++run) run_();
-  } catch (...) {
-    if (calls_.end_capture(stream_, &graph) == 0 && graph != nullptr) calls_.destroy_graph(graph);
-    throw;
-  }
-  driver_.check(calls_.end_capture(stream_, &graph), "capture a graph");
-  return {graph, calls_.destroy_graph};
 }
 
 std::vector<Held<Event>> Stopwatch::events(size_t count) const {

@@ -2,18 +2,12 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <span>
-#include <type_traits>
 #include <vector>
 
 #include "gpu/driver.h"
 
 namespace ckconv::gpu {
-
-// Owns a handle of the driver.
-template <class Handle>
-using Held = std::unique_ptr<std::remove_pointer_t<Handle>, int (*)(Handle)>;
 
 // Needs a Device::Scope, and a stream that nobody else uses. `run` queues the work once. It must
 // have run before, so that it allocates nothing more.
@@ -30,7 +24,6 @@ class Stopwatch {
 
  private:
   void time_bursts(int runs, std::span<double> milliseconds) const;
-  Held<Graph> capture(int runs) const;
   std::vector<Held<Event>> events(size_t count) const;
   void record(const Held<Event>& event) const;
   double between(const Held<Event>& start, const Held<Event>& stop) const;

@@ -18,7 +18,7 @@ Workbench::Workbench(Device& device, const Geometry& geometry, const Epilogue& e
       calls_(driver_.timing_calls()),
       geometry_(geometry),
       epilogue_(epilogue),
-      stream_(nullptr, calls_.destroy_stream),
+      stream_(nullptr, driver_.destroy_stream),
       flush_memory_(nullptr, driver_.free) {
   const Device::Scope scope(device_);
   try {
@@ -58,11 +58,12 @@ void Workbench::release() noexcept {
   }
 }
 
-void Workbench::load(const std::string& pack_folder, const std::string& signature) {
+void Workbench::load(const std::string& pack_folder, const std::string& signature,
+                     bool constant_weights) {
   const Device::Scope scope(device_);
   wait();  // A run that failed halfway may have left launches of the old program.
   // The old program goes last: a pack that both use then stays loaded.
-  Program loaded(Pack::open(device_, pack_folder), signature, names_, epilogue_);
+  Program loaded(Pack::open(device_, pack_folder), signature, names_, epilogue_, constant_weights);
   program_.emplace(std::move(loaded));
 }
 

@@ -32,7 +32,7 @@ class Workbench {
             std::span<const HostTensor> tensors);
   ~Workbench();
 
-  void load(const std::string& pack_folder, const std::string& signature);
+  void load(const std::string& pack_folder, const std::string& signature, bool constant_weights);
   // The output starts as NaN.
   void run(void* host_output);
   // Writes over `flush_bytes` of other memory before each sample, unless that is 0.

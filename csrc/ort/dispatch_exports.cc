@@ -51,8 +51,9 @@ const char* ckconvOpenWorkbench(const char* kind, int index, const Geometry* geo
   });
 }
 
-const char* ckconvLoadProgram(gpu::Workbench* workbench, const char* pack, const char* signature) {
-  return failure_of([&] { workbench->load(pack, signature); });
+const char* ckconvLoadProgram(gpu::Workbench* workbench, const char* pack, const char* signature,
+                              int constant_weights) {
+  return failure_of([&] { workbench->load(pack, signature, constant_weights != 0); });
 }
 
 const char* ckconvRunProgram(gpu::Workbench* workbench, void* output) {

@@ -1,5 +1,7 @@
 #include "ort/gpu_executor.h"
 
+#include <algorithm>
+
 #include "gpu/program.h"
 #include "ort/domain.h"
 
@@ -25,12 +27,18 @@ std::vector<std::string> tensor_names(const Op& op) {
   return names;
 }
 
+bool has_constant_weights(const Node& node) {
+  const auto weights = std::ranges::find(node.op.operands, "w", &Operand::name);
+  return weights != node.op.operands.end() && node.constants[weights - node.op.operands.begin()];
+}
+
 class PackExecutor : public Executor {
  public:
   PackExecutor(const Node& node, std::shared_ptr<gpu::Pack> pack)
       : type_(node.type),
         op_(node.op),
-        program_(std::move(pack), node.signature, tensor_names(node.op), node.op.epilogue) {}
+        program_(std::move(pack), node.signature, tensor_names(node.op), node.op.epilogue,
+                 has_constant_weights(node)) {}
 
   void run(OrtKernelContext* context, const Plan& plan, std::span<const Tensor> inputs,
            void* y) const override {

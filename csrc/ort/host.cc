@@ -1,9 +1,16 @@
 #include "ort/host.h"
 
+#include <algorithm>
 #include <atomic>
+#include <span>
+#include <utility>
+
+#include "ort/plugin_abi.h"
 
 namespace ckconv::ort {
 namespace {
+
+std::atomic<bool> has_plugin_api = false;
 
 // The runtime's string getters give the size on a first call, and the text on a second.
 template <class Getter>
@@ -25,6 +32,7 @@ void connect(const ApiBase& base, uint32_t version) {
     throw std::runtime_error("this use of ckconv needs ONNX Runtime 1." + std::to_string(version) +
                              " or later, not " + base.GetVersionString());
   }
+  if (version >= kPluginApiVersion) has_plugin_api = true;
 }
 
 void check(OrtStatus* status) {
@@ -52,6 +60,22 @@ Tensor tensor_of(const OrtValue* value) {
   return tensor;
 }
 
+bool refresh(Tensor& tensor, const OrtValue* value) {
+  if (tensor.has_values && has_plugin_api) {  // It allocates nothing.
+    int type = 0;
+    const int64_t* sizes = nullptr;
+    size_t rank = 0;
+    check(api::GetTensorElementTypeAndShapeDataReference(value, &type, &sizes, &rank));
+    if (type == tensor.element_type && std::ranges::equal(std::span(sizes, rank), tensor.shape)) {
+      tensor.data = data_of(value);
+      return true;
+    }
+  }
+  const Tensor before = std::exchange(tensor, tensor_of(value));
+  return before.has_values && before.element_type == tensor.element_type &&
+         before.shape == tensor.shape;
+}
+
 void* data_of(const OrtValue* value) {
   void* data = nullptr;
   check(api::GetTensorMutableData(const_cast<OrtValue*>(value), &data));
@@ -77,6 +101,13 @@ OrtValue* output(OrtKernelContext* context, const Shape& shape) {
 std::string node_name(const OrtKernelInfo* info) {
   return read_string(
       [&](char* text, size_t* size) { return api::KernelInfo_GetNodeName(info, text, size); });
+}
+
+std::optional<Tensor> constant_input(const OrtKernelInfo* info, size_t index) {
+  int is_constant = 0;
+  const OrtValue* value = nullptr;
+  check(api::KernelInfoGetConstantInput_tensor(info, index, &is_constant, &value));
+  return is_constant ? std::optional(tensor_of(value)) : std::nullopt;
 }
 
 std::vector<int> input_types(const OrtKernelInfo* info) {

@@ -46,11 +46,15 @@ struct Tensor {
 
 Shape shape_of(const OrtTensorTypeAndShapeInfo* info);
 Tensor tensor_of(const OrtValue* value);
+// Makes `tensor` that of `value`, and tells whether its type and shape stay as they were.
+bool refresh(Tensor& tensor, const OrtValue* value);
 void* data_of(const OrtValue* value);
 const OrtValue* input(const OrtKernelContext* context, size_t index);
 OrtValue* output(OrtKernelContext* context, const Shape& shape);
 
 std::string node_name(const OrtKernelInfo* info);
+// Nothing for an input that a run may change.
+std::optional<Tensor> constant_input(const OrtKernelInfo* info, size_t index);
 // The element type of each of the node's inputs.
 std::vector<int> input_types(const OrtKernelInfo* info);
 std::optional<std::string> config_entry(const OrtSessionOptions* options, const char* key);

@@ -1,5 +1,7 @@
 #include "ort/kernel.h"
 
+#include <utility>
+
 #include "gpu/counters.h"
 
 namespace ckconv::ort {
@@ -28,13 +30,7 @@ class CpuExecutor : public Executor {
  public:
   explicit CpuExecutor(const Node& node) : op_(node.op) {
     for (size_t index = 0; index < node.op.operands.size(); ++index) {
-      int is_constant = 0;
-      const OrtValue* value = nullptr;
-      check(api::KernelInfoGetConstantInput_tensor(node.info, index, &is_constant, &value));
-      if (!is_constant) continue;
-      const Tensor constant = tensor_of(value);
-      check_type(node.op.operands[index], node.op, constant.element_type);
-      node.op.prepare_cpu(index, constant);
+      if (node.constants[index]) node.op.prepare_cpu(index, *node.constants[index]);
     }
   }
 
@@ -69,23 +65,44 @@ Kernel::Kernel(const OpType& type, DType dtype, const OrtKernelInfo* info,
     op_ = type.read(attributes);
     check_inputs(*op_, input_types(info));
     check_type({"y", TypeRule::dtype, true}, *op_, static_cast<int>(dtype));
-    executor_ = make_executor({info, type, *op_, attributes.signature(type.name)});
+    std::vector<std::optional<Tensor>> constants;
+    for (size_t index = 0; index < op_->operands.size(); ++index) {
+      const std::optional<Tensor>& constant = constants.emplace_back(constant_input(info, index));
+      if (constant) check_type(op_->operands[index], *op_, constant->element_type);
+    }
+    executor_ = make_executor({info, type, *op_, attributes.signature(type.name), constants});
   } catch (const std::exception&) {
     rethrow_with_name();
   }
 }
 
+void Kernel::update(Planned& planned, const OrtKernelContext* context) const {
+  std::vector<Tensor>& inputs = planned.inputs;
+  inputs.resize(op_->operands.size());
+  std::optional<Plan> plan = std::exchange(planned.plan, std::nullopt);
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if (!refresh(inputs[index], input(context, index)) || op_->operands[index].on_host)
+      plan.reset();
+    check_type(op_->operands[index], *op_, inputs[index].element_type);
+  }
+  if (!plan) {
+    plan = op_->plan(inputs);
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      if (index != op_->x_index) op_->check_input(index, inputs[index].shape, *plan);
+    }
+  }
+  planned.plan = std::move(plan);
+}
+
 void Kernel::compute(OrtKernelContext* context) const {
   try {
-    std::vector<Tensor> inputs(op_->operands.size());
-    for (size_t index = 0; index < inputs.size(); ++index) {
-      inputs[index] = tensor_of(input(context, index));
-      check_type(op_->operands[index], *op_, inputs[index].element_type);
-    }
-    const Plan plan = op_->plan(inputs);
-    for (size_t index = 0; index < inputs.size(); ++index) {
-      if (index != op_->x_index) op_->check_input(index, inputs[index].shape, plan);
-    }
+    // A run that meets another here plans by itself.
+    const std::unique_lock has_last(last_mutex_, std::try_to_lock);
+    Planned own;
+    Planned& planned = has_last ? last_ : own;
+    update(planned, context);
+    const std::vector<Tensor>& inputs = planned.inputs;
+    const Plan& plan = *planned.plan;
     void* y = data_of(output(context, plan.y));
     if (element_count(plan.y) == 0) return;
     if (y == nullptr) {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <string>
 
 #include "ort/op.h"
@@ -22,6 +24,7 @@ struct Node {
   const OpType& type;
   Op& op;
   std::string signature;
+  std::span<const std::optional<Tensor>> constants;  // One for each input.
 };
 
 using MakeExecutor = std::function<std::unique_ptr<Executor>(const Node&)>;
@@ -38,12 +41,21 @@ class Kernel {
   void compute(OrtKernelContext* context) const;
 
  private:
+  // A plan holds for as long as the inputs keep their shapes, and those on the host their values.
+  struct Planned {
+    std::vector<Tensor> inputs;
+    std::optional<Plan> plan;
+  };
+
+  void update(Planned& planned, const OrtKernelContext* context) const;
   [[noreturn]] void rethrow_with_name() const;
 
   const OpType& type_;
   std::string name_;
   std::unique_ptr<Op> op_;
   std::unique_ptr<Executor> executor_;
+  mutable std::mutex last_mutex_;
+  mutable Planned last_;
 };
 
 }  // namespace ckconv::ort

@@ -79,7 +79,7 @@ struct Ep {
   void* GetPreferredDataLayout;
   void* ShouldConvertDataLayoutForOp;
   void* SetDynamicOptions;
-  void* OnRunStart;
+  OrtStatus* (*OnRunStart)(Ep*, const OrtRunOptions*);
   OrtStatus* (*OnRunEnd)(Ep*, const OrtRunOptions*, bool);
   OrtStatus* (*CreateAllocator)(Ep*, const OrtMemoryInfo*, Allocator**);
   OrtStatus* (*CreateSyncStreamForDevice)(Ep*, const OrtMemoryDevice*, SyncStreamImpl**);
@@ -130,6 +130,8 @@ constexpr Fallible<350, const OrtNode*, const char**> Node_GetOperatorType;
 constexpr Fallible<351, const OrtNode*, const char**> Node_GetDomain;
 constexpr Fallible<354, const OrtNode*, const OrtValueInfo**, size_t> Node_GetInputs;
 constexpr Plain<384, void*(OrtSyncStream*)> SyncStream_GetHandle;
+constexpr Fallible<414, const OrtValue*, int*, const int64_t**, size_t*>
+    GetTensorElementTypeAndShapeDataReference;
 
 }  // namespace api
 

@@ -12,6 +12,15 @@ namespace {
 
 constexpr const char* kDeviceEntry = "ckconv.device";
 constexpr const char* kStreamEntry = "ckconv.stream";
+constexpr const char* kReplayEntry = "ckconv.replay";
+
+bool allows_replay(const OrtSessionOptions* options) {
+  const std::string text = config_entry(options, kReplayEntry).value_or("1");
+  if (text != "0" && text != "1") {
+    throw std::invalid_argument(std::string(kReplayEntry) + " is '" + text + "', not 0 or 1");
+  }
+  return text == "1";
+}
 
 std::optional<gpu::Stream> callers_stream(const OrtSessionOptions* options) {
   const std::optional<std::string> text = config_entry(options, kStreamEntry);
@@ -63,6 +72,7 @@ PluginProvider::PluginProvider(PluginDevice& device, const OrtSessionOptions* op
       device_(device),
       stream_(device.stream(callers_stream(options))),
       pack_folder_(config_entry(options, kPackEntry).value_or("")),
+      replays_(allows_replay(options)),
       // No listed device can hide from the runtime's selection policies, so the simulator stays
       // idle unless the options name it.
       takes_nodes_(!device.device().simulated() ||
@@ -75,9 +85,15 @@ PluginProvider::PluginProvider(PluginDevice& device, const OrtSessionOptions* op
   GetKernelRegistry = [](Ep*, const OrtKernelRegistry** registry) {
     return guarded([&] { *registry = standard_kernels(); });
   };
+  OnRunStart = [](Ep* self, const OrtRunOptions*) {
+    const auto* provider = static_cast<PluginProvider*>(self);
+    return guarded([&] { provider->stream_.begin_run(provider->replays_); });
+  };
   OnRunEnd = [](Ep* self, const OrtRunOptions*, bool wait) {
     return guarded([&] {
-      if (wait) static_cast<PluginProvider*>(self)->stream_.wait();
+      const PluginStream& stream = static_cast<PluginProvider*>(self)->stream_;
+      stream.end_run();
+      if (wait) stream.wait();
     });
   };
   CreateAllocator = [](Ep* self, const OrtMemoryInfo*, Allocator** allocator) -> OrtStatus* {

@@ -27,6 +27,7 @@ class PluginProvider : public Ep {
   PluginDevice& device_;
   PluginStream& stream_;
   std::string pack_folder_;
+  bool replays_;
   bool takes_nodes_;
 };
 

@@ -42,6 +42,14 @@ void PluginStream::close() const noexcept {
   });
 }
 
+void PluginStream::begin_run(bool may_replay) const {
+  if (!callers_) device_.begin_run(may_replay);
+}
+
+void PluginStream::end_run() const {
+  if (!callers_) device_.end_run();
+}
+
 void PluginStream::set_up_allocator() {
   version = kPluginApiVersion;
   Alloc = Reserve = [](Allocator* self, size_t bytes) {

@@ -23,6 +23,9 @@ class PluginStream : public Allocator, public SyncStreamImpl, private SyncNotifi
   // Around the life of a session that runs on it.
   void open() const;
   void close() const noexcept;
+  // Around each of its runs. A caller's stream gets plain launches, which the caller can capture.
+  void begin_run(bool may_replay) const;
+  void end_run() const;
 
  private:
   void set_up_allocator();

@@ -12,6 +12,7 @@ _WORDS = [
     *("4611686018427387904", "9223372036854775807", "-2147483648"),
     *("rows", "batch", "piece", "pad_w", "image_bytes", "scratch", "null", "clamp_min", "x", "y"),
     *("y.0", "y.9", "x0.1", "i64:rows", "finish", "launch", "variant", "op", "kernel", "target"),
+    *("packed", "prepare", "overlaps"),
     *("*", "/", "+", "(", ")", "@", ".", "=", "<=", " ", "\n", "\r", "\0", "\xff", "../", ""),
 ]
 

@@ -41,7 +41,8 @@ class IdleDriver final : public gpu::Driver {
     load_module = [](gpu::Module* module, const void*) {
       return *module = static_cast<gpu::Module>(std::malloc(1)), 0;
     };
-    launch = [](gpu::Function, unsigned x, unsigned y, unsigned z, unsigned threads, auto...) {
+    launch_kernel = [](gpu::Function, unsigned x, unsigned y, unsigned z, unsigned threads,
+                       auto...) {
       require(uint64_t{x} * threads >> 32 == 0 && std::max(y, z) >> 16 == 0, "a grid is too large");
       return int{++launches > kMostLaunches};
     };
@@ -52,6 +53,7 @@ class IdleDriver final : public gpu::Driver {
   gpu::Binding bound() const override { return 0; }
   int bind(gpu::Binding) const override { return 0; }
   void allow_shared_bytes(gpu::Function, int) const override {}
+  gpu::GraphExec build_graph(std::span<const gpu::KernelCall>) const override { return nullptr; }
   gpu::TimingCalls timing_calls() const override { return {}; }
 
  private:

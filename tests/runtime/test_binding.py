@@ -110,3 +110,21 @@ def test_pytorchs_tensors():
     assert torch.equal(x, y)
     with pytest.raises(ck.CkConvError, match=r"'x': .*detach"):
         ck.bind(session, {"x": x.requires_grad_()})
+
+
+@pytest.mark.parametrize("own_stream", [False, True])
+def test_pytorchs_tensors_on_a_gpu(own_stream):
+    require("cuda")
+    torch = pytest.importorskip("torch")
+    stream = torch.cuda.Stream() if own_stream else torch.cuda.default_stream()
+    options = foreign.options_for(stream.cuda_stream) if own_stream else None
+    session = network.session("cuda:0", options)
+    x, y = torch.zeros(2, 8, 8, 8, device="cuda"), torch.zeros(2, 8, device="cuda")
+    binding = ck.bind(session, {"x": x, "y": y})
+    for seed in range(6):
+        source = torch.from_numpy(images := network.images(2, seed)).cuda()
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(10_000_000)  # A run that did not wait would read the last input.
+            x.copy_(source)
+            session.run_with_iobinding(binding, foreign.no_wait())
+            network.assert_right(y.cpu().numpy(), images)

@@ -148,18 +148,34 @@ CUDA = """
 MEANS(OpaqueStream, CUstream_st) MEANS(OpaqueModule, CUmod_st)
 MEANS(OpaqueFunction, CUfunc_st) MEANS(OpaqueContext, CUctx_st)
 MEANS(OpaqueEvent, CUevent_st) MEANS(OpaqueGraph, CUgraph_st) MEANS(OpaqueGraphExec, CUgraphExec_st)
+MEANS(OpaqueGraphNode, CUgraphNode_st) MEANS(CudaKernelNode, CUDA_KERNEL_NODE_PARAMS_v2)
+MEANS(CudaLaunch, CUlaunchConfig) MEANS(CudaLaunchAttribute, CUlaunchAttribute)
+MEANS(CudaEdge, CUgraphEdgeData)
+using Value = CUlaunchAttributeValue;
+MEANS(Value, decltype(Value::programmaticStreamSerializationAllowed))
 static_assert(sizeof(CUdeviceptr) == sizeof(void*));
 MEANS(CUdeviceptr, void*)
 template <> struct Official<const void*> { using type = void*; };
 #define SHARED(name, hip, cuda, ...) AGREE(int(__VA_ARGS__), decltype(cuda))
 CKCONV_SHARED_CALLS(SHARED) CKCONV_TIMING_CALLS(SHARED) CKCONV_CUDA_CALLS(OWN)
+CKCONV_CUDA_OVERLAP_CALLS(OWN)
 // A name that the header redirects is an older version of the call.
 #define TEXT(name) #name
 #define CURRENT(name, ...) static_assert(sizeof(#name) == sizeof(TEXT(name)));
 #define SHARED_CURRENT(name, hip, cuda, ...) static_assert(sizeof(#cuda) == sizeof(TEXT(cuda)));
 #undef cuEventElapsedTime  // The older one is meant.
 CKCONV_SHARED_CALLS(SHARED_CURRENT) CKCONV_TIMING_CALLS(SHARED_CURRENT) CKCONV_CUDA_CALLS(CURRENT)
+CKCONV_CUDA_OVERLAP_CALLS(CURRENT)
 """
+OFFICIAL_STRUCTS = {
+    "amd": {"HipDeviceProperties": "hipDeviceProp_tR0600"},
+    "nvidia": {
+        "CudaLaunchAttribute": "CUlaunchAttribute",
+        "CudaLaunch": "CUlaunchConfig",
+        "CudaKernelNode": "CUDA_KERNEL_NODE_PARAMS_v2",
+        "CudaEdge": "CUgraphEdgeData",
+    },
+}
 
 
 @pytest.mark.parametrize("vendor", ["amd", "nvidia"])
@@ -170,16 +186,15 @@ def test_drivers(tmp_path, vendor):
         "#define OWN(name, Result, ...) AGREE(Result(__VA_ARGS__), decltype(name))",
     ]
     if vendor == "amd":
-        fields = [
-            field
-            for field in structs(header)["HipDeviceProperties"]
-            if not field[0].startswith("unused")
-        ]
-        lines += [HIP, *field_checks("HipDeviceProperties", "hipDeviceProp_tR0600", fields)]
+        lines.append(HIP)
         include, prefix = "hip/hip_runtime_api.h", "HIP"
     else:
         lines.append(CUDA)
         include, prefix = "cuda.h", "CU"
+    assert structs(header).keys() == set().union(*OFFICIAL_STRUCTS.values())
+    for ours, official in OFFICIAL_STRUCTS[vendor].items():
+        fields = [field for field in structs(header)[ours] if not field[0].startswith("unused")]
+        lines += field_checks(ours, official, fields)
     values = [pair for pair in constants(header) if pair[1].upper().startswith(prefix)]
     includes = [f"#include <{include}>", '#include "gpu/driver_abi.h"']
     flags = ["-I", outside.vendor_headers(vendor), "-D__HIP_PLATFORM_AMD__"]

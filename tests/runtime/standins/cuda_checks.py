@@ -55,7 +55,8 @@ def opened(tmp_path):
         (tmp_path / "k.cubin").write_bytes(EMPTY_ELF)
         (tmp_path / "manifest.txt").write_text(
             f"ckconv-pack 1\ntarget {resolve_device(device).target}\n"
-            f"kernel k0 triton k.cubin {entry} 128 0\nkernel k1 ck_tile k.cubin second 256 98304\n"
+            f"kernel k0 triton k.cubin {entry} 128 0 overlaps\n"
+            "kernel k1 ck_tile k.cubin second 256 98304\n"
             f"op {signature(problem)}\n{records}\n"
         )
         return open_on(onnx_model, device, tmp_path, stream and foreign.options_for(stream))
@@ -271,3 +272,53 @@ def test_idle_memory_makes_room_and_a_full_device_is_an_error(opened):
     binding._iobinding.bind_output("y", ort.OrtDevice.make("gpu", 0, 0x10DE)._get_c_device())
     with pytest.raises(Exception, match=r"y_node.*(out of memory|allocat)"):
         session.run_with_iobinding(binding)
+
+
+THREE = "variant\n" + "\n".join(f"launch k{n % 2} {n + 1} 1 1 x@4 y@4 batch" for n in range(3))
+
+
+def test_a_graph_holds_the_launches_that_it_stands_for(opened):
+    session, x, y = opened(THREE), untouched((2, 1, 3)), untouched((2, 3, 1))
+    before = driver.standinEarlyStarts()
+    run_bound(session, x, y)
+    first = launches()
+    assert driver.standinEarlyStarts() - before == 2
+    with counting() as counts:
+        for _ in range(5):
+            run_bound(session, x, y)
+            assert launches() == first
+    assert counts["graphs"] == 3
+    # Two more plain runs, then the one early edge of the graph.
+    assert driver.standinEarlyStarts() - before == 3 * 2 + 1
+
+
+def test_a_graph_that_fails_is_an_error_that_the_session_outlives(opened):
+    session, x, y = opened(THREE), untouched((2, 1, 3)), untouched((2, 3, 1))
+    for _ in range(4):
+        run_bound(session, x, y)
+    launches()
+    driver.standinFailGraphs(True)
+    try:
+        with pytest.raises(Exception, match="could not launch a graph: out of memory"):
+            run_bound(session, x, y)
+    finally:
+        driver.standinFailGraphs(False)
+    run_bound(session, x, y)
+    assert len(launches()) == 3
+
+
+@pytest.mark.parametrize(("constant", "packings"), [(True, 1), (False, 2)])
+def test_only_constant_weights_are_packed_once(opened, constant, packings):
+    weights = {"w": np.ones((8, 3, 3, 8), np.float32), "b": np.ones(8, np.float32)}
+    fed = {"x": np.ones((1, 2, 2, 8), np.float32)} | ({} if constant else {"w": weights.pop("w")})
+    inputs = dict.fromkeys(fed, DType.fp32)
+    session = opened(
+        "variant\npacked 64\nprepare k1 1 1 1 packed@16 w@16\nlaunch k0 1 1 1 packed@16",
+        CONV,
+        model([node(CONV, ["x", "w", "b"], "y")], inputs, {"y": DType.fp32}, weights),
+    )
+    for _ in range(2):
+        session.run(None, fed)
+    seen = launches()
+    assert [each.entry for each in seen] == ["second", "first"] * packings + ["first"] * constant
+    assert len({each.arguments[:8] for each in seen}) == 1

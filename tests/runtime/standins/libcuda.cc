@@ -8,6 +8,7 @@
 #include <cstring>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <utility>
@@ -17,6 +18,13 @@ struct CUctx_st {};
 struct CUmod_st {};
 struct CUgraph_st {
   std::vector<std::function<void()>> work;
+  // Of a graph that is built by hand, which has to be a chain.
+  std::vector<std::shared_ptr<CUgraphNode_st>> nodes;
+  size_t edges = 0;
+};
+struct CUgraphNode_st {
+  CUgraph graph;
+  size_t place;
 };
 struct CUgraphExec_st : CUgraph_st {};
 struct CUevent_st {
@@ -47,7 +55,8 @@ thread_local CUcontext current = nullptr;
 std::mutex mutex;
 std::map<CUdeviceptr, size_t> allocations;
 size_t allocated_bytes = 0, allocation_calls = 0, loaded_modules = 0;
-size_t live_timing_objects = 0, large_fills = 0;
+size_t live_timing_objects = 0, large_fills = 0, early_starts = 0;
+bool graphs_fail = false;
 std::string launches;
 // Its clock: a kernel and a large fill take these times, and the host takes the last to hand over
 // a launch or a graph. During a fill the host gets ahead, until it next waits.
@@ -104,6 +113,8 @@ size_t standinAllocationCalls() { return allocation_calls; }
 size_t standinLoadedModules() { return loaded_modules; }
 size_t standinLiveTimingObjects() { return live_timing_objects; }
 size_t standinLargeFills() { return large_fills; }
+size_t standinEarlyStarts() { return early_starts; }
+void standinFailGraphs(bool fail) { graphs_fail = fail; }
 
 // One line for each launch that has finished since the last call.
 const char* standinTakeLaunches() {
@@ -278,6 +289,44 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   });
 }
 
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters,
+                          void** extra) {
+  if (config->numAttrs != 1 ||
+      config->attrs->id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  early_starts += config->attrs->value.programmaticStreamSerializationAllowed;
+  return cuLaunchKernel(function, config->gridDimX, config->gridDimY, config->gridDimZ,
+                        config->blockDimX, config->blockDimY, config->blockDimZ,
+                        config->sharedMemBytes, config->hStream, parameters, extra);
+}
+
+CUresult cuGraphCreate(CUgraph* graph, unsigned) { return create(graph); }
+
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* awaited,
+                              size_t count, const CUDA_KERNEL_NODE_PARAMS* kernel) {
+  if (count > 1 || (count == 1 && *awaited != graph->nodes.back().get()))
+    return CUDA_ERROR_INVALID_VALUE;
+  graph->edges += count;
+  *node = graph->nodes.emplace_back(new CUgraphNode_st{graph, graph->nodes.size()}).get();
+  CUstream_st into_graph{current, {}, graph};
+  return cuLaunchKernel(kernel->func, kernel->gridDimX, kernel->gridDimY, kernel->gridDimZ,
+                        kernel->blockDimX, kernel->blockDimY, kernel->blockDimZ,
+                        kernel->sharedMemBytes, &into_graph, kernel->kernelParams, kernel->extra);
+}
+
+CUresult cuGraphAddDependencies_v2(CUgraph graph, const CUgraphNode* from, const CUgraphNode* to,
+                                   const CUgraphEdgeData* edge, size_t count) {
+  if (count != 1 || (*from)->graph != graph || (*from)->place + 1 != (*to)->place ||
+      edge->type != CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC ||
+      edge->from_port != CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC || edge->to_port != 0) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  ++graph->edges;
+  ++early_starts;
+  return CUDA_SUCCESS;
+}
+
 // A large fill is counted and not made.
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
   if (bytes < 64 << 20) return defer(stream, [=] { std::memset(host(to), value, bytes); });
@@ -324,10 +373,12 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
 }
 
 CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned long long flags) {
-  return flags == 0 ? create(executable, {*graph}) : CUDA_ERROR_INVALID_VALUE;
+  const bool is_chain = graph->nodes.empty() || graph->edges + 1 == graph->nodes.size();
+  return flags == 0 && is_chain ? create(executable, {*graph}) : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+  if (graphs_fail) return CUDA_ERROR_OUT_OF_MEMORY;
   return defer(stream, [all = executable->work] {
     hand_over();
     for (const auto& work : all) work();
