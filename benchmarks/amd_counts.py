@@ -4,20 +4,20 @@ The untuned kernels run in the simulator, and their result is checked first.
 """
 
 import math
-from dataclasses import astuple
 
 import click
 import numpy as np
 import onnxruntime as ort
 
 import ckconv_ort as ck
+from benchmarks.table import print_head, print_row
 from ckconv_ort.accuracy import relative_error
 from ckconv_ort.commands.verify import TOLERANCES
-from ckconv_ort.kernels.cache import compile_all
 from ckconv_ort.kernels.ck.instance import CkInstance
-from ckconv_ort.kernels.launch import Kernel
+from ckconv_ort.kernels.launch import Binary, Kernel
+from ckconv_ort.kernels.pack import compiled_plans
 from ckconv_ort.kernels.resources import resources
-from ckconv_ort.kernels.select import Use, select
+from ckconv_ort.kernels.select import Use
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.model_io import load_model
 from ckconv_ort.model_problems import expected_uses
@@ -51,14 +51,11 @@ def _operations(use: Use) -> int:
     return use.workload(use.batch or 0).operations if is_product else 0
 
 
-def _kernels(uses: list[Use]) -> set[Kernel]:
-    plans = select(uses, find_target(_TARGET))
-    kernels = {
-        kernel for variants in plans.values() for each in variants for kernel in each.kernels
-    }
-    if {k.config.warp_tile[:2] for k in kernels if isinstance(k, CkInstance)} != {(32, 32)}:
+def _binaries(uses: list[Use]) -> dict[Kernel, Binary]:
+    _, binaries = compiled_plans(uses, find_target(_TARGET))
+    if {k.config.warp_tile[:2] for k in binaries if isinstance(k, CkInstance)} != {(32, 32)}:
         raise click.ClickException("the instances run matrix instructions of several sizes")
-    return kernels
+    return binaries
 
 
 @click.command(help=__doc__)
@@ -69,28 +66,27 @@ def main(name: str, batches: tuple[int, ...]) -> None:
     optimized = ck.optimize(original, dtype="fp16").model
     stock = ort.InferenceSession(original.SerializeToString(), providers=["CPUExecutionProvider"])
     titles = "launches", "CK Tile instances", "spills", "padding", "bytes loaded", "the least"
-    click.echo(f"| {name} on {_TARGET} | {' | '.join(titles)} |\n{'| --- ' * 7}|")
+    print_head(f"{name} on {_TARGET}", *titles)
     for batch in batches:
         x = np.random.default_rng(0).standard_normal((batch, 3, 224, 224), np.float32)
         shapes = {"x": x.shape}
         session = ck.session(optimized, f"sim:{_TARGET}", shapes=shapes)
+        # The first run alone packs weights, which costs the same at any batch.
+        session.run(None, {"x": x[:1]})
         simulator.clear_launch_log()
-        before = astuple(simulator.counters())
+        before = simulator.counters()
         (y,) = session.run(None, {"x": x})
-        after = astuple(simulator.counters())
-        counts = simulator.Counters(
-            *(end - start for start, end in zip(before, after, strict=True))
-        )
+        counts = simulator.counters() - before
         (expected,) = stock.run(None, {"x": x})
         if (error := relative_error(y, expected)) > TOLERANCES[DType.fp16]:
             raise click.ClickException(f"batch {batch} is wrong: its relative error is {error:.1e}")
 
         uses = expected_uses(load_model(optimized), shapes)
-        kernels = _kernels(uses)
-        spills = sum(resources(each).spilled_bytes > 0 for each in compile_all(kernels).values())
+        kernels = _binaries(uses)
+        spills = sum(resources(each).spilled_bytes > 0 for each in kernels.values())
         executed = counts.matrix_instructions * _INSTRUCTION_OPERATIONS
         least = x.nbytes + sum(map(_least_loaded_bytes, uses))
-        cells = (
+        print_row(
             f"batch {batch}",
             len(simulator.launch_log()),
             sum(isinstance(kernel, CkInstance) for kernel in kernels),
@@ -99,7 +95,6 @@ def main(name: str, batches: tuple[int, ...]) -> None:
             f"{counts.bytes_loaded / 1e6:,.0f} MB",
             f"{least / 1e6:,.0f} MB, so {counts.bytes_loaded / least:.1f}x",
         )
-        click.echo(f"| {' | '.join(map(str, cells))} |")
 
 
 if __name__ == "__main__":

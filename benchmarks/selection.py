@@ -1,7 +1,7 @@
 """The speed of the cost model's pick as a share of the best candidate's, over models.csv, in fp16.
 
-Problems that are in the yardstick, whose timings set the model's constants, are left out. The rest
-fall into two seeded halves: adjust the model on `fit` alone, and judge it on `held out`.
+Problems that are in the yardstick are left out. The rest fall into two seeded halves. The model's
+constants come from timings of the yardstick and of `fit`, so it is judged on `held out`.
 """
 
 import json
@@ -16,6 +16,7 @@ from typing import Any
 import click
 
 from benchmarks import shapes
+from benchmarks.table import print_head, print_row
 from ckconv_ort.commands.tune import real_gpu
 from ckconv_ort.dispatch.describe import in_direction, summary_of
 from ckconv_ort.kernels.candidates import untuned
@@ -26,20 +27,20 @@ from ckconv_ort.tuning.lookup import Tuning
 from ckconv_ort.tuning.tuner import field_for, run_races
 from ckconv_ort.workload import Workload
 
+_HALVES = ("fit", "held out")
 _ALL_CONFIGS = 1000
 _TIMEOUT_SECONDS = 120
 
 
-def _halves(direction: Direction, batches: tuple[int, ...], sample: int) -> dict[Workload, str]:
+def _workloads(
+    direction: Direction, batches: tuple[int, ...], half: str, sample: int
+) -> list[Workload]:
     fitted = {layer.problem for layer in shapes.yardstick(DType.fp16)}
     layers = (Workload(each.problem, 1, each.image) for each in shapes.models(DType.fp16))
     unseen = list(dict.fromkeys(each for each in layers if each.problem not in fitted))
     random.Random(0).shuffle(unseen)
-    return {
-        in_direction(replace(layer, batch=batch), direction): ("fit", "held out")[number % 2]
-        for number, layer in enumerate(unseen[:sample])
-        for batch in batches
-    }
+    chosen = unseen[_HALVES.index(half) :: 2][:sample]
+    return [in_direction(replace(each, batch=n), direction) for each in chosen for n in batches]
 
 
 def _measure(workloads: list[Workload], device: str) -> dict[str, Any]:
@@ -66,31 +67,36 @@ def _measure(workloads: list[Workload], device: str) -> dict[str, Any]:
     default="forward",
 )
 @click.option("--batch", "batches", type=int, multiple=True, default=(1, 32))
-@click.option("--sample", default=1000, help="How many layers, at most.")
+@click.option("--half", type=click.Choice(_HALVES), default="held out", show_default=True)
+@click.option("--sample", default=1000, help="How many of its layers, at most.")
 @click.option("--times", type=Path, help="Keeps the timings. If it exists, no GPU is needed.")
 def main(
-    device: str, direction: Direction, batches: tuple[int, ...], sample: int, times: Path | None
+    device: str,
+    direction: Direction,
+    batches: tuple[int, ...],
+    half: str,
+    sample: int,
+    times: Path | None,
 ) -> None:
-    halves = _halves(direction, batches, sample)
+    workloads = _workloads(direction, batches, half, sample)
     if times and times.exists():
         measured = json.loads(times.read_text())
     else:
-        measured = _measure(list(halves), device)
+        measured = _measure(workloads, device)
         if times:
             times.write_text(json.dumps(measured))
 
     target = find_target(measured["target"]).with_compute_units(measured["units"])
     shares = defaultdict(list)
-    for workload, half in halves.items():
+    for workload in workloads:
         ms, pick = measured["ms"].get(summary_of(workload), {}), str(untuned(workload, target))
         if pick not in ms:
             raise click.ClickException(f"{pick} has no time for {summary_of(workload)}")
-        shares[half, workload.batch].append((min(ms.values()) / ms[pick], summary_of(workload)))
-    click.echo(f"| {measured['gpu']} | batch | shapes | mean share | worst |")
-    click.echo("| --- " * 5 + "|")
-    for (half, batch), found in shares.items():
+        shares[workload.batch].append((min(ms.values()) / ms[pick], summary_of(workload)))
+    print_head(measured["gpu"], "batch", "shapes", "mean share", "worst")
+    for batch, found in shares.items():
         mean, (worst, where) = statistics.fmean(share for share, _ in found), min(found)
-        click.echo(f"| {half} | {batch} | {len(found)} | {mean:.1%} | {worst:.1%}, {where} |")
+        print_row(half, batch, len(found), f"{mean:.1%}", f"{worst:.1%}, {where}")
 
 
 if __name__ == "__main__":

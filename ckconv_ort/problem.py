@@ -126,6 +126,14 @@ class ConvProblem:
         """One input channel a group, with any multiplier."""
         return 1 < self.groups == self.in_channels
 
+    @property
+    def is_pointwise(self) -> bool:
+        """Each pixel of the result is that of the input, times a matrix."""
+        window, transposition = self.window, self.transposition
+        grows = transposition and (transposition.output_shape or any(transposition.output_padding))
+        is_padded = any(window.pads_begin + window.pads_end)
+        return window.taps == math.prod(window.strides) == 1 and not (is_padded or grows)
+
     def transposed_size(self, axis: int, size: int) -> int:
         """The size of a transposed convolution's result, for an input of `size` elements."""
         assert self.transposition is not None

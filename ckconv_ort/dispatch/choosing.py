@@ -78,6 +78,6 @@ def candidate_for(
     if split_k is None:
         return chosen
     check_split_k(split_k)
-    if split_k > 1 and not candidates.can_split(workload.problem):
-        raise CkConvError("only a weight gradient and dense backward data have a split-K")
+    if split_k > 1 and not candidates.can_split(workload.problem, target, chosen.config):
+        raise CkConvError(f"{name_of(chosen.config)} has no split-K for this convolution")
     return Candidate(chosen.config, split_k)

@@ -134,13 +134,17 @@ def _plan(request: Request, device: Device, offered: list[KernelConfig] | None) 
         configs = [configs[choosing.number_of(request.instance, [each for _, each in configs])]]
     if split_k not in ("all", "auto"):
         choosing.check_split_k(split_k)
-        if not can_split(workload.problem):
-            request, split_k = _noted(request, "this direction has no split-K", split_k != 1), 1
+        whole = sum(not can_split(workload.problem, target, each) for _, each in configs)
+        request = _noted(
+            request, f"{whole} of the instances have no split-K", whole > 0 and split_k != 1
+        )
 
     def splits(config: KernelConfig) -> list[int]:
         if split_k == "auto":
             return [choosing.estimated_best(workload, target, config).split_k]
-        return splits_for(workload, target, config) if split_k == "all" else [split_k]
+        if split_k == "all":
+            return splits_for(workload, target, config)
+        return [split_k if can_split(workload.problem, target, config) else 1]
 
     return _Plan(request, [(i, Candidate(each, n)) for i, each in configs for n in splits(each)])
 

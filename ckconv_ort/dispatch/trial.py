@@ -3,7 +3,7 @@
 import functools
 import statistics
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -112,10 +112,8 @@ class Trial:
         """`output`, and on the simulator the instructions and the bytes that it took."""
         if self.device.kind != "sim":
             return self.output(candidate), None
-        before = astuple(simulator.counters())
-        output = self.output(candidate)
-        totals = zip(astuple(simulator.counters()), before, strict=True)
-        return output, simulator.Counters(*(after - start for after, start in totals))
+        before = simulator.counters()
+        return self.output(candidate), simulator.counters() - before
 
     @functools.cached_property
     def _expected(self) -> Array:

@@ -24,6 +24,8 @@ from ckconv_ort.kernels.launch import Binary, Kernel
 from ckconv_ort.kernels.workers import run_each
 from ckconv_ort.paths import cache_dir, cache_dirs, usual_cache_dir
 
+_LAUNCH_FIELDS = ("entry", "threads", "shared_bytes", "overlaps")
+
 
 def digest(content: str | bytes) -> str:
     return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()
@@ -176,19 +178,15 @@ def _read(entry: Path) -> Binary | None:
     try:
         image = (entry / "image").read_bytes()
         fields = json.loads((entry / "launch.json").read_text())
-        binary = Binary(image, fields["entry"], fields["threads"], fields["shared_bytes"])
+        binary = Binary(image, *(fields[name] for name in _LAUNCH_FIELDS))
         return binary if fields["checksum"] == digest(repr(binary)) else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
 
 
 def _write(entry: Path, binary: Binary) -> None:
-    fields = {
-        "entry": binary.entry,
-        "threads": binary.threads,
-        "shared_bytes": binary.shared_bytes,
-        "checksum": digest(repr(binary)),
-    }
+    fields = {name: getattr(binary, name) for name in _LAUNCH_FIELDS}
+    fields["checksum"] = digest(repr(binary))
     with publishing(entry) as draft:
         (draft / "image").write_bytes(binary.image)
         (draft / "launch.json").write_text(json.dumps(fields))

@@ -2,18 +2,19 @@
 
 from dataclasses import dataclass, replace
 
-from ckconv_ort.kernels import splitting
+from ckconv_ort.kernels import padding, splitting
 from ckconv_ort.kernels.choices import Pipeline
 from ckconv_ort.kernels.ck import catalog
 from ckconv_ort.kernels.ck import plan as ck
-from ckconv_ort.kernels.ck.applicability import size_conditions
+from ckconv_ort.kernels.ck.applicability import size_conditions, widened
 from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.config_json import name_of
 from ckconv_ort.kernels.cost import Estimate
+from ckconv_ort.kernels.gemm import Gemm
 from ckconv_ort.kernels.launch import Variant
 from ckconv_ort.kernels.splitting import Option
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.triton import conv, tiles
+from ckconv_ort.kernels.triton import conv, depthwise, tiles
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.kernels.validation import why_not
 from ckconv_ort.problem import ConvProblem
@@ -33,45 +34,47 @@ class Candidate:
 
 def configs_for(problem: ConvProblem, target: Target) -> list[KernelConfig]:
     """The built-in configs that can run `problem`, in a fixed order."""
-    if problem.is_depthwise:
-        return [*tiles.depthwise(problem)]
-    if ck.supports(problem, target):
+    if _runs_on_ck(problem, target):
         return [*catalog.configs(problem, target)]
-    return [*tiles.dense(problem, target)]
+    return [*tiles.built_in(problem, target)]
 
 
 def general_configs(
     problem: ConvProblem, target: Target, pipeline: Pipeline = "compv3", wide: bool = False
 ) -> list[KernelConfig]:
     """The few that serve well without tuning. `wide` asks for 64-bit offsets."""
-    if problem.is_depthwise:
-        return [tiles.depthwise(problem)[0]]
-    if ck.supports(problem, target) and not wide:
+    if _runs_on_ck(problem, target) and not wide:
         return [*ck.general_configs(problem, target, pipeline)]
     return [*tiles.general(problem, target)]
 
 
-def can_split(problem: ConvProblem) -> bool:
-    if problem.direction == "backward_data":
-        return not problem.is_depthwise
-    return problem.direction == "backward_weight"
+def _runs_on_ck(problem: ConvProblem, target: Target) -> bool:
+    return ck.supports(problem, target) and not problem.is_depthwise
 
 
 def option_of(
     problem: ConvProblem, target: Target, config: KernelConfig, base: Constants = Constants()
 ) -> Option:
-    constants = conv.conv_constants(problem, target, base)
     if isinstance(config, CkConfig):
-        tiling = ck.tiling(problem, config, constants.atomics)
-    elif problem.is_depthwise:
-        tiling = conv.depthwise_tiling(problem, target, constants, config)
+        wider = widened(problem, config)
     else:
-        tiling = conv.dense_tiling(problem, target, constants, config)
+        wider = problem if base.wide else padding.padded(problem, config.channel_multiple)
+    constants = conv.conv_constants(wider, target, base)
+    if isinstance(config, CkConfig):
+        tiling = ck.tiling(wider, config, constants.atomics)
+    elif problem.is_depthwise:
+        return depthwise.option(problem, target, constants, config)
+    else:
+        tiling = conv.dense_tiling(wider, target, constants, config)
+    if wider != problem:
+        return padding.option(problem, wider, tiling, target, Gemm(problem).totals)
     if problem.direction == "backward_weight":
         return splitting.batch_sum(problem.dtype, tiling, target, constants)
-    if can_split(problem):
-        return splitting.backward_data(problem, tiling, target, constants)
-    return splitting.unsplit(tiling, target)
+    return splitting.row_sums(problem, tiling, target, constants)
+
+
+def can_split(problem: ConvProblem, target: Target, config: KernelConfig) -> bool:
+    return option_of(problem, target, config).most_splits > 1
 
 
 def variant_of(
@@ -80,7 +83,9 @@ def variant_of(
     """The launches of `candidate`, with its helper passes, for any size."""
     variant = option_of(problem, target, candidate.config, base).variant(candidate.split_k)
     if isinstance(candidate.config, CkConfig):
-        variant = replace(variant, conditions=size_conditions(candidate.config, problem))
+        variant = replace(
+            variant, conditions=variant.conditions + size_conditions(candidate.config, problem)
+        )
     return replace(variant, wide=base.wide)
 
 

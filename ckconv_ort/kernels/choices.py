@@ -16,7 +16,7 @@ _PIPELINES: dict[str, Pipeline] = {"compv3": "compv3", "compv4": "compv4", "mem"
 
 @dataclass(frozen=True)
 class Choices:
-    split_k: int | None = None  # Of the backward directions; None picks it by size.
+    split_k: int | None = None  # None picks it by size.
     atomics: bool = False  # For the weight gradient, whose bits may then change from run to run.
     pipeline: Pipeline = "compv3"  # CK Tile's. The backward directions take compv3 for compv4.
 

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, fields
+from dataclasses import fields
 from typing import Any
 
 from ckconv_ort.errors import CkConvError
@@ -31,13 +31,16 @@ _ABSENT_OPTIONS = {
     "explicit_gemm": "every kernel here is an implicit GEMM",
     "two_stage": "a weight gradient here always has two stages, with no option",
 }
+# The fields of a tile that are spelled only where they are set, with their words in a name.
+_TILE_OPTIONS = {"merged_groups": "merge", "channel_multiple": "pad", "resident": "resident"}
 
 
 def name_of(config: CkConfig | Tile) -> str:
     """Different configs have different names."""
     if isinstance(config, Tile):
         sizes = spell((config.rows, config.columns, config.depth))
-        return f"triton_{sizes}_warps{config.warps}_stages{config.stages}"
+        shown = "".join(f"_{_TILE_OPTIONS[f]}{value}" for f, value in _options_of(config).items())
+        return f"triton_{sizes}_warps{config.warps}_stages{config.stages}{shown}"
     unpadded = "".join(axis for axis, pad in zip("mnk", config.padding, strict=True) if not pad)
     unusual = {
         config.layout: config.layout != CHANNELS_LAST,
@@ -48,6 +51,7 @@ def name_of(config: CkConfig | Tile) -> str:
         f"wavegroups{config.wave_groups}": config.wave_groups != 1,
         f"merge{config.merged_groups}": config.merged_groups != 1,
         f"nopad-{unpadded}": bool(unpadded),
+        "pointwise": config.pointwise,
     }
     parts = (
         *(config.target, _VARIANTS[config.direction], config.dtype, f"{config.rank}d"),
@@ -60,7 +64,10 @@ def name_of(config: CkConfig | Tile) -> str:
 
 def to_json(config: CkConfig | Tile) -> dict[str, Any]:
     if isinstance(config, Tile):
-        return {"name": name_of(config), "triton": asdict(config)}
+        usual = {
+            field: value for field, value in vars(config).items() if field not in _TILE_OPTIONS
+        }
+        return {"name": name_of(config), "triton": usual | _options_of(config)}
     signature = _VARIANTS[config.direction], config.dtype.name, config.rank, config.layout
     algorithm = (
         *(*config.tile, spell(config.waves), spell(config.warp_tile)),
@@ -68,10 +75,11 @@ def to_json(config: CkConfig | Tile) -> dict[str, Any]:
         *(list(config.vector_sizes), config.blocks_per_cu, config.wave_groups),
         *(config.merged_groups, config.double_lds, *config.padding),
     )
+    ours = {"pointwise": True} if config.pointwise else {}  # The dispatcher lacks it.
     return {
         "name": name_of(config),
         "signature": dict(zip(_SIGNATURE, signature, strict=True)),
-        "algorithm": dict(zip(_ALGORITHM, algorithm, strict=True)),
+        "algorithm": dict(zip(_ALGORITHM, algorithm, strict=True)) | ours,
         "arch": config.target.name,
     }
 
@@ -83,11 +91,12 @@ def from_json(entry: object) -> CkConfig | Tile:
         sizes = _read_object("triton", tile, [field.name for field in fields(Tile)])
         if not sizes.keys() >= {"rows", "columns"}:
             raise CkConvError("a Triton config needs rows and columns")
-        return Tile(**{key: read_count(key, value) for key, value in sizes.items()})
+        given = {key: value for key, value in sizes.items() if (key, value) != ("resident", 0)}
+        return Tile(**{key: read_count(key, value) for key, value in given.items()})
 
     kernel = _read_object("a kernel", entry, ("name", "signature", "algorithm", "arch"))
     signature = _signature(kernel.get("signature", {}))
-    keys = (*_ALGORITHM, *_ABSENT_OPTIONS)
+    keys = (*_ALGORITHM, *_ABSENT_OPTIONS, "pointwise")
     algorithm = _ALGORITHM | _read_object("algorithm", kernel.get("algorithm", {}), keys)
     for option, reason in _ABSENT_OPTIONS.items():
         if read_flag(option, algorithm.get(option, False)):
@@ -110,7 +119,12 @@ def from_json(entry: object) -> CkConfig | Tile:
         wave_groups=algorithm["num_wave_groups"],
         merged_groups=algorithm["num_groups_to_merge"],
         padding=[algorithm[f"pad_{axis}"] for axis in "mnk"],
+        pointwise=algorithm.get("pointwise", False),
     )
+
+
+def _options_of(tile: Tile) -> dict[str, int]:
+    return {f: getattr(tile, f) for f in _TILE_OPTIONS if getattr(tile, f) != getattr(Tile, f)}
 
 
 def _signature(value: object) -> dict[str, Any]:

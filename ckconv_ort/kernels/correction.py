@@ -50,8 +50,8 @@ def _nearest_tile(tile: Any) -> Tile:  # noqa: ANN401
     if not all(type(value) is int for value in vars(tile).values()):
         raise CkConvError(f"{tile} holds other values than whole numbers")
     sizes = {field: 1 << round(math.log2(max(value, 1))) for field, value in vars(tile).items()}
-    sizes["warps"] = min(sizes["warps"], triton_limits.MAX_WARPS)
-    return Tile(**sizes | {"stages": min(max(tile.stages, 1), triton_limits.MAX_STAGES)})
+    sizes |= {"stages": max(tile.stages, 1), "resident": max(tile.resident, 0)}
+    return Tile(**sizes | {f: min(sizes[f], most) for f, most in triton_limits.MOST.items()})
 
 
 def _nearest_ck(config: CkConfig) -> CkConfig:

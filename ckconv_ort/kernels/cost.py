@@ -1,21 +1,28 @@
 """Estimates a kernel's time on a GPU that need not be present. docs/tuning.md explains it."""
 
-import math
 from typing import NamedTuple
 
 from ckconv_ort.kernels.launch import ceil_div
 from ckconv_ort.kernels.targets import Target
 
-# Set from timings on an H200, and assumed for every other GPU.
-_LAUNCH_SECONDS = 1.5e-6
-_LOAD_SECONDS = 0.45e-6  # From asking for a tile until it can be used.
-_UNIT_BYTES_PER_SECOND = 75e9  # From the second-level cache into one compute unit.
-_SHARE_OF_PEAK = 0.8
+# Fitted to timings on an H200, and assumed for every other GPU. Times are in nanoseconds.
+_LAUNCH = 870
+_SECOND_PASS = 810
+_LOAD_WAIT = 170  # From asking for a tile until it can be used.
+_PARTIAL_WAIT = 340
+_INSTRUCTION_WAIT = 0.81  # Between two of one thread.
+_UNIT_LANE_INSTRUCTIONS = 190  # In a nanosecond, as are the next two.
+_UNIT_CACHE_BYTES = 100  # From the second-level cache into one compute unit.
+_UNIT_SHARED_BYTES = 190
+_SHARE_OF_MEMORY_PEAK = 0.67
+_PARTIAL_TRAFFIC = 1.7
+_RAGGED_TRAFFIC = 2.8
+_MATRIX_WAIT = 0.81  # The share of a step's matrix work that its own workgroup cannot overlap.
+# A thread's instructions.
+_AT_THE_START, _FOR_A_STEP, _FOR_A_LOAD, _FOR_A_SUM, _FOR_A_PRODUCT = 61, 33, 5.4, 7.2, 0.85
 
 _UNIT_THREADS = 2048
-_UNIT_REGISTERS = 1 << 16
-_OTHER_REGISTERS = 64  # Of a thread, beside its sums.
-_FULL_LOAD_BYTES = 16
+_UNIT_WAVE_REGISTERS = 2048  # Each as wide as a wave.
 
 
 class Workgroup(NamedTuple):
@@ -26,8 +33,16 @@ class Workgroup(NamedTuple):
     sums: int
     loaded_bytes: int
     lane_bytes: int  # Of one lane's load.
-    steps_in_flight: int
+    steps_in_flight: float
     operations: float = 0  # On the matrix units, as their cost in fp16 ones.
+    matrix_bytes: int = 0  # Which those read from shared memory.
+    products: int = 0  # On the vector units.
+    # Of the loaded ones: weights that all workgroups fetch past their cache, in broken lines.
+    ragged_bytes: int = 0
+
+    @property
+    def thread_loads(self) -> float:
+        return self.loaded_bytes / self.lane_bytes / self.threads
 
 
 class Work(NamedTuple):
@@ -35,20 +50,20 @@ class Work(NamedTuple):
 
     workgroup: Workgroup
     workgroups: int
-    steps: int  # Of each workgroup.
+    steps: int  # Of each workgroup, as is the next.
+    tiles: int
     useful_operations: float
     least_bytes: int
-    partial_bytes: int  # Which a second kernel adds up, if there are any.
+    partial_bytes: int  # Which another kernel adds up or copies, if there are any.
     partial_steps: int
 
 
 class Estimate(NamedTuple):
-    """Not a measurement. Of two that memory bounds alike, the lesser leaves more time to spare."""
+    """Not a measurement."""
 
     seconds: float
-    busiest_unit_seconds: float
     loaded_bytes: int
-    bound: str  # matrix, loads, latency or memory.
+    bound: str  # matrix, shared memory, loads, instructions, latency or memory.
     workgroups: int
     occupancy: int  # Workgroups that a compute unit holds at once.
     waves: int  # How often the busiest unit fills up with them.
@@ -56,33 +71,42 @@ class Estimate(NamedTuple):
 
 
 def estimate(work: Work, target: Target) -> Estimate:
-    card, group = target.card, work.workgroup
+    card, group, steps = target.card, work.workgroup, work.steps
     occupancy = _occupancy(group, target)
     queue = ceil_div(work.workgroups, card.compute_units)
     waves = ceil_div(queue, occupancy)
 
-    # Narrow loads take more instructions, and do not overlap the arithmetic as well.
-    feed = _UNIT_BYTES_PER_SECOND * math.sqrt(group.lane_bytes / _FULL_LOAD_BYTES)
-    unit_flops = _SHARE_OF_PEAK * card.teraflops * 1e12 / card.compute_units
+    arithmetic = (
+        group.products * _FOR_A_PRODUCT * steps + group.sums * work.tiles * _FOR_A_SUM
+    ) / group.threads
+    instructions = (
+        _AT_THE_START + steps * (_FOR_A_STEP + group.thread_loads * _FOR_A_LOAD) + arithmetic
+    )
+    unit_flops = card.teraflops * 1e3 / card.compute_units
+    matrix = steps * group.operations / unit_flops
+    fetched = steps * group.loaded_bytes
+    ragged = steps * group.ragged_bytes * _RAGGED_TRAFFIC
+    waits = _LOAD_WAIT * (1 + (steps - 1) / group.steps_in_flight)
+    bandwidth = _SHARE_OF_MEMORY_PEAK * card.terabytes_per_second * 1e3
     limits = {
-        "matrix": queue * work.steps * group.operations / unit_flops,
-        "loads": queue * work.steps * group.loaded_bytes / feed,
-        "latency": waves * (work.steps - 1) * _LOAD_SECONDS / group.steps_in_flight,
+        "matrix": queue * matrix,
+        # A kernel that has none loads through the first-level cache, which is the same store.
+        "shared memory": queue * (fetched + steps * group.matrix_bytes) / _UNIT_SHARED_BYTES,
+        "loads": queue * (fetched * bool(group.shared_bytes) + ragged) / _UNIT_CACHE_BYTES,
+        "instructions": queue * instructions * group.threads / _UNIT_LANE_INSTRUCTIONS,
+        "latency": waves * (waits + instructions * _INSTRUCTION_WAIT + matrix * _MATRIX_WAIT),
+        "memory": work.least_bytes / bandwidth,
     }
-    start_and_store = waves * _LOAD_SECONDS + queue * 2 * group.sums / _UNIT_BYTES_PER_SECOND
-    busiest = max(limits.values()) + start_and_store
-
-    bandwidth = _SHARE_OF_PEAK * card.terabytes_per_second * 1e12
-    memory = work.least_bytes / bandwidth
-    adding = max(2 * work.partial_bytes / bandwidth, work.partial_steps * _LOAD_SECONDS / 2)
-    # The first kernel has to drain before the second starts.
-    second_pass = 2 * _LAUNCH_SECONDS + adding if work.partial_bytes else 0
-    operations = work.workgroups * work.steps * group.operations
+    # The limits overlap, but not fully where they are alike.
+    nanoseconds = _LAUNCH + sum([time * time * time for time in limits.values()]) ** (1 / 3)
+    if work.partial_bytes:
+        traffic = _PARTIAL_TRAFFIC * work.partial_bytes / bandwidth
+        nanoseconds += _SECOND_PASS + traffic + work.partial_steps * _PARTIAL_WAIT
+    operations = work.workgroups * steps * group.operations
     return Estimate(
-        seconds=_LAUNCH_SECONDS + max(busiest, memory) + second_pass,
-        busiest_unit_seconds=busiest,
-        loaded_bytes=work.workgroups * work.steps * group.loaded_bytes,
-        bound="memory" if memory > busiest else max(limits, key=limits.__getitem__),
+        seconds=nanoseconds * 1e-9,
+        loaded_bytes=work.workgroups * fetched,
+        bound=max(limits, key=limits.__getitem__),
         workgroups=work.workgroups,
         occupancy=occupancy,
         waves=waves,
@@ -91,7 +115,8 @@ def estimate(work: Work, target: Target) -> Estimate:
 
 
 def _occupancy(group: Workgroup, target: Target) -> int:
+    registers = min(32 + 1.5 * (group.sums / group.threads + group.thread_loads), 256)
     by_threads = _UNIT_THREADS // group.threads
-    by_registers = _UNIT_REGISTERS // (group.sums + _OTHER_REGISTERS * group.threads)
+    by_registers = int(_UNIT_WAVE_REGISTERS * target.wave_size / (registers * group.threads))
     by_shared = target.shared_bytes // max(group.shared_bytes, 1)
     return max(min(by_threads, by_registers, by_shared), 1)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ckconv_ort.kernels.cost import Workgroup
 from ckconv_ort.kernels.launch import Launch, Tensor, ceil_div
@@ -45,18 +45,33 @@ class Gemm:
         return problem.out_channels if problem.direction == "forward" else problem.in_channels
 
     @property
+    def result_rows(self) -> str:
+        """Of a forward or backward-data result, as a manifest spells them."""
+        return "rows" if self.problem.direction == "forward" else "batch*in_pixels"
+
+    @property
     def weights(self) -> int:
         return self.problem.out_channels * self.taps * self.channels[0]
+
+    @property
+    def lane_bytes(self) -> int:
+        """Of the narrowest load."""
+        loaded = self.channels[:1] if self.problem.direction == "forward" else self.channels
+        return math.gcd(16, *(channels * self.problem.dtype.size for channels in loaded))
+
+    def merged(self, count: int) -> "Gemm":
+        """The product that a kernel computes if it takes `count` groups as one."""
+        return Gemm(replace(self.problem, groups=self.problem.groups // count))
 
     def steps(self, depth: int) -> int:
         """About how many steps of `depth` a forward or backward-data reduction takes."""
         return ceil_div(ceil_div(self.taps, self.phases) * self.reduced_channels, depth)
 
-    def tiles(self, rows: int, columns: int) -> str:
-        """How many tiles one group's result has, for one phase, as a manifest spells it."""
-        problem, column_tiles = self.problem, ceil_div(self.columns, columns)
+    def tiles(self, rows: int, columns: int, copies: int = 1) -> str:
+        """The tiles of so many results of one group and phase, as a manifest spells it."""
+        problem, column_tiles = self.problem, ceil_div(self.columns, columns) * copies
         if problem.direction == "backward_weight":
-            return f"{ceil_div(self.channels[1], rows)}*{column_tiles}"
+            return str(ceil_div(self.channels[1], rows) * column_tiles)
         if problem.direction == "forward":
             return f"rows/{rows}*{column_tiles}"
         axes = zip("whd", reversed(problem.window.strides), strict=False)
@@ -91,16 +106,20 @@ class Gemm:
         """`buffers` counts the steps whose operands shared memory holds at once."""
         rows, columns, depth = tile
         problem, size = self.problem, self.problem.dtype.size
-        loaded = self.channels[:1] if problem.direction == "forward" else self.channels
         step_bytes = (rows + columns) * depth * size
+        row_bytes = self.channels[0] * size * (self.taps if problem.direction == "forward" else 1)
+        is_ragged = buffers > 1 and self.lane_bytes == 16 and row_bytes % 64 != 0
         workgroup = Workgroup(
             threads,
             shared_bytes=buffers * step_bytes,
             sums=rows * columns,
             loaded_bytes=step_bytes,
-            lane_bytes=math.gcd(16, *(channels * size for channels in loaded)),
+            lane_bytes=self.lane_bytes,
             steps_in_flight=max(buffers - 1, 1),
             operations=2 * rows * columns * depth * self._operation_cost,
+            # The matrix units take 64 rows at a time, and read all columns for each such band.
+            matrix_bytes=(rows + ceil_div(rows, 64) * columns) * depth * size,
+            ragged_bytes=columns * depth * size * is_ragged,
         )
         workgroups = problem.groups * self.phases * ceil_div(self.columns, columns)
         if problem.direction == "backward_weight":

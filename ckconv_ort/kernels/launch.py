@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import ClassVar, Literal, Protocol
 
 from ckconv_ort.problem import Dims, DType
 
@@ -21,6 +21,7 @@ class Binary:
     entry: str
     threads: int
     shared_bytes: int
+    overlaps: bool = False  # It waits for the kernel before it by itself.
 
 
 class Kernel(Protocol):
@@ -55,6 +56,10 @@ class Tensor:
     def scratch(cls, present: bool = True) -> "Tensor":
         return cls("scratch", DType.fp32, 16, present)
 
+    @classmethod
+    def packed(cls, dtype: DType) -> "Tensor":
+        return cls("packed", dtype, 16)
+
     def __str__(self) -> str:
         return f"{self.name}@{self.alignment}" if self.present else "null"
 
@@ -64,7 +69,7 @@ class Launch:
     kernel: Kernel
     grid: Grid
     arguments: tuple[str | int, ...]
-    finishes: bool = False  # It runs once after a batch's last piece, not for each.
+    stage: Literal["prepare", "launch", "finish"] = "launch"
 
 
 @dataclass(frozen=True)
@@ -76,10 +81,13 @@ class Variant:
     scratch_bytes: str | None = None
     wide: bool = False  # It admits tensors of 2 GiB and more.
     conditions: tuple[str, ...] = ()  # Any others, as a manifest spells them.
+    packed_bytes: int = 0
+    shortcut: "Variant | None" = None  # A faster one, for the runs that meet its conditions too.
 
     @property
     def kernels(self) -> set[Kernel]:
-        return {launch.kernel for launch in self.launches}
+        own = {launch.kernel for launch in self.launches}
+        return own | self.shortcut.kernels if self.shortcut else own
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

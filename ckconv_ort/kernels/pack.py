@@ -1,6 +1,7 @@
 """Builds a kernel pack in the user's cache. The format is in docs/packs.md."""
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from ckconv_ort.kernels.cache import compile_all, digest, locked, publishing
@@ -9,6 +10,7 @@ from ckconv_ort.kernels.launch import MAX_NARROW_BYTES, Binary, Kernel, Variant
 from ckconv_ort.kernels.resources import resources
 from ckconv_ort.kernels.select import Use, select
 from ckconv_ort.kernels.targets import Target
+from ckconv_ort.ops import signature
 from ckconv_ort.paths import cache_dir, cache_dirs
 
 FORMAT_VERSION = 1
@@ -17,28 +19,37 @@ _PACKS = "packs"
 
 
 def build_pack(uses: Collection[Use], target: Target, choices: Choices = Choices()) -> Path:
+    return _stored(_files(*compiled_plans(uses, target, choices), target))
+
+
+def compiled_plans(
+    uses: Collection[Use], target: Target, choices: Choices = Choices()
+) -> tuple[dict[str, list[Variant]], dict[Kernel, Binary]]:
     """Only the compiler knows whether a kernel spills, so one that does is then replaced."""
+    plans: dict[str, list[Variant]] = {}
+    binaries: dict[Kernel, Binary] = {}
     spilling: set[Kernel] = set()
-    while True:
-        plans = select(uses, target, choices, spilling)
-        binaries = _compiled(plans)
-        found = {kernel for kernel, binary in binaries.items() if resources(binary).spilled_bytes}
-        if found <= spilling:
-            return _stored(_files(plans, binaries, target))
+    while uses:
+        plans |= (chosen := select(uses, target, choices, spilling))
+        binaries |= (new := compile_all(_kernels(*chosen.values()) - binaries.keys()))
+        found = {kernel for kernel, binary in new.items() if resources(binary).spilled_bytes}
         spilling |= found
+        again = {key for key, variants in chosen.items() if found and found & _kernels(variants)}
+        uses = [use for use in uses if again and signature(use.problem) in again]
+    return plans, {kernel: binaries[kernel] for kernel in _kernels(*plans.values())}
 
 
 def write_pack(plans: Mapping[str, list[Variant]], target: Target) -> Path:
     """A pack that runs each signature by the given variants."""
-    return _stored(_files(plans, _compiled(plans), target))
+    return _stored(_files(plans, compile_all(_kernels(*plans.values())), target))
 
 
 def is_cached_pack(folder: Path) -> bool:
     return any(folder.parent == cache.absolute() / _PACKS for cache in cache_dirs())
 
 
-def _compiled(plans: Mapping[str, list[Variant]]) -> dict[Kernel, Binary]:
-    return compile_all(k for variants in plans.values() for v in variants for k in v.kernels)
+def _kernels(*plans: list[Variant]) -> set[Kernel]:
+    return {kernel for variants in plans for variant in variants for kernel in variant.kernels}
 
 
 def _stored(files: Mapping[str, bytes]) -> Path:
@@ -61,7 +72,7 @@ def _files(
     ids = {kernel: digest(binary.image)[:16] for kernel, binary in binaries.items()}
     kernel_records = {
         f"kernel {ids[kernel]} {kernel.family} {ids[kernel]}.{suffix} "
-        f"{binary.entry} {binary.threads} {binary.shared_bytes}"
+        f"{binary.entry} {binary.threads} {binary.shared_bytes}{' overlaps' * binary.overlaps}"
         for kernel, binary in binaries.items()
     }
     lines = [f"ckconv-pack {FORMAT_VERSION}", f"target {target.name}", *sorted(kernel_records)]
@@ -74,14 +85,23 @@ def _files(
 
 
 def _variant_records(variant: Variant, ids: Mapping[Kernel, str]) -> Iterator[str]:
+    if shortcut := variant.shortcut:
+        conditions = (*variant.conditions, *shortcut.conditions)
+        limits = replace(
+            shortcut, max_rows=variant.max_rows, wide=variant.wide, conditions=conditions
+        )
+        yield from _variant_records(limits, ids)
     narrow = "" if variant.wide else f" image_bytes<={MAX_NARROW_BYTES}"
     limit = "" if variant.max_rows is None else f" rows<={variant.max_rows}"
     yield " ".join((f"variant{narrow}{limit}", *variant.conditions))
     if variant.scratch_bytes:
         yield f"scratch {variant.scratch_bytes}"
+    if variant.packed_bytes:
+        yield f"packed {variant.packed_bytes}"
     for launch in variant.launches:
-        kind = "finish" if launch.finishes else "launch"
-        yield " ".join(map(str, (kind, ids[launch.kernel], *launch.grid, *launch.arguments)))
+        yield " ".join(
+            map(str, (launch.stage, ids[launch.kernel], *launch.grid, *launch.arguments))
+        )
 
 
 def _holds(pack: Path, files: Mapping[str, bytes]) -> bool:

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from ckconv_ort.kernels import candidates, other_ops, splitting
+from ckconv_ort.kernels import candidates, other_ops, padding, splitting
 from ckconv_ort.kernels.candidates import Candidate, KernelConfig
 from ckconv_ort.kernels.choices import Choices
-from ckconv_ort.kernels.ladder import RUNGS, Ladder
+from ckconv_ort.kernels.ladder import LEAST_GAIN, RUNGS, Ladder
 from ckconv_ort.kernels.launch import Kernel, Variant
 from ckconv_ort.kernels.splitting import Option
 from ckconv_ort.kernels.targets import Target
@@ -22,8 +22,6 @@ from ckconv_ort.workload import Workload
 
 # A model with a free batch gets the kernels for these. Others run on the same.
 _EXPECTED_BATCHES = tuple(1 << exponent for exponent in range(11))
-# A CK Tile instance takes long to compile, so it has to save this share of the average layer.
-_LEAST_GAIN = 0.03
 
 
 @dataclass(frozen=True)
@@ -51,6 +49,12 @@ class Use:
             return own.image == workload.image and workload.batch % own.batch == 0
         return (own.batch, own.image) == (workload.batch, workload.image)
 
+    @property
+    def needs_wide_variant(self) -> bool:
+        if isinstance(self.problem, ConvProblem) and self.image is not None:
+            return self.may_be_huge or padding.copy_may_be_huge(self.problem, self.image)
+        return self.may_be_huge
+
     def expected_rows(self) -> Sequence[int]:
         if self.image is None:
             return RUNGS
@@ -72,7 +76,7 @@ def select(
         by_signature[signature(use.problem)].append(use)
     plans, ladders, last_resorts = {}, {}, {}
     for key, alike in by_signature.items():
-        problem, may_be_huge = alike[0].problem, any(use.may_be_huge for use in alike)
+        problem, may_be_huge = alike[0].problem, any(use.needs_wide_variant for use in alike)
         if isinstance(problem, ConvProblem | BiasGradientProblem):
             ladders[key] = _ladder(problem, alike, target, choices, spilling)
             last_resorts[key] = [_wide_variant(problem, target, choices)] if may_be_huge else []
@@ -99,10 +103,11 @@ def _ladder(
     def option_of(config: KernelConfig) -> Option:
         return candidates.option_of(problem, target, config, _base(problem, choices, wide=False))
 
-    options = [option for option in general if option.kernel not in spilling]
+    options = [option for option in general if not spilling or option.kernel not in spilling]
     if not options:
         # One further try, as each may take half a minute.
-        others = map(option_of, candidates.configs_for(problem, target))
+        further = candidates.configs_for(problem, target)[len(general) :]
+        others = [*map(option_of, further)] or general
         lightest = min(others, key=lambda o: o.tiling.workgroup.sums / o.tiling.workgroup.threads)
         options = general if lightest.kernel in spilling else [lightest]
         if options is general:
@@ -113,7 +118,9 @@ def _ladder(
         for use in uses
         for workload, candidate in use.tuned
     }
-    return Ladder(options, sorted(expected - tuned.keys()), tuned, choices.split_k)
+    ladder = Ladder(options, sorted(expected - tuned.keys()), tuned, choices.split_k)
+    # Layers share a CK Tile instance, so those are weighed over the whole model.
+    return ladder if options[0].kernel.family == "ck_tile" else ladder.with_few_options()
 
 
 def _base(problem: ConvProblem, choices: Choices, wide: bool) -> Constants:
@@ -163,10 +170,12 @@ def _with_few_instances(ladders: dict[str, Ladder]) -> dict[str, Ladder]:
 
     while losses := {k: loss_without(k) for k in kept if k not in compiled_anyway}:
         least = min(losses, key=losses.__getitem__)
-        if losses[least] >= _LEAST_GAIN:
+        if losses[least] >= LEAST_GAIN:
             break
         dropped.add(least)
         del kept[least]
+    if not dropped:
+        return ladders
     return {
         key: replace(ladder, options=[o for o in ladder.options if o.kernel not in dropped])
         for key, ladder in ladders.items()

@@ -5,10 +5,11 @@ A split reduction writes fp32 partial sums, which a second kernel adds in a fixe
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from ckconv_ort.kernels import cost
 from ckconv_ort.kernels.choices import MAX_SPLIT_K
+from ckconv_ort.kernels.gemm import Gemm
 from ckconv_ort.kernels.launch import Kernel, Variant
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.tiling import Tiling
@@ -38,33 +39,43 @@ class Option:
     def splits(self, rows: int) -> list[int]:
         """Those worth trying: the powers of two, and the counts that just fill the GPU."""
         tiles, steps = self.tiling.tiles_and_steps(max(rows, 1))
+        if tiles >= self.target.card.compute_units and not self.tiling.sums_rows:
+            return [1]
         most = min(self.most_splits, steps)
         counts = {1 << exponent for exponent in range(most.bit_length())}
-        if self.tiling.sums_rows:
-            counts |= {self.target.card.compute_units * each // tiles for each in (1, 2, 4, 8)}
+        fills = (1, 2, 3, 4, 5, 8) if self.tiling.sums_rows else (1,)
+        counts |= {self.target.card.compute_units * each // tiles for each in fills}
         affordable = (n for n in counts if self.tiling.partial_bytes(rows, n) <= MAX_PARTIAL_BYTES)
         return sorted({1, *(n for n in affordable if 1 < n <= most)})
+
+    @cached_property
+    def seconds(self) -> Callable[[int, int], float]:
+        """Of the estimate for rows and splits, which selection asks for again and again."""
+        return cache(lambda rows, splits: self.estimate(rows, splits).seconds)
 
     def estimate(self, rows: int, splits: int) -> cost.Estimate:
         work = self.tiling.work(max(rows, 1), splits, self.splits_added_at_once)
         return cost.estimate(work, self.target)
 
 
-def unsplit(tiling: Tiling, target: Target) -> Option:
-    return Option(target, tiling, lambda _splits: Variant((tiling.launch(1),)))
+def row_sums(problem: ConvProblem, tiling: Tiling, target: Target, constants: Constants) -> Option:
+    """For a forward or backward-data product."""
+    gemm = Gemm(problem)
 
-
-def backward_data(
-    problem: ConvProblem, tiling: Tiling, target: Target, constants: Constants
-) -> Option:
     def variant(splits: int) -> Variant:
         if splits == 1:
             return Variant((tiling.launch(1),))
-        finish = reductions.finish_backward_data(problem, target, constants, splits)
-        scratch = f"batch*in_pixels*{problem.in_channels}*{splits}*4"
+        finish = reductions.finish_rows(problem, target, constants, splits)
+        scratch = f"{gemm.result_rows}*{gemm.result_channels}*{splits}*4"
         return Variant((tiling.launch(splits), finish), scratch_bytes=scratch)
 
-    return Option(target, tiling, variant, MAX_SPLIT_K)
+    return Option(
+        target,
+        tiling,
+        variant,
+        1 if tiling.resident else MAX_SPLIT_K,
+        reductions.FINISHING_TILE.depth,
+    )
 
 
 def batch_sum(dtype: DType, tiling: Tiling, target: Target, constants: Constants) -> Option:
@@ -75,10 +86,15 @@ def batch_sum(dtype: DType, tiling: Tiling, target: Target, constants: Constants
         clear = (reductions.clear_partials(target, constants),) if constants.atomics else ()
         finish = reductions.sum_partials(dtype, target, constants, slabs)
         scratch = f"{constants.result_size}*{slabs}*4"
-        return Variant((*clear, tiling.launch(splits), finish), scratch_bytes=scratch)
+        shortcut = None
+        if splits == 1 and tiling.whole_sum and not constants.atomics:
+            shortcut = Variant((tiling.whole_sum(),), conditions=("1<=rows", "batch=x.0"))
+        launches = *clear, tiling.launch(splits), finish
+        return Variant(launches, scratch_bytes=scratch, shortcut=shortcut)
 
     most = MAX_SPLIT_K
     if not tiling.workgroup.operations:
         affordable = max(MAX_PARTIAL_BYTES // tiling.partial_bytes(1, 1), 1)
         most = min(affordable, _MOST_SPLITS_OF_A_PLAIN_SUM)
-    return Option(target, tiling, variant, most, reductions.partials_tile(constants).rows)
+    tile = reductions.partials_tile(constants)
+    return Option(target, tiling, variant, most, tile.rows * tile.depth)

@@ -35,6 +35,11 @@ class Target:
         return self.vendor == "nvidia" or self.name == "gfx942"
 
     @property
+    def overlaps_kernels(self) -> bool:
+        """Whether it has NVIDIA's programmatic dependent launch."""
+        return self.vendor == "nvidia" and int(self.name.removeprefix("sm_")) >= 90
+
+    @property
     def is_radeon(self) -> bool:
         return self.vendor == "amd" and self.wave_size == 32
 

@@ -1,5 +1,6 @@
 """How a kernel cuts a problem into workgroups, for any number of the manifest's `rows`."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -20,12 +21,16 @@ class Totals:
 
 @dataclass(frozen=True)
 class Tiling:
-    rows: int  # How many a workgroup, or one step of its sum, takes.
+    rows: float  # How many a workgroup, or one step of its sum, takes.
     workgroups: int  # For that many rows, or for one split of a sum over them.
     steps: int  # Of the reduction, or 0 where that runs over the rows.
     launch: Callable[[int], Launch]  # Given the number of splits.
     workgroup: Workgroup
     totals: Totals
+    # Sums over all rows in one launch, and writes the result itself.
+    whole_sum: Callable[[], Launch] | None = None
+    copied_row_bytes: int = 0  # By a pass before the product.
+    resident: int = 0  # If so many workgroups stay, and share all the work out.
 
     @property
     def sums_rows(self) -> bool:
@@ -33,24 +38,29 @@ class Tiling:
 
     def tiles_and_steps(self, rows: int) -> tuple[int, int]:
         """The workgroups of an unsplit run, and the steps of each."""
-        row_tiles = ceil_div(rows, self.rows)
+        row_tiles = math.ceil(rows / self.rows)
         if self.sums_rows:
             return self.workgroups, row_tiles
         return self.workgroups * row_tiles, self.steps
 
     def partial_bytes(self, rows: int, splits: int) -> int:
-        if self.sums_rows:
+        if self.sums_rows and not (splits == 1 and self.whole_sum):
             return splits * self.totals.results * _PARTIAL_SIZE
         return splits * rows * self.totals.results * _PARTIAL_SIZE if splits > 1 else 0
 
     def work(self, rows: int, splits: int, splits_added_at_once: int) -> Work:
         tiles, steps = self.tiles_and_steps(rows)
+        workgroups, own_steps, own_tiles = tiles * splits, ceil_div(steps, splits), 1
+        if self.resident:
+            workgroups, own_tiles = min(tiles, self.resident), ceil_div(tiles, self.resident)
+            own_steps = own_tiles * steps
         return Work(
             self.workgroup,
-            tiles * splits,
-            ceil_div(steps, splits),
+            workgroups,
+            own_steps,
+            own_tiles,
             rows * self.totals.row_operations,
             rows * self.totals.row_bytes,
-            self.partial_bytes(rows, splits),
+            self.partial_bytes(rows, splits) + rows * self.copied_row_bytes,
             ceil_div(splits, splits_added_at_once),
         )

@@ -1,8 +1,9 @@
 """The simulator's controls and its record of what ran."""
 
 import ctypes
+import operator
 import os
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from ckconv_ort import paths
 from ckconv_ort.runtime import library
@@ -16,6 +17,9 @@ class Counters:
     matrix_instructions: int
     bytes_loaded: int
     bytes_stored: int
+
+    def __sub__(self, earlier: "Counters") -> "Counters":
+        return Counters(*map(operator.sub, astuple(self), astuple(earlier)))
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,24 @@
 // CK Tile's grouped forward convolution with our epilogue.
-// The grid's x counts the tiles of one group's result, and its y the groups.
+// The grid's x counts the tiles of one group's result, its y the groups, and its z the splits.
 #pragma once
 
 #include "ck/block_gemm.h"
 #include "ck/epilogue.h"
 
 namespace ckconv {
+
+// The input of a 1x1 filter with no stride and no padding is the matrix as it lies.
+template <typename Config>
+__device__ auto make_forward_patches(const ConvArguments& args, index_t rows) {
+  if constexpr (Config::kPointwise) {
+    return ck::make_naive_tensor_descriptor(
+        ck::make_tuple(rows, args.in_channels),
+        ck::make_tuple(args.groups * args.in_channels, ck::number<1>{}),
+        ck::number<Config::kVectorA>{}, ck::number<1>{});
+  } else {
+    return make_patches<Config>(args);
+  }
+}
 
 template <typename Config>
 __device__ void conv_forward(const ConvArguments& args, const auto&... operands) {
@@ -15,17 +28,21 @@ __device__ void conv_forward(const ConvArguments& args, const auto&... operands)
   const auto filters = ck::make_naive_tensor_descriptor_packed(
       ck::make_tuple(args.out_channels, depth), ck::number<Config::kVectorB>{});
 
-  const index_t group = blockIdx.y;
+  const index_t group = blockIdx.y, split = blockIdx.z, channels = args.groups * args.out_channels;
   const index_t first_channel = group * args.out_channels;
   const auto* x = static_cast<const Element*>(args.a) + group * args.in_channels;
   const auto* w = static_cast<const Element*>(args.b) + first_channel * depth;
   const auto store = [&](index_t row, index_t column, auto sums) {
-    const index_t channel = first_channel + column;
-    const index_t offset = row * args.groups * args.out_channels + channel;
-    store_result<Config>(args, sums, channel, offset, operands...);
+    const index_t channel = first_channel + column, offset = row * channels + channel;
+    if (args.partials) {
+      store_partial(args.partials + int64_t{split} * rows * channels + offset, sums, false);
+    } else {
+      store_result<Config>(args, sums, channel, offset, operands...);
+    }
   };
-  BlockGemm<Config, Reduction::second_axis, Reduction::second_axis>{rows, args.out_channels, depth}
-      .run(x, make_patches<Config>(args), w, filters, store);
+  BlockGemm<Config, Reduction::second_axis, Reduction::second_axis>{rows, args.out_channels, depth,
+                                                                    split, args.splits}
+      .run(x, make_forward_patches<Config>(args, rows), w, filters, store);
 }
 
 }  // namespace ckconv

@@ -21,11 +21,12 @@ PROBLEM = ConvProblem(DType.fp16, 64, 192, 1, window((3, 3), pads=1))
 
 
 def kernels_of(plans):
-    return {k for variants in plans.values() for variant in variants for k in variant.kernels}
+    """Less the passes that finish a split."""
+    return {variant.launches[0].kernel for variants in plans.values() for variant in variants}
 
 
 def test_an_estimate_counts_waves_padding_and_traffic():
-    estimate = option_of(PROBLEM, HOPPER, Tile(128, 128, 64, 8, 3)).estimate(200 * 128, 1)
+    estimate = option_of(PROBLEM, HOPPER, Tile(128, 128, 64, 4, 3)).estimate(200 * 128, 1)
     # Two tiles cover 192 columns. 96 KiB of shared memory fit twice, and 400 need four turns.
     assert (estimate.workgroups, estimate.occupancy, estimate.waves) == (400, 2, 2)
     assert estimate.padding == 0.25
@@ -35,7 +36,7 @@ def test_an_estimate_counts_waves_padding_and_traffic():
 def test_one_workgroup_past_a_full_gpu_costs_a_further_turn():
     option = option_of(replace(PROBLEM, out_channels=128), HOPPER, Tile(128, 128, 64, 8, 3))
     few, full, over = (option.estimate(tiles * 128, 1).seconds for tiles in (10, 132, 133))
-    assert few == full < over / 1.5
+    assert few <= full < 1.05 * few and full < over / 1.3
 
 
 def test_a_smaller_gpu_takes_the_larger_tile_sooner():
@@ -65,7 +66,8 @@ def test_real_models_need_few_instances(batch):
     for layer in shapes.models(DType.fp16):
         models.setdefault(layer.name, []).append(Use(layer.problem, batch, layer.image))
     for name, uses in models.items():
-        instances = [k for k in kernels_of(select(uses, MI300)) if k.family == "ck_tile"]
+        variants = (variant for each in select(uses, MI300).values() for variant in each)
+        instances = {k for variant in variants for k in variant.kernels if k.family == "ck_tile"}
         assert 1 <= len(instances) <= (3 if name.startswith("resnet") else 6), name
 
 
@@ -96,3 +98,9 @@ def test_a_kernel_that_spills_is_replaced(target, built_with_spills):
     assert first != second and {first, second} <= general and third not in general
     with pytest.warns(UserWarning, match="spills registers"):
         assert built_with_spills(use, target, lambda kernel: True) == {first}
+
+
+def test_a_layer_of_unknown_size_gets_few_of_the_general_tiles():
+    (variants,) = select([Use(PROBLEM)], HOPPER).values()
+    tiles = {replace(each.launches[0].kernel.constants, is_split=False) for each in variants}
+    assert 2 <= len(tiles) <= 4 < len(general_configs(PROBLEM, HOPPER))

@@ -28,16 +28,19 @@ def variants(problem, target, *rows, **choices):
 
 
 def families(problem, target):
-    return {variant.launches[0].kernel.family for variant in variants(problem, target, 3136)}
+    """Of the kernels that multiply, between the passes that pack and those that finish."""
+    kernels = {kernel for variant in variants(problem, target, 3136) for kernel in variant.kernels}
+    helpers = ("packing.", "partials.")
+    return {k.family for k in kernels if not getattr(k, "function", "").startswith(helpers)}
 
 
 @pytest.mark.parametrize("target", ["gfx942", "sm_90"])
 def test_known_sizes_build_only_their_variants_and_any_size_still_has_one(target):
     def kernels(*rows):
-        plan = variants(WIDE, target, *rows)
+        plan = variants(replace(WIDE, out_channels=256), target, *rows)
         limits = [variant.max_rows for variant in plan]
         assert limits[-1] is None and limits[:-1] == sorted(set(limits[:-1]))
-        return {kernel for variant in plan for kernel in variant.kernels}
+        return {variant.launches[0].kernel for variant in plan}
 
     (small,), (large,) = kernels(1), kernels(10**7)
     assert small != large
@@ -64,12 +67,13 @@ def test_tf32_leaves_ck_tile_only_where_the_target_has_it(target, family):
     assert families(replace(WIDE, dtype=DType.fp32, tf32=True), target) == {family}
 
 
-def test_only_a_long_backward_data_reduction_with_few_rows_is_split():
+@pytest.mark.parametrize("direction", ["forward", "backward_data"])
+def test_only_a_long_reduction_with_few_rows_is_split(direction):
     def is_split(channels, rows):
-        problem = replace(WIDE, out_channels=channels, direction="backward_data")
+        problem = replace(WIDE, in_channels=channels, out_channels=channels, direction=direction)
         return variants(problem, "gfx942", rows)[0].scratch_bytes is not None
 
-    assert (is_split(1024, 49), is_split(1024, 10**6), is_split(64, 49)) == (True, False, False)
+    assert (is_split(1024, 49), is_split(1024, 10**6), is_split(8, 49)) == (True, False, False)
 
 
 @pytest.mark.parametrize("split_k", [None, 128])

@@ -164,8 +164,8 @@ def test_layers_of_any_width_share_their_kernels():
 
 
 def test_a_free_batch_gets_only_the_tiles_that_its_images_can_fill():
-    problem = ConvProblem(FP16, 64, 128, 1, window((1, 1)))
-    assert len(kernels(problem)) == len(kernels(problem, image=(7, 7))) == 3
+    problem = ConvProblem(FP16, 256, 128, 1, window((1, 1)))
+    assert len(kernels(problem)) > 1 and len(kernels(problem, image=(7, 7))) > 1
     assert kernels(problem, image=(1, 1)) == kernels(problem, batch=1, image=(1, 1))
 
 

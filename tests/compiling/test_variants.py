@@ -9,9 +9,13 @@ from kernels.backward_cases import backward, bias_gradient
 from kernels.cases import ADD_CLAMP, conv, global_average, layout, pool, typed
 
 from ckconv_ort import model_problems
+from ckconv_ort.dispatch.runners import target_of
+from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.kernels import pack
+from ckconv_ort.kernels.candidates import Candidate, configs_for
 from ckconv_ort.problem import DType
 from ckconv_ort.runtime.library import launch_counts
+from ckconv_ort.workload import Workload
 from support import reference
 from support.single_op import SingleOp, check
 
@@ -60,14 +64,16 @@ def test_the_tile_for_large_batches(kind, dtype, device, monkeypatch):
 
 @on_gpus
 @pytest.mark.parametrize("split_k", [1, 2, 7, 128])
-@pytest.mark.parametrize("kind", KINDS[1:])
+@pytest.mark.parametrize("kind", KINDS)
 def test_split_k_is_right_and_gives_the_same_bits_twice(kind, split_k, device, entries):
     entries["split_k"] = split_k
     case = of_kind(replace(BLOCK, problem=replace(BLOCK.problem, out_channels=104)), kind)
     inputs = case.inputs()
     op, before = SingleOp(case.problem, inputs, device), launches()
     reference.assert_identical(op.check(inputs), op.check(inputs))
-    assert launches() - before == (4 if split_k > 1 or kind == "backward_weight" else 2)
+    # CK Tile's weight gradient always writes partial sums.
+    has_second_pass = split_k > 1 or (kind == "backward_weight" and device != "cuda")
+    assert launches() - before == 2 * (1 + has_second_pass)
 
 
 @on_gpus
@@ -91,6 +97,16 @@ def test_bf16_partial_sums_are_rounded_once(device, entries):
     expected = reference.evaluate(case.problem, inputs).astype(inputs["x"].dtype)
     for _ in range(2):
         reference.assert_identical(op.check(inputs), expected)
+
+
+@FULL
+@pytest.mark.parametrize("device", ["sim", "hip"], indirect=True)
+@pytest.mark.parametrize("groups", [1, 3])
+def test_a_pointwise_instance(groups, device):
+    case = conv((72, 96), (11, 13), (1, 1), groups=groups, epilogue=ADD_CLAMP, dtype=DType.fp16)
+    with Trial(Workload(case.problem, case.batch, case.image), device) as trial:
+        (config,) = (c for c in configs_for(case.problem, target_of(trial.device)) if c.pointwise)
+        assert trial.error(trial.output(Candidate(config))) < trial.tolerance
 
 
 @FULL

@@ -28,6 +28,7 @@ from support.layers import DIRECTIONS, GFX9, RADEON, TARGETS, in_direction
 
 BASE = CkConfig(direction="backward_weight", pipeline="mem", vector_sizes="4x4x1")
 ANOTHER_VALUE = {
+    "pointwise": True,
     **{"target": "gfx90a", "direction": "forward", "dtype": "bf16", "rank": 3, "layout": "gnhwc"},
     **{"tile": "128x64x64", "waves": "4x1x1", "warp_tile": "32x32x8", "vector_sizes": "8x4x1"},
     **{"pipeline": "compv3", "scheduler": "interwave", "epilogue": "default", "double_lds": True},
@@ -69,14 +70,15 @@ def test_a_malformed_field_is_named(field, value, message):
 
 @pytest.mark.parametrize("field", [field.name for field in fields(CkConfig)])
 def test_each_field_reaches_the_kernel_or_is_refused(field):
-    other = replace(BASE, **{field: ANOTHER_VALUE[field]})
-    assert name_of(other) != name_of(BASE)
+    base = replace(BASE, direction="forward") if field == "pointwise" else BASE
+    other = replace(base, **{field: ANOTHER_VALUE[field]})
+    assert name_of(other) != name_of(base)
     assert from_json(to_json(other)) == other
     if field in ("layout", "double_lds", "wave_groups"):
         assert [fault.field for fault in faults(other)] == [field]
     else:
         assert not faults(other)
-        assert CkInstance(other).fingerprint() != CkInstance(BASE).fingerprint()
+        assert CkInstance(other).fingerprint() != CkInstance(base).fingerprint()
 
 
 @pytest.mark.parametrize(
@@ -152,13 +154,30 @@ def test_a_correction_never_changes_the_target_or_the_type(config):
         (replace(BASE, merged_groups=4), {"groups": 2, "direction": "backward_weight"}, "merges 4"),
         (TritonConfig(64, 48, 16), {}, "columns is 48, no power of two (use 64)"),
         (TritonConfig(64, 64), {}, "from 16 on"),
-        (TritonConfig(64, 64, 16), {"groups": 64}, "a depth of 1"),
+        (TritonConfig(64, 4, 32), {"groups": 64}, "a depth of up to 16"),
+        (
+            TritonConfig(64, 4, 2),
+            {"groups": 64, "strides": 3, "direction": "backward_data"},
+            "a depth of 1",
+        ),
+        (TritonConfig(64, 4, merged_groups=2), {"groups": 64}, "merges no groups"),
+        (TritonConfig(64, 64, 16, merged_groups=4), {"groups": 2}, "merges 4"),
+        (TritonConfig(64, 64, 16, channel_multiple=4), {"filter": 1}, "pads its channels"),
+        (TritonConfig(64, 64, 16, resident=2), {"groups": 2}, "has resident programs"),
+        (CkConfig(pointwise=True), {}, "for 1x1 filters"),
         (TritonConfig(64, 64, 16, warps=32), {}, "2048 threads"),
         (TritonConfig(256, 256, 128, warps=8), {}, "shared memory"),
     ],
 )
 def test_why_a_config_cannot_run_a_problem(config, words, message):
     assert message in why_not(config, layer(**words), "gfx942")
+
+
+def test_a_triton_configs_options_are_spelled_only_where_they_are_set():
+    plain, full = TritonConfig(64, 32, 32), TritonConfig(64, 32, 32, 4, 1, 2, 4, 3)
+    assert name_of(full) == f"{name_of(plain)}_merge2_pad4_resident3"
+    assert to_json(plain)["triton"].keys() == {"rows", "columns", "depth", "warps", "stages"}
+    assert [from_json(to_json(each)) for each in (plain, full)] == [plain, full]
 
 
 def test_a_triton_config_is_corrected_too():

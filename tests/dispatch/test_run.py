@@ -252,7 +252,6 @@ def test_an_empty_batch(device):
         ({"config": 0}, "the CPU picks its own kernel"),
         ({"device": "sim", "config": "fastest"}, "no instance fastest"),
         ({"device": "sim", "config": dispatch.CkConfig("gfx90a")}, "it is for gfx90a"),
-        ({"device": "sim", "split_k": 2}, "only a weight gradient and dense backward data"),
         ({"device": "sim", "split_k": 0}, "split-K is 0"),
     ],
 )
@@ -261,6 +260,13 @@ def test_bad_arguments_are_refused(changes, reason):
     arguments = {name: tensors(convolution)[name] for name in "xw"} | {"device": "cpu"}
     with pytest.raises(CkConvError, match=reason):
         dispatch.run(convolution, **arguments | changes)
+
+
+def test_a_kernel_that_cannot_be_split_says_so():
+    convolution = dispatch.convolution(**DEPTHWISE)
+    arguments = {name: tensors(convolution)[name] for name in "xw"}
+    with pytest.raises(CkConvError, match="has no split-K for this convolution"):
+        dispatch.run(convolution, **arguments, device="sim", split_k=2)
 
 
 @pytest.mark.full

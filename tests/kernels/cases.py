@@ -47,6 +47,10 @@ def typed(case, dtype):
     return replace(case, problem=replace(case.problem, dtype=dtype))
 
 
+def with_epilogue(case, epilogue):
+    return replace(case, problem=replace(case.problem, epilogue=epilogue))
+
+
 def parameters(cases):
     return [pytest.param(case, id=name) for name, case in cases.items()]
 

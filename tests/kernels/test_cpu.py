@@ -28,6 +28,7 @@ from kernels.cases import (
     global_average,
     parameters,
     typed,
+    with_epilogue,
 )
 from kernels.tensor_cases import FUSED, LARGE, elementwise, in_type, program, random_tensor_case
 from kernels.vector_paths import NEEDS, runnable_paths
@@ -59,10 +60,6 @@ ACTIVATIONS = {
     "gelu": "gelu 0",
     "squared-sigmoid": "sigmoid 0, mul 1 1",
 }
-
-
-def with_epilogue(case, epilogue):
-    return replace(case, problem=replace(case.problem, epilogue=epilogue))
 
 
 @pytest.mark.parametrize("case", parameters(BLOCKED_CONVS))

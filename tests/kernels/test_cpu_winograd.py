@@ -7,15 +7,11 @@ import numpy as np
 import pytest
 
 from kernels.backward_cases import backward
-from kernels.cases import BF16, FP16, PLAIN, conv, parameters, typed
+from kernels.cases import BF16, FP16, PLAIN, conv, parameters, typed, with_epilogue
 from kernels.tensor_cases import FUSED
 from kernels.winograd_cases import WINOGRAD, winograd_cases
 from support import reference
 from support.single_op import SingleOp, check
-
-
-def with_epilogue(case, epilogue):
-    return replace(case, problem=replace(case.problem, epilogue=epilogue))
 
 
 def some(*names):

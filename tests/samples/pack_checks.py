@@ -1,26 +1,32 @@
-"""The sample pack, with empty kernels. test_samples.py runs this over the stand-in libcuda."""
+"""The sample packs, with empty kernels. test_samples.py runs this over the stand-in libcuda."""
 
 import math
 import shutil
 import struct
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from runtime.nodes import quiet_options
-from runtime.standins.cuda_checks import EMPTY_ELF, launches
+from runtime.nodes import WINDOW, model, node, open_on, quiet_options
+from runtime.standins.cuda_checks import EMPTY_ELF, driver, launches
 from samples.test_samples import HERE, sample_model
 
 import ckconv_ort as ck
+from ckconv_ort.problem import ConvProblem, DType
 from ckconv_ort.sessions import open_session
 
 
-@pytest.fixture
-def pack(tmp_path):
-    folder = shutil.copytree(HERE / "pack-v1", tmp_path / "pack")
+def with_empty_kernels(name, tmp_path):
+    folder = shutil.copytree(HERE / name, tmp_path / "pack")
     for word in (folder / "manifest.txt").read_text().split():
         if word.endswith(".cubin"):
             (folder / word).write_bytes(EMPTY_ELF)
     return folder
+
+
+@pytest.fixture
+def pack(tmp_path):
+    return with_empty_kernels("pack-v1", tmp_path)
 
 
 def opened(pack):
@@ -43,6 +49,28 @@ def test_grids_and_arguments(pack):
     # After five pointers: the batch, the two images, the pads, the clamp, and Triton's two nulls.
     scalars = struct.unpack("40x10i2f2Q", made[1].arguments)
     assert scalars == (300, 1, 6, 6, 1, 6, 6, 0, 1, 1, 0, math.inf, 0, 0)
+
+
+def test_packed_weights_early_starts_and_finishing_passes(tmp_path):
+    depthwise = ConvProblem(DType.fp32, 8, 8, 8, WINDOW)
+    gradient = replace(depthwise, groups=1, direction="backward_weight")
+    nodes = [node(depthwise, ["x", "w", "b"], "dy"), node(gradient, ["dy", "x"], "dw")]
+    weights = {"w": np.ones((8, 3, 3, 1), np.float32), "b": np.ones(8, np.float32)}
+    both = model(nodes, {"x": DType.fp32}, {"dw": DType.fp32}, weights)
+    session = open_on(both, "cuda", with_empty_kernels("packed-v1", tmp_path))
+    launches()
+    before = driver.standinEarlyStarts()
+    for batch in (1, 32):
+        session.run(None, {"x": np.zeros((batch, 4, 4, 8), np.float32)})
+    assert [(each.entry, each.grid) for each in launches()] == [
+        ("turn_filters", (1, 1, 1)),
+        ("depthwise_forward", (1, 1, 1)),
+        ("conv_backward_weight", (5, 1, 1)),
+        ("depthwise_forward", (4, 1, 1)),
+        ("conv_backward_weight", (5, 16, 1)),
+        ("sum_partials", (36, 1, 1)),
+    ]
+    assert driver.standinEarlyStarts() - before == 6
 
 
 def test_a_later_pack_is_refused_by_name(pack):

@@ -68,7 +68,9 @@ def test_it_tunes_resumes_and_feeds_later_builds(gpu, model, ckconv, tmp_path):
     (entry,) = database.read(tmp_path / "tuning.json")
     assert built["tuned_for"] == entry.gpu
     manifest = (tmp_path / "pack/manifest.txt").read_text().partition(entry.problem)[2]
-    assert f" rows/{entry.config['triton']['rows']}*" in manifest.splitlines()[2]
+    tile = entry.config["triton"]
+    grid = f"/{tile['depth']}*{-(-16 // tile['columns'])}*/{tile['rows']} "
+    assert grid in manifest.partition("\nlaunch ")[2].splitlines()[0]
 
 
 def test_sizes_come_from_a_run_through_branches_and_gradients():

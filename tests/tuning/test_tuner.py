@@ -104,7 +104,7 @@ def test_the_field_starts_with_the_untuned_pick(target):
     target = find_target(target)
     field = field_for(DENSE, target, 4)
     assert field[0] == untuned(DENSE, target)
-    assert len({each.config for each in field}) == len(field) == 4
+    assert len({each.config for each in field}) == 4 < len(field) == len(set(field))
     everything = field_for(DENSE, target, 1000)
     assert {each.config for each in everything} == set(configs_for(DENSE.problem, target))
 

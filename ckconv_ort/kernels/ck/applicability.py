@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from ckconv_ort.kernels import padding
 from ckconv_ort.kernels.choices import MAX_SPLIT_K
 from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.gemm import Gemm
@@ -35,8 +36,11 @@ def mismatch(config: CkConfig, problem: ConvProblem) -> str | None:
         return f"it is for {config.dtype.name}, not {problem.dtype.name}"
     if max(config.rank, 2) != max(problem.window.rank, 2):
         return f"it is for rank {config.rank}, not {problem.window.rank}"
+    if config.pointwise and not problem.is_pointwise:
+        return "it is for 1x1 filters with no stride and no padding"
     if problem.groups % config.merged_groups:
         return f"it merges {config.merged_groups} groups, which does not divide {problem.groups}"
+    problem = widened(problem, config)
     return (
         why_no_ck(problem, config.target)
         or _vector_mismatch(config, problem)
@@ -46,7 +50,7 @@ def mismatch(config: CkConfig, problem: ConvProblem) -> str | None:
 
 def size_mismatch(config: CkConfig, workload: Workload) -> str | None:
     """Why a config that suits the problem cannot run these sizes."""
-    problem = workload.problem
+    problem = widened(workload.problem, config)
     x = math.prod(workload.in_image) * problem.in_channels
     y = math.prod(workload.out_image) * problem.out_channels
     if max(x, y, workload.weights) * problem.dtype.size > MAX_NARROW_BYTES:
@@ -68,6 +72,11 @@ def size_conditions(config: CkConfig, problem: ConvProblem) -> tuple[str, ...]:
         axes = zip("whd", reversed(problem.window.strides), strict=False)
         rows = "*".join(("batch", *(f"in_{axis}/{stride}" for axis, stride in axes)))
     return (f"{rows}*/{config.tile[0]}*{config.tile[0]}={rows}",)
+
+
+def widened(problem: ConvProblem, config: CkConfig) -> ConvProblem:
+    """The problem that the kernel is given, where the input is padded to whole vectors."""
+    return padding.padded(problem, max(config.vector_sizes[:2]))
 
 
 def merged(problem: ConvProblem, config: CkConfig) -> ConvProblem:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ckconv_ort.kernels.ck import limits, plan
-from ckconv_ort.kernels.ck.applicability import mismatch, vector_channels
+from ckconv_ort.kernels.ck.applicability import mismatch, vector_channels, widened
 from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.gemm import Gemm
 from ckconv_ort.kernels.targets import Target
@@ -40,9 +40,10 @@ def configs(problem: ConvProblem, target: Target) -> list[CkConfig]:
     if not plan.supports(problem, target):
         return []
     general = plan.general_configs(problem, target, "compv3")
-    tiled = [_retiled(general[0], problem, *tile) for tile in _TILES]
+    tiled = [_retiled(general[0], widened(problem, general[0]), *tile) for tile in _TILES]
     tiled = [c for c in tiled if c.tile[0] * c.tile[1] <= _MOST_SUMS_OF_A_LANE * c.threads]
-    found = (*general, *tiled, *_merging(general[0], problem))
+    pointwise = (replace(config, pointwise=True) for config in general)
+    found = (*general, *pointwise, *tiled, *_merging(general[0], problem))
     return [c for c in dict.fromkeys(found) if not (any(limits.faults(c)) or mismatch(c, problem))]
 
 

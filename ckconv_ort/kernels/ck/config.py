@@ -50,6 +50,7 @@ class CkConfig:
     wave_groups: int
     merged_groups: int
     padding: tuple[bool, bool, bool]  # Whether M, N and K may end in a partial tile.
+    pointwise: bool  # It takes only 1x1 filters with no stride and no padding.
 
     def __init__(
         self,
@@ -71,6 +72,7 @@ class CkConfig:
         wave_groups: int = 1,
         merged_groups: int = 1,
         padding: Sequence[bool] | bool | str = True,
+        pointwise: bool = False,
     ) -> None:
         pipeline, layout = _word("pipeline", pipeline), _word("layout", layout)
         vars(self).update(
@@ -93,6 +95,7 @@ class CkConfig:
             wave_groups=read_count("wave_groups", wave_groups),
             merged_groups=read_count("merged_groups", merged_groups),
             padding=_padding(padding),
+            pointwise=read_flag("pointwise", pointwise),
         )
 
     @property

@@ -67,6 +67,7 @@ struct Config {{
   static constexpr bool kDoubleLds = {spell(config.double_lds)};
   static constexpr int kMergedGroups = {config.merged_groups};
   static constexpr bool kPadM = {pad_m}, kPadN = {pad_n}, kPadK = {pad_k};
+  static constexpr bool kPointwise = {spell(config.pointwise)};
   static constexpr bool kAtomics = {spell(self.atomics)};
 {self._expression_source()}
 }};

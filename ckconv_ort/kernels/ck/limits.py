@@ -80,6 +80,8 @@ def trait_faults(config: CkConfig) -> Iterator[tuple[Fault, object]]:
     elif config.merged_groups > _MAX_MERGED_GROUPS:
         reason = f"at most {_MAX_MERGED_GROUPS} groups merge, not {config.merged_groups}"
         yield fault("merged_groups", reason, _MAX_MERGED_GROUPS)
+    if config.pointwise and not forward:
+        yield fault("pointwise", "only the forward direction has a pointwise form", False)
     if not forward and not config.padding[2]:
         reason = "K needs padding in a backward direction, whose phases and splits differ in length"
         yield fault("padding", reason, (*config.padding[:2], True))

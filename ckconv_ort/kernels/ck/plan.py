@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from ckconv_ort.kernels import padding
 from ckconv_ort.kernels.choices import Pipeline
 from ckconv_ort.kernels.ck.applicability import merged, why_no_ck
 from ckconv_ort.kernels.ck.config import CkConfig, Mnk
@@ -33,7 +34,10 @@ def tiling(problem: ConvProblem, config: CkConfig, atomics: bool) -> Tiling:
     instance = CkInstance(config, atomics, epilogue.expression, len(epilogue.operands))
     launch, buffers = partial(_launch, gemm, instance), 1 + config.double_lds
     tiled = Gemm(merged(problem, config)).tiling(config.tile, launch, config.threads, buffers)
-    return replace(tiled, totals=gemm.totals)
+    # Each wave reads its own rows and columns.
+    (m, n, depth), (waves_m, waves_n, _) = config.tile, config.waves
+    read = (m * waves_n + n * waves_m) * depth * problem.dtype.size
+    return replace(tiled, totals=gemm.totals, workgroup=tiled.workgroup._replace(matrix_bytes=read))
 
 
 def _config(gemm: Gemm, target: Target, pipeline: Pipeline, side: int) -> CkConfig:
@@ -41,6 +45,8 @@ def _config(gemm: Gemm, target: Target, pipeline: Pipeline, side: int) -> CkConf
     # Full width or none: each further width would be another instance to compile.
     full = 16 // problem.dtype.size
     c, k = (full if channels % full == 0 else 1 for channels in gemm.channels)
+    if padding.is_stem(problem):
+        c = padding.STEM_CHANNELS
     vector_sizes = (c, c, k) if forward else (k, c, c)
     depth = 8 * full
     if 1 in vector_sizes[:2]:

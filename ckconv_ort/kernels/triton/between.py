@@ -12,7 +12,7 @@ from ckconv_ort.problem import LayoutProblem, PoolProblem
 def pool(problem: PoolProblem, target: Target, base: Constants) -> Launch:
     tile = row_tile(problem.channels)
     constants = replace(
-        base.with_window(problem.window), C=problem.channels, pool_kind=problem.kind
+        base.with_window(problem.window), C=problem.channels, pool_kind=problem.kind, gathers=True
     )
     tensors = [Tensor.of_rows(name, problem.dtype, problem.channels) for name in "xy"]
     return launch(target, "pool.pool", constants, tile, _grid(problem, tile), tensors, GEOMETRY)

@@ -12,9 +12,12 @@ from ckconv_ort.problem import Dims, Window
 class Tile:
     rows: int
     columns: int
-    depth: int = 1  # Of a matrix product's reduction.
+    depth: int = 1  # Of a matrix product's reduction, or the pixels in a depthwise lane's strip.
     warps: int = 4
     stages: int = 1
+    merged_groups: int = 1
+    channel_multiple: int = 1  # A forward convolution first pads its input's channels to this.
+    resident: int = 0  # If so many programs stay on each compute unit, and share the tiles out.
 
 
 @dataclass(frozen=True)
@@ -25,17 +28,35 @@ class Constants:
     tile_columns: int = 1
     tile_depth: int = 1
     wide: bool = False  # Offsets have 64 bits.
+    overlaps: bool = False  # The kernel may start before the last one has ended.
+    # Its speed is that of many loads in flight, for which NVIDIA's assembler has to be given room.
+    gathers: bool = False
+
+    unroll: int = 1  # Of its main loop.
 
     groups: int = 1
     C: int = 1  # Input and output channels of a group, in the forward direction.
     K: int = 1
+    merged: int = 1  # How many of the problem's groups count as one above.
     rank: int = 0
     filter: Dims = (1, 1, 1)
     taps: int = 1
     strides: Dims = (1, 1, 1)
     dilations: Dims = (1, 1, 1)
     tap_steps: Dims = (1, 1, 1)  # How far apart the taps are that reach the same input pixel.
+    source_steps: Dims = (0, 0, 0)  # And how far apart their pixels in the small image.
     padded: tuple[bool, ...] = (False, False, False)
+    keeps_size: bool = True  # Of the image.
+    tap_bits: tuple[Dims, ...] = ((0, 0),) * 3  # The first and the count. See windows.py.
+    has_vectors: bool = False  # A lane loads 8 bytes or more at a time.
+
+    # How a depthwise strip meets a run of taps. See strips.py.
+    run_taps: int = 1
+    run_channels: int = 1
+    strip: Dims = ()
+    reach: Dims = ()
+    terms: tuple[tuple[Dims, ...], ...] = ()
+    strip_phase: int = 0
 
     epilogue: bool = False
     residual: bool = False
@@ -44,6 +65,9 @@ class Constants:
     is_full: tuple[bool, ...] = ()  # The kind of each operand that an epilogue reads.
     tf32: bool = False
     result_size: int = 0  # Of a gradient that sums over the batch.
+    taps_first: bool = False  # In its partial sums.
+    is_split: bool = False
+    persistent: bool = False
     atomics: bool = False
     pool_kind: str = ""
     to_channels_last: bool = False
@@ -56,8 +80,15 @@ class Constants:
         pads = zip(window.pads_begin, window.pads_end, strict=True)
         padded = tuple(window.auto_pad != "NOTSET" or begin + end > 0 for begin, end in pads)
         steps = (s // math.gcd(s, d) for s, d in zip(window.strides, window.dilations, strict=True))
+        axes = zip(window.strides, window.dilations, strict=True)
+        source_steps = tuple(-d // math.gcd(s, d) for s, d in axes)
+        keeps_size = all(
+            s == 1 and window.output_size(a, 1) == 1 for a, s in enumerate(window.strides)
+        )
         return replace(
             self,
+            source_steps=(0,) * (3 - window.rank) + source_steps,
+            keeps_size=keeps_size,
             rank=window.rank,
             filter=three_axes(window.filter),
             taps=window.taps,

@@ -1,18 +1,23 @@
-"""The launches of the Triton convolutions."""
+"""The launches of the Triton convolutions that are matrix products."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 from ckconv_ort.kernels.gemm import Gemm
 from ckconv_ort.kernels.launch import Launch, Tensor, ceil_div
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.tiling import Tiling
 from ckconv_ort.kernels.triton.constants import Constants, Tile
-from ckconv_ort.kernels.triton.kernel import CLAMP, GEOMETRY, Argument, launch
-from ckconv_ort.kernels.triton.reductions import row_workgroup
-from ckconv_ort.kernels.triton.tiles import lane_channels
-from ckconv_ort.problem import ConvProblem, OperandKind
+from ckconv_ort.kernels.triton.kernel import CLAMP, GEOMETRY, Argument, Fixed, launch
+from ckconv_ort.problem import ConvProblem, Direction, OperandKind, Window
+
+MOST_UNROLLED_STEPS = 6
+_TAP_BITS = 29
+# The geometry of a plain matrix product, which needs no divisions.
+_ROWS_ALONE: tuple[Argument, ...] = ("rows", (Fixed(1),) * 3, (Fixed(1),) * 3, (Fixed(0),) * 3)
 
 
+@lru_cache
 def conv_constants(problem: ConvProblem, target: Target, base: Constants) -> Constants:
     gemm = Gemm(problem)
     return replace(
@@ -29,46 +34,68 @@ def conv_constants(problem: ConvProblem, target: Target, base: Constants) -> Con
 
 
 def dense_tiling(problem: ConvProblem, target: Target, constants: Constants, tile: Tile) -> Tiling:
-    gemm = Gemm(problem)
-    programs = f"{gemm.tiles(tile.rows, tile.columns)}*{problem.groups * gemm.phases}"
+    gemm, direction = Gemm(problem).merged(tile.merged_groups), problem.direction
+    constants, geometry = _fitted(constants, gemm, tile)
+    tiles = gemm.tiles(tile.rows, tile.columns, constants.groups * gemm.phases)
+    resident = tile.resident * target.card.compute_units
+
+    def launched(own: Constants, splits: int, results: list[Argument], *last: Argument) -> Launch:
+        grid = (resident, 1, 1) if resident else (tiles, splits, 1)
+        function, tensors = f"{direction}.conv_{direction}", [*gemm.factors(), *results]
+        return launch(target, function, own, tile, grid, tensors, [*geometry, *last])
 
     def with_splits(splits: int) -> Launch:
-        tensors, scalars = _operands(gemm, splits)
-        if problem.direction == "backward_data":
-            tensors, scalars = [*tensors, Tensor.scratch(splits > 1)], [*scalars, splits]
-        function = f"{problem.direction}.conv_{problem.direction}"
-        return launch(target, function, constants, tile, (programs, splits, 1), tensors, scalars)
+        if direction == "backward_weight":
+            return launched(constants, splits, [Tensor.scratch()], splits, "piece")
+        results: list[Argument] = [
+            gemm.epilogue_tensors() + gemm.operands(),
+            Tensor.scratch(splits > 1),
+        ]
+        own = replace(constants, is_split=True, unroll=1) if splits > 1 else constants
+        return launched(own, splits, results, CLAMP, splits, *[tiles] * (direction == "forward"))
+
+    def whole_sum() -> Launch:
+        return launched(constants, 1, [Tensor("y", problem.dtype, 16)], 1, Fixed(0))
 
     threads = tile.warps * target.wave_size
-    return gemm.tiling((tile.rows, tile.columns, tile.depth), with_splits, threads, tile.stages)
+    return replace(
+        gemm.tiling((tile.rows, tile.columns, tile.depth), with_splits, threads, tile.stages),
+        totals=Gemm(problem).totals,
+        whole_sum=whole_sum if direction == "backward_weight" else None,
+        resident=resident,
+    )
 
 
-def depthwise_tiling(
-    problem: ConvProblem, target: Target, constants: Constants, tile: Tile
-) -> Tiling:
-    gemm = Gemm(problem)
-    workgroups = ceil_div(lane_channels(problem), tile.columns)
-    if problem.direction == "backward_weight":
-        workgroups *= gemm.taps
-    programs = {
-        "forward": f"rows/{tile.rows}*{workgroups}",
-        "backward_data": f"batch*in_pixels*/{tile.rows}*{workgroups}",
-        "backward_weight": f"{workgroups}",
-    }[problem.direction]
-
-    def with_splits(splits: int) -> Launch:
-        function, grid = f"depthwise.depthwise_{problem.direction}", (programs, splits, 1)
-        return launch(target, function, constants, tile, grid, *_operands(gemm, splits))
-
-    is_sum = problem.direction == "backward_weight"
-    # A multiplier keeps neighbouring lanes from loading neighbouring elements.
-    dense_run = 1 if gemm.channels[1] > 1 else problem.in_channels
-    workgroup = row_workgroup(tile, target, problem.dtype, dense_run, tensors=1 + is_sum)
-    steps = 0 if is_sum else gemm.taps
-    return Tiling(tile.rows, workgroups * gemm.phases, steps, with_splits, workgroup, gemm.totals)
+def _fitted(constants: Constants, gemm: Gemm, tile: Tile) -> tuple[Constants, tuple[Argument, ...]]:
+    """The constants for a tile, and the sizes that its kernel takes."""
+    problem, geometry, steps = gemm.problem, GEOMETRY, gemm.steps(tile.depth)
+    if problem.is_pointwise:
+        constants, geometry = constants.with_window(Window()), _ROWS_ALONE
+    has_vectors = gemm.lane_bytes >= 8
+    # Unrolled, each of a stem's many single loads has a constant offset.
+    unrolls = problem.direction == "forward" and not has_vectors and steps <= MOST_UNROLLED_STEPS
+    constants = replace(
+        _with_tap_bits(constants, problem.direction),
+        groups=problem.groups,
+        C=gemm.channels[0],
+        K=gemm.channels[1],
+        merged=tile.merged_groups,
+        has_vectors=has_vectors,
+        unroll=steps if unrolls else 1,
+        persistent=tile.resident > 0,
+    )
+    return constants, geometry
 
 
-def _operands(gemm: Gemm, splits: int) -> tuple[list[Argument], list[Argument]]:
-    if gemm.problem.direction == "backward_weight":
-        return [*gemm.factors(), Tensor.scratch()], [*GEOMETRY, splits, "piece"]
-    return [*gemm.factors(), gemm.epilogue_tensors() + gemm.operands()], [*GEOMETRY, CLAMP]
+@lru_cache
+def _with_tap_bits(constants: Constants, direction: Direction) -> Constants:
+    """Each axis whose taps may leave the image gets a bit for each, while the bits last."""
+    counts, padded = constants.filter, constants.padded
+    if direction == "backward_data":
+        counts = tuple(map(ceil_div, counts, constants.tap_steps))
+        padded = tuple(axis >= 3 - constants.rank for axis in range(3))
+    used, fields = 0, []
+    for count, may_leave in zip(counts, padded, strict=True):
+        fields.append((used, count if may_leave and used + count <= _TAP_BITS else 0))
+        used += fields[-1][1]
+    return replace(constants, padded=padded, tap_bits=tuple(fields))

@@ -46,6 +46,7 @@ _Parameter = _Variable | Fixed | tuple["_Parameter", ...]
 
 GEOMETRY: tuple[Argument, ...] = (SIZES[0], SIZES[1:4], SIZES[4:7], SIZES[7:])
 CLAMP = ("clamp_min", "clamp_max")
+_GATHERING_REGISTERS = 80
 # Triton's settings are the process's, and an executor may compile in threads.
 _SETTINGS_LOCK = threading.Lock()
 
@@ -60,6 +61,11 @@ class TritonKernel:
     constants: Constants
     warps: int
     stages: int
+
+    def __hash__(self) -> int:
+        """A pack's kernels are hashed often, and the full constants take long."""
+        own = self.constants
+        return hash((self.function, own.tile_rows, own.tile_columns, own.C, own.K, own.taps))
 
     def __str__(self) -> str:
         sizes = self.constants.tile_rows, self.constants.tile_columns, self.constants.tile_depth
@@ -81,9 +87,17 @@ class TritonKernel:
         else:
             gpu = GPUTarget("cuda", int(self.target.name.removeprefix("sm_")), 32)
         options = {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": True}
+        if self.constants.gathers and self.target.vendor == "nvidia":
+            options["maxnreg"] = _GATHERING_REGISTERS
         # Triton's own cache needs a home folder, and would hand us a damaged entry unchecked.
-        with _SETTINGS_LOCK, triton.knobs.cache.scope(), tempfile.TemporaryDirectory() as scratch:
+        with (
+            _SETTINGS_LOCK,
+            triton.knobs.cache.scope(),
+            triton.knobs.compilation.scope(),
+            tempfile.TemporaryDirectory() as scratch,
+        ):
             triton.knobs.cache.dir = scratch
+            triton.knobs.compilation.disable_line_info = True  # It is most of a binary.
             compiled = triton.compile(self._specialized(), gpu, options)
         if compiled.metadata.shared > self.target.shared_bytes:
             raise CkConvError(
@@ -91,7 +105,11 @@ class TritonKernel:
                 f"and {self.target.name} has {self.target.shared_bytes}"
             )
         threads = compiled.metadata.num_warps * self.target.wave_size
-        return Binary(compiled.kernel, compiled.metadata.name, threads, compiled.metadata.shared)
+        # A kernel that does not wait for its inputs must never be started early.
+        overlaps = "griddepcontrol.wait" in compiled.asm.get("ptx", "")
+        return Binary(
+            compiled.kernel, compiled.metadata.name, threads, compiled.metadata.shared, overlaps
+        )
 
     def _specialized(self) -> object:
         import triton
@@ -141,7 +159,13 @@ def launch(
         target,
         function,
         tuple(_parameter(argument, constants.wide) for argument in arguments),
-        replace(constants, tile_rows=tile.rows, tile_columns=tile.columns, tile_depth=tile.depth),
+        replace(
+            constants,
+            tile_rows=tile.rows,
+            tile_columns=tile.columns,
+            tile_depth=tile.depth,
+            overlaps=target.overlaps_kernels,
+        ),
         tile.warps,
         tile.stages,
     )

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 
+from ckconv_ort.kernels import padding
 from ckconv_ort.kernels.faults import Fault, is_power_of_two
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Tile, power_of_two
+from ckconv_ort.kernels.triton.strips import fits_strips
 from ckconv_ort.problem import ConvProblem
 
 LEAST_PRODUCT_SIDE = 16
-MAX_STAGES = 8
-MAX_WARPS = 32
+MOST = {"stages": 8, "warps": 32, "resident": 32, "channel_multiple": padding.LARGEST_MULTIPLE}
+COUNTS = ("stages", "resident")  # The other fields are powers of two.
+_LONGEST_STRIP = 16
 _MAX_THREADS = 1024
 _MAX_SUMS_PER_LANE = 256
 
@@ -17,11 +20,12 @@ _MAX_SUMS_PER_LANE = 256
 def faults(tile: Tile) -> Iterator[Fault]:
     """Those that hold for every problem and target."""
     for field, value in vars(tile).items():
-        if type(value) is not int or value < 1:
-            yield Fault(field, f"{field} is {value!r}", "use a whole number from 1 on")
-        elif value > (most := {"stages": MAX_STAGES, "warps": MAX_WARPS}.get(field, value)):
+        least = int(field != "resident")
+        if type(value) is not int or value < least:
+            yield Fault(field, f"{field} is {value!r}", f"use a whole number from {least} on")
+        elif value > (most := MOST.get(field, value)):
             yield Fault(field, f"{field} is {value}, more than {most}", f"use {most}")
-        elif field != "stages" and not is_power_of_two(value):
+        elif field not in COUNTS and not is_power_of_two(value):
             yield Fault(field, f"{field} is {value}, no power of two", f"use {power_of_two(value)}")
 
 
@@ -29,10 +33,17 @@ def mismatch(tile: Tile, problem: ConvProblem, target: Target) -> str | None:
     """Why a tile without faults cannot run `problem` on `target`."""
     if (threads := tile.warps * target.wave_size) > _MAX_THREADS:
         return f"{tile.warps} warps are {threads} threads on {target.name}, over {_MAX_THREADS}"
-    if (sums := tile.rows * tile.columns // threads) > _MAX_SUMS_PER_LANE:
+    pixels = tile.depth if problem.is_depthwise else 1
+    if (sums := tile.rows * tile.columns * pixels // threads) > _MAX_SUMS_PER_LANE:
         return f"each lane would hold {sums} sums, and has registers for {_MAX_SUMS_PER_LANE}"
+    if tile.channel_multiple > 1 and not padding.may_pad(problem):
+        return "only a forward convolution of one group and several taps pads its channels"
+    if tile.resident and (problem.direction != "forward" or problem.groups > 1):
+        return "only a forward convolution of one group has resident programs"
     if problem.is_depthwise:
-        return None if tile.depth == 1 else "a depthwise convolution takes a depth of 1"
+        return _strip_mismatch(tile, problem)
+    if problem.groups % tile.merged_groups:
+        return f"it merges {tile.merged_groups} groups, which does not divide {problem.groups}"
     if min(tile.rows, tile.columns, tile.depth) < LEAST_PRODUCT_SIDE:
         return f"a matrix product takes rows, columns and depth from {LEAST_PRODUCT_SIDE} on"
     # The least that Triton takes for pipelined loads. Compiling gives the exact figure.
@@ -40,4 +51,16 @@ def mismatch(tile: Tile, problem: ConvProblem, target: Target) -> str | None:
     if needed > target.shared_bytes:
         has = f"{target.name} has {target.shared_bytes}"
         return f"its stages need {needed} bytes of shared memory, and {has}"
+    return None
+
+
+def _strip_mismatch(tile: Tile, problem: ConvProblem) -> str | None:
+    if tile.merged_groups > 1:
+        return "a depthwise convolution merges no groups"
+    if tile.depth > _LONGEST_STRIP:
+        return f"a depthwise convolution takes a depth of up to {_LONGEST_STRIP}"
+    if tile.depth > 1 and not fits_strips(problem, tile.depth):
+        return (
+            f"strips of {tile.depth} pixels do not keep in step with the stride; use a depth of 1"
+        )
     return None

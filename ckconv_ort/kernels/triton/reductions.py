@@ -12,6 +12,8 @@ from ckconv_ort.kernels.triton.constants import Constants, Tile, row_tile
 from ckconv_ort.kernels.triton.kernel import CLAMP, launch
 from ckconv_ort.problem import BiasGradientProblem, ConvProblem, DType
 
+FINISHING_TILE = Tile(1, 512, 8)
+
 
 def bias_tiling(problem: BiasGradientProblem, target: Target, constants: Constants) -> Tiling:
     tile = row_tile(problem.channels)
@@ -45,28 +47,38 @@ def clear_partials(target: Target, constants: Constants) -> Launch:
 
 def partials_tile(constants: Constants) -> Tile:
     """A small result has many splits, and the lanes then share those out too."""
-    return Tile(16, 32) if constants.result_size < 1 << 16 else Tile(1, 512)
+    if constants.result_size < 1 << 13:
+        return Tile(64, 16, 8, warps=8)
+    return Tile(8, 64, 8) if constants.result_size < 1 << 17 else FINISHING_TILE
 
 
 def sum_partials(dtype: DType, target: Target, constants: Constants, splits: int) -> Launch:
     tile = partials_tile(constants)
     grid = ceil_div(constants.result_size, tile.columns), 1, 1
-    function, tensors = "partials.sum_partials", (Tensor.scratch(), Tensor("y", dtype, dtype.size))
+    y = Tensor.of_rows("y", dtype, math.gcd(constants.result_size, 4))
+    function, tensors = "partials.sum_partials", (Tensor.scratch(), y)
     last = launch(target, function, _sizes_only(constants), tile, grid, tensors, (splits, "piece"))
-    return replace(last, finishes=True)
+    return replace(last, stage="finish")
 
 
-def finish_backward_data(
-    problem: ConvProblem, target: Target, constants: Constants, splits: int
-) -> Launch:
-    tile = row_tile(problem.in_channels)
-    grid = f"batch*in_pixels*/{tile.rows}*{ceil_div(problem.in_channels, tile.columns)}", 1, 1
-    gemm = Gemm(problem)
+def finish_rows(problem: ConvProblem, target: Target, constants: Constants, splits: int) -> Launch:
+    gemm, tile = Gemm(problem), FINISHING_TILE
+    grid = f"{gemm.result_rows}*{gemm.result_channels}*/{tile.columns}", 1, 1
     tensors = Tensor.scratch(), gemm.epilogue_tensors() + gemm.operands()
-    scalars = "batch", "in_pixels", CLAMP, splits
-    return launch(target, "partials.finish_backward_data", constants, tile, grid, tensors, scalars)
+    # So that results with the same channels and epilogue share a kernel.
+    own = Constants(
+        wide=constants.wide,
+        gathers=True,
+        K=gemm.result_channels,
+        epilogue=constants.epilogue,
+        residual=constants.residual,
+        is_full=constants.is_full,
+    ).with_expression(problem.epilogue.expression)
+    scalars = gemm.result_rows, CLAMP, splits
+    return launch(target, "partials.finish_rows", own, tile, grid, tensors, scalars)
 
 
 def _sizes_only(constants: Constants) -> Constants:
     """So that results of one size share a kernel."""
-    return Constants(result_size=constants.result_size, wide=constants.wide)
+    sizes = Constants(result_size=constants.result_size, wide=constants.wide, gathers=True)
+    return replace(sizes, taps=constants.taps, taps_first=True) if constants.taps_first else sizes

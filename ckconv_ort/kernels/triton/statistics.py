@@ -12,6 +12,7 @@ from ckconv_ort.problem import DType, GlobalAverageProblem
 from ckconv_ort.tensor_problems import GroupNormProblem, LayerNormProblem, ReduceMeanProblem
 
 _TILE_ELEMENTS = 2048
+_MEAN_ELEMENTS, _LOADS_IN_FLIGHT = 1024, 8
 # A program sums about this many tiles of a reduction that is split.
 _RUN_TILES = 16
 _WIDEST_ROW_TILE = 8192
@@ -36,9 +37,12 @@ def _middle_mean(
 ) -> list[Variant]:
     """One launch where the sum is short; else the sums of its parts, and then their mean."""
     (outer, length, inner), dtype = sizes, x.dtype
-    columns = side_for(inner.fixed, 64)
-    depth = side_for(length.fixed, _TILE_ELEMENTS // columns)
-    tile = Tile(_TILE_ELEMENTS // (columns * depth), columns, depth)
+    columns = side_for(inner.fixed, 32)
+    depth = side_for(length.fixed, _MEAN_ELEMENTS // columns)
+    tile = Tile(_MEAN_ELEMENTS // (columns * depth), columns, depth)
+    base = replace(
+        base, gathers=True, unroll=side_for(length.in_tiles(depth).fixed, _LOADS_IN_FLIGHT)
+    )
 
     def mean(x: Tensor, y: Tensor, summed: Size, parts: Size, divisor: Size) -> Launch:
         grid = grid_of((outer, tile.rows), (parts, 1), (inner, columns))

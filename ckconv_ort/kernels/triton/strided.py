@@ -4,11 +4,14 @@ from dataclasses import replace
 
 from ckconv_ort.kernels import splitting
 from ckconv_ort.kernels.candidates import Candidate
+from ckconv_ort.kernels.gemm import Gemm
 from ckconv_ort.kernels.launch import Launch, Tensor, Variant, ceil_div
 from ckconv_ort.kernels.targets import Target
+from ckconv_ort.kernels.tiling import Tiling
 from ckconv_ort.kernels.triton.constants import Constants, Tile
-from ckconv_ort.kernels.triton.conv import conv_constants, depthwise_tiling
+from ckconv_ort.kernels.triton.conv import conv_constants
 from ckconv_ort.kernels.triton.kernel import GEOMETRY, Argument, Fixed, launch
+from ckconv_ort.kernels.triton.reductions import row_workgroup
 from ckconv_ort.problem import ConvProblem, Dims
 
 
@@ -37,6 +40,7 @@ def variant(
             target, function, constants, tile, grid, [*tensors, Tensor.scratch()], scalars
         )
 
-    tiling = replace(depthwise_tiling(problem, target, constants, tile), launch=with_splits)
+    workgroup = row_workgroup(tile, target, problem.dtype, 1, tensors=2)
+    tiling = Tiling(tile.rows, workgroups, 0, with_splits, workgroup, Gemm(problem).totals)
     option = splitting.batch_sum(problem.dtype, tiling, target, constants)
     return replace(option.variant(candidate.split_k), wide=base.wide)

@@ -1,80 +1,156 @@
-"""The tiles that a Triton convolution may take."""
+"""The tiles that a Triton convolution may take.
 
+The cost model picks among the general ones, and the tuner tries the further ones too.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from ckconv_ort.kernels import padding
 from ckconv_ort.kernels.gemm import Gemm
+from ckconv_ort.kernels.launch import ceil_div
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.triton.constants import Tile, power_of_two, row_tile
-from ckconv_ort.problem import ConvProblem, DType
+from ckconv_ort.kernels.triton.constants import Tile, power_of_two
+from ckconv_ort.kernels.triton.conv import MOST_UNROLLED_STEPS
+from ckconv_ort.kernels.triton.strips import fits_strips, run_taps
+from ckconv_ort.problem import ConvProblem
 
-# Rows, columns, warps and stages that the tuner tries, beside the general tiles.
+# Rows, columns, the bytes of a row's depth, warps and stages.
+_Shape = tuple[int, int, int, int, int]
+_FEW = (64, 32, 128, 4, 3), (64, 128, 128, 4, 3), (128, 128, 128, 8, 3)
+_GENERAL = (
+    *((64, 16, 128, 4, 5), (64, 16, 256, 4, 4), (64, 32, 128, 4, 5), (64, 32, 256, 4, 4)),
+    *((64, 64, 128, 4, 3), (64, 64, 128, 4, 5), (64, 128, 128, 4, 3), (64, 128, 128, 4, 4)),
+    *((128, 64, 128, 4, 3), (128, 128, 128, 4, 3), (128, 128, 128, 4, 4), (128, 256, 128, 8, 3)),
+    (64, 256, 128, 8, 3),
+)
+_NARROW = ((256, 16, 128, 4, 3), (256, 32, 128, 8, 3))
 _FURTHER = (
-    *((32, 32, 4, 4), (32, 64, 4, 4), (64, 16, 4, 5), (64, 32, 4, 6), (64, 64, 4, 4)),
-    *((64, 128, 4, 4), (64, 256, 8, 3), (128, 32, 4, 3), (128, 64, 4, 4), (128, 64, 8, 3)),
-    *((128, 128, 4, 3), (128, 128, 8, 4), (128, 256, 8, 3), (256, 64, 8, 3), (256, 128, 8, 3)),
+    *((128, 32, 128, 4, 3), (128, 64, 128, 8, 3), (128, 128, 64, 4, 4)),
+    *((128, 128, 128, 8, 4), (256, 64, 128, 8, 3), (256, 128, 128, 8, 3)),
+)
+_GENERAL_SUMS = (
+    *((64, 16, 128, 4, 5), (64, 32, 128, 4, 5), (64, 64, 128, 4, 3), (64, 128, 128, 4, 4)),
+    *((64, 256, 128, 8, 3), (128, 64, 128, 4, 3), (128, 64, 256, 8, 3), (128, 128, 128, 8, 4)),
+    *((128, 256, 128, 8, 3), (128, 128, 128, 4, 3)),
 )
 _MOST_SUMS_OF_A_THREAD = 128
+_MOST_LOADS_OF_A_THREAD = 64
+_MERGED_CHANNELS = 32
 
 
 def general(problem: ConvProblem, target: Target) -> list[Tile]:
-    """From the smallest to the largest."""
-    gemm = Gemm(problem)
-    # Without matrix units, fp32 keeps its operands in registers as well.
-    widest = 64 if problem.dtype is DType.fp32 else 128
-    depth, stages = _depth(gemm), 3 if target.vendor == "nvidia" else 2
-    columns = _fitted(gemm.columns, widest)
+    if problem.is_depthwise:
+        return _strips(problem, [(4, 8), (4, 4), (4, 2)] if _is_timed(target) else [(4, 4)])
+    if not _is_timed(target):
+        return _fitted(_FEW, problem, target)
     if problem.direction == "backward_weight":
-        rows = _fitted(gemm.channels[1], widest)
-        return [Tile(rows, columns, depth, 8 if rows == columns == widest else 4, stages)]
-    steps = gemm.steps(depth)
-    tiles = [
-        # So few workgroups cannot hide each other's loads, and need a deeper pipeline.
-        Tile(64, min(columns, 32), depth, 4, min(steps, stages + 1)),
-        Tile(64, columns, depth, 4, min(steps, stages)),
-        Tile(128, columns, depth, 8 if columns == widest else 4, min(steps, stages)),
-    ]
-    return tiles if columns > 32 else tiles[::2]
+        return _fitted(_GENERAL_SUMS, problem, target)
+    is_narrow = _merged(problem).columns <= _MERGED_CHANNELS
+    return _fitted(_GENERAL + _NARROW * is_narrow, problem, target)
 
 
-def dense(problem: ConvProblem, target: Target) -> list[Tile]:
-    """The general tiles, then the others that fit the problem and the target."""
-    gemm, tiles = Gemm(problem), general(problem, target)
-    depth, size = _depth(gemm), problem.dtype.size
-    is_sum = problem.direction == "backward_weight"
-    for rows, columns, warps, stages in _FURTHER:
-        rows = _fitted(gemm.channels[1], rows) if is_sum else rows
-        tile = Tile(rows, _fitted(gemm.columns, columns), depth, warps, stages)
-        # A small tile's steps are short, so twice the depth halves its waits.
-        deeper = rows * tile.columns <= 64 * 64 and gemm.reduced_channels % (2 * depth) == 0
-        for each in (tile, replace(tile, depth=2 * depth, stages=3)) if deeper else (tile,):
-            most = 2 if target.vendor == "amd" else each.stages
-            stages = most if is_sum else min(most, gemm.steps(each.depth))
-            shared = stages * (rows + each.columns) * each.depth * size
-            sums = rows * each.columns * size // 2 // (warps * target.wave_size)
-            if shared <= target.shared_bytes and sums <= _MOST_SUMS_OF_A_THREAD:
-                tiles.append(replace(each, stages=stages))
+def built_in(problem: ConvProblem, target: Target) -> list[Tile]:
+    """The general tiles come first."""
+    if problem.is_depthwise:
+        further = _strips(problem, [(4, 8), (2, 8), (8, 4), (8, 2), (2, 4), (4, 2), (4, 1)])
+    else:
+        further = _fitted(_GENERAL + _FURTHER, problem, target) + _resident(problem, target)
+    return list(dict.fromkeys(general(problem, target) + further))
+
+
+def _resident(problem: ConvProblem, target: Target) -> list[Tile]:
+    """A reduction of one step has nothing to overlap its loads with, but the tile before."""
+    if problem.direction != "forward" or problem.groups > 1 or Gemm(problem).steps(64) > 1:
+        return []
+    tiles = _fitted([(64, 128, 128, 4, 1)], problem, target)
+    return [replace(tile, stages=2, resident=4) for tile in tiles[:1]]
+
+
+def _is_timed(target: Target) -> bool:
+    """Where the cost model has met no clock, a wide choice would only cost compile time."""
+    return target.vendor == "nvidia"
+
+
+def _strips(problem: ConvProblem, widths_and_lengths: Iterable[tuple[int, int]]) -> list[Tile]:
+    """A lane takes so many channels of so many pixels, as far as the problem allows."""
+    tiles = []
+    for width, length in widths_and_lengths:
+        length = length if fits_strips(problem, length) else 1
+        run = run_taps(problem, length)
+        runs = problem.window.taps // run
+        # A multiplier keeps a lane's channels from being neighbours in both tensors.
+        is_plain = problem.in_channels == problem.out_channels
+        width = math.gcd(width, problem.in_channels if is_plain else 1, 2 if run > 8 else 8)
+        if problem.direction == "backward_weight":
+            tile = Tile(8, 16 * width, length) if width > 1 else Tile(4, 64, length)
+            # Many runs of taps fill the columns with few channels.
+            tiles.append(Tile(16, 32, length) if width == 4 and runs > 5 else tile)
+        else:
+            tiles.append(
+                Tile(128, width, length, stages=runs if runs <= 5 and run * runs <= 25 else 1)
+            )
     return list(dict.fromkeys(tiles))
 
 
-def depthwise(problem: ConvProblem) -> list[Tile]:
-    """The general tile comes first."""
-    first = row_tile(lane_channels(problem))
-    widths = dict.fromkeys(min(power_of_two(lane_channels(problem)), w) for w in (16, 32, 64, 128))
-    further = (Tile(elements // width, width) for width in widths for elements in (256, 1024, 2048))
-    return list(dict.fromkeys([first, *further]))
+def _merged(problem: ConvProblem) -> Gemm:
+    gemm = Gemm(problem)
+    fitting = max(_MERGED_CHANNELS // max(gemm.channels), 1)
+    return gemm.merged(math.gcd(problem.groups, 1 << fitting.bit_length() - 1))
 
 
-def lane_channels(problem: ConvProblem) -> int:
-    """The channels that a depthwise kernel spreads over its lanes."""
-    return problem.in_channels if problem.direction == "backward_data" else problem.out_channels
+def _fitted(shapes: Iterable[_Shape], problem: ConvProblem, target: Target) -> list[Tile]:
+    """The shapes, cut down to the problem, less those that the target cannot hold."""
+    is_long = Gemm(problem).steps(32) > MOST_UNROLLED_STEPS
+    multiple = padding.STEM_CHANNELS if padding.is_stem(problem) and is_long else 1
+    gemm, size = _merged(padding.padded(problem, multiple)), problem.dtype.size
+    is_sum = problem.direction == "backward_weight"
+    # fp32 keeps its operands in registers as well, and so does tf32 where it has to turn them.
+    is_light = problem.dtype.size == 2 or (problem.tf32 and problem.direction == "forward")
+    widest = 256 if is_light else 64
+    # A weight gradient's narrow loads each need a division.
+    most_columns = 32 if is_sum and gemm.lane_bytes < 8 else widest
+    # Beside the largest tile's sums, a residual would spill.
+    most_sums = 128 * 128 if problem.epilogue.residual else math.inf
+    tiles = []
+    for rows, columns, depth_bytes, warps, stages in shapes:
+        rows = _side(gemm.channels[1], min(rows, widest)) if is_sum else min(rows, 2 * widest)
+        columns = _side(gemm.columns, min(columns, most_columns))
+        warps = warps if rows * columns >= 8192 else 4
+        threads = warps * target.wave_size
+        for depth in _depths(gemm, depth_bytes // size):
+            most = min(stages, 2) if target.vendor == "amd" else stages
+            tile = Tile(
+                rows, columns, depth, warps, most if is_sum else min(most, gemm.steps(depth))
+            )
+            step_bytes = (rows + columns) * depth * size
+            if (
+                tile.stages * step_bytes <= target.shared_bytes
+                and rows * columns <= most_sums
+                and rows * columns * size // 2 <= _MOST_SUMS_OF_A_THREAD * threads
+                and step_bytes <= _MOST_LOADS_OF_A_THREAD * gemm.lane_bytes * threads
+            ):
+                tiles.append(tile)
+    merged = problem.groups // gemm.problem.groups
+    return [
+        replace(t, merged_groups=merged, channel_multiple=multiple) for t in dict.fromkeys(tiles)
+    ]
 
 
-def _fitted(size: int, most: int) -> int:
+def _side(size: int, most: int) -> int:
     return min(max(power_of_two(size), 16), most)
 
 
-def _depth(gemm: Gemm) -> int:
-    depth, direction = 128 // gemm.problem.dtype.size, gemm.problem.direction
-    if direction == "backward_weight" or gemm.reduced_channels % depth == 0:
-        return depth
-    return 32 if direction == "forward" else _fitted(gemm.reduced_channels, 32)
+def _depths(gemm: Gemm, most: int) -> Iterator[int]:
+    """Steps that each lie in one tap are the cheapest."""
+    channels, direction = gemm.reduced_channels, gemm.problem.direction
+    if direction == "backward_weight":
+        yield most
+    elif gemm.taps > 1 and channels % 16 == 0:
+        yield math.gcd(channels, most)
+    else:
+        length = channels * gemm.taps if direction == "forward" else channels
+        yield (depth := _side(length, most if gemm.lane_bytes == 16 else 32))
+        if depth > 32 and ceil_div(length, depth // 2) % 2:
+            yield depth // 2

@@ -23,6 +23,17 @@ def multiply_add(a: tl.tensor, b: tl.tensor, sums: tl.tensor, OP: tl.constexpr) 
 
 
 @triton.jit
+def load_bias(
+    tensors: tl.tuple, channel: tl.tensor, mask: tl.tensor, OP: tl.constexpr
+) -> tl.tensor:
+    """Kernels ask for it first, so that it is there when the sums are. A gradient has none."""
+    bias = tl.zeros(channel.shape, tl.float32)
+    if OP.epilogue:
+        bias = tl.load(tensors[0] + channel, mask, 0.0)
+    return bias
+
+
+@triton.jit
 def store_result(
     sums: tl.tensor,
     tensors: tl.tuple,
@@ -32,17 +43,19 @@ def store_result(
     masks: tl.tuple,
     OP: tl.constexpr,
 ) -> None:
-    """y = expression(clamp(sums + b + z), operands...), rounded once. A gradient has no epilogue.
+    """y = expression(clamp(sums + z), operands...), rounded once. A gradient has no epilogue.
 
     The tensors are b, z, y and the operands.
     """
-    b, z, y = tensors[0], tensors[1], tensors[2]
+    z, y = tensors[1], tensors[2]
     row_mask, channel_mask = masks
     if OP.epilogue:
-        sums += tl.load(b + channel, channel_mask)
         if OP.residual:
             sums += tl.load(z + offset, row_mask & channel_mask).to(tl.float32)
-        values: tl.tuple = (minimum(maximum(sums, clamp[0]), clamp[1]),)
+        # Rounding keeps the order, so the clamp may follow it, and take two values at a time.
+        EARLY: tl.constexpr = len(OP.arguments) == 0 and y.dtype.element_ty == tl.float16
+        TYPE: tl.constexpr = tl.float16 if EARLY else tl.float32
+        values: tl.tuple = (minimum(maximum(sums.to(TYPE), clamp[0].to(TYPE)), clamp[1].to(TYPE)),)
         for i in tl.static_range(len(OP.is_full)):
             if OP.is_full[i]:
                 values += (

@@ -6,8 +6,12 @@ The pixels that are equal modulo the strides form a phase, and meet the same few
 import triton
 import triton.language as tl
 
-from ckconv_ort.kernels.triton.source.arithmetic import multiply_add, store_result
-from ckconv_ort.kernels.triton.source.indexing import inside, position_of, row_of, share, tile_of
+from ckconv_ort.kernels.triton.source.arithmetic import load_bias, multiply_add
+from ckconv_ort.kernels.triton.source.indexing import position_of, quotient, row_of, share, tile_of
+from ckconv_ort.kernels.triton.source.merging import kept_apart
+from ckconv_ort.kernels.triton.source.overlap import await_inputs, let_next_start
+from ckconv_ort.kernels.triton.source.partials import store_sums
+from ckconv_ort.kernels.triton.source.windows import absent_taps, address, has_tap, pixel_address
 
 
 @triton.jit
@@ -19,6 +23,50 @@ def phase_taps(pixel: tl.tensor, pads: tl.tuple, AXIS: tl.constexpr, OP: tl.cons
         first = tl.where((position - tap * OP.dilations[AXIS]) % OP.strides[AXIS] == 0, tap, first)
     count = (OP.filter[AXIS] - first + OP.tap_steps[AXIS] - 1) // OP.tap_steps[AXIS]
     return first, count, (position - first * OP.dilations[AXIS]) // OP.strides[AXIS]
+
+
+@triton.jit
+def split_off(nth: tl.tensor, counts: tl.tuple, AXIS: tl.constexpr, OP: tl.constexpr) -> tl.tuple:
+    """Divides by a phase's count of taps on an axis, which is one of two constants."""
+    MOST: tl.constexpr = (OP.filter[AXIS] + OP.tap_steps[AXIS] - 1) // OP.tap_steps[AXIS]
+    LEAST: tl.constexpr = max(OP.filter[AXIS] // OP.tap_steps[AXIS], 1)
+    rest = tl.where(counts[AXIS] == MOST, quotient(nth, MOST, OP), quotient(nth, LEAST, OP))
+    return rest, nth - rest * counts[AXIS]
+
+
+@triton.jit
+def backward_sums(operands: tl.tuple, only: tl.tensor, OP: tl.constexpr) -> tl.tensor:
+    """`only` may name one of the merged groups, and the others' inputs then count as zero."""
+    dy, w, starts, windows, group, column, firsts, counts, begin, end = operands
+    # A step stays within one tap, so the last of each may be part padding.
+    STEPS_PER_TAP: tl.constexpr = (OP.K + OP.tile_depth - 1) // OP.tile_depth
+    OWN_C: tl.constexpr = OP.C // OP.merged
+    OWN_K: tl.constexpr = OP.K // OP.merged
+    lane = tl.arange(0, OP.tile_depth)
+    c = column % OWN_C if OP.merged > 1 else column
+    filters = address(group * OP.K + lane[:, None], OP) * (OP.taps * OWN_C) + c
+    sums = tl.zeros((OP.tile_rows, OP.tile_columns), tl.float32)
+    for step in tl.range(begin, end, num_stages=None if only is None else 1):
+        number = quotient(step, STEPS_PER_TAP, OP)
+        first_k = (step - number * STEPS_PER_TAP) * OP.tile_depth
+        line, v = split_off(number, counts, 2, OP)
+        d, h = split_off(line, counts, 1, OP)
+        k, exists, w_mask = first_k + lane, True, column < OP.C
+        if OP.K % OP.tile_depth != 0:
+            exists, w_mask = k[None, :] < OP.K, w_mask & (k[:, None] < OP.K)
+        dy_mask = has_tap(windows, (d, h, v), exists, OP.source_steps, OP)
+        if OP.merged > 1:
+            w_mask &= k[:, None] // OWN_K == column // OWN_C
+        if only is not None:
+            dy_mask &= k[None, :] // OWN_K == only
+        offset = d * OP.source_steps[0], h * OP.source_steps[1], v * OP.source_steps[2]
+        element = pixel_address(0, offset, windows[2], OP) * (OP.groups * OP.K) + k[None, :]
+        gradients = tl.load(dy + (starts + element), dy_mask, 0.0)
+        tap = (firsts[0] + d * OP.tap_steps[0]) * OP.filter[1] + firsts[1] + h * OP.tap_steps[1]
+        tap = tap * OP.filter[2] + firsts[2] + v * OP.tap_steps[2]
+        weights = tl.load(w + (filters + address(first_k * OP.taps + tap, OP) * OWN_C), w_mask, 0.0)
+        sums = multiply_add(gradients, weights, sums, OP)
+    return sums
 
 
 @triton.jit
@@ -55,36 +103,18 @@ def conv_backward_data(
     )
     image, position = position_of(row, phase_sizes, OP)
     start = (position[0] + source_d, position[1] + source_h, position[2] + source_w)
-    windows = row_of(image, start, small, OP) * (OP.groups * OP.K) + group * OP.K
-    column_mask = column < OP.C
+    starts = pixel_address(image, start, small, OP) * (OP.groups * OP.K) + group * OP.K
+    windows = absent_taps(image < batch, start, OP.source_steps, small, OP), start, small
+    steps = taps_d * taps_h * taps_w * ((OP.K + OP.tile_depth - 1) // OP.tile_depth)
+    begin, end = share(steps, tl.program_id(1), splits) if OP.is_split else (0, steps)
 
-    # A step stays within one tap, so the last of each may be part padding.
-    STEPS_PER_TAP: tl.constexpr = (OP.K + OP.tile_depth - 1) // OP.tile_depth
-    lane = tl.arange(0, OP.tile_depth)
-    sums = tl.zeros((OP.tile_rows, OP.tile_columns), tl.float32)
-    begin, end = share(taps_d * taps_h * taps_w * STEPS_PER_TAP, tl.program_id(1), splits)
-    for step in range(begin, end):
-        k = step % STEPS_PER_TAP * OP.tile_depth + lane
-        nth = step // STEPS_PER_TAP
-        d = nth // (taps_h * taps_w) * OP.tap_steps[0]
-        h = nth // taps_w % taps_h * OP.tap_steps[1]
-        v = nth % taps_w * OP.tap_steps[2]
-        offset = (
-            -(d * OP.dilations[0] // OP.strides[0]),
-            -(h * OP.dilations[1] // OP.strides[1]),
-            -(v * OP.dilations[2] // OP.strides[2]),
-        )
-        dy_mask, w_mask = image < batch, column_mask
-        for axis in tl.static_range(3 - OP.rank, 3):
-            dy_mask &= inside(start[axis] + offset[axis], small[axis])
-        if OP.K % OP.tile_depth != 0:
-            dy_mask &= k[None, :] < OP.K
-            w_mask &= k[:, None] < OP.K
-        element = row_of(0, offset, small, OP) * (OP.groups * OP.K) + k[None, :]
-        gradients = tl.load(dy + (windows + element), dy_mask, 0.0)
-        tap = ((tap_d + d) * OP.filter[1] + tap_h + h) * OP.filter[2] + tap_w + v
-        filters = ((group * OP.K + k[:, None]) * OP.taps + tap) * OP.C
-        sums = multiply_add(gradients, tl.load(w + (filters + column), w_mask, 0.0), sums, OP)
+    await_inputs(OP)
+    firsts, counts = (tap_d, tap_h, tap_w), (taps_d, taps_h, taps_w)
+    operands = dy, w, starts, windows, group, column, firsts, counts, begin, end
+    channel = group * OP.C + column
+    bias = load_bias(epilogue, channel, column < OP.C, OP)
+    sums = kept_apart(backward_sums, operands, column // (OP.C // OP.merged), OP)
+    let_next_start(OP)
 
     pixel = (
         position[0] * OP.strides[0] + first_d,
@@ -94,10 +124,8 @@ def conv_backward_data(
     row_mask = (
         (image < batch) & (pixel[0] < large[0]) & (pixel[1] < large[1]) & (pixel[2] < large[2])
     )
-    channel = group * OP.C + column
-    result = row_of(image, pixel, large, OP) * (OP.groups * OP.C) + channel
-    if splits == 1:
-        store_result(sums, epilogue, clamp, result, channel, (row_mask, column_mask), OP)
-    else:
-        slab = tl.program_id(1).to(tl.int64) * batch * large[0] * large[1] * large[2]
-        tl.store(scratch + slab * (OP.groups * OP.C) + result, sums, row_mask & column_mask)
+    row, rows = row_of(image, pixel, large, OP), batch * large[0] * large[1] * large[2]
+    masks = row_mask, column < OP.C
+    store_sums(
+        sums, (epilogue, bias, clamp, scratch), row, rows, channel, masks, OP.groups * OP.C, OP
+    )

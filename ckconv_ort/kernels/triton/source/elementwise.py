@@ -5,6 +5,7 @@ import triton.language as tl
 
 from ckconv_ort.kernels.triton.source.indexing import index
 from ckconv_ort.kernels.triton.source.operators import evaluate
+from ckconv_ort.kernels.triton.source.overlap import await_inputs
 from ckconv_ort.kernels.triton.source.vectors import elements_of, unravel, vectors_of
 
 
@@ -42,6 +43,7 @@ def elementwise(
     reaches: tl.tuple,
     OP: tl.constexpr,
 ) -> None:
+    await_inputs(OP)
     flat = vectors_of(tl.program_id(0), OP)
     # Lanes past the end read the last vector again, so that no load needs a mask.
     present = tl.minimum(flat, count - 1)

@@ -3,15 +3,78 @@
 import triton
 import triton.language as tl
 
-from ckconv_ort.kernels.triton.source.arithmetic import multiply_add, store_result
+from ckconv_ort.kernels.triton.source.arithmetic import load_bias, multiply_add
 from ckconv_ort.kernels.triton.source.indexing import (
     position_of,
-    row_of,
+    quotient,
+    share,
+    tap_of,
     tap_offset,
     tile_of,
     window_start,
-    within,
 )
+from ckconv_ort.kernels.triton.source.merging import kept_apart
+from ckconv_ort.kernels.triton.source.overlap import await_inputs, let_next_start, prefetch
+from ckconv_ort.kernels.triton.source.partials import store_sums
+from ckconv_ort.kernels.triton.source.windows import absent_taps, address, has_tap, pixel_address
+
+
+@triton.jit
+def forward_sums(operands: tl.tuple, only: tl.tensor, OP: tl.constexpr) -> tl.tensor:
+    """`only` may name one of the merged groups, and the others' inputs then count as zero."""
+    x, w, starts, windows, group, column, begin, end = operands
+    DEPTH: tl.constexpr = OP.taps * OP.C
+    OWN_C: tl.constexpr = OP.C // OP.merged
+    filters = address(group * OP.K + column, OP) * (OP.taps * OWN_C)
+    lane = tl.arange(0, OP.tile_depth)
+    sums = tl.zeros((OP.tile_rows, OP.tile_columns), tl.float32)
+    for step in tl.range(
+        begin, end, num_stages=None if only is None else 1, loop_unroll_factor=OP.unroll
+    ):
+        k = step * OP.tile_depth + lane
+        if OP.C % OP.tile_depth == 0:  # The whole step lies in one tap.
+            number = quotient(step, OP.C // OP.tile_depth, OP)
+            c = (step * OP.tile_depth - number * OP.C) + lane[None, :]
+        else:
+            number, c = k[None, :] // OP.C, k[None, :] % OP.C
+        tap, exists, w_mask = tap_of(number, OP), True, column < OP.K
+        if DEPTH % OP.tile_depth != 0:
+            exists, w_mask = k[None, :] < DEPTH, w_mask & (k[:, None] < DEPTH)
+        x_mask, weight = has_tap(windows, tap, exists, OP.dilations, OP), k[:, None]
+        if OP.merged > 1:
+            w_mask &= weight % OP.C // OWN_C == column // (OP.K // OP.merged)
+            weight = weight // OP.C * OWN_C + weight % OWN_C
+        if only is not None:
+            x_mask &= c // OWN_C == only
+        element = pixel_address(0, tap_offset(number, OP), windows[2], OP) * (OP.groups * OP.C) + c
+        patches = tl.load(x + (starts + element), x_mask, 0.0)
+        sums = multiply_add(patches, tl.load(w + (filters + weight), w_mask, 0.0), sums, OP)
+    return sums
+
+
+@triton.jit
+def forward_tile(tile: tl.tensor, arguments: tl.tuple, OP: tl.constexpr) -> None:
+    x, w, epilogue, scratch, batch, large, small, pads, clamp, splits = arguments
+    row, group, column = tile_of(tile, OP.groups, OP.K, OP)
+    rows = batch * small[0] * small[1] * small[2]
+    image, position = position_of(row, small, OP)
+    start = window_start(position, pads, OP)
+    starts = pixel_address(image, start, large, OP) * (OP.groups * OP.C) + group * OP.C
+    windows = absent_taps(row < rows, start, OP.dilations, large, OP), start, large
+    STEPS: tl.constexpr = (OP.taps * OP.C + OP.tile_depth - 1) // OP.tile_depth
+    begin, end = share(STEPS, tl.program_id(1), splits) if OP.is_split else (0, STEPS)
+
+    if not OP.persistent:
+        await_inputs(OP)
+    operands = x, w, starts, windows, group, column, begin, end
+    channel, masks = group * OP.K + column, (row < rows, column < OP.K)
+    bias = load_bias(epilogue, channel, masks[1], OP)
+    sums = kept_apart(forward_sums, operands, column // (OP.K // OP.merged), OP)
+    if not OP.persistent:
+        let_next_start(OP)
+    store_sums(
+        sums, (epilogue, bias, clamp, scratch), row, rows, channel, masks, OP.groups * OP.K, OP
+    )
 
 
 @triton.jit
@@ -19,40 +82,25 @@ def conv_forward(
     x: tl.tensor,
     w: tl.tensor,
     epilogue: tl.tuple,
+    scratch: tl.tensor,
     batch: tl.tensor,
     large: tl.tuple,
     small: tl.tuple,
     pads: tl.tuple,
     clamp: tl.tuple,
+    splits: tl.tensor,
+    tiles: tl.tensor,
     OP: tl.constexpr,
 ) -> None:
-    """An implicit GEMM: output pixels by a group's K channels, reduced over taps and its C."""
-    DEPTH: tl.constexpr = OP.taps * OP.C
-    row, group, column = tile_of(tl.program_id(0), OP.groups, OP.K, OP)
-    row_mask, column_mask = row < batch * small[0] * small[1] * small[2], column < OP.K
-    image, position = position_of(row, small, OP)
-    start = window_start(position, pads, OP)
-    windows = row_of(image, start, large, OP) * (OP.groups * OP.C) + group * OP.C
-    channel = group * OP.K + column
+    """An implicit GEMM: output pixels by a group's K channels, reduced over taps and its C.
 
-    lane = tl.arange(0, OP.tile_depth)
-    sums = tl.zeros((OP.tile_rows, OP.tile_columns), tl.float32)
-    for step in range((DEPTH + OP.tile_depth - 1) // OP.tile_depth):
-        k = step * OP.tile_depth + lane
-        if OP.C % OP.tile_depth == 0:  # The whole step lies in one tap.
-            tap = step // (OP.C // OP.tile_depth)
-            c = step % (OP.C // OP.tile_depth) * OP.tile_depth + lane[None, :]
-        else:
-            tap, c = k[None, :] // OP.C, k[None, :] % OP.C
-        offset = tap_offset(tap, OP)
-        x_mask, w_mask = within(row_mask, start, offset, large, OP), column_mask
-        if DEPTH % OP.tile_depth != 0:
-            x_mask &= k[None, :] < DEPTH
-            w_mask &= k[:, None] < DEPTH
-        element = row_of(0, offset, large, OP) * (OP.groups * OP.C) + c
-        patches = tl.load(x + (windows + element), x_mask, 0.0)
-        weights = tl.load(w + (channel * DEPTH + k[:, None]), w_mask, 0.0)
-        sums = multiply_add(patches, weights, sums, OP)
-
-    result = row * (OP.groups * OP.K) + channel
-    store_result(sums, epilogue, clamp, result, channel, (row_mask, column_mask), OP)
+    The grid's y counts the splits. A persistent program loads its next tile while it ends the last.
+    """
+    prefetch(w, OP.result_size, OP)
+    arguments = x, w, epilogue, scratch, batch, large, small, pads, clamp, splits
+    if OP.persistent:
+        await_inputs(OP)
+        for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=True):
+            forward_tile(tile, arguments, OP)
+    else:
+        forward_tile(tl.program_id(0), arguments, OP)

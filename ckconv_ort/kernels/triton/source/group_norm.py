@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 from ckconv_ort.kernels.triton.source.indexing import index
+from ckconv_ort.kernels.triton.source.overlap import await_inputs
 from ckconv_ort.kernels.triton.source.vectors import unravel
 
 
@@ -36,6 +37,7 @@ def channel_moments(
     OP: tl.constexpr,
 ) -> None:
     """A run is OP.tile_depth tiles. A lane sums in fp32 how far its values are from its first."""
+    await_inputs(OP)
     tile = unravel(index(tl.program_id(0), OP), (runs, tl.cdiv(channels, OP.tile_columns)), OP)
     image, run = tile[0], tile[1]
     pixel = run * (OP.tile_rows * OP.tile_depth) + tl.arange(0, OP.tile_rows)[:, None]
@@ -74,6 +76,7 @@ def group_terms(
     OP: tl.constexpr,
 ) -> None:
     """One program for each image and group of `width` channels."""
+    await_inputs(OP)
     image, group = unravel(index(tl.program_id(0), OP), (groups,), OP)
     channels, lane = groups * width, tl.arange(0, OP.tile_columns)
     block = block_of(scratch, image, runs, channels)
@@ -110,6 +113,7 @@ def group_normalize(
     runs: tl.tensor,
     OP: tl.constexpr,
 ) -> None:
+    await_inputs(OP)
     tiles = tl.cdiv(pixels, OP.tile_rows), tl.cdiv(channels, OP.tile_columns)
     tile = unravel(index(tl.program_id(0), OP), tiles, OP)
     pixel = tile[1] * OP.tile_rows + tl.arange(0, OP.tile_rows)[:, None]

@@ -27,17 +27,24 @@ def tile_of(
 
 
 @triton.jit
+def quotient(dividend: tl.tensor, divisor: tl.tensor, OP: tl.constexpr) -> tl.tensor:
+    """Neither is negative, and an unsigned division is the shorter one."""
+    UNSIGNED: tl.constexpr = tl.uint64 if OP.wide else tl.uint32
+    return index(tl.cast(dividend, UNSIGNED) // tl.cast(divisor, UNSIGNED), OP)
+
+
+@triton.jit
 def position_of(row: tl.tensor, sizes: tl.tuple, OP: tl.constexpr) -> tl.tuple:
     """The image that a row of a channels-last tensor lies in, and where."""
-    line = row // sizes[2] if OP.rank > 0 else row
-    plane = line // sizes[1] if OP.rank > 1 else line
-    image = plane // sizes[0] if OP.rank > 2 else plane
+    line = quotient(row, sizes[2], OP) if OP.rank > 0 else row
+    plane = quotient(line, sizes[1], OP) if OP.rank > 1 else line
+    image = quotient(plane, sizes[0], OP) if OP.rank > 2 else plane
     return image, (plane - image * sizes[0], line - plane * sizes[1], row - line * sizes[2])
 
 
 @triton.jit
 def row_of(image: tl.tensor, position: tl.tuple, sizes: tl.tuple, OP: tl.constexpr) -> tl.tensor:
-    row = index(image, OP)
+    row = index(0, OP) + image
     for axis in tl.static_range(3 - OP.rank, 3):
         row = row * sizes[axis] + position[axis]
     return row
@@ -53,18 +60,23 @@ def window_start(position: tl.tuple, pads: tl.tuple, OP: tl.constexpr) -> tl.tup
 
 
 @triton.jit
-def tap_offset(tap: tl.tensor, OP: tl.constexpr) -> tl.tuple:
+def tap_of(number: tl.tensor, OP: tl.constexpr) -> tl.tuple:
+    """A tap's number on each axis."""
+    plane, line = number // (OP.filter[1] * OP.filter[2]), number // OP.filter[2]
+    return plane % OP.filter[0], line % OP.filter[1], number % OP.filter[2]
+
+
+@triton.jit
+def tap_offset(number: tl.tensor, OP: tl.constexpr) -> tl.tuple:
     """How far a filter tap lies from its window's start."""
-    d = tap // (OP.filter[1] * OP.filter[2]) % OP.filter[0] * OP.dilations[0]
-    h = tap // OP.filter[2] % OP.filter[1] * OP.dilations[1]
-    w = tap % OP.filter[2] * OP.dilations[2]
-    return d, h, w
+    d, h, w = tap_of(number, OP)
+    return d * OP.dilations[0], h * OP.dilations[1], w * OP.dilations[2]
 
 
 @triton.jit
 def inside(position: tl.tensor, size: tl.tensor) -> tl.tensor:
     # A negative position is a large unsigned one.
-    return position.to(tl.uint32) < size.to(tl.uint32)
+    return position.to(tl.uint32) < tl.cast(size, tl.uint32)
 
 
 @triton.jit

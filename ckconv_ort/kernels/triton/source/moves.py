@@ -3,8 +3,9 @@
 import triton
 import triton.language as tl
 
-from ckconv_ort.kernels.triton.source.indexing import index
-from ckconv_ort.kernels.triton.source.vectors import elements_of, quotient, unravel, vectors_of
+from ckconv_ort.kernels.triton.source.indexing import index, quotient
+from ckconv_ort.kernels.triton.source.overlap import await_inputs
+from ckconv_ort.kernels.triton.source.vectors import elements_of, unravel, vectors_of
 
 
 @triton.jit
@@ -37,6 +38,7 @@ def gather(
     OP: tl.constexpr,
 ) -> None:
     """A slice, a pad, or a transpose that leaves the last axis where it is."""
+    await_inputs(OP)
     flat = vectors_of(tl.program_id(0), OP)
     position = unravel(flat, inner_sizes, OP)
     source, mask = index(0, OP), flat < count
@@ -60,6 +62,7 @@ def concat(
     OP: tl.constexpr,
 ) -> None:
     """Joins matrices side by side. The programs take the tiles of one input after another."""
+    await_inputs(OP)
     tile, column = index(tl.program_id(0), OP), index(0, OP)
     x, width, x_tile, x_column = inputs[0], widths[0], tile, column
     for i in tl.static_range(1, len(inputs)):
@@ -89,6 +92,7 @@ def transpose(
     Each of these two is a size and its stride in the other tensor. The tile's rows run over all
     other axes, which have a stride in x and one in y.
     """
+    await_inputs(OP)
     tiles = tl.cdiv(x_last[0], OP.tile_depth), tl.cdiv(y_last[0], OP.tile_columns)
     tile = unravel(index(tl.program_id(0), OP), tiles, OP)
     row = tile[0] * OP.tile_rows + tl.arange(0, OP.tile_rows)[:, None, None]

@@ -11,6 +11,7 @@ from ckconv_ort.kernels.triton.source.indexing import (
     window_start,
     within,
 )
+from ckconv_ort.kernels.triton.source.overlap import await_inputs
 
 
 @triton.jit
@@ -23,6 +24,7 @@ def pool(
     pads: tl.tuple,
     OP: tl.constexpr,
 ) -> None:
+    await_inputs(OP)
     NEUTRAL: tl.constexpr = float("-inf") if OP.pool_kind == "max" else 0.0
     row, _, channel = tile_of(tl.program_id(0), 1, OP.C, OP)
     image, position = position_of(row, small, OP)
@@ -30,7 +32,7 @@ def pool(
     windows = row_of(image, start, large, OP) * OP.C + channel
     result = tl.full((OP.tile_rows, OP.tile_columns), NEUTRAL, tl.float32)
     count = tl.zeros((OP.tile_rows, 1), tl.float32)
-    for tap in range(OP.taps):
+    for tap in tl.range(OP.taps, loop_unroll_factor=min(OP.taps, 9)):
         offset = tap_offset(tap, OP)
         present = within(image < batch, start, offset, large, OP)
         source = x + (windows + row_of(0, offset, large, OP) * OP.C)

@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from ckconv_ort.kernels.triton.source.indexing import index
+from ckconv_ort.kernels.triton.source.overlap import await_inputs
 from ckconv_ort.kernels.triton.source.vectors import elements_of, unravel, vectors_of
 
 # A coordinate this near to a half counts as one.
@@ -71,6 +72,7 @@ def resize(
     OP: tl.constexpr,
 ) -> None:
     """`image` has the sizes of x between its first and last axis. ROUNDING may be `linear`."""
+    await_inputs(OP)
     RANK: tl.constexpr = len(image)
     flat = vectors_of(tl.program_id(0), OP)
     position = unravel(tl.minimum(flat, count - 1), inner_sizes, OP)

@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from ckconv_ort.kernels.triton.source.indexing import index
+from ckconv_ort.kernels.triton.source.overlap import await_inputs
 from ckconv_ort.kernels.triton.source.vectors import unravel
 
 
@@ -19,6 +20,7 @@ def mean(
     OP: tl.constexpr,
 ) -> None:
     """y[outer, parts, inner] is the sum of each part of x[outer, length, inner], over `divisor`."""
+    await_inputs(OP)
     tile = unravel(index(tl.program_id(0), OP), (parts, tl.cdiv(inner, OP.tile_columns)), OP)
     row = tile[0] * OP.tile_rows + tl.arange(0, OP.tile_rows)[:, None, None]
     lane = tl.arange(0, OP.tile_depth)[None, :, None]
@@ -26,9 +28,10 @@ def mean(
     mask = (row < outer) & (column < inner)
     sums = tl.zeros((OP.tile_rows, OP.tile_depth, OP.tile_columns), tl.float32)
     # The parts take turns, so that none needs to know how long it is.
-    for step in tl.range(tile[1], tl.cdiv(length, OP.tile_depth), parts, loop_unroll_factor=4):
-        at = step * OP.tile_depth + lane
-        sums += tl.load(x + ((row * length + at) * inner + column), mask & (at < length), 0.0)
+    for first in range(tile[1] * OP.unroll, tl.cdiv(length, OP.tile_depth), parts * OP.unroll):
+        for step in tl.static_range(OP.unroll):
+            at = (first + step) * OP.tile_depth + lane
+            sums += tl.load(x + ((row * length + at) * inner + column), mask & (at < length), 0.0)
     result = tl.sum(sums, 1, keep_dims=True) / tl.cast(divisor, tl.float32)
     tl.store(y + ((row * parts + tile[1]) * inner + column), result, mask)
 
@@ -44,6 +47,7 @@ def layer_norm(
     OP: tl.constexpr,
 ) -> None:
     """Three passes over some rows. Where a row fits the tile, the compiler loads it once."""
+    await_inputs(OP)
     row = index(tl.program_id(0), OP) * OP.tile_rows + tl.arange(0, OP.tile_rows)[:, None]
     lane = tl.arange(0, OP.tile_columns)[None, :]
     zeros = tl.zeros((OP.tile_rows, OP.tile_columns), tl.float32)

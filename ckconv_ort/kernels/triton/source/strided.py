@@ -12,6 +12,7 @@ from ckconv_ort.kernels.triton.source.indexing import (
     window_start,
     within,
 )
+from ckconv_ort.kernels.triton.source.overlap import await_inputs
 from ckconv_ort.kernels.triton.source.partials import store_partial
 
 
@@ -42,6 +43,7 @@ def strided_depthwise_backward_weight(
     OP: tl.constexpr,
 ) -> None:
     """A program sums one tap of some channels over one split of the batch and image."""
+    await_inputs(OP)
     CHANNELS: tl.constexpr = OP.groups * OP.K
     lane, tap, channel = tile_of(tl.program_id(0), OP.taps, CHANNELS, OP)
     offset = tap_offset(tap, OP)

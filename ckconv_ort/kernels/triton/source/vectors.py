@@ -6,7 +6,7 @@ Sizes and positions count vectors, so index arithmetic is done once for each of 
 import triton
 import triton.language as tl
 
-from ckconv_ort.kernels.triton.source.indexing import index
+from ckconv_ort.kernels.triton.source.indexing import index, quotient
 
 
 @triton.jit
@@ -17,13 +17,6 @@ def vectors_of(program: tl.tensor, OP: tl.constexpr) -> tl.tensor:
 @triton.jit
 def elements_of(tensor: tl.tensor, vector: tl.tensor, OP: tl.constexpr) -> tl.tensor:
     return tensor + (vector * OP.tile_columns + tl.arange(0, OP.tile_columns)[None, :])
-
-
-@triton.jit
-def quotient(dividend: tl.tensor, divisor: tl.tensor, OP: tl.constexpr) -> tl.tensor:
-    """Neither is negative, and an unsigned division is the shorter one."""
-    UNSIGNED: tl.constexpr = tl.uint64 if OP.wide else tl.uint32
-    return index(dividend.to(UNSIGNED) // tl.cast(divisor, UNSIGNED), OP)
 
 
 @triton.jit

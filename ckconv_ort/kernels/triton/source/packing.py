@@ -1,0 +1,32 @@
+"""Copies of a tensor in the form that a convolution reads best."""
+
+import triton
+import triton.language as tl
+
+from ckconv_ort.kernels.triton.source.indexing import index
+from ckconv_ort.kernels.triton.source.overlap import await_inputs
+
+
+@triton.jit
+def pad_channels(x: tl.tensor, padded: tl.tensor, size: tl.tensor, OP: tl.constexpr) -> None:
+    """Fills rows of OP.C channels up to OP.K with zeros. `size` counts the result's bytes."""
+    offset = index(tl.program_id(0), OP) * OP.tile_columns + tl.arange(0, OP.tile_columns)
+    mask = offset < size // (OP.K * x.dtype.element_ty.primitive_bitwidth // 8) * OP.K
+    row, channel = offset // OP.K, offset % OP.K
+    await_inputs(OP)
+    tl.store(
+        padded + offset, tl.load(x + (row * OP.C + channel), mask & (channel < OP.C), 0.0), mask
+    )
+
+
+@triton.jit
+def turn_filters(
+    w: tl.tensor, packed: tl.tensor, channels: tl.tensor, taps: tl.tensor, OP: tl.constexpr
+) -> None:
+    """Puts the taps of depthwise weights before their channels."""
+    offset = index(tl.program_id(0), OP) * OP.tile_columns + tl.arange(0, OP.tile_columns)
+    mask = offset < index(channels, OP) * taps
+    await_inputs(OP)
+    tl.store(
+        packed + offset, tl.load(w + (offset % channels * taps + offset // channels), mask), mask
+    )

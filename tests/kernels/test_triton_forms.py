@@ -1,0 +1,143 @@
+"""The forms of the Triton convolutions that small problems do not get by themselves."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ckconv_ort.dispatch.runners import target_of
+from ckconv_ort.dispatch.trial import Trial
+from ckconv_ort.kernels.candidates import Candidate, untuned
+from ckconv_ort.kernels.triton.constants import Tile
+from ckconv_ort.problem import DType
+from ckconv_ort.runtime.library import launch_counts
+from ckconv_ort.workload import Workload
+from kernels.cases import ADD_CLAMP, FP16, PLAIN, conv, with_epilogue
+from support import reference
+
+pytestmark = pytest.mark.parametrize("device", ["sim", "cuda", "hip"], indirect=True)
+DIRECTIONS = ("forward", "backward_data", "backward_weight")
+each_direction = pytest.mark.parametrize("direction", DIRECTIONS)
+
+
+def workload_of(case, direction):
+    epilogue = case.problem.epilogue if direction == "forward" else PLAIN
+    problem = replace(case.problem, direction=direction, epilogue=epilogue)
+    return Workload(problem, case.batch, case.image)
+
+
+def run(case, direction, device, tile, split_k=1, spoil=None):
+    """The output, once it matches float64. `spoil` may change the inputs first."""
+    workload = workload_of(case, direction)
+    with Trial(workload, device) as trial:
+        if spoil:
+            spoil(trial.inputs["dy" if direction == "backward_data" else "x"])
+            trial.upload()
+        output, inputs = trial.output(Candidate(tile, split_k)), dict(trial.inputs)
+    if direction == "backward_data":
+        inputs["x"] = np.zeros(output.shape, output.dtype)
+    reference.assert_close(output, reference.evaluate(workload.problem, inputs), case.problem.dtype)
+    return output
+
+
+def in_fp16(*arguments, **settings):
+    return conv(*arguments, dtype=FP16, epilogue=ADD_CLAMP, **settings)
+
+
+GROUPS = in_fp16((32, 48), (6, 7), (3, 3), groups=8, strides=(1, 2), pads=1)
+
+
+@each_direction
+@pytest.mark.parametrize("split_k", [1, 2])
+@pytest.mark.parametrize("merged", [4, 8])
+def test_merged_groups(merged, split_k, direction, device):
+    run(GROUPS, direction, device, Tile(64, 32, 32, stages=2, merged_groups=merged), split_k)
+
+
+@each_direction
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_merged_groups_keep_nan_and_infinity_apart(value, direction, device):
+    def spoil(tensor):
+        tensor[1, 2, 2, 9] = value
+
+    case = with_epilogue(GROUPS, PLAIN)
+    output = run(case, direction, device, Tile(64, 32, 32, stages=2, merged_groups=4), spoil=spoil)
+    channels = np.moveaxis(output, 0, -1) if direction == "backward_weight" else output
+    spoiled = ~np.isfinite(channels).all(axis=(0, 1, 2))
+    assert np.count_nonzero(spoiled) == len(spoiled) // 8
+
+
+@pytest.mark.parametrize(("channels", "multiple"), [(3, 4), (3, 8), (13, 8)])
+def test_padded_channels(channels, multiple, device, monkeypatch):
+    def spoil(x):
+        x[0, 2, -1, -1] = x[1, 0, 0, 0] = np.nan
+
+    monkeypatch.setenv("CKCONV_MAX_TENSOR_BYTES", "5000")
+    case = in_fp16((channels, 24), (13, 11), (5, 5), strides=2, pads=2, batch=3)
+    run(case, "forward", device, Tile(64, 32, 32, stages=2, channel_multiple=multiple), spoil=spoil)
+
+
+@each_direction
+@pytest.mark.parametrize(
+    "case",
+    [
+        in_fp16((16, 16), (5, 41), (2, 31), pads=(1, 15), batch=1),
+        in_fp16((16, 24), (5, 7), (1, 1)),
+        in_fp16((24, 16), (3, 5, 4), (3, 3, 2), dilations=(1, 2, 1), auto_pad="SAME_LOWER"),
+    ],
+    ids=["more-taps-than-bits", "pointwise", "keeps-its-size"],
+)
+def test_each_way_to_find_a_window(case, direction, device):
+    run(case, direction, device, Tile(32, 32, 32, stages=2), split_k=2)
+
+
+@pytest.mark.parametrize(("limit", "launches"), [("", 1), ("3000", 3)])
+def test_a_weight_gradient_in_one_piece_needs_no_second_pass(limit, launches, device, monkeypatch):
+    monkeypatch.setenv("CKCONV_MAX_TENSOR_BYTES", limit)
+    case, before = in_fp16((16, 16), (8, 8), (3, 3), pads=1), launch_counts()["triton"]
+    run(case, "backward_weight", device, Tile(16, 64, 32, stages=2))
+    assert launch_counts()["triton"] - before == launches
+
+
+STRIPS = {
+    "3x3": (in_fp16((24, 24), (5, 11), (3, 3), groups=24, pads=1), 8),
+    "strided": (in_fp16((8, 8), (7, 13), (3, 5), groups=8, strides=2, pads=(1, 3)), 4),
+    "dilated-line": (in_fp16((6, 6), (29,), (3,), groups=6, dilations=3, pads=2), 2),
+    "runs-of-taps": (in_fp16((4, 4), (50,), (39,), groups=4, pads=19), 4),
+    "taps-that-skip-pixels": (in_fp16((4, 4), (21,), (3,), groups=4, strides=2, dilations=2), 4),
+    "multiplier-3d": (conv((3, 6), (3, 4, 9), (2, 2, 3), groups=3, pads=1, dtype=DType.bf16), 2),
+}
+
+
+@each_direction
+@pytest.mark.parametrize("name", STRIPS)
+def test_depthwise_strips(name, direction, device):
+    def spoil(tensor):
+        # In X, this pixel lies in the windows of the strip's unused end too.
+        tensor[0, ..., -1, 0] = np.nan
+
+    case, length = STRIPS[name]
+    is_sum = direction == "backward_weight"
+    tile = Tile(4, 128, length) if is_sum else Tile(128, 4, length, stages=2)
+    run(case, direction, device, tile, 1 + 2 * is_sum, spoil)
+
+
+def test_resident_programs_take_several_tiles_each(device):
+    case = in_fp16((16, 80), (61, 63), (1, 1), batch=1)
+    run(case, "forward", device, Tile(16, 16, 16, warps=1, stages=2, resident=1))
+
+
+@pytest.mark.parametrize("split_k", [1, 3])
+def test_a_weight_gradient_walks_across_lines_planes_and_images(split_k, device):
+    case = in_fp16((8, 16), (5, 6, 3), (3, 2, 3), strides=(2, 1, 2), pads=(2, 0, 1), batch=5)
+    run(case, "backward_weight", device, Tile(16, 64, 16, stages=2), split_k)
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward_weight"])
+def test_a_huge_stride_reads_nothing_past_the_image(direction, device):
+    case = in_fp16((4, 4), (5,), (3,), groups=4, strides=2**31 - 1)
+    with Trial(workload := workload_of(case, direction), device) as trial:
+        output = trial.output(untuned(workload, target_of(trial.device)))
+    small = replace(case.problem.window, strides=(5,))
+    expected = reference.evaluate(replace(workload.problem, window=small), trial.inputs)
+    reference.assert_close(output, expected, FP16)
