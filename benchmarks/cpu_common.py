@@ -7,6 +7,7 @@ from statistics import geometric_mean
 import click
 import onnxruntime as ort
 
+from benchmarks.table import figure, print_head
 from ckconv_ort.commands.timing import time_alternately
 from ckconv_ort.runtime.devices import resolve_device
 
@@ -55,20 +56,13 @@ def print_header(peer: str, first_columns: Sequence[str], thread_counts: Sequenc
     columns = list(first_columns)
     for threads in thread_counts:
         columns += ["peer ms", "ckconv ms", f"{threads} thread{'s' * (threads > 1)}"]
-    print_row(*columns)
-    print_row(*["---"] * len(columns))
-
-
-def print_row(*cells: str) -> None:
-    click.echo(f"| {' | '.join(cells)} |")
+    print_head(*columns)
 
 
 def timing_cells(times: Sequence[tuple[float, float]]) -> list[str]:
     """For each result of `race`: the peer's time, ours, and our speed."""
     return [
-        cell
-        for ours, peer in times
-        for cell in (_milliseconds(peer), _milliseconds(ours), f"{peer / ours:.2f}x")
+        cell for ours, peer in times for cell in (figure(peer), figure(ours), f"{peer / ours:.2f}x")
     ]
 
 
@@ -76,7 +70,3 @@ def mean_cells(rows: Sequence[Sequence[tuple[float, float]]]) -> list[str]:
     """The geometric mean of our speed, in the columns of `timing_cells`."""
     speeds = ([peer / ours for ours, peer in column] for column in zip(*rows, strict=True))
     return [cell for column in speeds for cell in ("", "", f"{geometric_mean(column):.2f}x")]
-
-
-def _milliseconds(value: float) -> str:
-    return f"{value:.3g}" if value < 100 else f"{value:.0f}"

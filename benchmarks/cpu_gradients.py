@@ -21,11 +21,11 @@ from benchmarks.cpu_common import (
     mean_cells,
     options_for,
     print_header,
-    print_row,
     race,
     threads_option,
     timing_cells,
 )
+from benchmarks.table import print_row
 from ckconv_ort import ops
 from ckconv_ort.accuracy import relative_error
 from ckconv_ort.model_inputs import Feeds

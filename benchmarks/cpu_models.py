@@ -19,11 +19,11 @@ from benchmarks.cpu_common import (
     mean_cells,
     options_for,
     print_header,
-    print_row,
     race,
     threads_option,
     timing_cells,
 )
+from benchmarks.table import print_row
 from ckconv_ort.accuracy import relative_error
 from ckconv_ort.commands.verify import TOLERANCES
 from ckconv_ort.problem import DType

@@ -21,25 +21,31 @@ _OPTIONS = {
 }
 
 
-def export(name: str, path: Path, exporter: str, *, seeded: bool) -> None:
-    """Writes the network from "x" to "y", with a dynamic batch."""
-    # With a batch of 1, the dynamo exporter would take the batch for a constant.
-    example = torch.from_numpy(feeds(name, small=False, batch=2)["x"])
+def build(name: str, *, seeded: bool) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        network = _network(name, seeded, example).eval()
+        return _network(name, seeded, _example(name)).eval()
+
+
+def export(name: str, network: nn.Module, path: Path, exporter: str) -> None:
+    """Writes the network from "x" to "y", with a dynamic batch."""
     with warnings.catch_warnings(), torch.no_grad():
         # The older exporter is deprecated, and most files in the wild still come from it.
         warnings.simplefilter("ignore", DeprecationWarning)
         warnings.simplefilter("ignore", torch.jit.TracerWarning)
         torch.onnx.export(
             network,
-            (example,),
+            (_example(name),),
             str(path),
             input_names=["x"],
             output_names=["y"],
             **_OPTIONS[exporter],
         )
+
+
+def _example(name: str) -> torch.Tensor:
+    # With a batch of 1, the dynamo exporter would take the batch for a constant.
+    return torch.from_numpy(feeds(name, small=False, batch=2)["x"])
 
 
 def _network(name: str, seeded: bool, sample: torch.Tensor) -> nn.Module:

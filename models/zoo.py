@@ -55,7 +55,7 @@ def write(
         else:
             from models import torch_export
 
-            torch_export.export(name, draft, exporter, seeded=seeded)
+            torch_export.export(name, torch_export.build(name, seeded=seeded), draft, exporter)
         draft.replace(path)
 
 
