@@ -5,13 +5,16 @@ NATIVE := CMakeLists.txt $(shell find csrc -type f)
 CXX_SOURCES = $(shell find csrc examples tests -name '*.cc' -o -name '*.h')
 PYTEST = $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal --durations 5
 
-.PHONY: demo test test-full lint install compiler
+.PHONY: demo test test-wheel test-full lint install compiler
 
 demo: install compiler
 	$(BIN)/python -m examples.demo build/demo
 
 test: install compiler
 	$(PYTEST)
+
+test-wheel: install compiler
+	$(BIN)/pytest -m wheel
 
 test-full: install compiler
 	$(BIN)/pip install -e '.[export]' $(BUILD_OPTIONS)

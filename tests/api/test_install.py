@@ -53,7 +53,10 @@ def files(folder):
 
 @pytest.mark.parametrize(
     "install",
-    [install_a_wheel_from_the_sdist, pytest.param(install_the_last_commit, marks=pytest.mark.full)],
+    [
+        pytest.param(install_a_wheel_from_the_sdist, marks=pytest.mark.wheel),
+        pytest.param(install_the_last_commit, marks=pytest.mark.full),
+    ],
 )
 def test_it_is_whole_and_does_the_main_job(install, tmp_path):
     require("sim")
