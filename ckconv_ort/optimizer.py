@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from ckconv_ort import model_io, model_saving, passes
 from ckconv_ort.errors import CkConvError
-from ckconv_ort.model_tensors import external_files
+from ckconv_ort.model_tensors import external_files, is_large, slots
 from ckconv_ort.ops import DOMAIN
 from ckconv_ort.passes.nodes import get_int, is_convolution, label
 from ckconv_ort.passes.prepare.fused import STAYS_WHOLE
@@ -19,6 +19,8 @@ from ckconv_ort.passes.prepare.selection import Accepts
 from ckconv_ort.problem import DType
 
 _DTYPES = {**DType.__members__, "tf32": DType.fp32}
+# A collection walks over every object of the caller's program, which may take tenths of a second.
+_WORTH_COLLECTING_BYTES = 16 << 20
 
 
 class OptimizeResult:
@@ -73,8 +75,10 @@ def optimize(
         _require_replaced(wanted, report)
     if not is_rewritten:
         # What prepares a model is a price worth paying only for a replaced convolution.
+        weight_bytes = sum(slot.tensor.nbytes for slot in slots(loaded) if is_large(slot.tensor))
         del loaded, accepts
-        gc.collect()  # A graph is full of cycles, and its weights would stay beside the new ones.
+        if weight_bytes > _WORTH_COLLECTING_BYTES:
+            gc.collect()  # A graph is full of cycles, so its weights would stay beside the new.
         loaded = model_io.load_model(model)
         refusals = [note for note in report.notes if STAYS_WHOLE in note]
         report.notes[:] = [*refusals, "The model is unchanged."]
