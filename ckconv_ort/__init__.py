@@ -1,29 +1,28 @@
 """Rewrites ONNX convolutions into custom ops backed by AMD CK Tile kernels, and runs them."""
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING
 
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.runtime.library import get_ep_name, get_library_path
 
-try:
-    from ckconv_ort.optimizer import OptimizeResult, optimize
-except ModuleNotFoundError as missing:
-    if missing.name != "ckconv_ort.passes":  # The build puts that into the package.
-        raise
+if importlib.util.find_spec(f"{__name__}.passes") is None:  # The build puts that into the package.
     raise ImportError(
         "this ckconv_ort is the checkout's bare source, which hides any installed copy: work in "
         "another folder, or install it with `pip install -e .`"
-    ) from None
+    )
 
 if TYPE_CHECKING:
     from ckconv_ort.commands.tune import tune
+    from ckconv_ort.optimizer import OptimizeResult, optimize
     from ckconv_ort.runtime.binding import bind
     from ckconv_ort.sessions import register, session
 else:
-    # Optimizing needs neither ONNX Runtime nor the kernels, so they load on first use.
+    # These load on first use: optimizing needs no runtime, and a worker that compiles no ONNX.
     _HOMES = {
+        "OptimizeResult": "optimizer",
         "bind": "runtime.binding",
+        "optimize": "optimizer",
         "register": "sessions",
         "session": "sessions",
         "tune": "commands.tune",

@@ -151,3 +151,9 @@ def test_a_damaged_pack_is_rebuilt(cache):
     cubin.write_bytes(b"")
     assert build_pack(uses, target) == cubin.parent
     assert cubin.read_bytes() == content
+
+
+def test_a_worker_starts_without_the_libraries_for_models():
+    script = "import sys, ckconv_ort.kernels.select, ckconv_ort.kernels.cache; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {"loky", "onnx", "onnx_ir", "onnxruntime"} & set(loaded) == {"loky"}

@@ -1,6 +1,7 @@
 """A CK Tile instance: the source generated from a config, and its compilation."""
 
 import functools
+import os
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ _FLAGS = (
     *("-nogpulib", "--hip-version=7.1.25424", "-Wno-deprecated-attributes", "-Wall", "-Wextra"),
     "-mcode-object-version=5",  # The newest that every ROCm 6 loads.
 )
+# It saves clang about a tenth of its time. The user's own setting wins.
+_ON_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 @dataclass(frozen=True)
@@ -104,7 +107,8 @@ void {self.entry}(ckconv::ConvArguments arguments{operands.replace(", ", ", ckco
         with tempfile.TemporaryDirectory() as scratch:
             source, output = Path(scratch, "instance.hip"), Path(scratch, "instance.hsaco")
             source.write_text(self.source())
-            result = subprocess.run([*command, source, "-o", output], capture_output=True)
+            command += [source, "-o", output]
+            result = subprocess.run(command, capture_output=True, env=_ON_HUGE_PAGES | os.environ)
             if result.returncode:
                 cause = _first_error(result.stderr.decode(errors="replace"))
                 raise CkConvError(f"{command[0]} failed on {self}: {cause}")
