@@ -90,7 +90,7 @@ CKCONV_SIM_EXPORT Status hipModuleLoadData(void** module, const void* image) {
     void*& handle = output(module);
     const ElfFile file(image, current_target());
     handle = runtime.modules.add(
-        std::make_shared<Module>(file, current_target(), runtime.memory, runtime.objdump));
+        std::make_shared<Module>(file, current_target(), runtime.memory, runtime.disassembler));
   });
 }
 

@@ -52,7 +52,9 @@ CKCONV_SIM_EXPORT const char* hipGetErrorString(Status status) { return text_of(
 CKCONV_SIM_EXPORT const char* ckconvSimLastError() { return this_thread().last_error.c_str(); }
 
 CKCONV_SIM_EXPORT void ckconvSimSetDisassembler(const char* llvm_objdump_path) {
-  guarded([&](Runtime& runtime) { runtime.objdump = llvm_objdump_path ? llvm_objdump_path : ""; });
+  guarded([&](Runtime& runtime) {
+    runtime.disassembler.use(llvm_objdump_path ? llvm_objdump_path : "");
+  });
 }
 
 CKCONV_SIM_EXPORT void ckconvSimCounters(uint64_t out[4]) {

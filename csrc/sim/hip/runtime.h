@@ -85,7 +85,7 @@ class Runtime {
   Handles<Graph> executable_graphs{"executable graph"};
   Handles<Module> modules{"module"};
   Handles<Function> functions{"function"};
-  std::string objdump;
+  Disassembler disassembler;
   Counters counters;
   std::deque<std::string> launch_log;
 

@@ -18,6 +18,7 @@ namespace {
 
 // The first LLVM that knows gfx942, and a bound on the versions to look for.
 constexpr int kOldestLlvm = 17, kNewestLlvm = 40;
+constexpr size_t kMostKeptBytes = 32 << 20;
 
 [[noreturn]] void cannot_disassemble(const std::string& why) {
   throw Error(Status::SharedObjectInitFailed, why);
@@ -73,10 +74,8 @@ class MemoryFile {
   int fd_;
 };
 
-}  // namespace
-
-std::string disassemble(std::string_view code_object, const char* arch, std::string objdump) {
-  if (objdump.empty()) objdump = find_objdump();
+std::string run_objdump(std::string_view code_object, const char* arch,
+                        const std::string& objdump) {
   const MemoryFile input(code_object), output, errors;
   const std::string cpu = std::string("--mcpu=") + arch;
   const char* arguments[] = {objdump.c_str(), "--disassemble", cpu.c_str(), "-", nullptr};
@@ -102,6 +101,18 @@ std::string disassemble(std::string_view code_object, const char* arch, std::str
                        " code: " + complaint.substr(0, complaint.find('\n')));
   }
   return listing;
+}
+
+}  // namespace
+
+std::string Disassembler::listing(std::string_view code_object, const char* arch) {
+  const std::string objdump = objdump_.empty() ? find_objdump() : objdump_;
+  std::string key = objdump + '\0' + arch + '\0' + std::string(code_object);
+  if (const auto known = listings_.find(key); known != listings_.end()) return known->second;
+  std::string text = run_objdump(code_object, arch, objdump);
+  if (kept_bytes_ > kMostKeptBytes) listings_.clear(), kept_bytes_ = 0;
+  kept_bytes_ += key.size() + text.size();
+  return listings_[std::move(key)] = std::move(text);
 }
 
 }  // namespace ckconv::sim

@@ -1,6 +1,5 @@
 #include "sim/loader/module.h"
 
-#include "sim/loader/disassembler.h"
 #include "sim/loader/msgpack.h"
 #include "sim/status.h"
 
@@ -49,10 +48,10 @@ Kernel read_kernel(const Packed& metadata, const ElfFile& file, const Module& mo
 }  // namespace
 
 Module::Module(const ElfFile& file, const Target& device, Memory& memory,
-               const std::string& objdump)
+               Disassembler& disassembler)
     : target(device),
       image(memory, file.loaded_size(), MemoryKind::Code, device),
-      program(disassemble(file.bytes(), device.arch, objdump), image.address) {
+      program(disassembler.listing(file.bytes(), device.arch), image.address) {
   file.load(image);
   const Packed metadata = unpack(file.metadata());
   for (const Packed& kernel : metadata["amdhsa.kernels"].items) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "sim/isa/program.h"
+#include "sim/loader/disassembler.h"
 #include "sim/loader/elf_file.h"
 #include "sim/memory.h"
 
@@ -63,7 +64,7 @@ struct Kernel {
 };
 
 struct Module {
-  Module(const ElfFile& file, const Target& device, Memory& memory, const std::string& objdump);
+  Module(const ElfFile& file, const Target& device, Memory& memory, Disassembler& disassembler);
 
   const Target& target;
   ScopedAllocation image;
