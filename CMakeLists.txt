@@ -18,5 +18,12 @@ foreach(part core cpu gpu ort sim)
   add_subdirectory(csrc/${part})
 endforeach()
 
+# The files are small, so much of their compile time would go on the standard headers.
+foreach(part cpu gpu ort)
+  target_precompile_headers(ckconv_${part} PRIVATE
+    <algorithm> <atomic> <cmath> <functional> <map> <memory> <mutex> <numeric> <optional> <span>
+    <string> <variant> <vector>)
+endforeach()
+
 # The CK Tile wrappers are compiled on the user's machine, for the user's target.
 install(DIRECTORY csrc/ck DESTINATION ckconv_ort/include)

@@ -5,7 +5,7 @@ NATIVE := CMakeLists.txt $(shell find csrc -type f)
 CXX_SOURCES = $(shell find csrc examples tests -name '*.cc' -o -name '*.h')
 PYTEST = $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal --durations 5
 
-.PHONY: demo test test-wheel test-full lint install compiler
+.PHONY: demo test test-slow-builds test-full lint install compiler
 
 demo: install compiler
 	$(BIN)/python -m examples.demo build/demo
@@ -13,8 +13,8 @@ demo: install compiler
 test: install compiler
 	$(PYTEST)
 
-test-wheel: install compiler
-	$(BIN)/pytest -m wheel
+test-slow-builds: install compiler
+	$(PYTEST) -m 'slow_build and not full'
 
 test-full: install compiler
 	$(BIN)/pip install -e '.[export]' $(BUILD_OPTIONS)
@@ -36,7 +36,7 @@ BUILD_OPTIONS = -C build-dir=build/native -C cmake.define.CKCONV_WERROR=$(if $(C
 
 $(VENV)/installed: pyproject.toml $(NATIVE) | $(BIN)/pip
 	@echo "== installing the dependencies and building the native library"
-	$(BIN)/pip install -e '.[test]' $(BUILD_OPTIONS)
+	$(BIN)/pip install --no-compile -e '.[test]' $(BUILD_OPTIONS)
 	touch $@
 
 $(BIN)/pip:

@@ -54,7 +54,7 @@ def files(folder):
 @pytest.mark.parametrize(
     "install",
     [
-        pytest.param(install_a_wheel_from_the_sdist, marks=pytest.mark.wheel),
+        pytest.param(install_a_wheel_from_the_sdist, marks=pytest.mark.slow_build),
         pytest.param(install_the_last_commit, marks=pytest.mark.full),
     ],
 )

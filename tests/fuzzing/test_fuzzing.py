@@ -24,7 +24,10 @@ from ckconv_ort.kernels.cache import locked
 
 SEED = os.environ.get("CKCONV_FUZZ_SEED", "0")
 
-pytestmark = pytest.mark.parametrize("scale", [1, pytest.param(15, marks=pytest.mark.full)])
+pytestmark = [
+    pytest.mark.slow_build,
+    pytest.mark.parametrize("scale", [1, pytest.param(15, marks=pytest.mark.full)]),
+]
 
 
 @pytest.fixture(scope="session")
