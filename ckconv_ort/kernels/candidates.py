@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from ckconv_ort.kernels import padding, splitting
 from ckconv_ort.kernels.choices import Pipeline
-from ckconv_ort.kernels.ck import catalog
+from ckconv_ort.kernels.ck import catalog, merging
 from ckconv_ort.kernels.ck import plan as ck
 from ckconv_ort.kernels.ck.applicability import size_conditions, widened
 from ckconv_ort.kernels.ck.config import CkConfig
@@ -70,7 +70,10 @@ def option_of(
         return padding.option(problem, wider, tiling, target, Gemm(problem).totals)
     if problem.direction == "backward_weight":
         return splitting.batch_sum(problem.dtype, tiling, target, constants)
-    return splitting.row_sums(problem, tiling, target, constants)
+    option = splitting.row_sums(problem, tiling, target, constants)
+    if isinstance(config, CkConfig) and config.merged_groups > 1:
+        return merging.with_spread_weights(option, problem, config.merged_groups)
+    return option
 
 
 def can_split(problem: ConvProblem, target: Target, config: KernelConfig) -> bool:

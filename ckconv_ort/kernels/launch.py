@@ -1,7 +1,7 @@
 """What a pack says of one op: the kernels to launch, with grids and arguments (docs/packs.md)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, Protocol
 
 from ckconv_ort.problem import Dims, DType
@@ -70,6 +70,11 @@ class Launch:
     grid: Grid
     arguments: tuple[str | int, ...]
     stage: Literal["prepare", "launch", "finish"] = "launch"
+
+    def reading(self, **copies: Tensor) -> "Launch":
+        """The same, with copies in place of the tensors that they are named after."""
+        arguments = (copies.get(str(each).partition("@")[0], each) for each in self.arguments)
+        return replace(self, arguments=tuple(map(str, arguments)))
 
 
 @dataclass(frozen=True)

@@ -59,9 +59,7 @@ def option(
         return launch(target, "packing.pad_channels", constants, tile, grid, tensors, [size])
 
     def variant(_splits: int) -> Variant:
-        product = tiling.launch(1)
-        arguments = (copies.get(str(each).partition("@")[0], each) for each in product.arguments)
-        product = replace(product, arguments=tuple(map(str, arguments)))
+        product = tiling.launch(1).reading(**copies)
         return Variant(
             (replace(pad("w", str(w_bytes)), stage="prepare"), pad("x", x_bytes), product),
             scratch_bytes=x_bytes,

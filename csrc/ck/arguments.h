@@ -17,7 +17,8 @@ struct ConvArguments {
   void* result;
   float* partials;  // Where set, fp32 sums go here for a second kernel to finish.
   index_t batch, in[3], out[3], pads[3];
-  index_t groups, in_channels, out_channels;  // The channels are per group.
+  index_t groups, in_channels, out_channels;  // The channels are per group; merged ones are one.
+  index_t own_in_channels, own_out_channels;  // Of each among those that are merged.
   index_t filter[3], strides[3], dilations[3];
   index_t splits;  // The parts that the reduction is cut into.
   index_t piece;   // Of a batch too large for one launch.

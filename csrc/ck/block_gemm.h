@@ -71,6 +71,9 @@ class BlockGemm {
     end_ = ck::min(begin_ + tiles * Shape::kK, depth);
   }
 
+  __device__ index_t begin() const { return begin_; }
+  __device__ index_t end() const { return end_; }
+
   // Calls store(row, column, sums) for each vector of this workgroup's tile, in fp32.
   __device__ void run(const Element* a, const auto& a_matrix, const Element* b,
                       const auto& b_matrix, const auto& store) const {

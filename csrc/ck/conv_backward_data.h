@@ -10,6 +10,7 @@
 
 #include "ck/block_gemm.h"
 #include "ck/epilogue.h"
+#include "ck/merged_groups.h"
 
 namespace ckconv {
 
@@ -100,9 +101,19 @@ __device__ void conv_backward_data(const ConvArguments& args, const auto&... ope
   const auto* w = static_cast<const Element*>(args.b) +
                   (group * args.out_channels * volume(args.filter) + first_tap) * args.in_channels;
   const index_t channels = args.groups * args.in_channels;
+  const auto patches = make_patches<Config>(phase.conv);
+  const auto filters = make_phase_filters<Config>(args, phase);
+  const BlockGemm<Config, Reduction::second_axis, Reduction::first_axis> gemm{
+      rows, args.in_channels, depth, split, args.splits};
   const auto store = [&](index_t row, index_t column, auto sums) {
     const index_t pixel = result_pixel<Config::kRank>(args, phase, row);
     if (pixel < 0) return;
+    if constexpr (Config::kMergesGroups) {
+      const Diagonal diagonal{args.own_in_channels, args.own_out_channels, args.out_channels};
+      keep_groups_apart(sums, column, diagonal, gemm.begin(), gemm.end(), [&](auto n, auto k) {
+        return element_of(dy, patches, row, k) * element_of(w, filters, k, n);
+      });
+    }
     const index_t channel = group * args.in_channels + column, offset = pixel * channels + channel;
     if (args.partials) {
       const int64_t slab = int64_t{split} * args.batch * volume(args.in) * channels;
@@ -111,9 +122,7 @@ __device__ void conv_backward_data(const ConvArguments& args, const auto&... ope
       store_result<Config>(args, sums, channel, offset, operands...);
     }
   };
-  BlockGemm<Config, Reduction::second_axis, Reduction::first_axis>{rows, args.in_channels, depth,
-                                                                   split, args.splits}
-      .run(dy, make_patches<Config>(phase.conv), w, make_phase_filters<Config>(args, phase), store);
+  gemm.run(dy, patches, w, filters, store);
 }
 
 }  // namespace ckconv

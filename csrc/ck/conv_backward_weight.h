@@ -15,28 +15,25 @@ __device__ void conv_backward_weight(const ConvArguments& args) {
   using Transform =
       ck::TransformConvBwdWeightToGemm<Config::kRank, ck::ConvolutionSpecialization::Default,
                                        Config::kVectorA, Config::kVectorB, Config::kVectorC>;
-  ConvArguments merged = args;
-  merged.groups /= Config::kMergedGroups;
-  merged.in_channels *= Config::kMergedGroups;
-  merged.out_channels *= Config::kMergedGroups;
-  const auto matrices = make_transform<Transform, Config::kRank>(merged)
+  const auto matrices = make_transform<Transform, Config::kRank>(args)
                             .MakeABCGridDescriptor_A_K0_M_K1_B_K0_N_K1_C_M_N();
   const index_t pixels = args.batch * volume(args.out);
-  const index_t columns = volume(args.filter) * args.in_channels;
+  const index_t taps = volume(args.filter), own_columns = taps * args.own_in_channels;
 
-  const index_t group = blockIdx.y * Config::kMergedGroups, split = blockIdx.z;
+  const index_t group = blockIdx.y, split = blockIdx.z;
   const auto* dy = static_cast<const Element*>(args.a) + group * args.out_channels;
   const auto* x = static_cast<const Element*>(args.b) + group * args.in_channels;
   // With atomics all splits share one set of sums.
   const int64_t slab = (Config::kAtomics ? 0 : split) * int64_t{args.groups} + group;
-  float* partials = args.partials + slab * args.out_channels * columns;
+  float* partials = args.partials + slab * args.out_channels * own_columns;
   const auto store = [&](index_t row, index_t column, auto sums) {
-    if constexpr (Config::kMergedGroups > 1) {
-      const index_t run = column / args.in_channels;
-      if (run % Config::kMergedGroups != row / args.out_channels) return;
-      column = run / Config::kMergedGroups * args.in_channels + column % args.in_channels;
+    if constexpr (Config::kMergesGroups) {
+      const index_t own_start = row / args.own_out_channels * args.own_in_channels;
+      const index_t channel = column % args.in_channels - own_start;
+      if (channel < 0 || channel >= args.own_in_channels) return;
+      column = column / args.in_channels * args.own_in_channels + channel;
     }
-    float* first = partials + (row * columns + column);
+    float* first = partials + (row * own_columns + column);
     if constexpr (Config::kAtomics) {
       for (const float sum : sums.lanes) {
         __scoped_atomic_fetch_add(first++, sum, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
@@ -46,7 +43,7 @@ __device__ void conv_backward_weight(const ConvArguments& args) {
     }
   };
   BlockGemm<Config, Reduction::first_axis, Reduction::first_axis>{
-      merged.out_channels, columns * Config::kMergedGroups, pixels, split, args.splits}
+      args.out_channels, taps * args.in_channels, pixels, split, args.splits}
       .run(dy, matrices[ck::number<0>{}], x, matrices[ck::number<1>{}], store);
 }
 

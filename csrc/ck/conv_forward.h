@@ -4,6 +4,7 @@
 
 #include "ck/block_gemm.h"
 #include "ck/epilogue.h"
+#include "ck/merged_groups.h"
 
 namespace ckconv {
 
@@ -32,7 +33,16 @@ __device__ void conv_forward(const ConvArguments& args, const auto&... operands)
   const index_t first_channel = group * args.out_channels;
   const auto* x = static_cast<const Element*>(args.a) + group * args.in_channels;
   const auto* w = static_cast<const Element*>(args.b) + first_channel * depth;
+  const auto patches = make_forward_patches<Config>(args, rows);
+  const BlockGemm<Config, Reduction::second_axis, Reduction::second_axis> gemm{
+      rows, args.out_channels, depth, split, args.splits};
   const auto store = [&](index_t row, index_t column, auto sums) {
+    if constexpr (Config::kMergesGroups) {
+      const Diagonal diagonal{args.own_out_channels, args.own_in_channels, args.in_channels};
+      keep_groups_apart(sums, column, diagonal, gemm.begin(), gemm.end(), [&](auto n, auto k) {
+        return element_of(x, patches, row, k) * element_of(w, filters, n, k);
+      });
+    }
     const index_t channel = first_channel + column, offset = row * channels + channel;
     if (args.partials) {
       store_partial(args.partials + int64_t{split} * rows * channels + offset, sums, false);
@@ -40,9 +50,7 @@ __device__ void conv_forward(const ConvArguments& args, const auto&... operands)
       store_result<Config>(args, sums, channel, offset, operands...);
     }
   };
-  BlockGemm<Config, Reduction::second_axis, Reduction::second_axis>{rows, args.out_channels, depth,
-                                                                    split, args.splits}
-      .run(x, make_forward_patches<Config>(args, rows), w, filters, store);
+  gemm.run(x, patches, w, filters, store);
 }
 
 }  // namespace ckconv

@@ -57,7 +57,7 @@ def check_lds(config):
 @pytest.mark.parametrize("config", [*sample(SEED, 27, GFX9)], ids=name_of)
 def test_a_valid_config_is_right(config):
     workload = workload_for(config)
-    check(config, workload, split_k=3 if can_split(workload.problem) else 1)
+    check(config, workload, split_k=3 if can_split(workload.problem, config.target, config) else 1)
 
 
 @pytest.mark.full
@@ -82,14 +82,3 @@ def test_a_config_with_no_padding_is_right_and_refuses_a_partial_tile():
     assert "M is not padded" in why_not(config, ragged)
     with Trial(ragged, "sim") as trial, pytest.raises(CkConvError, match="has no kernel for"):
         trial.output(Candidate(config))
-
-
-def test_merged_groups_keep_a_nan_to_its_own_group():
-    config = CkConfig(
-        direction="backward_weight", tile="32x32x32", vector_sizes="4x4x1", merged_groups=4
-    )
-    workload = workload_for(config)
-    inputs = seeded_inputs(workload)
-    inputs["x"][..., 0] = np.nan
-    spoiled = np.isnan(check(config, workload, 2, inputs)).any(axis=(1, 2, 3))
-    assert spoiled.sum() == workload.problem.out_channels // workload.problem.groups

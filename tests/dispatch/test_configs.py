@@ -102,7 +102,7 @@ def test_each_field_reaches_the_kernel_or_is_refused(field):
         ({"pipeline": "compv5"}, "not compv3, compv4 or mem"),
         ({"direction": "bwd_data", "pipeline": "compv4"}, "set pipeline to compv3"),
         ({"direction": "bwd_data", "padding": False}, "K needs padding"),
-        ({"merged_groups": 2}, "only in the weight gradient"),
+        ({"merged_groups": 2, "epilogue": "default", "vector_sizes": "4x4x1"}, "keeps a NaN"),
     ],
 )
 def test_a_fault_is_named_with_its_fix_and_can_be_corrected(values, message):

@@ -7,37 +7,17 @@ import pytest
 
 from ckconv_ort.dispatch.runners import target_of
 from ckconv_ort.dispatch.trial import Trial
-from ckconv_ort.kernels.candidates import Candidate, untuned
+from ckconv_ort.kernels.candidates import untuned
 from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.problem import DType
 from ckconv_ort.runtime.library import launch_counts
-from ckconv_ort.workload import Workload
 from kernels.cases import ADD_CLAMP, FP16, PLAIN, conv, with_epilogue
+from kernels.forms import run, spoiled_channels, workload_of
 from support import reference
+from support.layers import DIRECTIONS
 
 pytestmark = pytest.mark.parametrize("device", ["sim", "cuda", "hip"], indirect=True)
-DIRECTIONS = ("forward", "backward_data", "backward_weight")
 each_direction = pytest.mark.parametrize("direction", DIRECTIONS)
-
-
-def workload_of(case, direction):
-    epilogue = case.problem.epilogue if direction == "forward" else PLAIN
-    problem = replace(case.problem, direction=direction, epilogue=epilogue)
-    return Workload(problem, case.batch, case.image)
-
-
-def run(case, direction, device, tile, split_k=1, spoil=None):
-    """The output, once it matches float64. `spoil` may change the inputs first."""
-    workload = workload_of(case, direction)
-    with Trial(workload, device) as trial:
-        if spoil:
-            spoil(trial.inputs["dy" if direction == "backward_data" else "x"])
-            trial.upload()
-        output, inputs = trial.output(Candidate(tile, split_k)), dict(trial.inputs)
-    if direction == "backward_data":
-        inputs["x"] = np.zeros(output.shape, output.dtype)
-    reference.assert_close(output, reference.evaluate(workload.problem, inputs), case.problem.dtype)
-    return output
 
 
 def in_fp16(*arguments, **settings):
@@ -62,8 +42,7 @@ def test_merged_groups_keep_nan_and_infinity_apart(value, direction, device):
 
     case = with_epilogue(GROUPS, PLAIN)
     output = run(case, direction, device, Tile(64, 32, 32, stages=2, merged_groups=4), spoil=spoil)
-    channels = np.moveaxis(output, 0, -1) if direction == "backward_weight" else output
-    spoiled = ~np.isfinite(channels).all(axis=(0, 1, 2))
+    spoiled = spoiled_channels(output, direction)
     assert np.count_nonzero(spoiled) == len(spoiled) // 8
 
 

@@ -38,9 +38,11 @@ def sample(seed, count, targets):
             "rank": rng.choice((1, 2, 2, 3)),
             "epilogue": rng.choice(("cshuffle", "cshuffle", "default")),
             "warp_tile": rng.choice(limits.warp_tiles(CkConfig(*signature))),
-            "merged_groups": rng.choice((1, 2, 3, 8)) if direction == "backward_weight" else 1,
+            "merged_groups": rng.choice((1, 1, 2, 3, 8)),
             "padding": [rng.random() < 0.7 or (a == "k" and direction != "forward") for a in "mnk"],
         }
+        if traits["epilogue"] == "default" and direction != "backward_weight":
+            traits["merged_groups"] = 1
         while faults(config := CkConfig(*signature, **traits, **_shape(rng))):
             pass
         yield config

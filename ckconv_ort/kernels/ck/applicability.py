@@ -6,6 +6,7 @@ from dataclasses import replace
 from ckconv_ort.kernels import padding
 from ckconv_ort.kernels.choices import MAX_SPLIT_K
 from ckconv_ort.kernels.ck.config import CkConfig
+from ckconv_ort.kernels.ck.merging import copy_fits
 from ckconv_ort.kernels.gemm import Gemm
 from ckconv_ort.kernels.launch import MAX_NARROW_BYTES, ceil_div
 from ckconv_ort.kernels.targets import Target
@@ -40,6 +41,8 @@ def mismatch(config: CkConfig, problem: ConvProblem) -> str | None:
         return "it is for 1x1 filters with no stride and no padding"
     if problem.groups % config.merged_groups:
         return f"it merges {config.merged_groups} groups, which does not divide {problem.groups}"
+    if config.merged_groups > 1 and not copy_fits(problem, config.merged_groups):
+        return "the merged groups' weights reach 2 GiB, past CK Tile's 32-bit offsets"
     problem = widened(problem, config)
     return (
         why_no_ck(problem, config.target)
@@ -86,10 +89,10 @@ def merged(problem: ConvProblem, config: CkConfig) -> ConvProblem:
 
 def vector_channels(config: CkConfig, problem: ConvProblem) -> tuple[int, int, int]:
     """The runs of neighbouring elements in A, B and C, which their vectors must divide."""
-    c, k = Gemm(problem).channels
-    if problem.direction == "forward":
-        return c, c, k
-    return k * config.merged_groups, c * config.merged_groups, c
+    c, k = Gemm(merged(problem, config)).channels
+    if problem.direction == "backward_weight":
+        return k, c, Gemm(problem).channels[0]
+    return (c, c, k) if problem.direction == "forward" else (k, c, c)
 
 
 def _vector_mismatch(config: CkConfig, problem: ConvProblem) -> str | None:

@@ -1,13 +1,12 @@
 """The built-in CK Tile configs."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 from ckconv_ort.kernels.ck import limits, plan
 from ckconv_ort.kernels.ck.applicability import mismatch, vector_channels, widened
 from ckconv_ort.kernels.ck.config import CkConfig
-from ckconv_ort.kernels.gemm import Gemm
+from ckconv_ort.kernels.ck.merging import groups_to_fill
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.problem import ConvProblem, DType
 
@@ -75,10 +74,12 @@ def _retiled(
 
 
 def _merging(general: CkConfig, problem: ConvProblem) -> Iterator[CkConfig]:
-    """For a weight gradient whose groups are much narrower than a tile."""
-    count = math.gcd(problem.groups, 1 << max(64 // Gemm(problem).channels[1], 1).bit_length() - 1)
-    if problem.direction == "backward_weight" and count > 1:
-        yield _with_widest_vectors(replace(general, merged_groups=count), problem)
+    """Narrow groups that fill the first tiles of these widths."""
+    for width in (16, 32, 64):
+        if (count := groups_to_fill(problem, width)) > 1:
+            side = int(problem.direction != "backward_weight")
+            tile = next(tile for tile in _TILES if tile[side] == width)
+            yield _retiled(replace(general, merged_groups=count), problem, *tile)
 
 
 def _with_widest_vectors(config: CkConfig, problem: ConvProblem) -> CkConfig:

@@ -68,7 +68,7 @@ struct Config {{
   static constexpr auto kScheduler = ck_tile::GemmPipelineScheduler::{config.scheduler.title()};
   static constexpr bool kShuffles = {spell(config.epilogue == "cshuffle")};
   static constexpr bool kDoubleLds = {spell(config.double_lds)};
-  static constexpr int kMergedGroups = {config.merged_groups};
+  static constexpr bool kMergesGroups = {spell(config.merged_groups > 1)};
   static constexpr bool kPadM = {pad_m}, kPadN = {pad_n}, kPadK = {pad_k};
   static constexpr bool kPointwise = {spell(config.pointwise)};
   static constexpr bool kAtomics = {spell(self.atomics)};

@@ -71,13 +71,11 @@ def trait_faults(config: CkConfig) -> Iterator[tuple[Fault, object]]:
     if config.wave_groups != 1:
         reason = "wave groups take turns only in CK's compv5 pipeline, which is not built here"
         yield fault("wave_groups", reason, 1)
-    if config.merged_groups > 1 and config.direction != "backward_weight":
-        reason = (
-            "groups merge only in the weight gradient: elsewhere a group's NaN or infinity "
-            "would reach its neighbours"
-        )
-        yield fault("merged_groups", reason, 1)
-    elif config.merged_groups > _MAX_MERGED_GROUPS:
+    spreads_weights = config.merged_groups > 1 and config.direction != "backward_weight"
+    if spreads_weights and config.epilogue == "default":
+        reason = "only the cshuffle epilogue keeps a NaN from the other merged groups"
+        yield fault("epilogue", reason, "cshuffle")
+    if config.merged_groups > _MAX_MERGED_GROUPS:
         reason = f"at most {_MAX_MERGED_GROUPS} groups merge, not {config.merged_groups}"
         yield fault("merged_groups", reason, _MAX_MERGED_GROUPS)
     if config.pointwise and not forward:

@@ -8,11 +8,15 @@ from ckconv_ort.kernels.choices import Pipeline
 from ckconv_ort.kernels.ck.applicability import merged, why_no_ck
 from ckconv_ort.kernels.ck.config import CkConfig, Mnk
 from ckconv_ort.kernels.ck.instance import CkInstance
+from ckconv_ort.kernels.ck.merging import groups_to_fill
 from ckconv_ort.kernels.gemm import Gemm
 from ckconv_ort.kernels.launch import SIZES, Launch, Tensor, three_axes
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.tiling import Tiling
 from ckconv_ort.problem import ConvProblem, DType, OperandKind
+
+# Narrow groups merge up to so many channels. More would only multiply more zeros.
+_MERGED_CHANNELS = 32
 
 
 def supports(problem: ConvProblem, target: Target) -> bool:
@@ -22,6 +26,8 @@ def supports(problem: ConvProblem, target: Target) -> bool:
 def general_configs(problem: ConvProblem, target: Target, pipeline: Pipeline) -> list[CkConfig]:
     """The small tile, then the large one if the problem can fill it."""
     gemm = Gemm(problem)
+    if merging := _merging_config(gemm, target, pipeline):
+        return [merging]
     configs = [_config(gemm, target, pipeline, 64)]
     tall = problem.direction != "backward_weight" or gemm.channels[1] >= 128
     if tall and gemm.columns >= 128 and 1 not in configs[0].vector_sizes:
@@ -68,15 +74,33 @@ def _config(gemm: Gemm, target: Target, pipeline: Pipeline, side: int) -> CkConf
     )
 
 
+def _merging_config(gemm: Gemm, target: Target, pipeline: Pipeline) -> CkConfig | None:
+    """For groups that fill whole vectors and most of a narrow tile together."""
+    count = groups_to_fill(gemm.problem, _MERGED_CHANNELS)
+    product = gemm.merged(count)
+    config = _config(product, target, pipeline, 64)
+    if count == 1 or 1 in config.vector_sizes or max(product.channels) <= _MERGED_CHANNELS // 2:
+        return None
+    config, depth = replace(config, merged_groups=count), config.tile[2]
+    if gemm.problem.direction != "backward_weight":
+        return replace(config, tile=(128, _MERGED_CHANNELS, depth), waves=(4, 1, 1))
+    # A store stays in one group. Four sums fill its 16 bytes.
+    vector_sizes = (*config.vector_sizes[:2], 1 if gemm.channels[0] % 4 else 4)
+    tile = _MERGED_CHANNELS, 128, depth
+    return replace(config, tile=tile, waves=(1, 4, 1), vector_sizes=vector_sizes)
+
+
 def _launch(gemm: Gemm, instance: CkInstance, splits: int) -> Launch:
     problem, window = gemm.problem, gemm.problem.window
     partial_sums = splits > 1 or problem.direction == "backward_weight"
     results = ("null",) * 3 if partial_sums else gemm.epilogue_tensors()
+    product = gemm.merged(instance.config.merged_groups)
     # The fields of ConvArguments, then of each Operand, in csrc/ck/arguments.h.
     arguments: tuple[str | int, ...] = (
         *map(str, (*gemm.factors(), *results, Tensor.scratch(partial_sums))),
         *SIZES,
-        problem.groups,
+        product.problem.groups,
+        *product.channels,
         *gemm.channels,
         *three_axes(window.filter),
         *three_axes(window.strides),
@@ -88,6 +112,5 @@ def _launch(gemm: Gemm, instance: CkInstance, splits: int) -> Launch:
     )
     for kind, operand in zip(problem.epilogue.operands, gemm.operands(), strict=True):
         arguments += (int(kind is OperandKind.full), str(operand))
-    product = Gemm(merged(problem, instance.config))
     grid = product.tiles(*instance.config.tile[:2]), product.problem.groups, gemm.phases * splits
     return Launch(instance, grid, arguments)

@@ -30,3 +30,22 @@ def turn_filters(
     tl.store(
         packed + offset, tl.load(w + (offset % channels * taps + offset // channels), mask), mask
     )
+
+
+@triton.jit
+def spread_groups(
+    w: tl.tensor,
+    packed: tl.tensor,
+    size: tl.tensor,
+    channels: tl.tensor,
+    group_rows: tl.tensor,
+    merged: tl.tensor,
+    OP: tl.constexpr,
+) -> None:
+    """Gives each row of `channels` weights its place among `merged` groups, and zeros elsewhere."""
+    offset = index(tl.program_id(0), OP) * OP.tile_columns + tl.arange(0, OP.tile_columns)
+    row, place = offset // channels // merged, offset // channels % merged
+    is_own = (offset < size) & (place == row // group_rows % merged)
+    await_inputs(OP)
+    weights = tl.load(w + (row * channels + offset % channels), is_own, 0.0)
+    tl.store(packed + offset, weights, offset < size)

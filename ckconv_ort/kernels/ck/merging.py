@@ -1,0 +1,46 @@
+"""Narrow groups that CK Tile multiplies as one.
+
+Forward and backward data then read a copy of W that is zero off the diagonal.
+"""
+
+import math
+from dataclasses import replace
+
+from ckconv_ort.kernels.gemm import Gemm
+from ckconv_ort.kernels.launch import MAX_NARROW_BYTES, Tensor, Variant, ceil_div
+from ckconv_ort.kernels.splitting import Option
+from ckconv_ort.kernels.triton.constants import Constants, Tile
+from ckconv_ort.kernels.triton.kernel import launch
+from ckconv_ort.problem import ConvProblem
+
+
+def groups_to_fill(problem: ConvProblem, channels: int) -> int:
+    """The most groups, by powers of two, that have no more than so many channels together."""
+    fitting = max(channels // max(Gemm(problem).channels), 1)
+    count = math.gcd(problem.groups, 1 << fitting.bit_length() - 1)
+    return count if copy_fits(problem, count) else 1
+
+
+def copy_fits(problem: ConvProblem, count: int) -> bool:
+    return _copy_bytes(problem, count) <= MAX_NARROW_BYTES
+
+
+def with_spread_weights(option: Option, problem: ConvProblem, count: int) -> Option:
+    """`option` merges `count` groups, and is given the copy in place of W."""
+    gemm, dtype, tile = Gemm(problem), problem.dtype, Tile(1, 256)
+    (c, k), weights = gemm.channels, gemm.weights * count
+    tensors = Tensor("w", dtype, dtype.size), Tensor.packed(dtype)
+    grid, sizes = (ceil_div(weights, tile.columns), 1, 1), (weights, c, k * gemm.taps, count)
+    spread = launch(option.target, "packing.spread_groups", Constants(), tile, grid, tensors, sizes)
+
+    def variant(splits: int) -> Variant:
+        plain = option.variant(splits)
+        product, *others = plain.launches
+        launches = replace(spread, stage="prepare"), product.reading(w=tensors[1]), *others
+        return replace(plain, launches=launches, packed_bytes=_copy_bytes(problem, count))
+
+    return replace(option, variant=variant)
+
+
+def _copy_bytes(problem: ConvProblem, count: int) -> int:
+    return Gemm(problem).weights * count * problem.dtype.size
