@@ -240,7 +240,8 @@ struct VectorPath {
   // The same for up to a vector of columns, where B is [columns][b_stride].
   void (*dot)(const Product& product, int64_t b_stride);
   void (*multiply_point)(const PointProduct& product);
-  const Transforms* transforms;  // One for each of kForms.
+  void (*multiply_line)(const LineProduct& product);  // Null with too few registers.
+  const Transforms* transforms;                       // One for each of kForms.
   // `sums` is [rows][columns, rounded up], and `offsets` are those of each row's channel 0 in y.
   void (*finish_panel)(const float* sums, int64_t rows, const int64_t* offsets,
                        int64_t first_channel, int64_t columns, const Output& output);

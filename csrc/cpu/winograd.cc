@@ -83,9 +83,18 @@ double Winograd::cost(const ConvProblem& problem, const Geometry& geometry, cons
   const double inputs =
       cut.pieces() * (ceil_div(channels, lanes) * points * (1 + 3 * passes) + 100);
   const double outputs = vectors * (points * (2 + 2 * passes + 2 * slabs) + 6 * cut.outputs() + 30);
-  const double weights = vectors * points * depth * (keeps_weights(problem, cut) ? 1 : 5);
+  const bool in_registers = suits_lines(cut, int64_t(tiles)) && channels >= LineProduct::kDepth;
+  const double weights = vectors * points * depth *
+                         (keeps_weights(problem, cut) ? 1
+                          : in_registers              ? 2
+                                                      : 5);
   return std::max<double>(tiles, kLeastTiles) * products * vectors + tiles * (inputs + outputs) +
          std::ceil(tiles / block) * weights;
+}
+
+bool Winograd::suits_lines(const Cut& cut, int64_t tiles) {
+  return chosen_path().multiply_line && cut.form == LineProduct::kForm &&
+         tiles <= LineProduct::kMostRows;
 }
 
 Winograd::Winograd(const ConvProblem& problem, const Panels& weights, const Cut& cut,

@@ -42,6 +42,9 @@ class Winograd {
   };
   class Block;
 
+  // So few tiles would take less time than storing the transformed weights.
+  static bool suits_lines(const Cut& cut, int64_t tiles);
+
   TensorLookahead look_ahead(const Geometry& geometry, const void* x, const Output& output,
                              const Placement& placement, int64_t steps) const;
   // Blocks are counted group by group within each run of tiles.

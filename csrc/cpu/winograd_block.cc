@@ -76,11 +76,16 @@ class Winograd::Block {
     product.columns = width;
     for (const Slab& slab : plan_.slabs_) {
       const int64_t a_step = input_stride(slab), b_step = point_rows(slab) * width;
+      if (multiplies_lines(slab)) {
+        multiply_lines(slab, column, product.a);
+        product.a += plan_.points_ * a_step;
+        continue;
+      }
       TapLookahead next;
       if (!transformed) {
         plan_.transform_weights(slab, group_, column, {slab_, b_step});
         product.b = slab_;
-        next = weights_after(slab, column);
+        next = weights_after(slab, column, plan_.products_of(slab));
       }
       product.a_stride = tile_stride(slab);
       product.depth = slab.depth();
@@ -125,13 +130,39 @@ class Winograd::Block {
   }
 
  private:
-  TapLookahead weights_after(const Slab& slab, int64_t column) const {
+  bool multiplies_lines(const Slab& slab) const {
+    return !plan_.transformed_ && suits_lines(plan_.cut_, tiles_) &&
+           slab.channels == LineProduct::kDepth && !slab.zero_points;
+  }
+
+  void multiply_lines(const Slab& slab, int64_t column, const float* inputs) const {
+    const Grid taps =
+        plan_.taps_of(plan_.pieces_[slab.first_piece], group_, column, slab.first_channel);
+    const int64_t width = plan_.weights_.stride(column);
+    TapLookahead next = weights_after(slab, column, LineProduct::kPoints * width / path_.lanes);
+    for (int64_t lane = 0; lane < width; lane += path_.lanes) {
+      for (int line = 0; line < LineProduct::kPoints; ++line) {
+        const int64_t point = line * LineProduct::kPoints;
+        path_.multiply_line({.line = line,
+                             .a = inputs + point * LineProduct::kPointStride,
+                             .rows = tiles_,
+                             .taps = taps.data + lane,
+                             .tap_strides = {taps.strides[0], taps.strides[1]},
+                             .width = width,
+                             .sums = {sums_.at(point) + lane, sums_.stride},
+                             .resume = slab.start > 0,
+                             .ahead = next.advance()});
+      }
+    }
+  }
+
+  TapLookahead weights_after(const Slab& slab, int64_t column, int64_t products) const {
     const bool is_last = &slab == &plan_.slabs_.back();
     const Slab& next = is_last ? plan_.slabs_.front() : (&slab)[1];
     if (is_last) column += path_.panel_width;
     if (column >= plan_.weights_.columns()) column = 0;
     return {plan_.taps_of(plan_.pieces_[next.first_piece], group_, column, next.first_channel),
-            next.channels * plan_.weights_.stride(column), plan_.products_of(slab)};
+            next.channels * plan_.weights_.stride(column), products};
   }
 
   // Transformed inputs are [slab][point][tile][depth], in the order in which they are read.
@@ -139,7 +170,10 @@ class Winograd::Block {
     const int64_t lanes = path_.lanes;
     return slab.depth() - slab.channels + ((slab.channels + lanes - 1) & -lanes);
   }
-  int64_t input_stride(const Slab& slab) const { return apart(tiles_ * tile_stride(slab)); }
+  int64_t input_stride(const Slab& slab) const {
+    static_assert(apart(LineProduct::kMostRows * LineProduct::kDepth) == LineProduct::kPointStride);
+    return apart(std::max<int64_t>(tiles_, LineProduct::kMostRows) * tile_stride(slab));
+  }
 
   void list_offsets() const {
     const Placement& placement = run_.placement;

@@ -86,4 +86,23 @@ struct PointProduct {
   ByteRange ahead[2];  // Fetched into the cache meanwhile.
 };
 
+// The products at one line of points of F(4, 3) on two axes, for a few tiles and one vector of
+// columns. The weights are transformed on the way, and the sums have the bits of a PointProduct's.
+struct LineProduct {
+  static constexpr int kForm = 0, kTaps = kForms[kForm].taps;
+  static constexpr int kPoints = kForms[kForm].outputs + kTaps - 1;
+  // The sums leave no registers for offsets, so the layout of A is fixed.
+  static constexpr int kMostRows = 4, kDepth = 32, kPointStride = 144;
+
+  int line;
+  const float* a;  // Each point has room for kMostRows dense rows of kDepth.
+  int64_t rows;
+  const float* taps;
+  int64_t tap_strides[2];
+  int64_t width;  // From row to row, of the taps and of the sums.
+  PointRows sums;
+  bool resume;
+  ByteRange ahead;
+};
+
 }  // namespace ckconv::cpu

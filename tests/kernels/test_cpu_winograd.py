@@ -141,7 +141,7 @@ def test_the_finer_blocks_of_later_runs_change_no_bit(case):
             reference.assert_identical(y, first)
 
 
-@pytest.mark.parametrize("case", parameters(some("4x4-of-3", "weights-not-kept")))
+@pytest.mark.parametrize("case", parameters(some("4x4-of-3", "weights-not-kept", "four-tiles")))
 def test_an_image_gives_the_same_bits_beside_any_other(case):
     inputs = replace(case, batch=5).inputs()
     inputs["x"][2] = np.nan

@@ -35,6 +35,8 @@ CUTS = {
     "wide-padding": conv((40, 64), (21, 20), (3, 3), pads=(5, 0), pads_end=(0, 4)),
     "many-blocks": conv((16, 32), (61, 50), (3, 3), pads=1, batch=3, epilogue=ADD_CLAMP),
     "weights-not-kept": conv((200, 149), (15, 16), (3, 3), pads=1, batch=1, epilogue=ADD_CLAMP),
+    "four-tiles": conv((232, 149), (7, 8), (3, 3), pads=1, batch=1, epilogue=ADD_CLAMP),
+    "three-tiles": conv((256, 128), (6, 14), (3, 3), batch=1),
     "pieces-not-kept": conv((290, 260), (208,), (11,), pads=5, batch=1),
 }
 

@@ -6,6 +6,7 @@
 #include "cpu/vector/moments.h"
 #include "cpu/vector/move.h"
 #include "cpu/vector/multiply.h"
+#include "cpu/vector/multiply_line.h"
 #include "cpu/vector/multiply_point.h"
 #include "cpu/vector/pointwise.h"
 #include "cpu/vector/sliding.h"
@@ -30,6 +31,11 @@ constinit const VectorPath portable_path = {
     .multiply = multiply<>,
     .dot = dot,
     .multiply_point = multiply_point<>,
+#if defined(CKCONV_PATH_AVX512)
+    .multiply_line = multiply_line<>,
+#else
+    .multiply_line = nullptr,
+#endif
     .transforms = EveryForm<>::kTransforms,
     .finish_panel = finish_panel,
     .pointwise = pointwise,
