@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 
 from ckconv_ort.dispatch.runners import target_of
+from ckconv_ort.kernels.cache import compile_all
 from ckconv_ort.kernels.candidates import configs_for, general_configs, option_of, untuned
 from ckconv_ort.kernels.ck.config import CkConfig
+from ckconv_ort.kernels.ck.instance import CkInstance
+from ckconv_ort.kernels.resources import resources
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.kernels.validation import why_not
 from ckconv_ort.problem import DType
@@ -16,6 +19,7 @@ from ckconv_ort.runtime.devices import resolve_device
 from kernels.backward_cases import backward
 from kernels.cases import ADD_CLAMP, FP16, PLAIN, conv, typed, with_epilogue
 from kernels.forms import run, spoiled_channels, workload_of
+from support.devices import require_amd_compiler
 from support.layers import DIRECTIONS, GFX9, RADEON
 from support.single_op import check
 
@@ -31,6 +35,7 @@ def grouped(channels, groups, image=(9, 17), filter_=(3, 3), **geometry):
 
 CASES = {
     "eight-of-4": grouped((4, 4), 16, pads=1),
+    "half-a-tile": grouped((4, 4), 12, pads=1),
     "widening": grouped((4, 6), 12, strides=(1, 2), dilations=(2, 1), pads=2),
     "narrowing": grouped((16, 4), 6, strides=(3, 2), pads=1),
     "pointwise": grouped((8, 8), 8, filter_=(1, 1)),
@@ -105,9 +110,20 @@ def test_the_general_configs_are_valid_for_any_groups(name, direction):
 
 
 @each_direction
-def test_the_tuner_tries_several_counts(direction):
-    problem = workload_of(CASES["eight-of-4"], direction).problem
-    assert {config.merged_groups for config in configs_for(problem, GFX942)} == {4, 8, 16}
+@pytest.mark.parametrize(("width", "counts"), [(4, {4, 8, 16}), (16, {1, 2, 4})])
+def test_the_tuner_tries_several_counts(width, counts, direction):
+    problem = workload_of(grouped((width, width), 16), direction).problem
+    assert {config.merged_groups for config in configs_for(problem, GFX942)} == counts
+
+
+@pytest.mark.full
+@each_direction
+@pytest.mark.parametrize("name", GFX9 + RADEON)
+def test_the_untuned_instance_spills_nothing(name, direction):
+    require_amd_compiler()
+    workload = workload_of(CASES["eight-of-4"], direction)
+    instance = CkInstance(untuned(workload, find_target(name)).config)
+    assert resources(compile_all([instance])[instance]).spilled_bytes == 0
 
 
 def test_weights_whose_copy_would_reach_2_gib_are_not_merged():

@@ -75,9 +75,9 @@ def _retiled(
 
 def _merging(general: CkConfig, problem: ConvProblem) -> Iterator[CkConfig]:
     """Narrow groups that fill the first tiles of these widths."""
+    side = int(problem.direction != "backward_weight")
     for width in (16, 32, 64):
-        if (count := groups_to_fill(problem, width)) > 1:
-            side = int(problem.direction != "backward_weight")
+        if (count := groups_to_fill(problem, width)) != general.merged_groups:
             tile = next(tile for tile in _TILES if tile[side] == width)
             yield _retiled(replace(general, merged_groups=count), problem, *tile)
 

@@ -22,7 +22,7 @@ def groups_to_fill(problem: ConvProblem, channels: int) -> int:
 
 
 def copy_fits(problem: ConvProblem, count: int) -> bool:
-    return _copy_bytes(problem, count) <= MAX_NARROW_BYTES
+    return problem.direction == "backward_weight" or _copy_bytes(problem, count) <= MAX_NARROW_BYTES
 
 
 def with_spread_weights(option: Option, problem: ConvProblem, count: int) -> Option:

@@ -75,15 +75,19 @@ def _config(gemm: Gemm, target: Target, pipeline: Pipeline, side: int) -> CkConf
 
 
 def _merging_config(gemm: Gemm, target: Target, pipeline: Pipeline) -> CkConfig | None:
-    """For groups that fill whole vectors and most of a narrow tile together."""
+    """For groups that fill whole vectors together, or else most of a narrow tile."""
     count = groups_to_fill(gemm.problem, _MERGED_CHANNELS)
     product = gemm.merged(count)
     config = _config(product, target, pipeline, 64)
-    if count == 1 or 1 in config.vector_sizes or max(product.channels) <= _MERGED_CHANNELS // 2:
+    gains_vectors = 1 in _config(gemm, target, pipeline, 64).vector_sizes
+    fills_tile = max(product.channels) > _MERGED_CHANNELS // 2
+    if count == 1 or 1 in config.vector_sizes or not (gains_vectors or fills_tile):
         return None
     config, depth = replace(config, merged_groups=count), config.tile[2]
     if gemm.problem.direction != "backward_weight":
-        return replace(config, tile=(128, _MERGED_CHANNELS, depth), waves=(4, 1, 1))
+        # Two rows for each lane of a wave: with more, a Radeon spills registers.
+        tile = 2 * target.wave_size, _MERGED_CHANNELS, depth
+        return replace(config, tile=tile, waves=(4, 1, 1))
     # A store stays in one group. Four sums fill its 16 bytes.
     vector_sizes = (*config.vector_sizes[:2], 1 if gemm.channels[0] % 4 else 4)
     tile = _MERGED_CHANNELS, 128, depth
