@@ -43,7 +43,9 @@ def install_a_wheel_from_the_sdist(environment):
 
 
 def install_the_last_commit(environment):
-    environment.install(f"ckconv-ort[gpu] @ git+{ROOT.as_uri()}")
+    # pip 23.0 refuses a name before a URL that has no host.
+    url = ROOT.as_uri().replace("file://", "file://localhost", 1)
+    environment.install(f"ckconv-ort[gpu] @ git+{url}")
 
 
 def files(folder):

@@ -8,7 +8,7 @@ import pytest
 
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.kernels.cache import compile_all
-from ckconv_ort.kernels.candidates import Candidate, configs_for, variant_of
+from ckconv_ort.kernels.candidates import configs_for, option_of
 from ckconv_ort.kernels.resources import resources
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.kernels.toolchain import triton_folder
@@ -20,11 +20,11 @@ from support.single_op import window
 DENSE = ConvProblem(DType.fp16, 64, 64, 1, window((1, 1)))
 DEPTHWISE = replace(DENSE, groups=64)
 # 256 sums and as many loaded values for each lane.
-SPILLING = {"sm_90": Tile(128, 64, warps=1), "gfx942": Tile(1024, 64, warps=16)}
+SPILLING = {"sm_90": Tile(128, 64, warps=1), "gfx942": Tile(1024, 64, 4, warps=16)}
 
 
 def build(problem, target, config, folder):
-    (binary,) = compile_all(variant_of(problem, target, Candidate(config)).kernels).values()
+    (binary,) = compile_all([option_of(problem, target, config).kernel]).values()
     (folder / "kernel").write_bytes(binary.image)
     return binary
 
