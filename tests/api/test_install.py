@@ -43,7 +43,7 @@ def install_a_wheel_from_the_sdist(environment):
 
 
 def install_the_last_commit(environment):
-    # pip 23.0 refuses a name before a URL that has no host.
+    # pip 23 refuses a name before a URL that has no host.
     url = ROOT.as_uri().replace("file://", "file://localhost", 1)
     environment.install(f"ckconv-ort[gpu] @ git+{url}")
 
