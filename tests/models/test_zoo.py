@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import sys
 import warnings
 
 import numpy as np
@@ -39,7 +40,10 @@ def file_of(tmp_path_factory):
         path = zoo.ready(name, exporter) or folder / f"{name}.{exporter}.onnx"
         try:
             if not path.exists():
-                write(name, path, exporter)
+                with pytest.MonkeyPatch.context() as patch:
+                    # transformers would take tests/kernels for an optional package of that name.
+                    patch.setitem(sys.modules, "kernels", None)
+                    write(name, path, exporter)
         except (ModuleNotFoundError, WeightsUnavailableError) as absent:
             (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(absent))
         return path
