@@ -112,6 +112,5 @@ def test_the_field_starts_with_the_untuned_pick(target):
 def test_a_users_config_joins_the_field_only_if_it_runs_any_size():
     own = partial(CkConfig, "gfx942", "forward", "fp16", tile=(64, 64, 32), vector_sizes=(8, 8, 8))
     extra = [own(), own(padding=(False, True, True)), own(rank=3)]
-    untuned, *others = field_for(DENSE, find_target("gfx942"), 1, extra)
-    assert {candidate.config for candidate in others} - {untuned.config} == {own()}
-    assert Candidate(own()) in others
+    built_in = field_for(DENSE, find_target("gfx942"), 1)
+    assert field_for(DENSE, find_target("gfx942"), 1, extra) == [*built_in, Candidate(own())]
