@@ -9,6 +9,9 @@ from ckconv_ort.kernels.launch import Launch, Tensor, ceil_div
 from ckconv_ort.kernels.tiling import Tiling, Totals
 from ckconv_ort.problem import ConvProblem, DType, OperandKind
 
+# Narrow groups merge up to so many channels. More would only multiply more zeros.
+MERGED_CHANNELS = 32
+
 
 @dataclass(frozen=True)
 class Gemm:
@@ -58,6 +61,11 @@ class Gemm:
         """Of the narrowest load."""
         loaded = self.channels[:1] if self.problem.direction == "forward" else self.channels
         return math.gcd(16, *(channels * self.problem.dtype.size for channels in loaded))
+
+    def groups_within(self, channels: int) -> int:
+        """The most groups, by powers of two, that have no more than so many channels together."""
+        fitting = max(channels // max(self.channels), 1)
+        return math.gcd(self.problem.groups, 1 << fitting.bit_length() - 1)
 
     def merged(self, count: int) -> "Gemm":
         """The product that a kernel computes if it takes `count` groups as one."""

@@ -1,7 +1,6 @@
 """Narrow groups, which CK Tile multiplies as one."""
 
 import itertools
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -129,4 +128,4 @@ def test_the_untuned_instance_spills_nothing(name, direction):
 def test_weights_whose_copy_would_reach_2_gib_are_not_merged():
     problem = grouped((4, 4), 1024, filter_=(200, 200)).problem
     assert general_configs(problem, GFX942)[0].merged_groups == 1
-    assert "reach 2 GiB" in why_not(replace(CkConfig(), merged_groups=8), problem, GFX942)
+    assert "reach 2 GiB" in why_not(CkConfig(merged_groups=8), problem, GFX942)

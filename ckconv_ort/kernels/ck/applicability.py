@@ -1,7 +1,6 @@
 """Whether a valid CK Tile config can run a convolution."""
 
 import math
-from dataclasses import replace
 
 from ckconv_ort.kernels import padding
 from ckconv_ort.kernels.choices import MAX_SPLIT_K
@@ -47,7 +46,7 @@ def mismatch(config: CkConfig, problem: ConvProblem) -> str | None:
     return (
         why_no_ck(problem, config.target)
         or _vector_mismatch(config, problem)
-        or _padding_mismatch(config, merged(problem, config))
+        or _padding_mismatch(config, problem)
     )
 
 
@@ -82,14 +81,9 @@ def widened(problem: ConvProblem, config: CkConfig) -> ConvProblem:
     return padding.padded(problem, max(config.vector_sizes[:2]))
 
 
-def merged(problem: ConvProblem, config: CkConfig) -> ConvProblem:
-    """The problem that the kernel multiplies, where merged groups count as one."""
-    return replace(problem, groups=problem.groups // config.merged_groups)
-
-
 def vector_channels(config: CkConfig, problem: ConvProblem) -> tuple[int, int, int]:
     """The runs of neighbouring elements in A, B and C, which their vectors must divide."""
-    c, k = Gemm(merged(problem, config)).channels
+    c, k = Gemm(problem).merged(config.merged_groups).channels
     if problem.direction == "backward_weight":
         return k, c, Gemm(problem).channels[0]
     return (c, c, k) if problem.direction == "forward" else (k, c, c)
@@ -104,7 +98,7 @@ def _vector_mismatch(config: CkConfig, problem: ConvProblem) -> str | None:
 
 
 def _padding_mismatch(config: CkConfig, problem: ConvProblem) -> str | None:
-    gemm, (m, n, k) = Gemm(problem), config.tile
+    gemm, (m, n, k) = Gemm(problem).merged(config.merged_groups), config.tile
     pad_m, pad_n, pad_k = config.padding
     fixed_rows = problem.direction == "backward_weight"
     if not pad_m and fixed_rows and (reason := _ragged("M", gemm.channels[1], m)):

@@ -3,7 +3,6 @@
 Forward and backward data then read a copy of W that is zero off the diagonal.
 """
 
-import math
 from dataclasses import replace
 
 from ckconv_ort.kernels.gemm import Gemm
@@ -15,9 +14,7 @@ from ckconv_ort.problem import ConvProblem
 
 
 def groups_to_fill(problem: ConvProblem, channels: int) -> int:
-    """The most groups, by powers of two, that have no more than so many channels together."""
-    fitting = max(channels // max(Gemm(problem).channels), 1)
-    count = math.gcd(problem.groups, 1 << fitting.bit_length() - 1)
+    count = Gemm(problem).groups_within(channels)
     return count if copy_fits(problem, count) else 1
 
 

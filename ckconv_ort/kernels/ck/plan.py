@@ -5,18 +5,15 @@ from functools import partial
 
 from ckconv_ort.kernels import padding
 from ckconv_ort.kernels.choices import Pipeline
-from ckconv_ort.kernels.ck.applicability import merged, why_no_ck
+from ckconv_ort.kernels.ck.applicability import why_no_ck
 from ckconv_ort.kernels.ck.config import CkConfig, Mnk
 from ckconv_ort.kernels.ck.instance import CkInstance
 from ckconv_ort.kernels.ck.merging import groups_to_fill
-from ckconv_ort.kernels.gemm import Gemm
+from ckconv_ort.kernels.gemm import MERGED_CHANNELS, Gemm
 from ckconv_ort.kernels.launch import SIZES, Launch, Tensor, three_axes
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.tiling import Tiling
 from ckconv_ort.problem import ConvProblem, DType, OperandKind
-
-# Narrow groups merge up to so many channels. More would only multiply more zeros.
-_MERGED_CHANNELS = 32
 
 
 def supports(problem: ConvProblem, target: Target) -> bool:
@@ -39,7 +36,7 @@ def tiling(problem: ConvProblem, config: CkConfig, atomics: bool) -> Tiling:
     gemm, epilogue = Gemm(problem), problem.epilogue
     instance = CkInstance(config, atomics, epilogue.expression, len(epilogue.operands))
     launch, buffers = partial(_launch, gemm, instance), 1 + config.double_lds
-    tiled = Gemm(merged(problem, config)).tiling(config.tile, launch, config.threads, buffers)
+    tiled = gemm.merged(config.merged_groups).tiling(config.tile, launch, config.threads, buffers)
     # Each wave reads its own rows and columns.
     (m, n, depth), (waves_m, waves_n, _) = config.tile, config.waves
     read = (m * waves_n + n * waves_m) * depth * problem.dtype.size
@@ -76,21 +73,23 @@ def _config(gemm: Gemm, target: Target, pipeline: Pipeline, side: int) -> CkConf
 
 def _merging_config(gemm: Gemm, target: Target, pipeline: Pipeline) -> CkConfig | None:
     """For groups that fill whole vectors together, or else most of a narrow tile."""
-    count = groups_to_fill(gemm.problem, _MERGED_CHANNELS)
+    count = groups_to_fill(gemm.problem, MERGED_CHANNELS)
+    if count == 1:
+        return None
     product = gemm.merged(count)
     config = _config(product, target, pipeline, 64)
     gains_vectors = 1 in _config(gemm, target, pipeline, 64).vector_sizes
-    fills_tile = max(product.channels) > _MERGED_CHANNELS // 2
-    if count == 1 or 1 in config.vector_sizes or not (gains_vectors or fills_tile):
+    fills_tile = max(product.channels) > MERGED_CHANNELS // 2
+    if 1 in config.vector_sizes or not (gains_vectors or fills_tile):
         return None
     config, depth = replace(config, merged_groups=count), config.tile[2]
     if gemm.problem.direction != "backward_weight":
         # Two rows for each lane of a wave: with more, a Radeon spills registers.
-        tile = 2 * target.wave_size, _MERGED_CHANNELS, depth
+        tile = 2 * target.wave_size, MERGED_CHANNELS, depth
         return replace(config, tile=tile, waves=(4, 1, 1))
     # A store stays in one group. Four sums fill its 16 bytes.
     vector_sizes = (*config.vector_sizes[:2], 1 if gemm.channels[0] % 4 else 4)
-    tile = _MERGED_CHANNELS, 128, depth
+    tile = MERGED_CHANNELS, 128, depth
     return replace(config, tile=tile, waves=(1, 4, 1), vector_sizes=vector_sizes)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ckconv_ort.kernels import padding
-from ckconv_ort.kernels.gemm import Gemm
+from ckconv_ort.kernels.gemm import MERGED_CHANNELS, Gemm
 from ckconv_ort.kernels.launch import ceil_div
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Tile, power_of_two
@@ -37,7 +37,6 @@ _GENERAL_SUMS = (
 )
 _MOST_SUMS_OF_A_THREAD = 128
 _MOST_LOADS_OF_A_THREAD = 64
-_MERGED_CHANNELS = 32
 
 
 def general(problem: ConvProblem, target: Target) -> list[Tile]:
@@ -47,7 +46,7 @@ def general(problem: ConvProblem, target: Target) -> list[Tile]:
         return _fitted(_FEW, problem, target)
     if problem.direction == "backward_weight":
         return _fitted(_GENERAL_SUMS, problem, target)
-    is_narrow = _merged(problem).columns <= _MERGED_CHANNELS
+    is_narrow = _merged(problem).columns <= MERGED_CHANNELS
     return _fitted(_GENERAL + _NARROW * is_narrow, problem, target)
 
 
@@ -96,8 +95,7 @@ def _strips(problem: ConvProblem, widths_and_lengths: Iterable[tuple[int, int]])
 
 def _merged(problem: ConvProblem) -> Gemm:
     gemm = Gemm(problem)
-    fitting = max(_MERGED_CHANNELS // max(gemm.channels), 1)
-    return gemm.merged(math.gcd(problem.groups, 1 << fitting.bit_length() - 1))
+    return gemm.merged(gemm.groups_within(MERGED_CHANNELS))
 
 
 def _fitted(shapes: Iterable[_Shape], problem: ConvProblem, target: Target) -> list[Tile]:
