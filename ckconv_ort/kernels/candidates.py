@@ -14,7 +14,7 @@ from ckconv_ort.kernels.gemm import Gemm
 from ckconv_ort.kernels.launch import Variant
 from ckconv_ort.kernels.splitting import Option
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.triton import conv, depthwise, tiles
+from ckconv_ort.kernels.triton import conv, depthwise, rounding, tiles
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.kernels.validation import why_not
 from ckconv_ort.problem import ConvProblem
@@ -65,6 +65,8 @@ def option_of(
     elif problem.is_depthwise:
         return depthwise.option(problem, target, constants, config)
     else:
+        if wider == problem and rounding.takes_a_copy(problem, constants):
+            constants = replace(constants, has_rounded_weights=True)
         tiling = conv.dense_tiling(wider, target, constants, config)
     if wider != problem:
         return padding.option(problem, wider, tiling, target, Gemm(problem).totals)
@@ -73,6 +75,8 @@ def option_of(
     option = splitting.row_sums(problem, tiling, target, constants)
     if isinstance(config, CkConfig) and config.merged_groups > 1:
         return merging.with_spread_weights(option, problem, config.merged_groups)
+    if constants.has_rounded_weights:
+        return rounding.with_rounded_weights(option, problem)
     return option
 
 

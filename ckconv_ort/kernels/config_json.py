@@ -32,7 +32,12 @@ _ABSENT_OPTIONS = {
     "two_stage": "a weight gradient here always has two stages, with no option",
 }
 # The fields of a tile that are spelled only where they are set, with their words in a name.
-_TILE_OPTIONS = {"merged_groups": "merge", "channel_multiple": "pad", "resident": "resident"}
+_TILE_OPTIONS = {
+    "merged_groups": "merge",
+    "channel_multiple": "pad",
+    "resident": "resident",
+    "lines": "lines",
+}
 
 
 def name_of(config: CkConfig | Tile) -> str:

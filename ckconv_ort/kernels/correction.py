@@ -49,8 +49,10 @@ def nearest_valid(config: _Config) -> Correction[_Config]:
 def _nearest_tile(tile: Any) -> Tile:  # noqa: ANN401
     if not all(type(value) is int for value in vars(tile).values()):
         raise CkConvError(f"{tile} holds other values than whole numbers")
-    sizes = {field: 1 << round(math.log2(max(value, 1))) for field, value in vars(tile).items()}
-    sizes |= {"stages": max(tile.stages, 1), "resident": max(tile.resident, 0)}
+    sizes = {field: max(value, int(field != "resident")) for field, value in vars(tile).items()}
+    for field, value in sizes.items():
+        if not triton_limits.is_well_formed(field, value):
+            sizes[field] = 1 << round(math.log2(value))
     return Tile(**sizes | {f: min(sizes[f], most) for f, most in triton_limits.MOST.items()})
 
 

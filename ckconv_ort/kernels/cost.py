@@ -39,6 +39,7 @@ class Workgroup(NamedTuple):
     products: int = 0  # On the vector units.
     # Of the loaded ones: weights that all workgroups fetch past their cache, in broken lines.
     ragged_bytes: int = 0
+    finishing: float = 1  # What a sum costs at the end, beside one that is only stored.
 
     @property
     def thread_loads(self) -> float:
@@ -76,9 +77,8 @@ def estimate(work: Work, target: Target) -> Estimate:
     queue = ceil_div(work.workgroups, card.compute_units)
     waves = ceil_div(queue, occupancy)
 
-    arithmetic = (
-        group.products * _FOR_A_PRODUCT * steps + group.sums * work.tiles * _FOR_A_SUM
-    ) / group.threads
+    finishing = group.sums * group.finishing * work.tiles * _FOR_A_SUM
+    arithmetic = (group.products * _FOR_A_PRODUCT * steps + finishing) / group.threads
     instructions = (
         _AT_THE_START + steps * (_FOR_A_STEP + group.thread_loads * _FOR_A_LOAD) + arithmetic
     )

@@ -4,13 +4,13 @@ A split reduction writes fp32 partial sums, which a second kernel adds in a fixe
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from ckconv_ort.kernels import cost
 from ckconv_ort.kernels.choices import MAX_SPLIT_K
 from ckconv_ort.kernels.gemm import Gemm
-from ckconv_ort.kernels.launch import Kernel, Variant
+from ckconv_ort.kernels.launch import Kernel, Launch, Tensor, Variant
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.tiling import Tiling
 from ckconv_ort.kernels.triton import reductions
@@ -44,7 +44,7 @@ class Option:
         most = min(self.most_splits, steps)
         counts = {1 << exponent for exponent in range(most.bit_length())}
         fills = (1, 2, 3, 4, 5, 8) if self.tiling.sums_rows else (1,)
-        counts |= {self.target.card.compute_units * each // tiles for each in fills}
+        counts |= {int(self.target.card.compute_units * each / tiles) for each in fills}
         affordable = (n for n in counts if self.tiling.partial_bytes(rows, n) <= MAX_PARTIAL_BYTES)
         return sorted({1, *(n for n in affordable if 1 < n <= most)})
 
@@ -56,6 +56,17 @@ class Option:
     def estimate(self, rows: int, splits: int) -> cost.Estimate:
         work = self.tiling.work(max(rows, 1), splits, self.splits_added_at_once)
         return cost.estimate(work, self.target)
+
+    def with_packed_weights(self, pack: Launch, dtype: DType, size: int) -> "Option":
+        """In place of W, the product reads the copy of `size` bytes that `pack` makes."""
+
+        def variant(splits: int) -> Variant:
+            plain = self.variant(splits)
+            product, *others = plain.launches
+            first = replace(pack, stage="prepare"), product.reading(w=Tensor.packed(dtype))
+            return replace(plain, launches=(*first, *others), packed_bytes=size)
+
+        return replace(self, variant=variant)
 
 
 def row_sums(problem: ConvProblem, tiling: Tiling, target: Target, constants: Constants) -> Option:

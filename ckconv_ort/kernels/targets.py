@@ -31,6 +31,11 @@ class Target:
         return replace(self, card=replace(self.card, compute_units=count, teraflops=teraflops))
 
     @property
+    def is_timed(self) -> bool:
+        """Where the cost model has met no clock, a wide choice would only cost compile time."""
+        return self.vendor == "nvidia"
+
+    @property
     def has_tf32(self) -> bool:
         return self.vendor == "nvidia" or self.name == "gfx942"
 

@@ -22,7 +22,7 @@ class Totals:
 @dataclass(frozen=True)
 class Tiling:
     rows: float  # How many a workgroup, or one step of its sum, takes.
-    workgroups: int  # For that many rows, or for one split of a sum over them.
+    workgroups: float  # For that many rows, or for one split of a sum over them.
     steps: int  # Of the reduction, or 0 where that runs over the rows.
     launch: Callable[[int], Launch]  # Given the number of splits.
     workgroup: Workgroup
@@ -36,7 +36,7 @@ class Tiling:
     def sums_rows(self) -> bool:
         return not self.steps
 
-    def tiles_and_steps(self, rows: int) -> tuple[int, int]:
+    def tiles_and_steps(self, rows: int) -> tuple[float, int]:
         """The workgroups of an unsplit run, and the steps of each."""
         row_tiles = math.ceil(rows / self.rows)
         if self.sums_rows:
@@ -50,10 +50,10 @@ class Tiling:
 
     def work(self, rows: int, splits: int, splits_added_at_once: int) -> Work:
         tiles, steps = self.tiles_and_steps(rows)
-        workgroups, own_steps, own_tiles = tiles * splits, ceil_div(steps, splits), 1
+        workgroups, own_steps, own_tiles = math.ceil(tiles * splits), ceil_div(steps, splits), 1
         if self.resident:
-            workgroups, own_tiles = min(tiles, self.resident), ceil_div(tiles, self.resident)
-            own_steps = own_tiles * steps
+            own_tiles = ceil_div(workgroups, self.resident)
+            workgroups, own_steps = min(workgroups, self.resident), own_tiles * steps
         return Work(
             self.workgroup,
             workgroups,

@@ -152,7 +152,20 @@ def test_a_correction_never_changes_the_target_or_the_type(config):
         (CkConfig(padding=[1, 1, 0]), {"filter": 1}, "multiple of 64 from 128 on, not 64"),
         (CkConfig(padding=[1, 1, 0], pipeline="compv4"), {}, "multiple of 128"),
         (replace(BASE, merged_groups=4), {"groups": 2, "direction": "backward_weight"}, "merges 4"),
-        (TritonConfig(64, 48, 16), {}, "columns is 48, no power of two (use 64)"),
+        (TritonConfig(48, 64, 16), {}, "rows is 48, no power of two (use 64)"),
+        (TritonConfig(64, 112, 16), {}, "columns is 112, no power of two (use 128)"),
+        (TritonConfig(64, 72, 16), {"direction": "backward_weight"}, "columns is 72"),
+        (TritonConfig(64, 48, 16), {}, "only a dense weight gradient takes 48 columns"),
+        (TritonConfig(4, 48), {"groups": 64, "direction": "backward_weight"}, "only a dense"),
+        (TritonConfig(64, 64, 16, lines=2), {}, "only a depthwise"),
+        (TritonConfig(64, 2, 8, lines=4), {"groups": 64}, "up to 16, over all its lines"),
+        (TritonConfig(64, 2, 4, lines=2), {"groups": 64, "image": (9,)}, "use 1 line"),
+        (TritonConfig(64, 2, 4, lines=2), {"groups": 64, "filter": 8}, "at most 49 taps"),
+        (
+            TritonConfig(64, 2, 4, lines=2),
+            {"groups": 64, "strides": (3, 1), "direction": "backward_data"},
+            "use 1 line",
+        ),
         (TritonConfig(64, 64), {}, "from 16 on"),
         (TritonConfig(64, 4, 32), {"groups": 64}, "a depth of up to 16"),
         (
@@ -174,14 +187,15 @@ def test_why_a_config_cannot_run_a_problem(config, words, message):
 
 
 def test_a_triton_configs_options_are_spelled_only_where_they_are_set():
-    plain, full = TritonConfig(64, 32, 32), TritonConfig(64, 32, 32, 4, 1, 2, 4, 3)
-    assert name_of(full) == f"{name_of(plain)}_merge2_pad4_resident3"
+    plain, full = TritonConfig(64, 32, 32), TritonConfig(64, 32, 32, 4, 1, 2, 4, 3, 2)
+    assert name_of(full) == f"{name_of(plain)}_merge2_pad4_resident3_lines2"
     assert to_json(plain)["triton"].keys() == {"rows", "columns", "depth", "warps", "stages"}
     assert [from_json(to_json(each)) for each in (plain, full)] == [plain, full]
 
 
 def test_a_triton_config_is_corrected_too():
     assert nearest_valid(TritonConfig(100, 64, 16, 64)).config == TritonConfig(128, 64, 16, 32)
+    assert nearest_valid(TritonConfig(100, 288, 16)).config == TritonConfig(128, 288, 16)
 
 
 @pytest.mark.parametrize("name", TARGETS)

@@ -7,7 +7,7 @@ import pytest
 
 from ckconv_ort.dispatch.runners import target_of
 from ckconv_ort.dispatch.trial import Trial
-from ckconv_ort.kernels.candidates import untuned
+from ckconv_ort.kernels.candidates import Candidate, untuned
 from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.problem import DType
 from ckconv_ort.runtime.library import launch_counts
@@ -99,6 +99,51 @@ def test_depthwise_strips(name, direction, device):
     is_sum = direction == "backward_weight"
     tile = Tile(4, 128, length) if is_sum else Tile(128, 4, length, stages=2)
     run(case, direction, device, tile, 1 + 2 * is_sum, spoil)
+
+
+PLANES = {
+    "3x3": (STRIPS["3x3"][0], 4, 4),
+    "strided": (in_fp16((8, 8), (9, 13), (5, 3), groups=8, strides=2, pads=(3, 1)), 4, 2),
+    "dilated": (in_fp16((6, 6), (11, 7), (3, 2), groups=6, strides=(2, 1), dilations=(2, 3)), 2, 2),
+    "multiplier-3d": (STRIPS["multiplier-3d"][0], 2, 2),
+}
+
+
+@each_direction
+@pytest.mark.parametrize("name", PLANES)
+def test_depthwise_strips_of_several_lines(name, direction, device):
+    def spoil(tensor):
+        # In X, these lie in the windows of the strip's unused lines too.
+        tensor[0, ..., -1, 1, 0] = tensor[0, ..., 1, -1, 1] = np.nan
+
+    case, length, lines = PLANES[name]
+    is_sum = direction == "backward_weight"
+    tile = Tile(*((4, 64) if is_sum else (128, 2)), length, lines=lines)
+    run(case, direction, device, tile, 1 + 4 * is_sum, spoil)
+
+
+@pytest.mark.parametrize(("columns", "merged", "split_k"), [(48, 1, 1), (80, 4, 2)])
+def test_a_weight_gradients_tile_in_two_parts(columns, merged, split_k, device):
+    tile = Tile(32, columns, 32, stages=2, merged_groups=merged)
+    run(GROUPS, "backward_weight", device, tile, split_k)
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward_data"])
+@pytest.mark.parametrize(("merged", "split_k"), [(1, 2), (4, 1)])
+def test_tf32_reads_a_rounded_copy_of_the_weights(merged, split_k, direction, device):
+    case = conv((32, 48), (6, 7), (3, 3), groups=8, strides=(1, 2), pads=1, dtype=DType.fp32)
+    workload = workload_of(replace(case, problem=replace(case.problem, tf32=True)), direction)
+    candidate = Candidate(Tile(64, 32, 16, stages=2, merged_groups=merged), split_k)
+    with Trial(workload, device) as trial:
+        # Positive factors show a bias: cutting off the weights' low bits would give 3e-4.
+        for tensor in trial.inputs.values():
+            np.abs(tensor, out=tensor)
+        trial.upload()
+        output = trial.output(candidate)
+        inputs = {"x": np.zeros_like(output)} | trial.inputs
+    expected = reference.evaluate(workload.problem, inputs)
+    reference.assert_close(output, expected, DType.fp32, tf32=True)
+    assert abs(output.sum(dtype=np.float64) / expected.sum() - 1) < 5e-5
 
 
 def test_resident_programs_take_several_tiles_each(device):

@@ -3,10 +3,8 @@
 Forward and backward data then read a copy of W that is zero off the diagonal.
 """
 
-from dataclasses import replace
-
 from ckconv_ort.kernels.gemm import Gemm
-from ckconv_ort.kernels.launch import MAX_NARROW_BYTES, Tensor, Variant, ceil_div
+from ckconv_ort.kernels.launch import MAX_NARROW_BYTES, Tensor, ceil_div
 from ckconv_ort.kernels.splitting import Option
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.kernels.triton.kernel import launch
@@ -29,14 +27,7 @@ def with_spread_weights(option: Option, problem: ConvProblem, count: int) -> Opt
     tensors = Tensor("w", dtype, dtype.size), Tensor.packed(dtype)
     grid, sizes = (ceil_div(weights, tile.columns), 1, 1), (weights, c, k * gemm.taps, count)
     spread = launch(option.target, "packing.spread_groups", Constants(), tile, grid, tensors, sizes)
-
-    def variant(splits: int) -> Variant:
-        plain = option.variant(splits)
-        product, *others = plain.launches
-        launches = replace(spread, stage="prepare"), product.reading(w=tensors[1]), *others
-        return replace(plain, launches=launches, packed_bytes=_copy_bytes(problem, count))
-
-    return replace(option, variant=variant)
+    return option.with_packed_weights(spread, dtype, _copy_bytes(problem, count))
 
 
 def _copy_bytes(problem: ConvProblem, count: int) -> int:

@@ -18,6 +18,7 @@ class Tile:
     merged_groups: int = 1
     channel_multiple: int = 1  # A forward convolution first pads its input's channels to this.
     resident: int = 0  # If so many programs stay on each compute unit, and share the tiles out.
+    lines: int = 1  # Of a depthwise lane's strip, each with `depth` pixels.
 
 
 @dataclass(frozen=True)
@@ -48,15 +49,17 @@ class Constants:
     padded: tuple[bool, ...] = (False, False, False)
     keeps_size: bool = True  # Of the image.
     tap_bits: tuple[Dims, ...] = ((0, 0),) * 3  # The first and the count. See windows.py.
+    column_parts: tuple[Dims, ...] = ()  # Of a weight gradient's tile: the first and the count.
     has_vectors: bool = False  # A lane loads 8 bytes or more at a time.
 
     # How a depthwise strip meets a run of taps. See strips.py.
     run_taps: int = 1
     run_channels: int = 1
-    strip: Dims = ()
-    reach: Dims = ()
+    strip_lines: int = 1
+    strip: tuple[Dims, ...] = ()
+    reach: tuple[Dims, ...] = ()
     terms: tuple[tuple[Dims, ...], ...] = ()
-    strip_phase: int = 0
+    strip_phases: Dims = (0, 0, 0)
 
     epilogue: bool = False
     residual: bool = False
@@ -64,6 +67,7 @@ class Constants:
     arguments: tuple[Dims, ...] = ()
     is_full: tuple[bool, ...] = ()  # The kind of each operand that an epilogue reads.
     tf32: bool = False
+    has_rounded_weights: bool = False  # To tf32, with the reduced channels last.
     result_size: int = 0  # Of a gradient that sums over the batch.
     taps_first: bool = False  # In its partial sums.
     is_split: bool = False

@@ -9,7 +9,7 @@ from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.tiling import Tiling
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.kernels.triton.kernel import CLAMP, GEOMETRY, Argument, Fixed, launch
-from ckconv_ort.problem import ConvProblem, Direction, OperandKind, Window
+from ckconv_ort.problem import ConvProblem, Dims, Direction, OperandKind, Window
 
 MOST_UNROLLED_STEPS = 6
 _TAP_BITS = 29
@@ -58,8 +58,12 @@ def dense_tiling(problem: ConvProblem, target: Target, constants: Constants, til
         return launched(constants, 1, [Tensor("y", problem.dtype, 16)], 1, Fixed(0))
 
     threads = tile.warps * target.wave_size
+    plain = gemm.tiling((tile.rows, tile.columns, tile.depth), with_splits, threads, tile.stages)
+    # The matrix units read the rows again for a second part of the columns.
+    again = (tile.columns.bit_count() - 1) * tile.rows * tile.depth * problem.dtype.size
     return replace(
-        gemm.tiling((tile.rows, tile.columns, tile.depth), with_splits, threads, tile.stages),
+        plain,
+        workgroup=plain.workgroup._replace(matrix_bytes=plain.workgroup.matrix_bytes + again),
         totals=Gemm(problem).totals,
         whole_sum=whole_sum if direction == "backward_weight" else None,
         resident=resident,
@@ -80,11 +84,21 @@ def _fitted(constants: Constants, gemm: Gemm, tile: Tile) -> tuple[Constants, tu
         C=gemm.channels[0],
         K=gemm.channels[1],
         merged=tile.merged_groups,
+        column_parts=_parts(tile.columns) if problem.direction == "backward_weight" else (),
         has_vectors=has_vectors,
         unroll=steps if unrolls else 1,
         persistent=tile.resident > 0,
     )
     return constants, geometry
+
+
+def _parts(columns: int) -> tuple[Dims, ...]:
+    """The first and the count of each power of two.
+
+    The largest comes last, since its product then hides the next step's address arithmetic.
+    """
+    counts = (1 << bit for bit in range(columns.bit_length()))
+    return tuple((columns - columns % (2 * count), count) for count in counts if columns & count)
 
 
 @lru_cache

@@ -16,7 +16,9 @@ from ckconv_ort.kernels.triton.strips import lane_channels, with_strip
 from ckconv_ort.problem import ConvProblem
 
 # Each step of a weight gradient waits for memory, which takes as long as so many cached loads.
-_MEMORY_WAITS = 8
+_MEMORY_WAITS = 3
+# At its end the lanes add up their sums, which takes as long as so many stores.
+_FINISHING = 8
 
 
 def option(problem: ConvProblem, target: Target, constants: Constants, tile: Tile) -> Option:
@@ -37,7 +39,7 @@ def option(problem: ConvProblem, target: Target, constants: Constants, tile: Til
 def _image_tiling(problem: ConvProblem, target: Target, constants: Constants, tile: Tile) -> Tiling:
     gemm, vectors = Gemm(problem), ceil_div(lane_channels(problem), tile.columns)
     side = "out" if problem.direction == "forward" else "in"
-    programs = f"batch*{side}_d*{side}_h*{side}_w/{tile.depth}*{vectors}*/{tile.rows}"
+    programs = f"batch*{side}_d*{side}_h/{tile.lines}*{side}_w/{tile.depth}*{vectors}*/{tile.rows}"
 
     def whole(_splits: int) -> Launch:
         epilogue = gemm.epilogue_tensors() + gemm.operands()
@@ -46,23 +48,29 @@ def _image_tiling(problem: ConvProblem, target: Target, constants: Constants, ti
         return launch(target, function, constants, tile, (programs, 1, 1), tensors, scalars)
 
     copies = 1 if problem.direction == "forward" else constants.K
-    rows = tile.rows * tile.depth / (vectors * gemm.phases)
+    rows = tile.rows * len(constants.strip) / (vectors * gemm.phases)
     workgroup = _workgroup(problem, target, constants, tile, constants.run_taps)
     return Tiling(rows, 1, gemm.taps // constants.run_taps * copies, whole, workgroup, gemm.totals)
 
 
 def _sum_tiling(problem: ConvProblem, target: Target, constants: Constants, tile: Tile) -> Tiling:
     gemm = Gemm(problem)
-    workgroups = ceil_div(gemm.weights // constants.run_taps, tile.columns)
+    columns = gemm.weights // constants.run_taps
+    pixels = len(constants.strip)
 
     def with_splits(splits: int) -> Launch:
-        function, grid = "depthwise.depthwise_backward_weight", (workgroups, splits, 1)
+        function = "depthwise.depthwise_backward_weight"
+        grid = ceil_div(splits * columns, tile.columns), 1, 1
         tensors, scalars = [*gemm.factors(), Tensor.scratch()], [*GEOMETRY, splits, "piece"]
         return launch(target, function, constants, tile, grid, tensors, scalars)
 
-    workgroup = _workgroup(problem, target, constants, tile, tile.depth)
-    workgroup = workgroup._replace(steps_in_flight=tile.stages / _MEMORY_WAITS)
-    return Tiling(tile.rows * tile.depth, workgroups, 0, with_splits, workgroup, gemm.totals)
+    workgroup = _workgroup(problem, target, constants, tile, pixels)
+    workgroup = workgroup._replace(
+        steps_in_flight=tile.stages / _MEMORY_WAITS, finishing=_FINISHING
+    )
+    return Tiling(
+        tile.rows * pixels, columns / tile.columns, 0, with_splits, workgroup, gemm.totals
+    )
 
 
 def _workgroup(

@@ -6,12 +6,11 @@ from ckconv_ort.kernels import padding
 from ckconv_ort.kernels.faults import Fault, is_power_of_two
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Tile, power_of_two
-from ckconv_ort.kernels.triton.strips import fits_strips
+from ckconv_ort.kernels.triton.strips import LARGEST_PLANE, fits_lines, fits_strips
 from ckconv_ort.problem import ConvProblem
 
 LEAST_PRODUCT_SIDE = 16
 MOST = {"stages": 8, "warps": 32, "resident": 32, "channel_multiple": padding.LARGEST_MULTIPLE}
-COUNTS = ("stages", "resident")  # The other fields are powers of two.
 _LONGEST_STRIP = 16
 _MAX_THREADS = 1024
 _MAX_SUMS_PER_LANE = 256
@@ -25,23 +24,34 @@ def faults(tile: Tile) -> Iterator[Fault]:
             yield Fault(field, f"{field} is {value!r}", f"use a whole number from {least} on")
         elif value > (most := MOST.get(field, value)):
             yield Fault(field, f"{field} is {value}, more than {most}", f"use {most}")
-        elif field not in COUNTS and not is_power_of_two(value):
+        elif not is_well_formed(field, value):
             yield Fault(field, f"{field} is {value}, no power of two", f"use {power_of_two(value)}")
+
+
+def is_well_formed(field: str, value: int) -> bool:
+    """Most fields are powers of two. The columns may be the sum of two sides of a product."""
+    is_in_parts = field == "columns" and value.bit_count() == 2 and value % LEAST_PRODUCT_SIDE == 0
+    return field in ("stages", "resident") or is_power_of_two(value) or is_in_parts
 
 
 def mismatch(tile: Tile, problem: ConvProblem, target: Target) -> str | None:
     """Why a tile without faults cannot run `problem` on `target`."""
     if (threads := tile.warps * target.wave_size) > _MAX_THREADS:
         return f"{tile.warps} warps are {threads} threads on {target.name}, over {_MAX_THREADS}"
-    pixels = tile.depth if problem.is_depthwise else 1
+    pixels = tile.depth * tile.lines if problem.is_depthwise else 1
     if (sums := tile.rows * tile.columns * pixels // threads) > _MAX_SUMS_PER_LANE:
         return f"each lane would hold {sums} sums, and has registers for {_MAX_SUMS_PER_LANE}"
     if tile.channel_multiple > 1 and not padding.may_pad(problem):
         return "only a forward convolution of one group and several taps pads its channels"
     if tile.resident and (problem.direction != "forward" or problem.groups > 1):
         return "only a forward convolution of one group has resident programs"
+    is_dense_sum = problem.direction == "backward_weight" and not problem.is_depthwise
+    if not is_dense_sum and not is_power_of_two(tile.columns):
+        return f"only a dense weight gradient takes {tile.columns} columns, no power of two"
     if problem.is_depthwise:
         return _strip_mismatch(tile, problem)
+    if tile.lines > 1:
+        return "only a depthwise convolution has strips of several lines"
     if problem.groups % tile.merged_groups:
         return f"it merges {tile.merged_groups} groups, which does not divide {problem.groups}"
     if min(tile.rows, tile.columns, tile.depth) < LEAST_PRODUCT_SIDE:
@@ -57,10 +67,17 @@ def mismatch(tile: Tile, problem: ConvProblem, target: Target) -> str | None:
 def _strip_mismatch(tile: Tile, problem: ConvProblem) -> str | None:
     if tile.merged_groups > 1:
         return "a depthwise convolution merges no groups"
-    if tile.depth > _LONGEST_STRIP:
-        return f"a depthwise convolution takes a depth of up to {_LONGEST_STRIP}"
+    if tile.depth * tile.lines > _LONGEST_STRIP:
+        return (
+            f"a depthwise convolution takes a depth of up to {_LONGEST_STRIP}, over all its lines"
+        )
     if tile.depth > 1 and not fits_strips(problem, tile.depth):
         return (
             f"strips of {tile.depth} pixels do not keep in step with the stride; use a depth of 1"
+        )
+    if tile.lines > 1 and not fits_lines(problem, tile.depth, tile.lines):
+        return (
+            f"strips of several lines need two axes or more, at most {LARGEST_PLANE} taps on the "
+            "last two, and sides that keep in step with the strides; use 1 line"
         )
     return None

@@ -46,10 +46,12 @@ def clear_partials(target: Target, constants: Constants) -> Launch:
 
 
 def partials_tile(constants: Constants) -> Tile:
-    """A small result has many splits, and the lanes then share those out too."""
+    """A small result has many splits, which the lanes share out too. A large one has few."""
     if constants.result_size < 1 << 13:
         return Tile(64, 16, 8, warps=8)
-    return Tile(8, 64, 8) if constants.result_size < 1 << 17 else FINISHING_TILE
+    if constants.result_size < 1 << 17:
+        return Tile(8, 64, 8)
+    return FINISHING_TILE if constants.result_size < 1 << 20 else Tile(1, 1024, 4)
 
 
 def sum_partials(dtype: DType, target: Target, constants: Constants, splits: int) -> Launch:

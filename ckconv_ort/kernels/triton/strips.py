@@ -1,4 +1,7 @@
-"""Which products a depthwise lane forms, when its strip of pixels meets a run of taps."""
+"""Which products a depthwise lane forms, when its strip of pixels meets a run of taps.
+
+A strip of one line meets a line of the filter, or a part of it. A taller one meets a whole plane.
+"""
 
 import itertools
 import math
@@ -9,6 +12,7 @@ from ckconv_ort.problem import ConvProblem
 
 # Each product is an instruction of its own.
 _LONGEST_RUN = 32
+LARGEST_PLANE = 49
 # The unused end of a strip must not wrap around into the image.
 _LONGEST_REACH = 1 << 30
 # Of the channels that lie side by side in a weight gradient's tile.
@@ -20,19 +24,28 @@ def lane_channels(problem: ConvProblem) -> int:
     return problem.in_channels if problem.direction == "backward_data" else problem.out_channels
 
 
-def fits_strips(problem: ConvProblem, length: int) -> bool:
+def fits_strips(problem: ConvProblem, length: int, axis: int = -1) -> bool:
     """If strips of that length do not, they have to be single pixels, which meet single taps."""
-    window, stride = problem.window, problem.window.strides[-1]
-    if length * stride + window.span(-1) > _LONGEST_REACH:
+    window, stride = problem.window, problem.window.strides[axis]
+    if length * stride + window.span(axis) > _LONGEST_REACH:
         return False
     if problem.direction != "backward_data" or stride == 1:
         return True
     # All strips of a strided data gradient have to meet every run of taps alike.
-    is_one_run = window.filter[-1] <= _LONGEST_RUN
+    is_one_run = window.filter[axis] <= _LONGEST_RUN
     return length % stride == 0 and window.auto_pad == "NOTSET" and is_one_run
 
 
+def fits_lines(problem: ConvProblem, length: int, lines: int) -> bool:
+    """Whether a strip may have several lines."""
+    window = problem.window
+    if window.rank < 2 or math.prod(window.filter[-2:]) > LARGEST_PLANE:
+        return False
+    return fits_strips(problem, length) and fits_strips(problem, lines, -2)
+
+
 def run_taps(problem: ConvProblem, length: int) -> int:
+    """For a strip of one line."""
     width = problem.window.filter[-1]
     if not fits_strips(problem, length):
         return 1
@@ -40,32 +53,49 @@ def run_taps(problem: ConvProblem, length: int) -> int:
 
 
 def with_strip(constants: Constants, problem: ConvProblem, tile: Tile) -> Constants:
-    """`reach` lists the pixels that a lane loads, counted from its first.
+    """`strip` lists a lane's pixels, and `reach` those that it loads, counted from its first.
 
     `terms` has the pairs of indices that each sum multiplies: one into `reach`, and one of a tap
     or, for the weight gradient, of a pixel in the strip.
     """
-    window, run = problem.window, run_taps(problem, tile.depth)
-    stride, dilation, phase = window.strides[-1], window.dilations[-1], 0
-    pairs = itertools.product(range(tile.depth), range(run))
-    if problem.direction == "backward_data":
-        phase = window.pads_begin[-1] % stride if fits_strips(problem, tile.depth) else 0
-        starts = {(pixel, tap): pixel + phase - tap * dilation for pixel, tap in pairs}
-        sources = {pair: start // stride for pair, start in starts.items() if start % stride == 0}
-    else:
-        sources = {(pixel, tap): pixel * stride + tap * dilation for pixel, tap in pairs}
-    reach = sorted(set(sources.values()))
+    height, width = 1, run_taps(problem, tile.depth)
+    line_phase, down = 0, {(0, 0): 0}
+    if tile.lines > 1:
+        height, width = problem.window.filter[-2:]
+        line_phase, down = _meetings(problem, -2, tile.lines, height)
+    phase, across = _meetings(problem, -1, tile.depth, width)
+    sources = {
+        (line * tile.depth + pixel, tap_line * width + tap): (below, right)
+        for (line, tap_line), below in down.items()
+        for (pixel, tap), right in across.items()
+    }
+    reach = {source: i for i, source in enumerate(sorted(set(sources.values())))}
+    strip = tuple(itertools.product(range(tile.lines), range(tile.depth)))
     is_sum = problem.direction == "backward_weight"
-    terms: list[list[tuple[int, int]]] = [[] for _ in range(run if is_sum else tile.depth)]
+    terms: list[list[tuple[int, int]]] = [[] for _ in (range(height * width) if is_sum else strip)]
     for (pixel, tap), source in sources.items():
-        terms[tap if is_sum else pixel].append((reach.index(source), pixel if is_sum else tap))
+        terms[tap if is_sum else pixel].append((reach[source], pixel if is_sum else tap))
     return replace(
         constants,
-        run_taps=run,
+        run_taps=height * width,
         run_channels=math.gcd(problem.out_channels, _RUN_BYTES // problem.dtype.size),
-        strip=tuple(range(tile.depth)),
+        strip_lines=tile.lines,
+        strip=strip,
         reach=tuple(reach),
         terms=tuple(map(tuple, terms)),
-        strip_phase=phase,
+        strip_phases=(0, line_phase, phase),
         unroll=tile.stages,
     )
+
+
+def _meetings(
+    problem: ConvProblem, axis: int, length: int, taps: int
+) -> tuple[int, dict[tuple[int, int], int]]:
+    """On one axis: a data gradient's phase, and the pixel that each pixel and tap then read."""
+    window, pairs = problem.window, itertools.product(range(length), range(taps))
+    stride, dilation = window.strides[axis], window.dilations[axis]
+    if problem.direction != "backward_data":
+        return 0, {(pixel, tap): pixel * stride + tap * dilation for pixel, tap in pairs}
+    phase = window.pads_begin[axis] % stride if fits_strips(problem, length, axis) else 0
+    starts = {(pixel, tap): pixel + phase - tap * dilation for pixel, tap in pairs}
+    return phase, {pair: start // stride for pair, start in starts.items() if start % stride == 0}

@@ -11,9 +11,9 @@ from ckconv_ort.kernels import padding
 from ckconv_ort.kernels.gemm import MERGED_CHANNELS, Gemm
 from ckconv_ort.kernels.launch import ceil_div
 from ckconv_ort.kernels.targets import Target
+from ckconv_ort.kernels.triton import depthwise_tiles
 from ckconv_ort.kernels.triton.constants import Tile, power_of_two
 from ckconv_ort.kernels.triton.conv import MOST_UNROLLED_STEPS
-from ckconv_ort.kernels.triton.strips import fits_strips, run_taps
 from ckconv_ort.problem import ConvProblem
 
 # Rows, columns, the bytes of a row's depth, warps and stages.
@@ -28,24 +28,25 @@ _GENERAL = (
 _NARROW = ((256, 16, 128, 4, 3), (256, 32, 128, 8, 3))
 _FURTHER = (
     *((128, 32, 128, 4, 3), (128, 64, 128, 8, 3), (128, 128, 64, 4, 4)),
-    *((128, 128, 128, 8, 4), (256, 64, 128, 8, 3), (256, 128, 128, 8, 3)),
+    *((128, 128, 128, 8, 3), (128, 128, 128, 8, 4), (256, 64, 128, 8, 3), (256, 128, 128, 8, 3)),
 )
 _GENERAL_SUMS = (
     *((64, 16, 128, 4, 5), (64, 32, 128, 4, 5), (64, 64, 128, 4, 3), (64, 128, 128, 4, 4)),
     *((64, 256, 128, 8, 3), (128, 64, 128, 4, 3), (128, 64, 256, 8, 3), (128, 128, 128, 8, 4)),
     *((128, 256, 128, 8, 3), (128, 128, 128, 4, 3)),
 )
-_MOST_SUMS_OF_A_THREAD = 128
+_SUMS_IN_TWO_PARTS = (64, 192, 128, 4, 3), (128, 288, 128, 8, 3)
+_MOST_SUMS_OF_A_THREAD = 144
 _MOST_LOADS_OF_A_THREAD = 64
 
 
 def general(problem: ConvProblem, target: Target) -> list[Tile]:
     if problem.is_depthwise:
-        return _strips(problem, [(4, 8), (4, 4), (4, 2)] if _is_timed(target) else [(4, 4)])
-    if not _is_timed(target):
+        return depthwise_tiles.general(problem, target)
+    if not target.is_timed:
         return _fitted(_FEW, problem, target)
     if problem.direction == "backward_weight":
-        return _fitted(_GENERAL_SUMS, problem, target)
+        return _fitted(_GENERAL_SUMS + _in_two_parts(problem), problem, target)
     is_narrow = _merged(problem).columns <= MERGED_CHANNELS
     return _fitted(_GENERAL + _NARROW * is_narrow, problem, target)
 
@@ -53,10 +54,19 @@ def general(problem: ConvProblem, target: Target) -> list[Tile]:
 def built_in(problem: ConvProblem, target: Target) -> list[Tile]:
     """The general tiles come first."""
     if problem.is_depthwise:
-        further = _strips(problem, [(4, 8), (2, 8), (8, 4), (8, 2), (2, 4), (4, 2), (4, 1)])
+        further = depthwise_tiles.further(problem, target)
     else:
         further = _fitted(_GENERAL + _FURTHER, problem, target) + _resident(problem, target)
     return list(dict.fromkeys(general(problem, target) + further))
+
+
+def _in_two_parts(problem: ConvProblem) -> tuple[_Shape, ...]:
+    """Filters of three taps a side give columns that these divide, and powers of two may not."""
+    gemm = _merged(problem)
+    if problem.dtype.size > 2 or gemm.lane_bytes < 16:
+        return ()
+    rows, columns = gemm.channels[1], gemm.columns
+    return tuple(each for each in _SUMS_IN_TWO_PARTS if rows >= each[0] and columns % each[1] == 0)
 
 
 def _resident(problem: ConvProblem, target: Target) -> list[Tile]:
@@ -65,32 +75,6 @@ def _resident(problem: ConvProblem, target: Target) -> list[Tile]:
         return []
     tiles = _fitted([(64, 128, 128, 4, 1)], problem, target)
     return [replace(tile, stages=2, resident=4) for tile in tiles[:1]]
-
-
-def _is_timed(target: Target) -> bool:
-    """Where the cost model has met no clock, a wide choice would only cost compile time."""
-    return target.vendor == "nvidia"
-
-
-def _strips(problem: ConvProblem, widths_and_lengths: Iterable[tuple[int, int]]) -> list[Tile]:
-    """A lane takes so many channels of so many pixels, as far as the problem allows."""
-    tiles = []
-    for width, length in widths_and_lengths:
-        length = length if fits_strips(problem, length) else 1
-        run = run_taps(problem, length)
-        runs = problem.window.taps // run
-        # A multiplier keeps a lane's channels from being neighbours in both tensors.
-        is_plain = problem.in_channels == problem.out_channels
-        width = math.gcd(width, problem.in_channels if is_plain else 1, 2 if run > 8 else 8)
-        if problem.direction == "backward_weight":
-            tile = Tile(8, 16 * width, length) if width > 1 else Tile(4, 64, length)
-            # Many runs of taps fill the columns with few channels.
-            tiles.append(Tile(16, 32, length) if width == 4 and runs > 5 else tile)
-        else:
-            tiles.append(
-                Tile(128, width, length, stages=runs if runs <= 5 and run * runs <= 25 else 1)
-            )
-    return list(dict.fromkeys(tiles))
 
 
 def _merged(problem: ConvProblem) -> Gemm:
@@ -104,9 +88,9 @@ def _fitted(shapes: Iterable[_Shape], problem: ConvProblem, target: Target) -> l
     multiple = padding.STEM_CHANNELS if padding.is_stem(problem) and is_long else 1
     gemm, size = _merged(padding.padded(problem, multiple)), problem.dtype.size
     is_sum = problem.direction == "backward_weight"
-    # fp32 keeps its operands in registers as well, and so does tf32 where it has to turn them.
-    is_light = problem.dtype.size == 2 or (problem.tf32 and problem.direction == "forward")
-    widest = 256 if is_light else 64
+    # fp32 keeps its operands in registers as well, and so does a weight gradient in tf32.
+    is_light = problem.dtype.size == 2 or (problem.tf32 and not is_sum)
+    widest = 512 if is_light else 64
     # A weight gradient's narrow loads each need a division.
     most_columns = 32 if is_sum and gemm.lane_bytes < 8 else widest
     # Beside the largest tile's sums, a residual would spill.
@@ -119,14 +103,14 @@ def _fitted(shapes: Iterable[_Shape], problem: ConvProblem, target: Target) -> l
         threads = warps * target.wave_size
         for depth in _depths(gemm, depth_bytes // size):
             most = min(stages, 2) if target.vendor == "amd" else stages
-            tile = Tile(
-                rows, columns, depth, warps, most if is_sum else min(most, gemm.steps(depth))
-            )
+            # An operand that passes through the registers has one buffer less than the stages.
+            useful = most if is_sum else gemm.steps(depth) + problem.tf32
+            tile = Tile(rows, columns, depth, warps, min(most, useful))
             step_bytes = (rows + columns) * depth * size
             if (
                 tile.stages * step_bytes <= target.shared_bytes
                 and rows * columns <= most_sums
-                and rows * columns * size // 2 <= _MOST_SUMS_OF_A_THREAD * threads
+                and rows * columns <= _MOST_SUMS_OF_A_THREAD * threads
                 and step_bytes <= _MOST_LOADS_OF_A_THREAD * gemm.lane_bytes * threads
             ):
                 tiles.append(tile)

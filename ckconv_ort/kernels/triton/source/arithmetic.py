@@ -16,7 +16,8 @@ def round_to_tf32(values: tl.tensor) -> tl.tensor:
 @triton.jit
 def multiply_add(a: tl.tensor, b: tl.tensor, sums: tl.tensor, OP: tl.constexpr) -> tl.tensor:
     if OP.tf32:
-        sums = tl.dot(round_to_tf32(a), round_to_tf32(b), sums, input_precision="tf32")
+        rounded = b if OP.has_rounded_weights else round_to_tf32(b)
+        sums = tl.dot(round_to_tf32(a), rounded, sums, input_precision="tf32")
     else:
         sums = tl.dot(a, b, sums, input_precision="ieee")
     return sums

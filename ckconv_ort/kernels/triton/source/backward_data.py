@@ -45,6 +45,8 @@ def backward_sums(operands: tl.tuple, only: tl.tensor, OP: tl.constexpr) -> tl.t
     lane = tl.arange(0, OP.tile_depth)
     c = column % OWN_C if OP.merged > 1 else column
     filters = address(group * OP.K + lane[:, None], OP) * (OP.taps * OWN_C) + c
+    if OP.has_rounded_weights:
+        filters = address(group * OP.C + column, OP) * (OP.taps * OWN_K)
     sums = tl.zeros((OP.tile_rows, OP.tile_columns), tl.float32)
     for step in tl.range(begin, end, num_stages=None if only is None else 1):
         number = quotient(step, STEPS_PER_TAP, OP)
@@ -64,7 +66,10 @@ def backward_sums(operands: tl.tuple, only: tl.tensor, OP: tl.constexpr) -> tl.t
         gradients = tl.load(dy + (starts + element), dy_mask, 0.0)
         tap = (firsts[0] + d * OP.tap_steps[0]) * OP.filter[1] + firsts[1] + h * OP.tap_steps[1]
         tap = tap * OP.filter[2] + firsts[2] + v * OP.tap_steps[2]
-        weights = tl.load(w + (filters + address(first_k * OP.taps + tap, OP) * OWN_C), w_mask, 0.0)
+        weight = address(first_k * OP.taps + tap, OP) * OWN_C
+        if OP.has_rounded_weights:
+            weight = tap * OWN_K + (k % OWN_K if OP.merged > 1 else k)[:, None]
+        weights = tl.load(w + (filters + weight), w_mask, 0.0)
         sums = multiply_add(gradients, weights, sums, OP)
     return sums
 
@@ -116,15 +121,17 @@ def conv_backward_data(
     sums = kept_apart(backward_sums, operands, column // (OP.C // OP.merged), OP)
     let_next_start(OP)
 
-    pixel = (
-        position[0] * OP.strides[0] + first_d,
-        position[1] * OP.strides[1] + first_h,
-        position[2] * OP.strides[2] + first_w,
-    )
-    row_mask = (
-        (image < batch) & (pixel[0] < large[0]) & (pixel[1] < large[1]) & (pixel[2] < large[2])
-    )
-    row, rows = row_of(image, pixel, large, OP), batch * large[0] * large[1] * large[2]
+    rows = batch * large[0] * large[1] * large[2]
+    row_mask = row < rows
+    if PHASES > 1:
+        pixel = (
+            position[0] * OP.strides[0] + first_d,
+            position[1] * OP.strides[1] + first_h,
+            position[2] * OP.strides[2] + first_w,
+        )
+        row, row_mask = row_of(image, pixel, large, OP), image < batch
+        for axis in tl.static_range(3):
+            row_mask &= pixel[axis] < large[axis]
     masks = row_mask, column < OP.C
     store_sums(
         sums, (epilogue, bias, clamp, scratch), row, rows, channel, masks, OP.groups * OP.C, OP

@@ -5,6 +5,7 @@ import triton.language as tl
 
 from ckconv_ort.kernels.triton.source.arithmetic import multiply_add
 from ckconv_ort.kernels.triton.source.indexing import (
+    place_of_tile,
     position_of,
     row_of,
     share,
@@ -20,6 +21,38 @@ from ckconv_ort.kernels.triton.source.windows import address, pixel_address
 
 
 @triton.jit
+def part_of(column: tl.tensor, group: tl.tensor, sizes: tl.tuple, OP: tl.constexpr) -> tl.tuple:
+    """What the loads of X for some of a tile's columns need, and no step changes."""
+    large, small, pads = sizes
+    offset = tap_offset(column // OP.C, OP)
+    shift = offset[0] - pads[0], offset[1] - pads[1], offset[2] - pads[2]
+    lanes = place_of(tl.arange(0, OP.tile_depth)[:, None], large, small, OP)
+    ranges = tap_ranges(lanes, shift, large, small, OP)
+    return column, group * OP.C + column % OP.C, offset, shift, lanes, ranges
+
+
+@triton.jit
+def load_patches(
+    x: tl.tensor, rows: tl.tuple, part: tl.tuple, sizes: tl.tuple, OP: tl.constexpr
+) -> tl.tensor:
+    row, row_mask, run = rows
+    column, element, offset, shift, lanes, ranges = part
+    large, small, pads = sizes
+    mask = row_mask & (column < OP.taps * OP.C)
+    if OP.has_vectors:
+        mask = in_ranges(mask, run, ranges, small, OP)
+        pixel = joined(run, lanes, large, small, OP)[3] + row_of(0, shift, large, OP)
+        if OP.keeps_size:  # The rows of a lane then lie a constant apart.
+            pixel = row + pixel_address(0, shift, large, OP)
+    else:  # A lane has too many rows to keep the place of each.
+        image, position = position_of(row, small, OP)
+        start = window_start(position, pads, OP)
+        mask = within(mask, start, offset, large, OP)
+        pixel = row_of(image, start, large, OP) + row_of(0, offset, large, OP)
+    return tl.load(x + (address(pixel, OP) * (OP.groups * OP.C) + element), mask, 0.0)
+
+
+@triton.jit
 def conv_backward_weight(
     dy: tl.tensor,
     x: tl.tensor,
@@ -32,48 +65,52 @@ def conv_backward_weight(
     piece: tl.tensor,
     OP: tl.constexpr,
 ) -> None:
-    """An implicit GEMM: a group's K channels by its taps and C, reduced over output pixels."""
+    """An implicit GEMM: a group's K channels by its taps and C, reduced over output pixels.
+
+    A tensor's side is a power of two, so a tile's columns come in such parts. The like parts of
+    all tiles are neighbours, which keeps the large ones aligned with the cache's lines.
+    """
     COLUMNS: tl.constexpr = OP.taps * OP.C
-    k, group, column = tile_of(tl.program_id(0), OP.groups, COLUMNS, OP)
-    channel = group * OP.K + k
-    offset = tap_offset(column // OP.C, OP)
-    shift = offset[0] - pads[0], offset[1] - pads[1], offset[2] - pads[2]
-    element = group * OP.C + column % OP.C
+    TILES: tl.constexpr = (COLUMNS + OP.tile_columns - 1) // OP.tile_columns
+    k, group, tile = place_of_tile(tl.program_id(0), OP.groups, TILES, OP)
+    channel, sizes = group * OP.K + k, (large, small, pads)
+    parts: tl.tuple = ()
+    sums: tl.tuple = ()
+    for i in tl.static_range(len(OP.column_parts)):
+        first = TILES * OP.column_parts[i][0] + tile * OP.column_parts[i][1]
+        column = first + tl.arange(0, OP.column_parts[i][1])[None, :]
+        parts += (part_of(column, group, sizes, OP),)
+        sums += (tl.zeros((OP.tile_rows, OP.column_parts[i][1]), tl.float32),)
 
     rows, lane = batch * small[0] * small[1] * small[2], tl.arange(0, OP.tile_depth)
     begin, end = share(tl.cdiv(rows, OP.tile_depth), tl.program_id(1), splits)
     run = place_of(begin * OP.tile_depth, large, small, OP)
     stride = place_of(tl.cast(OP.tile_depth, tl.int32), large, small, OP)
-    lanes = place_of(lane[:, None], large, small, OP)
-    ranges = tap_ranges(lanes, shift, large, small, OP)
-    sums = tl.zeros((OP.tile_rows, OP.tile_columns), tl.float32)
     await_inputs(OP)
     let_next_start(OP)
     for step in range(begin, end):
         left, row = rows - step * OP.tile_depth, address(step, OP) * OP.tile_depth + lane
         dy_mask = (lane[None, :] < left) & (k < OP.K)
         gradients = tl.load(dy + (row[None, :] * (OP.groups * OP.K) + channel), dy_mask, 0.0)
-        x_mask = (lane[:, None] < left) & (column < COLUMNS)
+        added: tl.tuple = ()
+        for i in tl.static_range(len(OP.column_parts)):
+            patches = load_patches(
+                x, (row[:, None], lane[:, None] < left, run), parts[i], sizes, OP
+            )
+            added += (multiply_add(gradients, patches, sums[i], OP),)
+        sums = added
         if OP.has_vectors:
-            x_mask = in_ranges(x_mask, run, ranges, small, OP)
-            pixel = joined(run, lanes, large, small, OP)[3] + row_of(0, shift, large, OP)
-            if OP.keeps_size:  # The rows of a lane then lie a constant apart.
-                pixel = row[:, None] + pixel_address(0, shift, large, OP)
             run = joined(run, stride, large, small, OP)
-        else:  # A lane has too many rows to keep the place of each.
-            image, position = position_of(row[:, None], small, OP)
-            start = window_start(position, pads, OP)
-            x_mask = within(x_mask, start, offset, large, OP)
-            pixel = row_of(image, start, large, OP) + row_of(0, offset, large, OP)
-        patches = tl.load(x + (address(pixel, OP) * (OP.groups * OP.C) + element), x_mask, 0.0)
-        sums = multiply_add(gradients, patches, sums, OP)
 
-    mask = (k < OP.K) & (column < COLUMNS)
-    if OP.merged > 1:  # Only the blocks on the diagonal are gradients.
-        OWN_C: tl.constexpr = OP.C // OP.merged
-        mask &= column % OP.C // OWN_C == k // (OP.K // OP.merged)
-        column = column // OP.C * OWN_C + column % OWN_C
-    store_partial(sums, scratch, channel * (COLUMNS // OP.merged) + column, mask, piece, OP)
+    OWN_C: tl.constexpr = OP.C // OP.merged
+    for i in tl.static_range(len(OP.column_parts)):
+        column = parts[i][0]
+        mask = (k < OP.K) & (column < COLUMNS)
+        if OP.merged > 1:  # Only the blocks on the diagonal are gradients.
+            mask &= column % OP.C // OWN_C == k // (OP.K // OP.merged)
+            column = column // OP.C * OWN_C + column % OWN_C
+        result = channel * (OP.taps * OWN_C) + column
+        store_partial(sums[i], scratch, tl.program_id(1), result, mask, piece, OP)
 
 
 @triton.jit
@@ -93,4 +130,4 @@ def bias_gradient(
         row = lane + step * OP.tile_rows
         sums += tl.load(dy + (row * OP.K + channel), (row < rows) & (channel < OP.K), 0.0)
     total = tl.sum(sums, 0, keep_dims=True)
-    store_partial(total, scratch, channel, channel < OP.K, piece, OP)
+    store_partial(total, scratch, tl.program_id(1), channel, channel < OP.K, piece, OP)

@@ -9,9 +9,7 @@ import triton.language as tl
 from ckconv_ort.kernels.triton.source.arithmetic import load_bias
 from ckconv_ort.kernels.triton.source.indexing import (
     index,
-    share,
     tap_offset,
-    tile_of,
     window_start,
 )
 from ckconv_ort.kernels.triton.source.overlap import await_inputs, let_next_start
@@ -19,12 +17,15 @@ from ckconv_ort.kernels.triton.source.partials import store_partial
 from ckconv_ort.kernels.triton.source.strips import (
     add_products,
     lanes_of,
-    load_line,
+    load_pixels,
     load_taps,
     repeated,
+    stacked,
     store_strip,
     strip_of,
 )
+
+_TAPS_ADDED_AT_ONCE = tl.constexpr(8)
 
 
 @triton.jit
@@ -48,7 +49,9 @@ def depthwise_forward(
     for tap in tl.range(0, OP.taps, OP.run_taps, loop_unroll_factor=OP.unroll):
         offset = tap_offset(tap, OP)
         pixel = start[0] + offset[0], start[1] + offset[1], start[2] + offset[2]
-        values = load_line(x + channel // OP.K, image, pixel, large, mask, OP.reach, OP.groups, OP)
+        values = load_pixels(
+            x + channel // OP.K, image, pixel, large, mask, OP.reach, OP.groups, OP
+        )
         weights = load_taps(w + channel, tap, channel < CHANNELS, OP)
         sums = add_products(sums, values, weights, None, OP)
     let_next_start(OP)
@@ -77,10 +80,10 @@ def depthwise_backward_data(
             mask = (image < batch) & (channel < OP.groups)
             pixel: tl.tuple = ()
             for axis in tl.static_range(3):
-                start = position[axis] + pads[axis] - offset[axis] - (axis == 2) * OP.strip_phase
+                start = position[axis] + pads[axis] - offset[axis] - OP.strip_phases[axis]
                 pixel += (start // OP.strides[axis],)
                 mask &= pixel[axis] * OP.strides[axis] == start
-            values = load_line(dy + k, image, pixel, small, mask, OP.reach, OP.groups * OP.K, OP)
+            values = load_pixels(dy + k, image, pixel, small, mask, OP.reach, OP.groups * OP.K, OP)
             weights = load_taps(w + k, tap, channel < OP.groups, OP)
             sums = add_products(sums, values, weights, None, OP)
     let_next_start(OP)
@@ -100,26 +103,47 @@ def depthwise_backward_weight(
     piece: tl.tensor,
     OP: tl.constexpr,
 ) -> None:
-    """A tile's columns are the channels of each run of taps. Its rows share the strips out."""
+    """A tile's rows share the strips out. Its columns are the channels of each run of taps, and
+    go on into the next split, so that no lane is idle.
+    """
     CHANNELS: tl.constexpr = OP.groups * OP.K
-    lane, _, column = tile_of(tl.program_id(0), 1, OP.result_size // OP.run_taps, OP)
-    # The runs of a few channels are neighbours, which then share dY and X in the cache.
     RUNS: tl.constexpr = OP.taps // OP.run_taps
-    tap = column // OP.run_channels % RUNS * OP.run_taps
-    channel = column // (OP.run_channels * RUNS) * OP.run_channels + column % OP.run_channels
-    column_mask, offset = column < OP.result_size // OP.run_taps, tap_offset(tap, OP)
-    strips = batch * small[0] * small[1] * tl.cdiv(small[2], OP.tile_depth)
-    begin, end = share(tl.cdiv(strips, OP.tile_rows), tl.program_id(1), splits)
+    lane = tl.arange(0, OP.tile_rows)[:, None]
+    column = index(tl.program_id(0), OP) * OP.tile_columns + tl.arange(0, OP.tile_columns)[None, :]
+    split, channel, tap = column // (RUNS * CHANNELS), column % CHANNELS, 0
+    if RUNS > 1:  # The runs of a few channels are neighbours, which share dY and X in the cache.
+        tap = column // OP.run_channels % RUNS * OP.run_taps
+        vector = column // (OP.run_channels * RUNS) % (CHANNELS // OP.run_channels)
+        channel = vector * OP.run_channels + column % OP.run_channels
+    column_mask, offset = split < splits, tap_offset(tap, OP)
+    bands = batch * small[0] * tl.cdiv(small[1], OP.strip_lines)
+    strips = bands * tl.cdiv(small[2], OP.tile_depth)
+    steps = tl.cdiv(tl.cdiv(strips, OP.tile_rows), splits)
     sums = repeated(tl.zeros((OP.tile_rows, OP.tile_columns), tl.float32), OP)
     await_inputs(OP)
     let_next_start(OP)
-    for step in tl.range(begin, end, loop_unroll_factor=OP.unroll):
-        image, position = strip_of(index(step, OP) * OP.tile_rows + lane, small, OP)
+    for step in tl.range(0, steps, loop_unroll_factor=OP.unroll):
+        image, position = strip_of((step * splits + split) * OP.tile_rows + lane, small, OP)
         start, mask = window_start(position, pads, OP), (image < batch) & column_mask
         pixel = start[0] + offset[0], start[1] + offset[1], start[2] + offset[2]
-        values = load_line(x + channel // OP.K, image, pixel, large, mask, OP.reach, OP.groups, OP)
-        gradients = load_line(dy + channel, image, position, small, mask, OP.strip, CHANNELS, OP)
-        sums = add_products(sums, values, gradients, small[2] - position[2], OP)
-    for i in tl.static_range(OP.run_taps):
-        total = tl.sum(sums[i], 0, keep_dims=True)
-        store_partial(total, scratch, (tap + i) * CHANNELS + channel, column_mask, piece, OP)
+        values = load_pixels(
+            x + channel // OP.K, image, pixel, large, mask, OP.reach, OP.groups, OP
+        )
+        gradients = load_pixels(dy + channel, image, position, small, mask, OP.strip, CHANNELS, OP)
+        room = small[1] - position[1], small[2] - position[2]
+        sums = add_products(sums, values, gradients, room, OP)
+    # The rows are added up for several taps at a time, as each time waits at several barriers.
+    for first in tl.static_range(0, OP.run_taps, _TAPS_ADDED_AT_ONCE):
+        results = scratch, split, tap * CHANNELS + channel, column_mask, piece
+        store_taps(sums, results, first, OP)
+
+
+@triton.jit
+def store_taps(sums: tl.tuple, results: tl.tuple, FIRST: tl.constexpr, OP: tl.constexpr) -> None:
+    scratch, split, offset, mask, piece = results
+    COUNT: tl.constexpr = triton.next_power_of_2(min(OP.run_taps - FIRST, _TAPS_ADDED_AT_ONCE))
+    totals = tl.sum(stacked(sums, FIRST, 1, COUNT), 0, keep_dims=True)
+    tap = FIRST + tl.arange(0, COUNT)[None, None, :]
+    offset = offset[:, :, None] + tap * (OP.groups * OP.K)
+    mask = mask[:, :, None] & (tap < OP.run_taps)
+    store_partial(totals, scratch, split[:, :, None], offset, mask, piece, OP)

@@ -3,7 +3,8 @@
 import triton
 import triton.language as tl
 
-from ckconv_ort.kernels.triton.source.indexing import index
+from ckconv_ort.kernels.triton.source.arithmetic import round_to_tf32
+from ckconv_ort.kernels.triton.source.indexing import index, tile_of
 from ckconv_ort.kernels.triton.source.overlap import await_inputs
 
 
@@ -49,3 +50,21 @@ def spread_groups(
     await_inputs(OP)
     weights = tl.load(w + (row * channels + offset % channels), is_own, 0.0)
     tl.store(packed + offset, weights, offset < size)
+
+
+@triton.jit
+def round_weights(w: tl.tensor, packed: tl.tensor, size: tl.tensor, OP: tl.constexpr) -> None:
+    offset = index(tl.program_id(0), OP) * OP.tile_columns + tl.arange(0, OP.tile_columns)
+    await_inputs(OP)
+    tl.store(packed + offset, round_to_tf32(tl.load(w + offset, offset < size)), offset < size)
+
+
+@triton.jit
+def round_and_turn_weights(w: tl.tensor, packed: tl.tensor, OP: tl.constexpr) -> None:
+    """Each group's K and C swap their places."""
+    k, group, column = tile_of(tl.program_id(0), OP.groups, OP.taps * OP.C, OP)
+    mask = (k < OP.K) & (column < OP.taps * OP.C)
+    await_inputs(OP)
+    weights = tl.load(w + ((group * OP.K + k) * (OP.taps * OP.C) + column), mask)
+    line = (group * OP.C + column % OP.C) * OP.taps + column // OP.C
+    tl.store(packed + (line * OP.K + k), round_to_tf32(weights), mask)

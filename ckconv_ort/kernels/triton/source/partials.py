@@ -36,16 +36,17 @@ def store_sums(
 def store_partial(
     sums: tl.tensor,
     scratch: tl.tensor,
+    split: tl.tensor,
     offset: tl.tensor,
     mask: tl.tensor,
     piece: tl.tensor,
     OP: tl.constexpr,
 ) -> None:
-    """Each split, the grid's y, has its own sums, to which the later pieces of a batch add."""
+    """Each split has its own sums, to which the later pieces of a batch add."""
     if OP.atomics:
         tl.atomic_add(scratch + offset, sums, mask, sem="relaxed")
     else:
-        partial = scratch + tl.program_id(1).to(tl.int64) * OP.result_size + offset
+        partial = scratch + split.to(tl.int64) * OP.result_size + offset
         if piece > 0:  # No other program adds here, and a load would take as many registers again.
             tl.atomic_add(partial, sums, mask, sem="relaxed")
         else:

@@ -61,4 +61,5 @@ def strided_depthwise_backward_weight(
         values = tl.load(x + source, within(mask, start, offset, large, OP), 0.0)
         sums += gradients.to(tl.float32) * values.to(tl.float32)
     total = tl.sum(sums, 0, keep_dims=True)
-    store_partial(total, scratch, channel * OP.taps + tap, channel < CHANNELS, piece, OP)
+    result = channel * OP.taps + tap
+    store_partial(total, scratch, tl.program_id(1), result, channel < CHANNELS, piece, OP)

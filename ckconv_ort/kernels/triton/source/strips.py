@@ -1,4 +1,4 @@
-"""A depthwise lane's strip of OP.tile_depth neighbouring pixels, as a tuple of values.
+"""A depthwise lane's strip of neighbouring pixels, in one line or several, as a tuple of values.
 
 It meets the filter one run of taps at a time, so that each value it loads serves several products.
 """
@@ -18,15 +18,15 @@ from ckconv_ort.kernels.triton.source.indexing import (
 @triton.jit
 def strip_of(number: tl.tensor, sizes: tl.tuple, OP: tl.constexpr) -> tl.tuple:
     """Its image and first pixel. Neighbours lie above each other, and share lines in the cache."""
-    strips = tl.cdiv(sizes[2], OP.tile_depth)
+    bands, strips = tl.cdiv(sizes[1], OP.strip_lines), tl.cdiv(sizes[2], OP.tile_depth)
     STRIP: tl.constexpr = 2 if OP.rank == 1 else 1
-    order = (sizes[0], sizes[1], strips) if OP.rank == 1 else (sizes[0], strips, sizes[1])
+    order = (sizes[0], bands, strips) if OP.rank == 1 else (sizes[0], strips, bands)
     image, place = position_of(number, order, OP)
-    return image, (place[0], place[3 - STRIP], place[STRIP] * OP.tile_depth)
+    return image, (place[0], place[3 - STRIP] * OP.strip_lines, place[STRIP] * OP.tile_depth)
 
 
 @triton.jit
-def load_line(
+def load_pixels(
     tensor: tl.tensor,
     image: tl.tensor,
     pixel: tl.tuple,
@@ -36,30 +36,41 @@ def load_line(
     CHANNELS: tl.constexpr,
     OP: tl.constexpr,
 ) -> tl.tuple:
-    """The pixels that lie OFFSETS to the right of `pixel`, which are zero outside the image."""
-    for axis in tl.static_range(3 - OP.rank, 2):
-        mask &= inside(pixel[axis], sizes[axis])
-    line = row_of(image, (pixel[0], pixel[1], 0), sizes, OP) * CHANNELS
-    first = tensor + pixel[2].to(tl.int64) * CHANNELS + line
+    """The pixels that lie OFFSETS below and right of `pixel`, which are zero outside the image."""
+    if OP.rank == 3:
+        mask &= inside(pixel[0], sizes[0])
     values: tl.tuple = ()
     for i in tl.static_range(len(OFFSETS)):
-        present = mask & inside(pixel[2] + OFFSETS[i], sizes[2])
-        values += (tl.load(first + OFFSETS[i] * CHANNELS, present, 0.0).to(tl.float32),)
+        line = pixel[1] + OFFSETS[i][0]
+        start = row_of(image, (pixel[0], line, 0), sizes, OP) * CHANNELS
+        first = tensor + pixel[2].to(tl.int64) * CHANNELS + start
+        present = mask & inside(line, sizes[1]) if OP.rank > 1 else mask
+        present &= inside(pixel[2] + OFFSETS[i][1], sizes[2])
+        values += (tl.load(first + OFFSETS[i][1] * CHANNELS, present, 0.0).to(tl.float32),)
     return values
 
 
 @triton.jit
+def in_image(room: tl.tuple, PIXEL: tl.constexpr, OP: tl.constexpr) -> tl.tensor:
+    """`room` counts the image's lines and pixels from the strip's first on."""
+    present = OP.strip[PIXEL][1] < room[1]
+    if OP.strip[PIXEL][0] > 0:
+        present &= OP.strip[PIXEL][0] < room[0]
+    return present
+
+
+@triton.jit
 def add_products(
-    sums: tl.tuple, values: tl.tuple, factors: tl.tuple, present: tl.tensor, OP: tl.constexpr
+    sums: tl.tuple, values: tl.tuple, factors: tl.tuple, room: tl.tuple, OP: tl.constexpr
 ) -> tl.tuple:
-    """Only the first `present` factors count, if that is given: zero times NaN would not do."""
+    """With `room`, the factors are a strip. Its unused end is skipped: zero times NaN is NaN."""
     added: tl.tuple = ()
     for i in tl.static_range(len(OP.terms)):
         total = sums[i]
         for term in tl.static_range(len(OP.terms[i])):
             more = total + values[OP.terms[i][term][0]] * factors[OP.terms[i][term][1]]
-            if present is not None:
-                more = tl.where(OP.terms[i][term][1] < present, more, total)
+            if room is not None:
+                more = tl.where(in_image(room, OP.terms[i][term][1], OP), more, total)
             total = more
         added += (total,)
     return added
@@ -71,6 +82,20 @@ def repeated(first: tl.tensor, OP: tl.constexpr) -> tl.tuple:
     for _ in tl.static_range(len(OP.terms)):
         sums += (first,)
     return sums
+
+
+@triton.jit
+def stacked(
+    tiles: tl.tuple, FIRST: tl.constexpr, STEP: tl.constexpr, COUNT: tl.constexpr
+) -> tl.tensor:
+    """COUNT tiles along a third axis, which stays within a lane. The last fills up the rest."""
+    if COUNT == 1:
+        stack = tiles[min(FIRST, len(tiles) - 1)][:, :, None]
+    else:
+        even = stacked(tiles, FIRST, 2 * STEP, COUNT // 2)
+        odd = stacked(tiles, FIRST + STEP, 2 * STEP, COUNT // 2)
+        stack = tl.reshape(tl.join(even, odd), (even.shape[0], even.shape[1], COUNT))
+    return stack
 
 
 @triton.jit
@@ -104,6 +129,8 @@ def store_strip(
     epilogue, clamp, batch = destination
     image, pixel, channel = lanes
     first = (row_of(image, pixel, sizes, OP) * CHANNELS + channel).to(tl.int64)
-    for i in tl.static_range(OP.tile_depth):
-        masks = (image < batch) & (pixel[2] + i < sizes[2]), channel < CHANNELS
-        store_result(sums[i], epilogue, clamp, first + i * CHANNELS, channel, masks, OP)
+    room = sizes[1] - pixel[1], sizes[2] - pixel[2]
+    for i in tl.static_range(len(OP.strip)):
+        line = first + tl.cast(sizes[2], tl.int64) * (OP.strip[i][0] * CHANNELS)
+        masks = (image < batch) & in_image(room, i, OP), channel < CHANNELS
+        store_result(sums[i], epilogue, clamp, line + OP.strip[i][1] * CHANNELS, channel, masks, OP)
