@@ -5,7 +5,7 @@ import triton.language as tl
 
 from ckconv_ort.kernels.triton.source.arithmetic import multiply_add
 from ckconv_ort.kernels.triton.source.indexing import (
-    place_of_tile,
+    index,
     position_of,
     row_of,
     share,
@@ -72,7 +72,10 @@ def conv_backward_weight(
     """
     COLUMNS: tl.constexpr = OP.taps * OP.C
     TILES: tl.constexpr = (COLUMNS + OP.tile_columns - 1) // OP.tile_columns
-    k, group, tile = place_of_tile(tl.program_id(0), OP.groups, TILES, OP)
+    ROW_TILES: tl.constexpr = (OP.K + OP.tile_rows - 1) // OP.tile_rows
+    program = index(tl.program_id(0), OP)  # Neighbours share X, which each tap reads again.
+    k = program % ROW_TILES * OP.tile_rows + tl.arange(0, OP.tile_rows)[:, None]
+    group, tile = program // (ROW_TILES * TILES), program // ROW_TILES % TILES
     channel, sizes = group * OP.K + k, (large, small, pads)
     parts: tl.tuple = ()
     sums: tl.tuple = ()

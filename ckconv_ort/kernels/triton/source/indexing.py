@@ -15,23 +15,15 @@ def index(value: tl.tensor, OP: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def place_of_tile(
-    program: tl.tensor, GROUPS: tl.constexpr, TILES: tl.constexpr, OP: tl.constexpr
-) -> tl.tuple:
-    """A program's rows, its group, and which of the TILES of columns it has."""
-    program = index(program, OP)
-    row = program // (TILES * GROUPS) * OP.tile_rows + tl.arange(0, OP.tile_rows)[:, None]
-    return row, program // TILES % GROUPS, program % TILES
-
-
-@triton.jit
 def tile_of(
     program: tl.tensor, GROUPS: tl.constexpr, COLUMNS: tl.constexpr, OP: tl.constexpr
 ) -> tl.tuple:
     """The rows, group and columns of a program. Neighbours share rows, which are then read once."""
     TILES: tl.constexpr = (COLUMNS + OP.tile_columns - 1) // OP.tile_columns
-    row, group, tile = place_of_tile(program, GROUPS, TILES, OP)
-    return row, group, tile * OP.tile_columns + tl.arange(0, OP.tile_columns)[None, :]
+    program = index(program, OP)
+    row = program // (TILES * GROUPS) * OP.tile_rows + tl.arange(0, OP.tile_rows)[:, None]
+    column = program % TILES * OP.tile_columns + tl.arange(0, OP.tile_columns)[None, :]
+    return row, program // TILES % GROUPS, column
 
 
 @triton.jit
