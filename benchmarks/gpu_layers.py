@@ -1,8 +1,9 @@
 """Single convolutions on an NVIDIA GPU, beside cuDNN with `cudnn.benchmark`.
 
-Each result is checked first. Both sides are timed by events around bursts that a graph replays,
-with a warm cache. Our time holds the helper passes, and the bias, which the peer leaves out. The
-floor is the larger of operations over the measured peak and bytes over the measured bandwidth.
+Each result is checked first. The sides take turns, timed by events around bursts that a graph
+replays, with a warm cache. Our time holds the helper passes, and the bias, which the peer leaves
+out. The floor is the larger of operations over the measured peak and bytes over the measured
+bandwidth.
 """
 
 import random
@@ -10,7 +11,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import get_args
 
 import click
@@ -35,6 +36,8 @@ _SAMPLE, _BATCHES = 60, (1, 32)
 _CONFIGS, _TIMEOUT_SECONDS = 10, 120
 # The peer may round partial sums, and is only checked for computing the same thing.
 _PEERS_SLACK = 20
+# A card's clock sinks under load, so a single turn would favour whoever goes first.
+_TURNS, _BURSTS_IN_A_TURN = 5, 20
 
 Row = tuple[str, str, Workload]  # What it is averaged with, and its name.
 
@@ -89,8 +92,13 @@ def _times(workload: Workload, picks: Sequence[Candidate], device: Device) -> li
         with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=problem.tf32):
             peer = cudnn.convolution(workload, tensors)
             check("the peer", peer(), exact, _PEERS_SLACK * trial.tolerance)
-            peers_ms = cudnn.milliseconds(peer)
-        return [peers_ms, *(trial.time(pick, repeats=20).mean for pick in picks)]
+            peers_turns = []
+            our_turns: dict[Candidate, list[float]] = {pick: [] for pick in picks}
+            for _ in range(_TURNS):
+                peers_turns.append(cudnn.milliseconds(peer, _BURSTS_IN_A_TURN))
+                for pick, turns in our_turns.items():
+                    turns.append(trial.time(pick, repeats=_BURSTS_IN_A_TURN).mean)
+        return [median(peers_turns), *(median(our_turns[pick]) for pick in picks)]
 
 
 @click.command(help=__doc__)
