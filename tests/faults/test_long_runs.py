@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import random
 import re
 import shutil
@@ -9,6 +10,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnxruntime
 import pytest
 from faults.memory import device_bytes, host_bytes
 from runtime.nodes import counting, model, node, open_on, quiet_options
@@ -78,6 +80,9 @@ def growth(device, step, warm_up, count):
 
     A leak shows in every tenth, while Python's own tables grow now and then.
     """
+    if device in ("cuda", "hip") and int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")) > 1:
+        pytest.skip("the driver counts the other workers' memory too; run it without -n")
+    onnxruntime.disable_telemetry_events()  # In 1.30 they queue up, by 7 KB for each session.
     for index in range(warm_up):
         step(index)
     levels = [(host_bytes(), device_bytes(device))]
