@@ -51,7 +51,7 @@ def _measure(workloads: list[Workload], device: str) -> dict[str, Any]:
         races = run_races(fields, judge, tuning, path)
     times: dict[str, dict[str, float | None]] = defaultdict(dict)
     for workload, race in races.items():
-        for candidate, verdict in race.verdicts:
+        for candidate, verdict in race.heats.items():
             if verdict.reason:
                 click.echo(f"{summary_of(workload)}, {candidate}: {verdict.reason}", err=True)
             else:

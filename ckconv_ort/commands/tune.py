@@ -141,16 +141,16 @@ def _layer(workload: Workload, count: int, race: Race | None, tuning: Tuning) ->
     if race is None:
         entry, winner = tuning.winners(workload)[0]
         return TunedLayer(summary_of(workload), count, str(winner), entry.ms, None, {}, {})
-    untuned = race.verdicts[0][1]
-    fates = Counter(str(v.fate) for _, v in race.verdicts if v.fate not in ("fastest", "slower"))
+    untuned, *_ = verdicts = race.verdicts.values()
+    fates = Counter(str(v.fate) for v in verdicts if v.fate not in ("fastest", "slower"))
     return TunedLayer(
         summary_of(workload),
         count,
         str(race.winner[0]) if race.winner else None,
         race.winner[1] if race.winner else None,
         untuned.ms if untuned.fate == "fastest" else None,
-        {"tried": len(race.verdicts), **fates},
-        {str(candidate): v.reason for candidate, v in race.verdicts if v.reason},
+        {"tried": len(verdicts), **fates},
+        {str(candidate): v.reason for candidate, v in race.verdicts.items() if v.reason},
     )
 
 

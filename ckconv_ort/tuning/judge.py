@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, Self
 
 import loky
@@ -32,6 +33,9 @@ class Verdict:
     reason: str | None = None
 
 
+_Question = Callable[[Trial], Verdict]
+
+
 class Judge:
     """A context manager, which ends its worker."""
 
@@ -46,11 +50,18 @@ class Judge:
         self._stop()
 
     def verdict(self, workload: Workload, candidate: Candidate, ms_to_beat: float) -> Verdict:
+        return self._ask(workload, partial(_verdict, candidate, ms_to_beat))
+
+    def turn(self, workload: Workload, candidate: Candidate) -> Verdict:
+        """One more timing of a candidate that was found right. It gives the mean."""
+        return self._ask(workload, partial(_turn, candidate))
+
+    def _ask(self, workload: Workload, question: _Question) -> Verdict:
         self._worker = self._worker or loky.ProcessPoolExecutor(1, env=dict(os.environ))
-        arguments = self._open_trial, self._device, workload, candidate, ms_to_beat
+        arguments = self._open_trial, self._device, workload, question
         verdict: Verdict
         try:
-            verdict = self._worker.submit(_verdict, *arguments).result(self._timeout)
+            verdict = self._worker.submit(_answer, *arguments).result(self._timeout)
         except TimeoutError:
             verdict = Verdict("failed", reason=f"it had not ended after {self._timeout:g} s")
         except BrokenExecutor:
@@ -68,18 +79,24 @@ class Judge:
         self._worker = None
 
 
-def _verdict(
-    open_trial: OpenTrial, device: str, workload: Workload, candidate: Candidate, ms_to_beat: float
-) -> Verdict:
+def _answer(open_trial: OpenTrial, device: str, workload: Workload, question: _Question) -> Verdict:
     global _trial
     if _trial is None or _trial.workload != workload:
         if _trial is not None:
             _trial.__exit__()
         _trial = open_trial(workload, device)
-    if (ms := _trial.time(candidate, warmup=1, repeats=2).least) > _HOPELESS * ms_to_beat:
+    return question(_trial)
+
+
+def _verdict(candidate: Candidate, ms_to_beat: float, trial: Trial) -> Verdict:
+    if (ms := trial.time(candidate, warmup=1, repeats=2).least) > _HOPELESS * ms_to_beat:
         return Verdict("dropped", ms)
-    if (ms := _trial.time(candidate, warmup=1, repeats=_REPEATS).least) >= ms_to_beat:
+    if (ms := trial.time(candidate, warmup=1, repeats=_REPEATS).least) >= ms_to_beat:
         return Verdict("slower", ms)
-    if (error := _trial.error(_trial.output(candidate))) > _trial.tolerance:
-        return Verdict("wrong", ms, f"its error is {error:.1e}, past {_trial.tolerance:.0e}")
+    if (error := trial.error(trial.output(candidate))) > trial.tolerance:
+        return Verdict("wrong", ms, f"its error is {error:.1e}, past {trial.tolerance:.0e}")
     return Verdict("fastest", ms)
+
+
+def _turn(candidate: Candidate, trial: Trial) -> Verdict:
+    return Verdict("fastest", trial.time(candidate, warmup=1, repeats=_REPEATS).mean)

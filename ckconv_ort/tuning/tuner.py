@@ -1,6 +1,7 @@
 """Races the candidates of each workload, and stores each winner as soon as it is known."""
 
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,18 +21,23 @@ from ckconv_ort.workload import Workload
 
 # Of each config. A split costs no compilation, but the cost model can rule most out.
 _SPLITS_TRIED = 3
+_TURNS_IN_THE_FINAL = 5
 
 
 @dataclass(frozen=True)
 class Race:
     """Its first candidate is the one that runs without tuning."""
 
-    verdicts: list[tuple[Candidate, Verdict]]
+    heats: dict[Candidate, Verdict]
+    final: dict[Candidate, Verdict]  # Among those that have led.
+
+    @property
+    def verdicts(self) -> dict[Candidate, Verdict]:
+        return self.heats | self.final
 
     @property
     def winner(self) -> tuple[Candidate, float] | None:
-        right = [(c, v.ms) for c, v in self.verdicts if v.fate == "fastest" and v.ms is not None]
-        return right[-1] if right else None
+        return min(_leaders(self.final).items(), key=lambda each: each[1], default=None)
 
 
 def field_for(
@@ -66,15 +72,35 @@ def run_races(
 
     races = {}
     for workload, field in tqdm(fields.items(), "tuning", unit="problem", disable=not fields):
-        races[workload] = race = Race([])
+        heats: dict[Candidate, Verdict] = {}
         for candidate in field:
             if unbuilt := kernels[workload, candidate] & refusals.keys():
-                verdict = Verdict("failed", reason=refusals[unbuilt.pop()])
+                heats[candidate] = Verdict("failed", reason=refusals[unbuilt.pop()])
             else:
-                ms_to_beat = race.winner[1] if race.winner else math.inf
-                verdict = judge.verdict(workload, candidate, ms_to_beat)
-            race.verdicts.append((candidate, verdict))
+                ms_to_beat = min(_leaders(heats).values(), default=math.inf)
+                heats[candidate] = judge.verdict(workload, candidate, ms_to_beat)
+        races[workload] = race = Race(heats, _final(workload, [*_leaders(heats)], judge))
         if race.winner:
             outdated = [entry for entry, _ in tuning.winners(workload)]
             database.add(path, [tuning.entry(workload, *race.winner)], outdated)
     return races
+
+
+def _leaders(verdicts: Mapping[Candidate, Verdict]) -> dict[Candidate, float]:
+    return {c: v.ms for c, v in verdicts.items() if v.fate == "fastest" and v.ms is not None}
+
+
+def _final(
+    workload: Workload, finalists: Sequence[Candidate], judge: Judge
+) -> dict[Candidate, Verdict]:
+    """They take turns, since one lucky burst or one disturbed timing can decide a heat."""
+    times: dict[Candidate, list[float]] = {candidate: [] for candidate in finalists}
+    failures = {}
+    for _ in range(_TURNS_IN_THE_FINAL):
+        for candidate in list(times):
+            if (verdict := judge.turn(workload, candidate)).ms is None:
+                failures[candidate] = verdict
+                del times[candidate]
+            else:
+                times[candidate].append(verdict.ms)
+    return {c: Verdict("fastest", statistics.median(ms)) for c, ms in times.items()} | failures

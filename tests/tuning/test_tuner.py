@@ -39,7 +39,7 @@ def race(tmp_path):
             field = [Candidate(config) for config in script]
             (result,) = run_races({WORKLOAD: field}, judge, stored(path), path).values()
         winners = [candidate.config for _, candidate in stored(path).winners(WORKLOAD)]
-        fates, reasons = zip(*((v.fate, v.reason) for _, v in result.verdicts), strict=True)
+        fates, reasons = zip(*((v.fate, v.reason) for v in result.verdicts.values()), strict=True)
         return fates, reasons, winners, [*map(float, log.read_text().split())]
 
     return run
@@ -48,7 +48,7 @@ def race(tmp_path):
 def test_the_fastest_wins_and_a_hopeless_one_is_timed_once(race):
     fates, _, winners, timings = race({A: (4, None), B: (2, None), C: (2.2, None), D: (9, None)})
     assert (fates, winners) == (("fastest", "fastest", "slower", "dropped"), [B])
-    assert timings == [4, 4, 2, 2, 2.2, 2.2, 9]
+    assert timings == [4, 4, 2, 2, 2.2, 2.2, 9, *[4, 2] * 5]
 
 
 def test_a_fast_and_wrong_candidate_never_wins(race):
@@ -71,14 +71,34 @@ def test_a_hang_is_cut_off_and_no_winner_stores_nothing(race, tmp_path):
     assert (reasons, winners) == (("it had not ended after 3 s",), [])
 
 
+def test_a_lucky_burst_does_not_win(race):
+    fates, _, winners, _ = race({A: (4, None), B: (3, "erratic")})
+    assert (fates, winners) == (("fastest", "fastest"), [A])
+
+
+def test_one_disturbed_timing_does_not_lose(race):
+    fates, _, winners, _ = race({A: (2, "disturbed"), B: (3, None)})
+    assert (fates, winners) == (("fastest", "fastest"), [A])
+
+
+def test_a_crash_in_the_final_costs_that_candidate_alone(race):
+    fates, reasons, winners, _ = race({A: (4, None), B: (2, "late crash")})
+    assert (fates, winners) == (("fastest", "failed"), [A])
+    assert reasons[1] == "it crashed its process"
+
+
 class ScriptedJudge:
     def __init__(self, *times):
-        self.times = iter(times)
+        self.times, self.found = iter(times), {}
 
     def verdict(self, workload, candidate, ms_to_beat):
         if (ms := next(self.times)) is None:
             raise KeyboardInterrupt
-        return Verdict("fastest", ms)
+        self.found[candidate] = Verdict("fastest", ms)
+        return self.found[candidate]
+
+    def turn(self, workload, candidate):
+        return self.found[candidate]
 
 
 def test_an_interrupt_keeps_the_finished_problems(tmp_path):
