@@ -113,18 +113,19 @@ def main(table: str, dtype: str, tune: bool) -> None:
     click.echo(f"{device.name}; {dtype}; {peak / 1e9:.0f} TFLOP/s and {bandwidth / 1e9:.2f} TB/s")
     click.echo(f"The peer is {cudnn.version()}\n")
     ours = ["untuned", "tuned"][: 1 + tune]
-    print_head("", "layer", "floor us", "peer us", *(f"{c} us" for c in ours), *ours)
+    print_head("", "layer", "floor us", "peer us", *(f"{c} us" for c in ours), *ours, "kernels")
     speeds = defaultdict(list)
     for (group, name, workload), own in zip(rows, picks, strict=True):
         peer, *times = _times(workload, own, device)
         floor = max(workload.operations / peak, workload.least_bytes / bandwidth)
         speeds[group].append([peer / ms for ms in times])
         microseconds = (figure(ms * 1e3) for ms in (floor, peer, *times))
-        print_row(group, name, *microseconds, *(f"{speed:.2f}x" for speed in speeds[group][-1]))
+        ratios = (f"{speed:.2f}x" for speed in speeds[group][-1])
+        print_row(group, name, *microseconds, *ratios, ", ".join(map(str, dict.fromkeys(own))))
     for group, found in speeds.items():
         for name, summary in ("geometric mean", geometric_mean), ("least", min):
             cells = (f"{summary(column):.2f}x" for column in zip(*found, strict=True))
-            print_row(group, name, *[""] * (2 + len(ours)), *cells)
+            print_row(group, name, *[""] * (2 + len(ours)), *cells, "")
 
 
 if __name__ == "__main__":
