@@ -246,7 +246,8 @@ class Cuda final : public Driver {
     char name[256] = {};
     check(cuDeviceGetName(name, sizeof name, device), "describe the device");
     const int capability = attribute(kCudaMajorVersion) * 10 + attribute(kCudaMinorVersion);
-    return {text_of(name), "sm_" + std::to_string(capability), attribute(kCudaMultiprocessors)};
+    return {text_of(name), "sm_" + std::to_string(capability), attribute(kCudaMultiprocessors),
+            attribute(kCudaUnitSharedBytes)};
   }
 
   std::string explain(int code) const override {

@@ -18,6 +18,7 @@ struct DeviceInfo {
   std::string name;
   std::string target;  // "gfx942" or "sm_90"
   int compute_units = 0;
+  int unit_shared_bytes = 0;  // Only CUDA is asked for it.
 };
 
 // What a thread's calls go to: a device index on HIP, a context on CUDA.

@@ -160,6 +160,8 @@ constexpr int kCudaMultiprocessors = 16;
 constexpr int kCudaMajorVersion = 75;
 // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
 constexpr int kCudaMinorVersion = 76;
+// CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR
+constexpr int kCudaUnitSharedBytes = 81;
 // CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 constexpr int kCudaDynamicSharedLimit = 8;
 // CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION

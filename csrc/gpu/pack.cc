@@ -8,6 +8,8 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "gpu/spreading.h"
+
 namespace ckconv::gpu {
 namespace {
 
@@ -111,7 +113,8 @@ LoadedKernel Pack::kernel(const std::string& id) {
     Function function = nullptr;
     driver.check(driver.find_function(&function, file.module, record.entry.c_str()),
                  ("find " + record.entry).c_str());
-    driver.allow_shared_bytes(function, static_cast<int>(record.shared_bytes));
+    driver.allow_shared_bytes(function,
+                              static_cast<int>(most_shared_bytes_of(record, device_.info())));
     return {&record, function};
   } catch (const std::runtime_error& error) {
     refuse("has a bad kernel " + record.file + ": " + error.what());

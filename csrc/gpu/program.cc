@@ -7,6 +7,8 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "gpu/spreading.h"
+
 namespace ckconv::gpu {
 namespace {
 
@@ -248,7 +250,8 @@ void Program::launch(const Launch& launch, const Piece& piece, Workspace workspa
     }
   }
   const KernelRecord& kernel = *launch.kernel.record;
-  const KernelShape shape{launch.kernel.function, grid, kernel.threads, kernel.shared_bytes,
+  const unsigned shared_bytes = shared_bytes_of(kernel, grid, pack_->device().info());
+  const KernelShape shape{launch.kernel.function, grid, kernel.threads, shared_bytes,
                           kernel.overlaps};
   pack_->device().launch({shape, arguments.bytes()}, stream);
   count(kernel.family);

@@ -57,6 +57,7 @@ def opened(tmp_path):
             f"ckconv-pack 1\ntarget {resolve_device(device).target}\n"
             f"kernel k0 triton k.cubin {entry} 128 0 overlaps\n"
             "kernel k1 ck_tile k.cubin second 256 98304\n"
+            "kernel k2 triton k.cubin third 128 49152 overlaps\n"
             f"op {signature(problem)}\n{records}\n"
         )
         return open_on(onnx_model, device, tmp_path, stream and foreign.options_for(stream))
@@ -117,6 +118,16 @@ def test_grids_and_arguments_follow_the_manifest(opened):
         Launch("second", (1, 1, 1), 256, 98304, sizes),
     ]
     assert counts == {"triton": 1, "ck_tile": 1, "syncs": 1}
+
+
+@pytest.mark.parametrize(
+    ("grid", "kibibytes"),
+    [("1 1 1", 114), ("132 1 1", 114), ("19 7 1", 76), ("66 2 3", 57), ("397 1 1", 48)],
+)
+def test_no_unit_has_room_for_more_than_its_share_of_an_early_kernel(opened, grid, kibibytes):
+    session = opened(f"variant\nlaunch k2 {grid} x@4")
+    session.run(None, {"x": np.zeros((1, 1, 4), np.float32)})
+    assert [launch.shared_bytes for launch in launches()] == [kibibytes * 1024]
 
 
 def test_the_first_variant_that_holds_runs(opened):

@@ -160,6 +160,7 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   const std::map<CUdevice_attribute, int> values{
       {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 132},
+      {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, 228 << 10},
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device == 100 ? 9 : 8},
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device == 100 ? 0 : 6}};
   *value = values.at(attribute);
