@@ -126,8 +126,9 @@ def depthwise_backward_weight(
         image, position = strip_of((step * splits + split) * OP.tile_rows + lane, small, OP)
         start, mask = window_start(position, pads, OP), (image < batch) & column_mask
         pixel = start[0] + offset[0], start[1] + offset[1], start[2] + offset[2]
+        source = x + channel // OP.K  # It leaves the cache first: the data gradient reads dY too.
         values = load_pixels(
-            x + channel // OP.K, image, pixel, large, mask, OP.reach, OP.groups, OP
+            source, image, pixel, large, mask, OP.reach, OP.groups, OP, LEAVES_FIRST=True
         )
         gradients = load_pixels(dy + channel, image, position, small, mask, OP.strip, CHANNELS, OP)
         room = small[1] - position[1], small[2] - position[2]

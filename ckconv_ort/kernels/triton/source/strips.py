@@ -35,8 +35,10 @@ def load_pixels(
     OFFSETS: tl.constexpr,
     CHANNELS: tl.constexpr,
     OP: tl.constexpr,
+    LEAVES_FIRST: tl.constexpr = False,
 ) -> tl.tuple:
     """The pixels that lie OFFSETS below and right of `pixel`, which are zero outside the image."""
+    EVICTION: tl.constexpr = "evict_first" if LEAVES_FIRST else ""
     if OP.rank == 3:
         mask &= inside(pixel[0], sizes[0])
     values: tl.tuple = ()
@@ -46,7 +48,8 @@ def load_pixels(
         first = tensor + pixel[2].to(tl.int64) * CHANNELS + start
         present = mask & inside(line, sizes[1]) if OP.rank > 1 else mask
         present &= inside(pixel[2] + OFFSETS[i][1], sizes[2])
-        values += (tl.load(first + OFFSETS[i][1] * CHANNELS, present, 0.0).to(tl.float32),)
+        value = tl.load(first + OFFSETS[i][1] * CHANNELS, present, 0.0, eviction_policy=EVICTION)
+        values += (value.to(tl.float32),)
     return values
 
 
