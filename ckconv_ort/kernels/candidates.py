@@ -67,6 +67,8 @@ def option_of(
     else:
         if wider == problem and rounding.takes_a_copy(problem, constants):
             constants = replace(constants, has_rounded_weights=True)
+        if wider == problem and conv.interleaves(problem, config):
+            constants = replace(constants, interleaved=True)
         tiling = conv.dense_tiling(wider, target, constants, config)
     if wider != problem:
         return padding.option(problem, wider, tiling, target, Gemm(problem).totals)

@@ -107,5 +107,5 @@ def batch_sum(dtype: DType, tiling: Tiling, target: Target, constants: Constants
     if not tiling.workgroup.operations:
         affordable = max(MAX_PARTIAL_BYTES // tiling.partial_bytes(1, 1), 1)
         most = min(affordable, _MOST_SPLITS_OF_A_PLAIN_SUM)
-    tile = reductions.partials_tile(constants)
+    tile = reductions.partials_tile(constants, most)
     return Option(target, tiling, variant, most, tile.rows * tile.depth)

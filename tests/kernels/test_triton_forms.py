@@ -9,6 +9,7 @@ from ckconv_ort.dispatch.runners import target_of
 from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.kernels.candidates import Candidate, untuned
 from ckconv_ort.kernels.triton.constants import Tile
+from ckconv_ort.kernels.triton.conv import interleaves
 from ckconv_ort.problem import DType
 from ckconv_ort.runtime.library import launch_counts
 from kernels.cases import ADD_CLAMP, FP16, PLAIN, conv, with_epilogue
@@ -126,6 +127,23 @@ def test_depthwise_strips_of_several_lines(name, direction, device):
 def test_a_weight_gradients_tile_in_two_parts(columns, merged, split_k, device):
     tile = Tile(32, columns, 32, stages=2, merged_groups=merged)
     run(GROUPS, "backward_weight", device, tile, split_k)
+
+
+@pytest.mark.parametrize(
+    ("tile", "split_k", "limit"),
+    [
+        (Tile(64, 80, 16, stages=2), 3, ""),
+        (Tile(64, 80, 16, stages=2), 1, ""),
+        (Tile(64, 80, 16, stages=2), 1, "30000"),
+        (Tile(128, 32, 16, stages=2), 17, "30000"),
+    ],
+    ids=["split", "whole", "in-pieces", "many-splits"],
+)
+def test_interleaved_partial_sums_end_in_order(tile, split_k, limit, device, monkeypatch):
+    monkeypatch.setenv("CKCONV_MAX_TENSOR_BYTES", limit)
+    case = in_fp16((16, 144), (9, 8), (2, 3), groups=2, pads=1, batch=4)
+    assert interleaves(workload_of(case, "backward_weight").problem, tile)
+    run(case, "backward_weight", device, tile, split_k)
 
 
 @pytest.mark.parametrize("direction", ["forward", "backward_data"])

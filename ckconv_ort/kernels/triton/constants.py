@@ -70,6 +70,7 @@ class Constants:
     has_rounded_weights: bool = False  # To tf32, with the reduced channels last.
     result_size: int = 0  # Of a gradient that sums over the batch.
     taps_first: bool = False  # In its partial sums.
+    interleaved: bool = False  # The order of its partial sums. See interleaving.py.
     is_split: bool = False
     persistent: bool = False
     atomics: bool = False

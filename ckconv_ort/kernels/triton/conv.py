@@ -13,6 +13,7 @@ from ckconv_ort.problem import ConvProblem, Dims, Direction, OperandKind, Window
 
 MOST_UNROLLED_STEPS = 6
 _TAP_BITS = 29
+_RUN = 16  # The rows of a warp, and the columns that are interleaved.
 # The geometry of a plain matrix product, which needs no divisions.
 _ROWS_ALONE: tuple[Argument, ...] = ("rows", (Fixed(1),) * 3, (Fixed(1),) * 3, (Fixed(0),) * 3)
 
@@ -31,6 +32,13 @@ def conv_constants(problem: ConvProblem, target: Target, base: Constants) -> Con
         tf32=problem.tf32 and target.has_tf32,
         result_size=gemm.weights,
     )
+
+
+def interleaves(problem: ConvProblem, tile: Tile) -> bool:
+    """Whether each warp has whole rows of a weight gradient's tile, and those whole runs."""
+    if problem.direction != "backward_weight" or problem.dtype.size > 2 or tile.merged_groups > 1:
+        return False
+    return Gemm(problem).columns % _RUN == 0 and tile.rows >= _RUN * tile.warps
 
 
 def dense_tiling(problem: ConvProblem, target: Target, constants: Constants, tile: Tile) -> Tiling:
@@ -55,7 +63,8 @@ def dense_tiling(problem: ConvProblem, target: Target, constants: Constants, til
         return launched(own, splits, results, CLAMP, splits, *[tiles] * (direction == "forward"))
 
     def whole_sum() -> Launch:
-        return launched(constants, 1, [Tensor("y", problem.dtype, 16)], 1, Fixed(0))
+        in_order = replace(constants, interleaved=False)
+        return launched(in_order, 1, [Tensor("y", problem.dtype, 16)], 1, Fixed(0))
 
     threads = tile.warps * target.wave_size
     plain = gemm.tiling((tile.rows, tile.columns, tile.depth), with_splits, threads, tile.stages)

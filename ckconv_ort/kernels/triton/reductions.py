@@ -13,6 +13,7 @@ from ckconv_ort.kernels.triton.kernel import CLAMP, launch
 from ckconv_ort.problem import BiasGradientProblem, ConvProblem, DType
 
 FINISHING_TILE = Tile(1, 512, 8)
+_FEW_SPLITS = 16
 
 
 def bias_tiling(problem: BiasGradientProblem, target: Target, constants: Constants) -> Tiling:
@@ -45,17 +46,17 @@ def clear_partials(target: Target, constants: Constants) -> Launch:
     return launch(target, function, _sizes_only(constants), tile, grid, tensors, ["piece"])
 
 
-def partials_tile(constants: Constants) -> Tile:
-    """A small result has many splits, which the lanes share out too. A large one has few."""
-    if constants.result_size < 1 << 13:
-        return Tile(64, 16, 8, warps=8)
-    if constants.result_size < 1 << 17:
+def partials_tile(constants: Constants, splits: int) -> Tile:
+    """Lanes share out the splits of a small result too, if it has many."""
+    if splits > _FEW_SPLITS and constants.result_size < 1 << 13:
+        return Tile(32, 32, 8, warps=8)
+    if splits > _FEW_SPLITS and constants.result_size < 1 << 17:
         return Tile(8, 64, 8)
     return FINISHING_TILE if constants.result_size < 1 << 20 else Tile(1, 1024, 4)
 
 
 def sum_partials(dtype: DType, target: Target, constants: Constants, splits: int) -> Launch:
-    tile = partials_tile(constants)
+    tile = partials_tile(constants, splits)
     grid = ceil_div(constants.result_size, tile.columns), 1, 1
     y = Tensor.of_rows("y", dtype, math.gcd(constants.result_size, 4))
     function, tensors = "partials.sum_partials", (Tensor.scratch(), y)
@@ -82,5 +83,10 @@ def finish_rows(problem: ConvProblem, target: Target, constants: Constants, spli
 
 def _sizes_only(constants: Constants) -> Constants:
     """So that results of one size share a kernel."""
-    sizes = Constants(result_size=constants.result_size, wide=constants.wide, gathers=True)
+    sizes = Constants(
+        result_size=constants.result_size,
+        wide=constants.wide,
+        gathers=True,
+        interleaved=constants.interleaved,
+    )
     return replace(sizes, taps=constants.taps, taps_first=True) if constants.taps_first else sizes

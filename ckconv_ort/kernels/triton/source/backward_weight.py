@@ -14,10 +14,18 @@ from ckconv_ort.kernels.triton.source.indexing import (
     window_start,
     within,
 )
+from ckconv_ort.kernels.triton.source.interleaving import interleaved
 from ckconv_ort.kernels.triton.source.overlap import await_inputs, let_next_start
 from ckconv_ort.kernels.triton.source.partials import store_partial
 from ckconv_ort.kernels.triton.source.walking import in_ranges, joined, place_of, tap_ranges
 from ckconv_ort.kernels.triton.source.windows import address, pixel_address
+
+
+@triton.jit
+def first_column(tile: tl.tensor, PART: tl.constexpr, OP: tl.constexpr) -> tl.tensor:
+    """The like parts of all tiles are neighbours, so the large ones start at a cache line."""
+    TILES: tl.constexpr = (OP.taps * OP.C + OP.tile_columns - 1) // OP.tile_columns
+    return TILES * OP.column_parts[PART][0] + tile * OP.column_parts[PART][1]
 
 
 @triton.jit
@@ -53,6 +61,24 @@ def load_patches(
 
 
 @triton.jit
+def store_part(
+    sums: tl.tensor, corner: tl.tuple, scratch: tl.tensor, piece: tl.tensor, OP: tl.constexpr
+) -> None:
+    OWN_C: tl.constexpr = OP.C // OP.merged
+    if OP.interleaved:
+        sums, k, column = interleaved(sums)
+    else:
+        k, column = tl.arange(0, sums.shape[0])[:, None], tl.arange(0, sums.shape[1])[None, :]
+    group, k, column = corner[0], corner[1] + k, corner[2] + column
+    mask = (k < OP.K) & (column < OP.taps * OP.C)
+    if OP.merged > 1:  # Only the blocks on the diagonal are gradients.
+        mask &= column % OP.C // OWN_C == k // (OP.K // OP.merged)
+        column = column // OP.C * OWN_C + column % OWN_C
+    result = (group * OP.K + k) * (OP.taps * OWN_C) + column
+    store_partial(sums, scratch, tl.program_id(1), result, mask, piece, OP)
+
+
+@triton.jit
 def conv_backward_weight(
     dy: tl.tensor,
     x: tl.tensor,
@@ -67,21 +93,19 @@ def conv_backward_weight(
 ) -> None:
     """An implicit GEMM: a group's K channels by its taps and C, reduced over output pixels.
 
-    A tensor's side is a power of two, so a tile's columns come in such parts. The like parts of
-    all tiles are neighbours, which keeps the large ones aligned with the cache's lines.
+    A tensor's side is a power of two, so a tile's columns come in such parts.
     """
-    COLUMNS: tl.constexpr = OP.taps * OP.C
-    TILES: tl.constexpr = (COLUMNS + OP.tile_columns - 1) // OP.tile_columns
+    TILES: tl.constexpr = (OP.taps * OP.C + OP.tile_columns - 1) // OP.tile_columns
     ROW_TILES: tl.constexpr = (OP.K + OP.tile_rows - 1) // OP.tile_rows
     program = index(tl.program_id(0), OP)  # Neighbours share X, which each tap reads again.
-    k = program % ROW_TILES * OP.tile_rows + tl.arange(0, OP.tile_rows)[:, None]
+    first_k = program % ROW_TILES * OP.tile_rows
+    k = first_k + tl.arange(0, OP.tile_rows)[:, None]
     group, tile = program // (ROW_TILES * TILES), program // ROW_TILES % TILES
     channel, sizes = group * OP.K + k, (large, small, pads)
     parts: tl.tuple = ()
     sums: tl.tuple = ()
     for i in tl.static_range(len(OP.column_parts)):
-        first = TILES * OP.column_parts[i][0] + tile * OP.column_parts[i][1]
-        column = first + tl.arange(0, OP.column_parts[i][1])[None, :]
+        column = first_column(tile, i, OP) + tl.arange(0, OP.column_parts[i][1])[None, :]
         parts += (part_of(column, group, sizes, OP),)
         sums += (tl.zeros((OP.tile_rows, OP.column_parts[i][1]), tl.float32),)
 
@@ -105,15 +129,8 @@ def conv_backward_weight(
         if OP.has_vectors:
             run = joined(run, stride, large, small, OP)
 
-    OWN_C: tl.constexpr = OP.C // OP.merged
     for i in tl.static_range(len(OP.column_parts)):
-        column = parts[i][0]
-        mask = (k < OP.K) & (column < COLUMNS)
-        if OP.merged > 1:  # Only the blocks on the diagonal are gradients.
-            mask &= column % OP.C // OWN_C == k // (OP.K // OP.merged)
-            column = column // OP.C * OWN_C + column % OWN_C
-        result = channel * (OP.taps * OWN_C) + column
-        store_partial(sums[i], scratch, tl.program_id(1), result, mask, piece, OP)
+        store_part(sums[i], (group, first_k, first_column(tile, i, OP)), scratch, piece, OP)
 
 
 @triton.jit

@@ -5,6 +5,7 @@ import triton.language as tl
 
 from ckconv_ort.kernels.triton.source.arithmetic import load_bias, store_result
 from ckconv_ort.kernels.triton.source.indexing import index, tile_of
+from ckconv_ort.kernels.triton.source.interleaving import in_order
 from ckconv_ort.kernels.triton.source.overlap import await_inputs, let_next_start
 from ckconv_ort.kernels.triton.source.windows import address
 
@@ -85,6 +86,8 @@ def sum_partials(
     await_inputs(OP)
     let_next_start(OP)
     total = total_of(scratch + offset, mask, OP.result_size, tl.where(piece > 0, splits, 0), OP)
+    if OP.interleaved:
+        total = in_order(total)
     if OP.taps_first:
         CHANNELS: tl.constexpr = OP.result_size // OP.taps
         offset = offset % CHANNELS * OP.taps + offset // CHANNELS
