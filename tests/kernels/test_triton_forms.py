@@ -175,6 +175,14 @@ def test_a_weight_gradient_walks_across_lines_planes_and_images(split_k, device)
     run(case, "backward_weight", device, Tile(16, 64, 16, stages=2), split_k)
 
 
+@pytest.mark.parametrize(
+    ("channels", "dtype"), [(2, DType.fp32), (4, FP16), (12, FP16), (16, FP16)], ids=str
+)
+def test_each_tap_of_a_weight_gradient_has_its_own_padding(channels, dtype, device):
+    case = conv((channels, 16), (5, 6), (2, 4), pads=(1, 2), dtype=dtype)
+    run(case, "backward_weight", device, Tile(16, 64, 32, stages=2))
+
+
 @pytest.mark.parametrize("direction", ["forward", "backward_weight"])
 def test_a_huge_stride_reads_nothing_past_the_image(direction, device):
     case = in_fp16((4, 4), (5,), (3,), groups=4, strides=2**31 - 1)

@@ -43,10 +43,12 @@ def part_of(column: tl.tensor, group: tl.tensor, sizes: tl.tuple, OP: tl.constex
 def load_patches(
     x: tl.tensor, rows: tl.tuple, part: tl.tuple, sizes: tl.tuple, OP: tl.constexpr
 ) -> tl.tensor:
-    row, row_mask, run = rows
+    row, left, run = rows
     column, element, offset, shift, lanes, ranges = part
     large, small, pads = sizes
-    mask = row_mask & (column < OP.taps * OP.C)
+    if OP.taps * OP.C % OP.tile_columns != 0:  # One test then serves both bounds.
+        left = tl.where(column < OP.taps * OP.C, left, 0)
+    mask = tl.arange(0, OP.tile_depth)[:, None] < left
     if OP.has_vectors:
         mask = in_ranges(mask, run, ranges, small, OP)
         pixel = joined(run, lanes, large, small, OP)[3] + row_of(0, shift, large, OP)
@@ -121,9 +123,7 @@ def conv_backward_weight(
         gradients = tl.load(dy + (row[None, :] * (OP.groups * OP.K) + channel), dy_mask, 0.0)
         added: tl.tuple = ()
         for i in tl.static_range(len(OP.column_parts)):
-            patches = load_patches(
-                x, (row[:, None], lane[:, None] < left, run), parts[i], sizes, OP
-            )
+            patches = load_patches(x, (row[:, None], left, run), parts[i], sizes, OP)
             added += (multiply_add(gradients, patches, sums[i], OP),)
         sums = added
         if OP.has_vectors:

@@ -9,6 +9,8 @@ import triton.language as tl
 
 from ckconv_ort.kernels.triton.source.indexing import position_of, row_of
 
+_AND_BELOW = tl.constexpr("setp.lt.and.u32 $0, $1, $2, $3;")
+
 
 @triton.jit
 def periods_of(small: tl.tuple) -> tl.tuple:
@@ -71,11 +73,26 @@ def tap_ranges(
 
 
 @triton.jit
+def and_below(mask: tl.tensor, value: tl.tensor, end: tl.tensor, OP: tl.constexpr) -> tl.tensor:
+    """One instruction on NVIDIA, where LLVM would add a select for each `&` in a load's mask."""
+    if OP.has_ptx:
+        both = tl.inline_asm_elementwise(
+            _AND_BELOW, "=b,r,r,b", [value, end, mask], tl.int1, is_pure=True, pack=1
+        )
+        # Vector loads need to know that so many neighbouring columns are of one tap.
+        both = tl.max_constancy(both, [1, min(OP.C & -OP.C, 8)])
+    else:
+        both = mask & (value < end)
+    return both
+
+
+@triton.jit
 def in_ranges(
     mask: tl.tensor, run: tl.tuple, ranges: tl.tuple, small: tl.tuple, OP: tl.constexpr
 ) -> tl.tensor:
     periods = periods_of(small)
     for axis in tl.static_range(3):
         if OP.padded[axis]:
-            mask &= wrapped(run[axis] + ranges[axis][0], periods[axis]) < ranges[axis][1]
+            place = wrapped(run[axis] + ranges[axis][0], periods[axis])
+            mask = and_below(mask, place, ranges[axis][1], OP)
     return mask
