@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import shapes
 from ckconv_ort.kernels import pack
-from ckconv_ort.kernels.candidates import general_configs, option_of, untuned
+from ckconv_ort.kernels.candidates import configs_for, general_configs, option_of, untuned
 from ckconv_ort.kernels.launch import Binary
 from ckconv_ort.kernels.resources import Resources
 from ckconv_ort.kernels.select import Use, select
@@ -43,6 +43,15 @@ def test_a_smaller_gpu_takes_the_larger_tile_sooner():
     workload = Workload(replace(PROBLEM, out_channels=128), 1, (56, 56))
     small_gpu, large_gpu = (untuned(workload, MI300.with_compute_units(n)) for n in (26, 304))
     assert (small_gpu.config.tile, large_gpu.config.tile) == ((128, 128, 64), (64, 64, 64))
+
+
+def test_only_the_tuner_tries_large_tiles_on_a_short_reduction():
+    def most_sums(configs, channels):
+        problem = ConvProblem(DType.fp16, channels, 256, 1, window((1, 1)))
+        return max(tile.rows * tile.columns for tile in configs(problem, HOPPER))
+
+    assert most_sums(general_configs, 128) == 64 * 128
+    assert most_sums(general_configs, 192) == most_sums(configs_for, 128) == 128 * 256
 
 
 def test_a_weight_gradient_is_split_until_the_gpu_is_full():

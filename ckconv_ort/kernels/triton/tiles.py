@@ -20,13 +20,14 @@ from ckconv_ort.problem import ConvProblem
 _Shape = tuple[int, int, int, int, int]
 _FEW = (64, 32, 128, 4, 3), (64, 128, 128, 4, 3), (128, 128, 128, 8, 3)
 _GENERAL = (
-    *((64, 16, 128, 4, 5), (64, 16, 256, 4, 4), (64, 32, 128, 4, 5), (64, 32, 256, 4, 4)),
-    *((64, 64, 128, 4, 3), (64, 64, 128, 4, 5), (64, 128, 128, 4, 3), (64, 128, 128, 4, 4)),
-    *((128, 64, 128, 4, 3), (128, 128, 128, 4, 3), (128, 128, 128, 4, 4), (128, 256, 128, 8, 3)),
-    (64, 256, 128, 8, 3),
+    *((64, 16, 128, 4, 5), (64, 32, 128, 4, 5), (64, 64, 128, 4, 3), (64, 64, 128, 4, 5)),
+    *((64, 128, 128, 4, 3), (64, 128, 128, 4, 4), (128, 64, 128, 4, 3)),
 )
+_LARGE = (128, 128, 128, 4, 3), (128, 128, 128, 4, 4), (128, 256, 128, 8, 3)
+_WIDE = ((64, 256, 128, 8, 3),)
 _NARROW = ((256, 16, 128, 4, 3), (256, 32, 128, 8, 3))
 _FURTHER = (
+    *((64, 16, 256, 4, 4), (64, 32, 256, 4, 4)),
     *((128, 32, 128, 4, 3), (128, 64, 128, 8, 3), (128, 128, 64, 4, 4)),
     *((128, 128, 128, 8, 3), (128, 128, 128, 8, 4), (256, 64, 128, 8, 3), (256, 128, 128, 8, 3)),
 )
@@ -36,6 +37,7 @@ _GENERAL_SUMS = (
     *((128, 256, 128, 8, 3), (128, 128, 128, 4, 3)),
 )
 _SUMS_IN_TWO_PARTS = (64, 192, 128, 4, 3), (128, 288, 128, 8, 4)
+_MOST_SHORT_STEPS = 2
 _MOST_SUMS_OF_A_THREAD = 144
 _MOST_LOADS_OF_A_THREAD = 64
 
@@ -47,8 +49,12 @@ def general(problem: ConvProblem, target: Target) -> list[Tile]:
         return _fitted(_FEW, problem, target)
     if problem.direction == "backward_weight":
         return _fitted(_GENERAL_SUMS + _in_two_parts(problem), problem, target)
-    is_narrow = _merged(problem).columns <= MERGED_CHANNELS
-    return _fitted(_GENERAL + _NARROW * is_narrow, problem, target)
+    gemm = _merged(problem)
+    shapes = _GENERAL + _NARROW * (gemm.columns <= MERGED_CHANNELS)
+    # After a short reduction most time goes into stores, which only many small tiles overlap.
+    if gemm.steps(64) > _MOST_SHORT_STEPS:
+        shapes += _LARGE + _WIDE * (gemm.columns > 128)
+    return _fitted(shapes, problem, target)
 
 
 def built_in(problem: ConvProblem, target: Target) -> list[Tile]:
@@ -56,7 +62,8 @@ def built_in(problem: ConvProblem, target: Target) -> list[Tile]:
     if problem.is_depthwise:
         further = depthwise_tiles.further(problem, target)
     else:
-        further = _fitted(_GENERAL + _FURTHER, problem, target) + _resident(problem, target)
+        further = _fitted(_GENERAL + _LARGE + _WIDE + _FURTHER, problem, target)
+        further += _resident(problem, target)
     return list(dict.fromkeys(general(problem, target) + further))
 
 
