@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal, cast, get_args
 
 from ckconv_ort.errors import CkConvError
+from ckconv_ort.kernels.rocm import hip_of_this_python
 from ckconv_ort.runtime import library
 
 Kind = Literal["cpu", "hip", "cuda", "sim"]
@@ -22,6 +23,7 @@ class Device:
     target: str | None
     compute_units: int
     vendor_id: int
+    integrated: bool = False
 
     def __str__(self) -> str:
         if self.kind == "cpu":
@@ -35,6 +37,8 @@ def list_devices(kind: str) -> list[Device]:
         raise _unknown(kind)
     if kind == "cpu":
         return [Device("cpu", 0, _cpu_name(), None, len(os.sched_getaffinity(0)), 0)]
+    if kind == "hip" and (own := hip_of_this_python()):
+        library.call("ckconvPreferHip", os.fsencode(own))
     count = ctypes.c_int()
     try:
         library.call("ckconvDeviceCount", kind.encode(), ctypes.byref(count))
@@ -79,11 +83,13 @@ def _unknown(spec: str) -> CkConvError:
 
 def _describe(kind: Kind, index: int) -> Device:
     name, target = ctypes.c_char_p(), ctypes.c_char_p()
-    compute_units, vendor_id = ctypes.c_int(), ctypes.c_uint32()
-    fields = map(ctypes.byref, (name, target, compute_units, vendor_id))
+    units, vendor_id, integrated = ctypes.c_int(), ctypes.c_uint32(), ctypes.c_bool()
+    fields = map(ctypes.byref, (name, target, units, vendor_id, integrated))
     library.call("ckconvDescribeDevice", kind.encode(), index, *fields)
     name_text, target_text = ((text.value or b"").decode() for text in (name, target))
-    return Device(kind, index, name_text, target_text, compute_units.value, vendor_id.value)
+    return Device(
+        kind, index, name_text, target_text, units.value, vendor_id.value, integrated.value
+    )
 
 
 def _cpu_name() -> str:

@@ -1,12 +1,12 @@
 #include "gpu/driver.h"
 
-#include <dlfcn.h>
-
 #include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
 #include <stdexcept>
+
+#include "gpu/library.h"
 
 namespace ckconv::gpu {
 namespace {
@@ -15,46 +15,6 @@ constexpr uint32_t kAmdVendor = 0x1002;
 constexpr uint32_t kNvidiaVendor = 0x10DE;
 // No PCI vendor has this id, so simulated memory is never taken for a real AMD GPU's.
 constexpr uint32_t kSimulatedVendor = 0xFFFF;
-
-// A library that is never closed: drivers keep threads and exit handlers.
-class Library {
- public:
-  // Prefers one that the process has loaded, whose streams and memory the host may hand us.
-  explicit Library(const std::vector<std::string>& candidates) {
-    std::string reason;
-    for (const int only_if_loaded : {RTLD_NOLOAD, 0}) {
-      for (const std::string& path : candidates) {
-        handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | only_if_loaded);
-        if (handle_ != nullptr) {
-          path_ = path;
-          return;
-        }
-        // A library that is there but lacks a dependency says more than one that is absent.
-        const char* error = dlerror();
-        if (!only_if_loaded && error != nullptr &&
-            (reason.empty() || !std::string(error).starts_with(path + ": cannot open"))) {
-          reason = error;
-        }
-      }
-    }
-    throw std::runtime_error(reason);
-  }
-
-  template <class Pointer>
-  bool find(const char* name, Pointer& function) const {
-    function = reinterpret_cast<Pointer>(dlsym(handle_, name));
-    return function != nullptr;
-  }
-
-  template <class Pointer>
-  void require(const char* name, Pointer& function) const {
-    if (!find(name, function)) throw std::runtime_error(path_ + " is too old: it lacks " + name);
-  }
-
- private:
-  void* handle_ = nullptr;
-  std::string path_;
-};
 
 #define CKCONV_DECLARE(name, Result, ...) Result (*name)(__VA_ARGS__) = nullptr;
 #define CKCONV_REQUIRE(name, ...) library.require(#name, name);
@@ -85,6 +45,15 @@ class ExtraArguments {
   size_t size_;
   void* list_[5];
 };
+
+// From RDNA on, HIP counts workgroup processors of two units each, unless it is told not to.
+int compute_units_of(const HipDeviceProperties& properties) {
+  const char* setting = std::getenv("GPU_ENABLE_WGP_MODE");
+  const bool in_pairs = setting == nullptr || *setting == '\0' ||
+                        std::strcmp(setting, "true") == 0 || std::atoi(setting) != 0;
+  const bool is_rdna = text_of(properties.gcnArchName).starts_with("gfx1");
+  return properties.multiProcessorCount * (is_rdna && in_pairs ? 2 : 1);
+}
 
 class Hip final : public Driver {
  public:
@@ -133,7 +102,7 @@ class Hip final : public Driver {
     check(hipGetDevicePropertiesR0600(&properties, index), "describe the device");
     const std::string with_features = text_of(properties.gcnArchName);  // "gfx942:sramecc+:xnack-"
     return {text_of(properties.name), with_features.substr(0, with_features.find(':')),
-            properties.multiProcessorCount};
+            compute_units_of(properties), properties.integrated != 0};
   }
 
   std::string explain(int code) const override {
@@ -247,7 +216,7 @@ class Cuda final : public Driver {
     check(cuDeviceGetName(name, sizeof name, device), "describe the device");
     const int capability = attribute(kCudaMajorVersion) * 10 + attribute(kCudaMinorVersion);
     return {text_of(name), "sm_" + std::to_string(capability), attribute(kCudaMultiprocessors),
-            attribute(kCudaUnitSharedBytes)};
+            attribute(kCudaIntegrated) != 0, attribute(kCudaUnitSharedBytes)};
   }
 
   std::string explain(int code) const override {
@@ -261,31 +230,10 @@ class Cuda final : public Driver {
   CKCONV_CUDA_OVERLAP_CALLS(CKCONV_DECLARE)
 };
 
-std::vector<std::string> hip_candidates() {
-  std::vector<std::string> folders{""};
-  if (const char* root = std::getenv("ROCM_PATH"); root != nullptr && *root != '\0') {
-    folders.push_back(std::string(root) + "/lib/");
-  }
-  folders.push_back("/opt/rocm/lib/");
-  std::vector<std::string> paths;
-  for (const std::string& folder : folders) {
-    for (const char* version : {".7", ".6", ""})
-      paths.push_back(folder + "libamdhip64.so" + version);
-  }
-  return paths;
-}
-
-std::string simulator_path() {
-  Dl_info ours{};
-  dladdr(reinterpret_cast<void*>(&simulator_path), &ours);
-  const std::string path = ours.dli_fname;
-  return path.substr(0, path.rfind('/') + 1) + "libckconv_sim.so";
-}
-
 const Driver* load(const std::string& kind) {
-  if (kind == "hip") return new Hip(kind, kAmdVendor, Library(hip_candidates()));
-  if (kind == "sim") return new Hip(kind, kSimulatedVendor, Library({simulator_path()}));
-  if (kind == "cuda") return new Cuda(Library({"libcuda.so.1"}));
+  if (kind == "hip") return new Hip(kind, kAmdVendor, hip_library());
+  if (kind == "sim") return new Hip(kind, kSimulatedVendor, simulator_library());
+  if (kind == "cuda") return new Cuda(cuda_library());
   throw std::invalid_argument("there is no driver of the kind " + kind);
 }
 

@@ -18,6 +18,7 @@ struct DeviceInfo {
   std::string name;
   std::string target;  // "gfx942" or "sm_90"
   int compute_units = 0;
+  bool integrated = false;
   int unit_shared_bytes = 0;  // Only CUDA is asked for it.
 };
 

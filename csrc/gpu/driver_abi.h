@@ -84,7 +84,9 @@ struct alignas(8) HipDeviceProperties {
   char name[256];
   char unused_after_name[132];
   int multiProcessorCount;
-  char unused_after_count[768];
+  char unused_after_count[4];
+  int integrated;
+  char unused_after_integrated[760];
   char gcnArchName[256];
   char unused_tail[56];
 };
@@ -156,6 +158,8 @@ constexpr uintptr_t kHipArgumentsEnd = 3;
 constexpr uintptr_t kCudaArgumentsEnd = 0;
 // CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
 constexpr int kCudaMultiprocessors = 16;
+// CU_DEVICE_ATTRIBUTE_INTEGRATED
+constexpr int kCudaIntegrated = 18;
 // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
 constexpr int kCudaMajorVersion = 75;
 // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR

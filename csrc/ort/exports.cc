@@ -4,6 +4,7 @@
 #include "cpu/kernels.h"
 #include "gpu/counters.h"
 #include "gpu/driver.h"
+#include "gpu/library.h"
 #include "ort/domain.h"
 #include "ort/failure.h"
 #include "ort/host.h"
@@ -44,12 +45,17 @@ const char* ckconvCounter(size_t index, uint64_t* value) {
   return gpu::kCounterNames[index];
 }
 
+const char* ckconvPreferHip(const char* path) {
+  return failure_of([&] { gpu::prefer_hip(path); });
+}
+
 const char* ckconvDeviceCount(const char* kind, int* count) {
   return failure_of([&] { *count = static_cast<int>(gpu::driver(kind).devices().size()); });
 }
 
 const char* ckconvDescribeDevice(const char* kind, int index, const char** name,
-                                 const char** target, int* compute_units, uint32_t* vendor_id) {
+                                 const char** target, int* compute_units, uint32_t* vendor_id,
+                                 bool* integrated) {
   return failure_of([&] {
     const gpu::Driver& driver = gpu::driver(kind);
     const gpu::DeviceInfo& device = driver.devices().at(index);
@@ -57,6 +63,7 @@ const char* ckconvDescribeDevice(const char* kind, int index, const char** name,
     *target = device.target.c_str();
     *compute_units = device.compute_units;
     *vendor_id = driver.vendor_id;
+    *integrated = device.integrated;
   });
 }
 

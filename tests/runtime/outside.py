@@ -1,5 +1,6 @@
 """Headers, other runtimes and other packages, installed into the cache, and runs against them."""
 
+import contextlib
 import importlib.util
 import os
 import re
@@ -12,6 +13,7 @@ import pytest
 
 from ckconv_ort.kernels.cache import locked, publishing
 from ckconv_ort.paths import cache_dir
+from support.devices import require_amd_compiler
 
 ROOT = Path(__file__).parents[2]
 DRIVER_ABI = ROOT / "csrc/gpu/driver_abi.h"
@@ -59,6 +61,16 @@ def conda_package(requirement, *options):
         return [conda, "create", "--yes", *options, *where, requirement]
 
     return _installed("-".join(requirement.split("=")[:2]), command)
+
+
+def clang_from_conda(major):
+    """Its package has no linker and no disassembler, so it gets those of the machine's clang."""
+    folder = conda_package(f"clangxx={major}") / "bin"
+    system = require_amd_compiler().objdump.resolve().parent
+    for tool in ("lld", "ld.lld", "llvm-objdump"):
+        with contextlib.suppress(FileExistsError):
+            (folder / tool).symlink_to(system / tool)
+    return folder / "clang++"
 
 
 def runtime_headers():

@@ -11,6 +11,7 @@
 #include <cstring>
 #include <vector>
 
+#include "core/rocm.h"
 #include "sim/status.h"
 
 namespace ckconv::sim {
@@ -36,7 +37,9 @@ std::string find_objdump() {
   for (size_t start = 0, end; (end = path.find(':', start)) != path.npos; start = end + 1) {
     if (end > start) folders.push_back(path.substr(start, end - start));
   }
-  folders.push_back(environment("ROCM_PATH", "/opt/rocm") + "/llvm/bin");
+  for (const std::string& rocm : rocm_folders()) {
+    folders.insert(folders.end(), {rocm + "/lib/llvm/bin", rocm + "/llvm/bin"});
+  }
   for (int version = kNewestLlvm; version >= kOldestLlvm - 1; --version) {
     const std::string suffix = version >= kOldestLlvm ? "-" + std::to_string(version) : "";
     for (const std::string& folder : folders) {

@@ -158,11 +158,14 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  const char* named = std::getenv("STANDIN_CAPABILITY");
+  const int capability = named ? std::atoi(named) : device == 100 ? 90 : 86;
   const std::map<CUdevice_attribute, int> values{
       {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 132},
       {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, 228 << 10},
-      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device == 100 ? 9 : 8},
-      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device == 100 ? 0 : 6}};
+      {CU_DEVICE_ATTRIBUTE_INTEGRATED, 0},
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, capability / 10},
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, capability % 10}};
   *value = values.at(attribute);
   return CUDA_SUCCESS;
 }
