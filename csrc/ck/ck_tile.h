@@ -14,6 +14,8 @@
 
 // ck_tile/ops/gemm.hpp would also bring CK's host library. These do not include all that they use.
 // clang-format off
+#include "ck/any_clang.h"
+#include "ck/ordered_barriers.h"
 #include "ck/fast_sequences.h"
 #include <ck_tile/core.hpp>
 #include <ck_tile/ops/gemm/block/block_gemm_areg_breg_creg_v1.hpp>

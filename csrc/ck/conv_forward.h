@@ -8,14 +8,19 @@
 
 namespace ckconv {
 
+// A matrix whose rows hold whole vectors. CK's packed descriptor would drop the vector size.
+template <index_t kVector>
+__device__ auto make_matrix(index_t rows, index_t columns, index_t pitch) {
+  return ck::make_naive_tensor_descriptor(ck::make_tuple(rows, columns),
+                                          ck::make_tuple(pitch, ck::number<1>{}),
+                                          ck::number<kVector>{}, ck::number<1>{});
+}
+
 // The input of a 1x1 filter with no stride and no padding is the matrix as it lies.
 template <typename Config>
 __device__ auto make_forward_patches(const ConvArguments& args, index_t rows) {
   if constexpr (Config::kPointwise) {
-    return ck::make_naive_tensor_descriptor(
-        ck::make_tuple(rows, args.in_channels),
-        ck::make_tuple(args.groups * args.in_channels, ck::number<1>{}),
-        ck::number<Config::kVectorA>{}, ck::number<1>{});
+    return make_matrix<Config::kVectorA>(rows, args.in_channels, args.groups * args.in_channels);
   } else {
     return make_patches<Config>(args);
   }
@@ -26,8 +31,7 @@ __device__ void conv_forward(const ConvArguments& args, const auto&... operands)
   using Element = typename Config::Element;
   const index_t rows = args.batch * volume(args.out);
   const index_t depth = volume(args.filter) * args.in_channels;
-  const auto filters = ck::make_naive_tensor_descriptor_packed(
-      ck::make_tuple(args.out_channels, depth), ck::number<Config::kVectorB>{});
+  const auto filters = make_matrix<Config::kVectorB>(args.out_channels, depth, depth);
 
   const index_t group = blockIdx.y, split = blockIdx.z, channels = args.groups * args.out_channels;
   const index_t first_channel = group * args.out_channels;
