@@ -6,15 +6,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from ckconv_ort.dispatch.describe import convolution
 from ckconv_ort.dispatch.tensors import seeded_inputs
 from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.kernels.cache import compile_all
-from ckconv_ort.kernels.candidates import Candidate, can_split
+from ckconv_ort.kernels.candidates import Candidate, can_split, general_configs
 from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.ck.instance import CkInstance
 from ckconv_ort.kernels.config_json import name_of
 from ckconv_ort.kernels.resources import resources
+from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.kernels.validation import why_not
 from support import reference
 from support.ck_configs import sample, workload_for
@@ -82,3 +84,15 @@ def test_a_config_with_no_padding_is_right_and_refuses_a_partial_tile():
     assert "M is not padded" in why_not(config, ragged)
     with Trial(ragged, "sim") as trial, pytest.raises(CkConvError, match="has no kernel for"):
         trial.output(Candidate(config))
+
+
+@pytest.mark.parametrize("split_k", [4, 9])
+def test_splits_that_do_not_fill_the_loop_are_right_with_k_unpadded(split_k):
+    """Nine steps leave an empty part, or parts of one step, where the pipeline takes two."""
+    workload = convolution(in_channels=64, out_channels=64, image=(6, 6), filter=3)
+    padded = general_configs(workload.problem, find_target("gfx942"))[0]
+    config, inputs = replace(padded, padding=(True, True, False)), seeded_inputs(workload)
+    assert why_not(config, workload) is None
+    with Trial(workload, "sim:gfx942", inputs) as trial:
+        output = trial.output(Candidate(config, split_k))
+    reference.assert_close(output, reference.evaluate(workload.problem, inputs), config.dtype)

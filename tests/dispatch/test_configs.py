@@ -19,6 +19,7 @@ from ckconv_ort.dispatch import (
 )
 from ckconv_ort.kernels.candidates import configs_for
 from ckconv_ort.kernels.ck import catalog, plan
+from ckconv_ort.kernels.ck import plan as ck_plan
 from ckconv_ort.kernels.ck.instance import CkInstance
 from ckconv_ort.kernels.config_json import from_json, to_json
 from ckconv_ort.kernels.targets import find_target
@@ -208,3 +209,13 @@ def test_the_built_in_configs_run_their_problems(name):
             if plan.supports(problem, target):
                 general = plan.general_configs(problem, target, "compv3")
                 assert catalog.configs(problem, target)[: len(general)] == general
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "unpadded"), [("compv3", [1, 2, 3, 4, 6]), ("compv4", [1, 2, 3])]
+)
+def test_k_stays_unpadded_only_where_every_split_fills_the_loop(pipeline, unpadded):
+    config = CkConfig(pipeline=pipeline, padding=(True, True, False))
+    twelve_steps = convolution(in_channels=768, out_channels=64, image=(4, 4), filter=1).problem
+    launch = ck_plan.tiling(twelve_steps, config, atomics=False).launch
+    assert [n for n in range(1, 14) if launch(n).kernel.config == config] == unpadded

@@ -108,12 +108,21 @@ def _padding_mismatch(config: CkConfig, problem: ConvProblem) -> str | None:
     if pad_k:
         return None
     depth, (multiple, least) = gemm.taps * gemm.reduced_channels, loop_steps(config)
-    if depth % (multiple * k) or depth < least * k:
+    if not fills_loop(config, gemm, 1):
         return (
             f"K is not padded, so {config.pipeline} needs a multiple of {multiple * k} "
             f"from {least * k} on, not {depth}"
         )
     return None
+
+
+def fills_loop(config: CkConfig, gemm: Gemm, splits: int) -> bool:
+    """Whether the pipeline reads no tile past the end of any part of a forward reduction."""
+    steps, rest = divmod(gemm.taps * gemm.reduced_channels, config.tile[2])
+    multiple, least = loop_steps(config)
+    part = ceil_div(steps, splits)  # As BlockGemm cuts it.
+    last = steps - part * (splits - 1)
+    return not (rest or part % multiple or last % multiple) and last >= least
 
 
 def loop_steps(config: CkConfig) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from functools import partial
 
 from ckconv_ort.kernels import padding
 from ckconv_ort.kernels.choices import Pipeline
-from ckconv_ort.kernels.ck.applicability import why_no_ck
+from ckconv_ort.kernels.ck.applicability import fills_loop, why_no_ck
 from ckconv_ort.kernels.ck.config import CkConfig, Mnk
 from ckconv_ort.kernels.ck.instance import CkInstance
 from ckconv_ort.kernels.ck.merging import groups_to_fill
@@ -97,7 +97,10 @@ def _launch(gemm: Gemm, instance: CkInstance, splits: int) -> Launch:
     problem, window = gemm.problem, gemm.problem.window
     partial_sums = splits > 1 or problem.direction == "backward_weight"
     results = ("null",) * 3 if partial_sums else gemm.epilogue_tensors()
-    product = gemm.merged(instance.config.merged_groups)
+    config, product = instance.config, gemm.merged(instance.config.merged_groups)
+    if not config.padding[2] and not fills_loop(config, product, splits):
+        # Without K's bounds checks, a short part would add the tiles of the next one too.
+        instance = replace(instance, config=replace(config, padding=(*config.padding[:2], True)))
     # The fields of ConvArguments, then of each Operand, in csrc/ck/arguments.h.
     arguments: tuple[str | int, ...] = (
         *map(str, (*gemm.factors(), *results, Tensor.scratch(partial_sums))),
@@ -115,5 +118,5 @@ def _launch(gemm: Gemm, instance: CkInstance, splits: int) -> Launch:
     )
     for kind, operand in zip(problem.epilogue.operands, gemm.operands(), strict=True):
         arguments += (int(kind is OperandKind.full), str(operand))
-    grid = product.tiles(*instance.config.tile[:2]), product.problem.groups, gemm.phases * splits
+    grid = product.tiles(*config.tile[:2]), product.problem.groups, gemm.phases * splits
     return Launch(instance, grid, arguments)
