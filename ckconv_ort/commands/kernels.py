@@ -38,6 +38,7 @@ class Scope:
     registry: Registry  # What the filters leave of it.
     problems: list[Workload]
     target: Target | None
+    notes: tuple[str, ...] = ()  # Whatever of the problems' source was not followed.
 
     @classmethod
     def read(
@@ -52,14 +53,15 @@ class Scope:
     ) -> Self:
         gpu = None if target is None else read_target(target)
         wanted: dict[str, Any] = {"target": gpu}
-        problems = []
+        requests = []
         if problem is None:
             wanted |= {"direction": direction, "dtype": dtype}
         else:
             requests = read_requests(
                 problem, dtype, [read_direction(direction)] if direction else []
             )
-            problems = list(dict.fromkeys(request.workload for request in requests))
+        problems = list(dict.fromkeys(request.workload for request in requests))
+        notes = tuple(dict.fromkeys(note for request in requests for note in request.notes))
         if file is not None:
             loaded = Registry.load(file, correct=correct)
         elif gpu is not None:
@@ -69,15 +71,16 @@ class Scope:
         if problems and gpu is None:
             gpu = sole_target(loaded)
         registry = loaded.filter(**{key: v for key, v in wanted.items() if v is not None})
-        return cls(file, loaded, registry.filter(None, **_assignments(where)), problems, gpu)
+        return cls(file, loaded, registry.filter(None, **_assignments(where)), problems, gpu, notes)
 
     def report(self, values: dict[str, Any], lines: list[str], passed: bool = True) -> Report:
-        """With what `--correct` did."""
+        """With what `--correct` did, and the notes."""
         corrections, dropped = self.loaded.corrections, self.loaded.dropped
         notes = [f"corrected {name_of(each.original)}: {each}" for each in corrections]
         notes += [f"dropped {reason}" for reason in dropped]
         changes = {"corrections": [*map(correction_fields, corrections)], "dropped": dropped}
-        return Report(values | changes, notes + lines, passed)
+        notes += [f"note: {note}" for note in self.notes]
+        return Report(values | changes | {"notes": self.notes}, notes + lines, passed)
 
     def row(self, config: KernelConfig, problem: Workload | None, remark: str = "") -> Row:
         kernel = kernel_of(config, problem, self.target)

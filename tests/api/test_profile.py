@@ -140,7 +140,7 @@ def test_files_and_the_standard_input(ckconv, tmp_path, monkeypatch):
 
 def test_a_depthwise_weight_gradient_runs_in_the_lines_layout():
     (profile,) = dispatch.profile(f"{MIOPEN} -k 16 -g 16 -F 4", device="cpu", repeats=1)
-    assert profile.passed and profile.notes == ("reads NCHW as it lies",)
+    assert profile.passed and profile.notes == ("ignored: -k 24", "reads NCHW as it lies")
 
 
 def test_the_counts_of_runs_and_the_flush_reach_the_timer(ckconv, monkeypatch):

@@ -45,6 +45,17 @@ def only(source):
         MIOPEN.replace("-n 9", "\u2014batchsize=9").replace(" -c", "\u00a0\u2013c"),
         f"{MIOPEN} --spatial_dim 2 --conv_stride_d 0 --in_d 1 --trans_output_pad_h 1",
         f"{MIOPEN}\n{MIOPEN} -m conv -t 1; {MIOPEN}  # not conv -n 1\n",
+        MIOPEN.replace(" -u", " \\\n> -u"),
+        MIOPEN.replace(" -u", " \\ > -u").replace(" -g", " ^\nMore? -g"),
+        "> > " + MIOPEN.replace(" -u", "\n> > -u"),
+        CK.replace(" 28 30", " `\n>> 28 30"),
+        f"{MIOPEN} \\\n  > out.log 2>&1",
+        MIOPEN.replace(" -u", " 2>errors -u").replace(" -g", " >log -g"),
+        MIOPEN.replace(" -u", "  # strides:\n -u"),
+        MIOPEN.replace(" -u", " '-&' 3 -u").replace(" -g", " -\\& 3 -g"),
+        MIOPEN.replace("-n", "-! 1 -n"),
+        f"MIOpenDriver {MIOPEN}\nstats: name, n, c, ho, wo, x, y, k, flopCnt, timeMs",
+        f"name,model,dtype,command\na,b,fp16,{MIOPEN}",
         f"{HEADER}\n{ROW}",
     ],
 )
@@ -105,9 +116,69 @@ def test_a_transposed_layer_and_its_gradients():
 def test_what_is_passed_over_is_noted():
     log = f"loading\nMIOpenDriver bnormfp16 -n 2\n{MIOPEN} --gpubuffer_check 1 --new -S -1\n"
     assert only(log).notes == (
-        "lines skipped for holding no convolution: 2, from line 1 on",
         "ignored: --gpubuffer_check 1 --new -S -1",
+        "lines skipped for holding no convolution: 2, from line 1 on",
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "notes"),
+    [
+        (f"{MIOPEN} -t 1 -V 0 -b 1 -n 9 -M 1 -U fp16 -I NHWC -f NHWC > log  # -n 2", ()),
+        (MIOPEN.replace("-n", "-n 4 -n"), ("ignored: -n 4",)),
+        (f"{MIOPEN} --in_d 8 -Y 1 -z same", ("ignored: --in_d 8 -Y 1 -z same",)),
+        (f"{MIOPEN} -I NHWC -f NCHW -O NHWC", ("ignored: -f NCHW",)),
+        (f"{MIOPEN} --pad_val 1 --in_data x", ("ignored: --pad_val 1 --in_data x",)),
+        (f"{MIOPEN} -S 0\n{MIOPEN} -S 85", ("ignored: -S 0", "ignored: -S 85")),
+        (f"{MIOPEN} -F 4 -b 1", ("the bias's gradient is not computed", "ignored: -F 1")),
+        (f"{MIOPEN}; -u 3", ("ignored after the command: ; -u 3",)),
+        (f'"{CK}" --instance 3', ("ignored after the command: --instance 3",)),
+        (f"{MIOPEN}; ./bin/MIOpenDriver {MIOPEN}", ()),
+        (f"{HEADER},\n{ROW},\n\n", ()),
+        (f"{HEADER},pad_h,skip,\n{ROW},2,3,4", ("ignored columns: pad_h, skip, number 13",)),
+        (
+            f"{MIOPEN}\n{HEADER}\n{ROW}\n#{ROW}\nTotal,9,,,,,,,,",
+            ("lines skipped for holding no convolution: 3, from line 1 on",),
+        ),
+    ],
+)
+def test_each_dropped_part_has_its_note(text, notes):
+    assert only(text).notes == notes
+
+
+def test_every_command_of_a_line_is_read():
+    line = f'["{MIOPEN}", "{MIOPEN} -n 2", "./ckProfiler {CK.replace(" 9 ", " 3 ")}"]'
+    assert [each.batch for each in workloads(line)] == [9, 2, 3]
+
+
+def test_miopendrivers_math_type_and_layouts():
+    assert [only(f"conv -F 1 -M {m}").workload.problem.tf32 for m in (0, 1, -1)] == [1, 0, 0]
+    assert workloads(f"{MIOPEN} -M 0") == [LAYER]
+    assert only(f"{MIOPEN} --in_layout nhwc").layout == "NHWC"
+
+
+def test_miopens_log_counts_one_group_of_a_transposed_layer():
+    line = "./bin/MIOpenDriver conv -n 1 -c 8 -k 4 -u 2 -v 2 -m trans -g 2 -F 1 -t 1"
+    typed, logged = only(line), only(f"MIOpen(HIP): Command [LogCmdFindConvolution] {line}")
+    assert [words_of(each.workload)["out_channels"] for each in (typed, logged)] == [4, 8]
+    assert "write -k 8" in typed.notes[0]
+    assert "K is 8" in logged.notes[0] and "no output padding" in logged.notes[1]
+
+
+def test_other_tools_columns_and_lists():
+    def layer(header, row):
+        request = only(f"{header}\n{row}")
+        assert request.notes == ()
+        return summary_of(request.workload).removeprefix("forward ")
+
+    titles = "batch_size,num_groups,data_type,C,K,H,W,kernel_size,stride_w,stride_h,pad_h,pad_w"
+    assert layer(titles, "8,2,bf16,4,6,9,10,3,1,2,1,0") == (
+        "bf16 N=8 G=2 C=4 K=6 image=9x10 filter=3x3 strides=2x1 pads=1x0"
+    )
+    header, start = "C,K,input_spatial,filter,pad", "fp16 N=1 G=1 C=4 K=6 image=9x10 filter=3x"
+    assert layer(header, '4,6,9x10,3,"1,0"') == f"{start}3 pads=1x0"
+    assert layer(header, '4,6,"9,10","(3, 5)","[0, 2]"') == f"{start}5 pads=0x2"
+    assert layer(header, '"4,0","6,0",9x10,"3,0","1,00"') == f"{start}3 pads=1x1"
 
 
 @pytest.mark.parametrize(
@@ -120,6 +191,17 @@ def test_what_is_passed_over_is_noted():
         ("convint8 -n 1", "no kernels for int8"),
         ("MIOpenDriver convfp8 -n 1", "no kernels for fp8"),
         (f"{MIOPEN} --in_cast_type bf8", "fp8"),
+        (f"{MIOPEN} -R fp8", "--wei_cast_type fp8, an fp8 type"),
+        (f"{MIOPEN} -T fp32", "no kernel casts its fp16 tensors"),
+        ("convbf16 -n 1", "has conv, convfp16, convbfp16, but no convbf16"),
+        (f"{MIOPEN} --batch_size 8", "did you mean --batchsize"),
+        (f"{MIOPEN} -in_h 8", "did you mean --in_h"),
+        (f"{MIOPEN} \\", "continued, but no line follows"),
+        ("conv -m trans -c 8 -k 1 -g 8", "write -k 8"),
+        ("C,K,input_spatial,filter,pad_h\n4,4,8x8,3,1", "pad_h: the axis w has no value"),
+        ("C,K,input_spatial,filter,pad_w\n4,4,8x8,3,1", "pads has 1 values"),
+        ("C;K;input_spatial;filter;pad\n4;4;8x8;3;1,0", "two readings: write 1x0 or 1"),
+        (f'{HEADER},remark\n{ROW},"a\n{ROW},b', "quotation mark above is not closed"),
         (f"{HEADER},dtype\n{ROW},int8", "line 2: there are no kernels for int8"),
         (CK.removesuffix(" 7"), "takes 24 values where ndim is 2, not 23"),
         (CK.replace("fwd 1 1", "fwd 1 4"), "layout is 4, not 0 to 3"),

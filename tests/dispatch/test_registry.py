@@ -228,3 +228,9 @@ def test_the_examples_of_the_manual_run(kernels):
     commands = re.findall(r"^ckconv kernels (.*)", manual, re.MULTILINE)
     assert [kernels(*shlex.split(command))[0] for command in commands] == [0] * 6
     assert {config.pipeline for config in Registry.load("mem.json")} == {"mem"}
+
+
+def test_the_command_says_what_it_ignores_of_a_problem(kernels):
+    line = "convfp16 -n 1 -c 64 -k 64 -F 1 -S 85"
+    status, output, _ = kernels("select", "--target", "gfx942", "--problem", line)
+    assert status == 0 and "note: ignored: -S 85" in output

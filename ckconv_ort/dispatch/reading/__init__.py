@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ckconv_ort.dispatch.describe import DIRECTIONS, in_direction, with_dtype
-from ckconv_ort.dispatch.reading.commands import read_commands
+from ckconv_ort.dispatch.reading.commands import holds_command, read_commands
 from ckconv_ort.dispatch.reading.request import Layer, Request
 from ckconv_ort.dispatch.reading.table import read_table
 from ckconv_ort.errors import CkConvError
@@ -72,7 +72,7 @@ def _requests(
 
 
 def _read_text(text: str) -> list[Layer]:
-    return read_table(text) or read_commands(text)
+    return read_table(text, holds_command(text)) or read_commands(text)
 
 
 def _read_content(content: bytes) -> list[Layer]:

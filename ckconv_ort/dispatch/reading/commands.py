@@ -5,25 +5,36 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ckconv_ort.dispatch.reading import ck_profiler, miopen
-from ckconv_ort.dispatch.reading.request import Layer
+from ckconv_ort.dispatch.reading.miopen_flags import FLAG
+from ckconv_ort.dispatch.reading.request import Layer, noted, skipped_lines
 from ckconv_ort.errors import CkConvError
 
 _TOOL = r"(?i:ckProfiler|MIOpenDriver)(?i:\.exe)?[\"']?\s+"
 _TYPED_CONV = r"conv(?:b?fp?\d+|int\d\w*|tf32)?"
-_NAMED = re.compile(rf"{_TOOL}({_TYPED_CONV}|grouped_conv\w*)(?![\w-])")
+_NAMED = rf"{_TOOL}({_TYPED_CONV}|grouped_conv\w*)(?![\w-])"
 # Without the tool's name, only what follows tells a command from a word in a log.
-_BARE = re.compile(rf"(?<![\w/.-])({_TYPED_CONV}(?=\s+--?\w)|grouped_conv\w*(?=\s+\d))")
-# A comment, a pipe, a redirection or the next command.
-_END = re.compile(r"\s#.*|\s\d?>|[|;&>]|$")
+_BARE = rf"(?<![\w/.-])({_TYPED_CONV}(?=\s+{FLAG.pattern})|grouped_conv\w*(?=\s+\d))"
+_COMMAND = re.compile(f"{_NAMED}|{_BARE}")
+_LOGGED = re.compile(r"\[LogCmd\w*Convolution\]")
+_COMMENT = re.compile(r"\s#.*")
+# A shell's prompt on a continued line, or a mail's quotation marks, before a flag or a number.
+_PROMPT = re.compile(rf"(?<!\S)(?:>[> \t]*|More\? +)(?={FLAG.pattern}|-?\d+(?!\S))")
+_REDIRECTION = re.compile(r"(?:(?<!\S)[\d&])?>>?(?:&\d|\s*[^\s|;&\"]+)")
+# A pipe or the next command. One of MIOpenDriver's flags is -&.
+_SEPARATOR = r"[|;]|(?<!-)(?<!-\\)&"
 _CONTINUED = re.compile(r"(\\|\s[\^`])\s*$")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # What mail, chat and word processors make of hyphens.
 _DASHES = re.compile(r"(?<!\S)[\u2010-\u2015\u2212](?=(\w\w|))")
 
 
+def holds_command(text: str) -> bool:
+    return bool(_COMMAND.search(text))
+
+
 def read_commands(text: str) -> list[Layer]:
     """One that a log repeats counts once. Other lines are skipped, and a note says so."""
-    layers: dict[Layer, None] = {}
+    notes: dict[Layer, list[str]] = {}
     skipped = []
     lines = list(_whole_lines(text))
     for number, line in lines:
@@ -31,14 +42,12 @@ def read_commands(text: str) -> list[Layer]:
             found = list(_commands_in(line))
         except CkConvError as error:
             raise CkConvError(f"line {number}: {error}" if len(lines) > 1 else str(error)) from None
-        layers |= dict.fromkeys(found)
+        for request, directions in found:
+            notes.setdefault((replace(request, notes=()), directions), []).extend(request.notes)
         if not found:
             skipped.append(number)
-    if not layers or not skipped:
-        return list(layers)
-    (first, directions), *rest = layers
-    note = f"lines skipped for holding no convolution: {len(skipped)}, from line {skipped[0]} on"
-    return [(replace(first, notes=(note, *first.notes)), directions), *rest]
+    layers = [noted(layer, *dict.fromkeys(own)) for layer, own in notes.items()]
+    return layers and [noted(layers[0], *skipped_lines(skipped)), *layers[1:]]
 
 
 def _whole_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -47,25 +56,41 @@ def _whole_lines(text: str) -> Iterator[tuple[int, str]]:
         lambda m: "--" if m[1] and not m[1].isdigit() else "-", _COLOUR.sub("", text)
     )
     start, whole, continued = 0, "", False
-    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+    for number, line in enumerate(map(str.strip, _PROMPT.sub("", text).splitlines()), 1):
         if line.startswith("#") or not line:
             continue
-        if whole and not continued and not miopen.FLAG.match(line):
+        if whole and not continued and not FLAG.match(line):
             yield start, whole
             whole = ""
         start = start if whole else number
         line, continued = _CONTINUED.sub("", line), bool(_CONTINUED.search(line))
-        whole += f" {line}"
+        whole += f"\n{line}"  # A comment ends with its own line.
+    if continued and holds_command(whole):
+        raise CkConvError(f"the command of line {start} is continued, but no line follows")
     if whole:
         yield start, whole
 
 
 def _commands_in(line: str) -> Iterator[Layer]:
-    while command := _NAMED.search(line) or _BARE.search(line):
-        rest, after = _END.split(line[command.end() :], maxsplit=1)
-        if line[: command.start(1)].count('"') % 2:  # The command stands in quotes.
-            rest = rest.partition('"')[0]
-        words = [word for each in rest.rstrip(", \t").split() if (word := each.strip("\"'`\\"))]
-        is_ck = command[1].startswith("grouped_conv")
-        yield (ck_profiler.read_command if is_ck else miopen.read_command)(command[1], words)
-        line = after
+    quotes = 0
+    while command := _COMMAND.search(line):
+        name, before = command[command.lastindex or 0], line[: command.end()]
+        rest = _REDIRECTION.sub(" ", _COMMENT.sub("", line[command.end() :]))
+        quotes += before.count('"')
+        end = re.search(rf'{_SEPARATOR}|"' if quotes % 2 else _SEPARATOR, rest)
+        arguments, line = (rest[: end.start()], rest[end.start() :]) if end else (rest, "")
+        bare = (each.strip("\"'`").replace("\\", "") for each in arguments.rstrip(", \t").split())
+        words = list(filter(None, bare))
+        if name.startswith("grouped_conv"):
+            layer = ck_profiler.read_command(name, words)
+        else:
+            layer = miopen.read_command(name, words, is_logged=bool(_LOGGED.search(before)))
+        yield noted(layer, *_dropped(line))
+
+
+def _dropped(after: str) -> list[str]:
+    """A note on what follows a command, up to the next one and its path."""
+    if following := _COMMAND.search(after):
+        after = re.sub(r'[^|;&"]*$', "", after[: following.start()])
+    text = " ".join(after.split()).strip('", ')
+    return [f"ignored after the command: {text:.80}"] if re.search(r"\w", text) else []

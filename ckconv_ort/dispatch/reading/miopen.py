@@ -4,113 +4,97 @@ import re
 from collections.abc import Sequence
 
 from ckconv_ort.dispatch.describe import DIRECTIONS, convolution, lacking_type
-from ckconv_ort.dispatch.reading.request import Layer, Request, integer
+from ckconv_ort.dispatch.reading.miopen_flags import Flags
+from ckconv_ort.dispatch.reading.request import Layer, Request
 from ckconv_ort.errors import CkConvError
 
 _DTYPES = {"conv": "fp32", "convfp16": "fp16", "convbfp16": "bf16"}
-# Each flag's letter and default.
-_FLAGS = {
-    "batchsize": ("n", "100"),
-    "in_channels": ("c", "3"),
-    "out_channels": ("k", "32"),
-    "group_count": ("g", "1"),
-    "spatial_dim": ("_", "2"),
-    "mode": ("m", "conv"),
-    "pad_mode": ("z", "default"),
-    "forw": ("F", "0"),
-    "in_layout": ("I", ""),
-    "fil_layout": ("f", ""),
-    "out_layout": ("O", ""),
-    "iter": ("i", ""),
-    # Every run is verified, timed and searched, and a forward one adds a bias.
-    "time": ("t", ""),
-    "verify": ("V", ""),
-    "search": ("s", ""),
-    "bias": ("b", ""),
-} | {
-    f"{name}_{axis}": (letter, default)
-    for name, letters, default in [
-        ("in", "!HW", "32"),
-        ("fil", "@yx", "3"),
-        ("pad", "$pq", "0"),
-        ("conv_stride", "#uv", "1"),
-        ("dilation", "^lj", "1"),
-        ("trans_output_pad", "%YX", "0"),
-    ]
-    for axis, letter in zip("dhw", letters, strict=True)
-}
-_NAMES = {f"-{letter}": name for name, (letter, _) in _FLAGS.items()}
-_NAMES |= {f"--{name}": name for name in _FLAGS}
-FLAG = re.compile(r"--?[A-Za-z_!@#$^%]")
+_CASTS = ("in_cast_type", "wei_cast_type", "out_cast_type")
 
 
-def read_command(name: str, words: Sequence[str]) -> Layer:
-    if name not in _DTYPES:
-        raise lacking_type(name.removeprefix("conv").replace("bfp8", "bf8, an fp8 type"))
-    flags, unknown = _read_flags(words)
-
-    def number(flag: str) -> int:
-        return integer(f"--{flag}", flags[flag])
-
-    def choice(flag: str, *options: str) -> str:
-        if flags[flag] not in options:
-            raise CkConvError(f"--{flag} is {flags[flag]!r}, not one of {', '.join(options)}")
-        return flags[flag]
-
-    rank = int(choice("spatial_dim", "2", "3"))
-    image, filter_, strides, dilations, pads, extra = (
-        [number(f"{flag}_{axis}") for axis in "dhw"[-rank:]]
-        for flag in ("in", "fil", "conv_stride", "dilation", "pad", "trans_output_pad")
+def read_command(name: str, words: Sequence[str], is_logged: bool) -> Layer:
+    """`is_logged` says that MIOpen's library wrote the line, about a call that it was given."""
+    flags = Flags(words)
+    dtype, rank = _dtype(name, flags), int(flags.choice("spatial_dim", "2", "3"))
+    image, filter_, strides, dilations = (
+        flags.per_axis(flag, rank) for flag in ("in", "fil", "conv_stride", "dilation")
     )
-    transposed = choice("mode", "conv", "trans") == "trans"
-    pad_mode = choice("pad_mode", "default", "same", "valid")
-    # The driver follows the mode only here. Its "same" rounds down on both sides.
-    if pad_mode != "default" and not transposed and {1} in (set(dilations), set(filter_)):
+    transposed = flags.choice("mode", "conv", "trans") == "trans"
+    pad_mode = "default"
+    if not transposed and {1} in (set(dilations), set(filter_)):  # Only here does the driver ask.
+        pad_mode = flags.choice("pad_mode", "default", "same", "valid")
+    if pad_mode == "same":  # It rounds down on both sides.
         pads = [
-            max(taps - (size % max(stride, 1) or stride), 0) // 2 if pad_mode == "same" else 0
+            max(taps - (size % max(stride, 1) or stride), 0) // 2
             for size, taps, stride in zip(image, filter_, strides, strict=True)
         ]
+    else:
+        pads = [0] * rank if pad_mode == "valid" else flags.per_axis("pad", rank)
+
+    groups, out_channels = flags.number("group_count") or 1, flags.number("out_channels")
+    notes = []
+    if transposed and groups > 1:
+        out_channels, note = _transposed_channels(out_channels, groups, is_logged)
+        notes.append(note)
+    if transposed and is_logged and max(strides) > 1:
+        notes.append("MIOpen logs no output padding: if the layer has one, add -Y and -X")
     workload = convolution(
-        dtype=_DTYPES[name],
+        dtype=dtype,
         direction="transposed" if transposed else "forward",
-        batch=number("batchsize"),
-        groups=number("group_count") or 1,
-        in_channels=number("in_channels"),
-        out_channels=number("out_channels"),
+        batch=flags.number("batchsize"),
+        groups=groups,
+        in_channels=flags.number("in_channels"),
+        out_channels=out_channels,
         image=image,
         filter=filter_,
         strides=strides,
         dilations=dilations,
         pads=pads,
-        output_padding=extra if transposed else 0,
+        output_padding=flags.per_axis("trans_output_pad", rank) if transposed else 0,
     )
-    layouts = ("NCHW", "NHWC") if rank == 2 else ("NCDHW", "NDHWC", "NCHW", "NHWC")
-    if "D" in flags["in_layout"] and rank == 2:
-        raise CkConvError(f"the layout {flags['in_layout']} needs --spatial_dim 3")
-    bits = int(choice("forw", *"01234567")) or 7
-    request = Request(
-        workload,
-        layout=choice("in_layout", *layouts) if flags["in_layout"] else layouts[0],
-        repeats=number("iter") if flags["iter"] else None,
-        notes=(f"ignored: {' '.join(unknown)}",) * bool(unknown),
-    )
+    bits = int(flags.choice("forw", *"01234567")) or 7
+    if flags.number("bias") and bits != 1:
+        notes.append("the bias's gradient is not computed")
+    layout, repeats = _layout(flags, rank), flags.number("iter") if flags.text("iter") else None
+    if ignored := flags.ignored():
+        notes.append(f"ignored: {' '.join(ignored)}")
+    request = Request(workload, layout=layout, repeats=repeats, notes=tuple(notes))
     return request, tuple(each for bit, each in enumerate(DIRECTIONS) if bits >> bit & 1)
 
 
-def _read_flags(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
-    """Every flag's value, and the words that are not known."""
-    flags, unknown = {name: default for name, (_, default) in _FLAGS.items()}, []
-    waiting = [part for w in words for part in (w.split("=", 1) if FLAG.match(w) else [w])][::-1]
-    while waiting:
-        if not FLAG.match(flag := waiting.pop()):
-            raise CkConvError(f"{flag!r} stands where a flag belongs")
-        value = [waiting.pop()] if waiting and not FLAG.match(waiting[-1]) else []
-        if flag in _NAMES and value:
-            flags[_NAMES[flag]] = value[0]
-        elif flag in _NAMES or re.fullmatch(r"-[^-]\d+", flag):
-            raise CkConvError(f"{flag} needs a space and a value")
-        elif flag.endswith("_cast_type") and value and "8" in value[0]:
-            raise lacking_type(f"{flag} {value[0]}, an fp8 type")
-        else:
-            unknown += [flag, *value]
-    return flags, unknown
+def _dtype(name: str, flags: Flags) -> str:
+    if re.search("8|64", name):
+        raise lacking_type(name.removeprefix("conv").replace("bfp8", "bf8, an fp8 type"))
+    if name not in _DTYPES:
+        raise CkConvError(f"MIOpenDriver has {', '.join(_DTYPES)}, but no {name}")
+    dtype = _DTYPES[name]
+    for flag in _CASTS:
+        if (cast := flags.text(flag)) in ("fp8", "bf8"):
+            raise lacking_type(f"--{flag} {cast}, an fp8 type")
+        if cast not in ("-1", dtype):
+            raise CkConvError(f"--{flag} is {cast!r}, but no kernel casts its {dtype} tensors")
+    allows_tf32 = flags.choice("math_type", "-1", "0", "1") == "0"
+    return "tf32" if allows_tf32 and dtype == "fp32" else dtype
+
+
+def _transposed_channels(given: int, groups: int, is_logged: bool) -> tuple[int, str]:
+    """The total, and a note. The driver reads -k as the total, but the log prints one group's."""
+    cause, total = "MIOpen's log gives the -k of one group for a transposed layer", given * groups
+    if is_logged:
+        return total, f"{cause}, so K is {total}"
+    advice = f"{cause}: if the line is from there, write -k {total}"
+    if given % groups:
+        raise CkConvError(f"{groups} groups do not divide -k {given}. {advice}")
+    return given, advice
+
+
+def _layout(flags: Flags, rank: int) -> str:
+    layouts = ("NCHW", "NHWC") if rank == 2 else ("NCDHW", "NDHWC", "NCHW", "NHWC")
+    layout = flags.text("in_layout").upper() or layouts[0]
+    if "D" in layout and rank == 2:
+        raise CkConvError(f"the layout {layout} needs --spatial_dim 3")
+    if layout not in layouts:
+        raise CkConvError(f"--in_layout is {layout!r}, not one of {', '.join(layouts)}")
+    for flag in ("fil_layout", "out_layout"):
+        flags.assume(flag, layout)
+    return layout

@@ -1,7 +1,8 @@
 """What a pasted line or a row of a table asks for."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from ckconv_ort.errors import CkConvError
@@ -24,6 +25,17 @@ class Request:
 
 # A request for a layer's forward pass, and the directions that are wanted of that layer.
 Layer = tuple[Request, tuple[Direction, ...]]
+
+
+def noted(layer: Layer, *notes: str) -> Layer:
+    request, directions = layer
+    return replace(request, notes=(*request.notes, *notes)), directions
+
+
+def skipped_lines(numbers: Sequence[int]) -> list[str]:
+    """A note, if there are any."""
+    note = "lines skipped for holding no convolution: {}, from line {} on"
+    return [note.format(len(numbers), numbers[0])] if numbers else []
 
 
 def integer(name: str, word: str) -> int:

@@ -1,112 +1,117 @@
 """A table of convolutions, a row each, as a script or a spreadsheet saves it."""
 
 import csv
-import difflib
 import io
 import re
-import unicodedata
-from collections.abc import Iterator
 from typing import Any
 
 from ckconv_ort.dispatch.describe import DIRECTIONS, convolution
-from ckconv_ort.dispatch.reading.request import Layer, Request
+from ckconv_ort.dispatch.reading.cells import count, pads, plain, sizes
+from ckconv_ort.dispatch.reading.columns import (
+    AXES,
+    COUNTS,
+    OTHERS,
+    Columns,
+    is_header,
+    key,
+    read_header,
+)
+from ckconv_ort.dispatch.reading.request import Layer, Request, noted, skipped_lines
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.problem import Direction
 
-# Each field, with the other names that its column may have.
-_COUNTS = {"batch": ["n"], "groups": ["g", "group"], "in_channels": ["c"], "out_channels": ["k"]}
-_AXES = {
-    "image": ["input_spatial"],
-    "filter": ["kernel_shape"],
-    "strides": ["stride"],
-    "dilations": ["dilation"],
-    "pads": ["pad", "padding", "pads_begin"],
-    "pads_end": [],
-    "output_padding": [],
-}
-_OTHERS: dict[str, list[str]] = {
-    "name": [],
-    "model": [],
-    "op": [],
-    "ndim": [],
-    "dtype": [],
-    "direction": [],
-}
-_FIELDS = {
-    name: field for field, names in (_COUNTS | _AXES | _OTHERS).items() for name in (field, *names)
-}
-_REQUIRED = {"in_channels": "C", "out_channels": "K", "image": "input_spatial", "filter": "filter"}
 _OPS = {"conv": "forward", "convtranspose": "transposed"}
 _DIRECTIONS: dict[str, Direction] = {each: each for each in DIRECTIONS}
 _DIRECTIONS |= dict(zip(("fwd", "bwd_data", "bwd_weight"), DIRECTIONS, strict=True))
 
-_WHOLE = re.compile(r"\+?([0-9]{1,18})([.,]00?)?")
-_EXPONENT = re.compile(r"([0-9])(?:[.,]([0-9]{1,17}))?[eE]\+?([0-9]{1,2})")
-_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}([,.'\u2019\s][0-9]{3}){1,5}")
+# Each field's title and text.
+_Cells = dict[str, tuple[str, str]]
 
 
-def read_table(text: str) -> list[Layer] | None:
-    """None where no line is a header. Lines above that one are a title."""
+def read_table(text: str, among_commands: bool) -> list[Layer] | None:
+    """None where no line is a header. Lines above that one are a title.
+
+    `among_commands` asks for a complete header: MIOpenDriver prints a table of its own results.
+    """
     lines = io.StringIO(text, newline=None).readlines()
     for start, line in enumerate(lines):
         for delimiter in (each for each in ",;\t|" if each in line):
-            cells = [_key(cell.strip('"')) for cell in line.strip().split(delimiter)]
-            if len({_FIELDS[cell] for cell in cells if cell in _FIELDS}) >= 3:
-                return list(_rows(lines, start, delimiter))
+            if is_header(
+                [cell.strip('"') for cell in line.strip().split(delimiter)], among_commands
+            ):
+                return _rows(lines, start, delimiter)
     return None
 
 
-def _rows(lines: list[str], start: int, delimiter: str) -> Iterator[Layer]:
+def _rows(lines: list[str], start: int, delimiter: str) -> list[Layer]:
+    """The first has the notes on the lines and columns that are passed over."""
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    skipped = [number for number, line in enumerate(lines[:start], 1) if re.search(r"\w", line)]
+    layers, unread = [], set[int]()
     try:
-        header = [_plain(cell) for cell in next(reader)]
-        columns = _columns(header)
-        for row in ([_plain(cell) for cell in cells] for cells in reader):
-            padded = row + [""] * len(header)
-            cells = {field: (header[place], padded[place]) for field, place in columns.items()}
-            is_note = sum(map(bool, row)) <= 1 and not re.search(r"\dx\d", "".join(row))
-            is_total = _key(padded[0]).startswith("total") and not cells["image"][1]
-            if is_note or is_total or row == header or row[0].startswith("#"):
+        header = [plain(cell) for cell in next(reader)]
+        columns = read_header(header)
+        for row in ([plain(cell) for cell in cells] for cells in reader):
+            if row == header or not any(row):
+                continue
+            if any(cell.partition("\n")[2].count(delimiter) >= len(header) - 1 for cell in row):
+                raise CkConvError("a quotation mark above is not closed, so rows lie in one cell")
+            if row[0].startswith("#") or _is_remark(row):
+                skipped.append(start + reader.line_num)
                 continue
             if any(row[len(header) :]):
                 raise CkConvError(f"it has {len(row)} cells, and the header has {len(header)}")
-            if any(cells[field][1] for field in cells if field not in _OTHERS):
-                yield _layer(cells)
+            row += [""] * len(header)
+            cells = _cells(header, row, columns)
+            is_total = key(row[0]).startswith("total") and not cells["image"][1]
+            if is_total or not any(cells[field][1] for field in cells if field not in OTHERS):
+                skipped.append(start + reader.line_num)
+                continue
+            layers.append(_layer(cells, delimiter))
+            unread |= {place for place in columns.unread if row[place]}
     except (CkConvError, csv.Error) as error:
         raise CkConvError(f"line {start + reader.line_num}: {error}") from None
+    notes = skipped_lines(skipped)
+    if titles := [header[place] or f"number {place + 1}" for place in sorted(unread)]:
+        notes.append(f"ignored columns: {', '.join(titles)}")
+    return layers and [noted(layers[0], *notes), *layers[1:]]
 
 
-def _columns(header: list[str]) -> dict[str, int]:
-    columns: dict[str, int] = {}
-    for place, title in enumerate(header):
-        field = _FIELDS.get(_key(title))
-        if field and columns.setdefault(field, place) != place:
-            raise CkConvError(f"the columns {header[columns[field]]} and {title} mean the same")
-    # Other columns are passed over, but a misspelled one would act as a default.
-    absent = [name for name, field in _FIELDS.items() if field not in columns and len(name) > 2]
-    for title in (title for title in header if _key(title) not in _FIELDS):
-        if close := difflib.get_close_matches(_key(title), absent, 1, 0.8):
-            raise CkConvError(f"the column {title} is unknown; did you mean {close[0]}?")
-    if missing := [title for field, title in _REQUIRED.items() if field not in columns]:
-        raise CkConvError(f"the header lacks the columns {', '.join(missing)}")
-    return columns
+def _is_remark(row: list[str]) -> bool:
+    return sum(map(bool, row)) == 1 and not re.search(r"\dx\d", "".join(row))
 
 
-def _layer(cells: dict[str, tuple[str, str]]) -> Layer:
-    """`cells` has each field's title and text."""
-    texts = dict.fromkeys(_OTHERS, "") | {field: text for field, (_, text) in cells.items()}
-    rank = _count(*cells["ndim"]) if texts["ndim"] else None
-    words: dict[str, Any] = {field: _count(*cells[field]) for field in _COUNTS if field in cells}
-    for field in (field for field in _AXES if field in cells):
+def _cells(header: list[str], row: list[str], columns: Columns) -> _Cells:
+    """A field that has a column for each axis gets their values as one list."""
+    cells = {field: (header[place], row[place]) for field, place in columns.whole.items()}
+    for field, places in columns.per_axis.items():
+        title = " and ".join(header[place] for place in places.values())
+        axes = "".join(axis for axis in "dhw" if axis in places and row[places[axis]])
+        if not "dhw".endswith(axes):
+            lacking = next(axis for axis in "wh" if axis not in axes)
+            raise CkConvError(f"{title}: the axis {lacking} has no value")
+        cells[field] = title, "x".join(row[places[axis]] for axis in axes)
+        if len(axes) == 1:  # It is not for every axis.
+            cells[field] = title, f"[{count(*cells[field])}]"
+    return cells
+
+
+def _layer(cells: _Cells, delimiter: str) -> Layer:
+    texts = dict.fromkeys(OTHERS, "") | {field: text for field, (_, text) in cells.items()}
+    ndim = count(*cells["ndim"]) if texts["ndim"] else None
+    words: dict[str, Any] = {field: count(*cells[field]) for field in COUNTS if field in cells}
+    words["image"] = sizes(*cells["image"], ndim)
+    if ndim not in (None, rank := len(words["image"])):
+        raise CkConvError(f"ndim is {ndim}, but the image is {texts['image']}")
+    # A sheet that is saved with decimal commas parts its cells otherwise, or has them throughout.
+    decimal_commas = delimiter != "," or bool(re.search(",00?$", texts["in_channels"]))
+    for field in (field for field in AXES if field in cells and field != "image"):
         title, text = cells[field]
         if text or field not in ("pads_end", "output_padding"):
-            # Where an image may have more axes, 224,224 is not taken for a number.
-            parts = re.split(r"\s*[xX*\u00d7]\s*", text)
-            sizes = [_count(title, part, thousands=rank == 1) for part in parts]
-            words[field] = sizes if len(sizes) > 1 or field == "image" else sizes[0]
-    if rank not in (None, len(words["image"])):
-        raise CkConvError(f"ndim is {rank}, but the image is {texts['image']}")
-    op, direction = _key(texts["op"] or "conv"), _key(texts["direction"] or "forward")
+            is_pad = "pad" in field
+            found = pads(title, text, rank, decimal_commas) if is_pad else sizes(title, text, rank)
+            words[field] = found if len(found) > 1 or text.startswith("[") else found[0]
+    op, direction = key(texts["op"] or "conv"), key(texts["direction"] or "forward")
     if op not in _OPS:
         raise CkConvError(f"op is {texts['op']!r}, not Conv or ConvTranspose")
     if direction not in _DIRECTIONS:
@@ -114,27 +119,3 @@ def _layer(cells: dict[str, tuple[str, str]]) -> Layer:
     workload = convolution(**words, dtype=texts["dtype"].lower() or "fp16", direction=_OPS[op])
     name = " ".join(filter(None, (texts["model"], texts["name"])))
     return Request(workload, name), (_DIRECTIONS[direction],)
-
-
-def _count(title: str, text: str, thousands: bool = True) -> int:
-    if whole := _WHOLE.fullmatch(text):
-        return int(whole[1])
-    if scientific := _EXPONENT.fullmatch(text):
-        digits, length = scientific[1] + (scientific[2] or ""), int(scientific[3]) + 1
-        if len(digits) < length or digits[length:].strip("0"):
-            raise CkConvError(f"{title} is {text!r}, which may be rounded: write all its digits")
-        return int(digits[:length])
-    if re.fullmatch(r"[0-9]{1,3}[.,]000", text):
-        raise CkConvError(f"{title} is {text!r}, which has two readings: write it in digits alone")
-    if thousands and _THOUSANDS.fullmatch(text):
-        return int(re.sub(r"\D", "", text))
-    raise CkConvError(f"{title} holds {text!r}, where a size such as 64 or 3x3 belongs")
-
-
-def _plain(cell: str) -> str:
-    """Less the marks by which a spreadsheet keeps a cell as text."""
-    return re.sub(r'^\'|^="(.*)"$', r"\1", unicodedata.normalize("NFKC", cell).strip())
-
-
-def _key(title: str) -> str:
-    return re.sub(r"[\s-]+", "_", title.strip().lower().lstrip("#").strip())
