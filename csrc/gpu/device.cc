@@ -6,13 +6,24 @@
 #include "gpu/counters.h"
 
 namespace ckconv::gpu {
+namespace {
+
+thread_local std::vector<StoredCall>* noted_launches = nullptr;
+
+}  // namespace
 
 Device::Scope::Scope(Device& device)
-    : driver_(device.driver_), before_(driver_.bound()), during_(device.binding()) {
+    : driver_(device.driver_),
+      last_error_(driver_),
+      before_(driver_.bound()),
+      during_(device.binding()) {
   if (during_ != before_) driver_.check(driver_.bind(during_), "select the device");
+  // It fails only on a failed device, which the next call reports.
+  driver_.exchange_capture_mode(&capture_mode_);
 }
 
 Device::Scope::~Scope() {
+  driver_.exchange_capture_mode(&capture_mode_);
   if (during_ != before_) static_cast<void>(driver_.bind(before_));
 }
 
@@ -116,8 +127,22 @@ void Device::copy(Direction direction, void* to, const void* from, size_t bytes,
 }
 
 void Device::launch(const KernelCall& call, Stream on) {
+  if (noted_launches != nullptr) return noted_launches->push_back(StoredCall(call));
   is_own(on) ? replay_->launch(call) : driver_.launch(call, on);
   ++queued_;
+}
+
+std::vector<StoredCall> Device::launches_of(const std::function<void()>& run) {
+  std::vector<StoredCall> launches;
+  noted_launches = &launches;
+  try {
+    run();
+  } catch (...) {
+    noted_launches = nullptr;
+    throw;
+  }
+  noted_launches = nullptr;
+  return launches;
 }
 
 void Device::begin_run(bool may_replay) {

@@ -3,10 +3,12 @@
 
 #include <atomic>
 #include <cstddef>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "gpu/driver.h"
 #include "gpu/replay.h"
@@ -17,7 +19,9 @@ enum class Direction { to_device, to_host, on_device };
 
 class Device {
  public:
-  // Makes the device current on this thread, and puts the host's own choice back afterwards.
+  // Surrounds our driver calls. It makes the device current on this thread, and lets the thread
+  // allocate, free and wait without voiding a capture of the host's. At its end, the thread has the
+  // host's own device, capture mode and last error again.
   class Scope {
    public:
     explicit Scope(Device& device);
@@ -27,8 +31,10 @@ class Device {
 
    private:
     const Driver& driver_;
+    const Driver::LastErrorGuard last_error_;
     Binding before_;
     Binding during_;
+    int capture_mode_ = kRelaxedCaptureMode;  // Exchanged with the host's.
   };
 
   // Costs nothing on the GPU until it is used, and lives as long as the process.
@@ -55,6 +61,8 @@ class Device {
   void copy(Direction direction, void* to, const void* from, size_t bytes, Stream on);
   // Needs a Scope.
   void launch(const KernelCall& call, Stream on);
+  // The launches that `run` asks for on this thread, which are not made.
+  static std::vector<StoredCall> launches_of(const std::function<void()>& run);
 
   // Between these, launches on `stream()` may be held back and replayed.
   void begin_run(bool may_replay);

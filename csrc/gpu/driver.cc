@@ -80,16 +80,6 @@ class Hip final : public Driver {
   // HIP lets a launch ask for all of the shared memory.
   void allow_shared_bytes(Function, int) const override {}
 
-  // By capture, since HIP's kernel nodes are documented for host functions alone.
-  GraphExec build_graph(std::span<const KernelCall> calls) const override {
-    Stream created = nullptr;
-    check(create_stream(&created, kNonBlockingStream), "create a stream");
-    const Held<Stream> stream(created, destroy_stream);
-    return capture(created, [&] {
-      for (const KernelCall& call : calls) launch(call, created);
-    });
-  }
-
   TimingCalls timing_calls() const override {
     TimingCalls calls;
     CKCONV_TIMING_CALLS(CKCONV_FIND_HIP)
@@ -97,6 +87,27 @@ class Hip final : public Driver {
   }
 
  private:
+  // Only host functions are documented here. A module's function takes the same path in HIP as a
+  // captured hipModuleLaunchKernel does, which copies the arguments too.
+  GraphNode append(Graph graph, GraphNode last, const KernelCall& call) const override {
+    ExtraArguments extra(call, arguments_end);
+    const auto [x, y, z] = call.grid;
+    const HipKernelNode kernel{.blockDim = {call.threads, 1, 1},
+                               .extra = extra.list(),
+                               .func = call.function,
+                               .gridDim = {x, y, z},
+                               .kernelParams = nullptr,
+                               .sharedMemBytes = call.shared_bytes};
+    const size_t awaited = last != nullptr;
+    GraphNode node = nullptr;
+    check(hipGraphAddKernelNode(&node, graph, awaited ? &last : nullptr, awaited, &kernel),
+          "add a kernel to a graph");
+    return node;
+  }
+
+  bool has_last_error() const override { return hipPeekAtLastError() != 0; }
+  void clear_last_error() const override { hipGetLastError(); }
+
   DeviceInfo describe(int index) const override {
     HipDeviceProperties properties{};
     check(hipGetDevicePropertiesR0600(&properties, index), "describe the device");
@@ -161,16 +172,6 @@ class Cuda final : public Driver {
     check(cuLaunchKernelEx(&config, call.function, nullptr, extra.list()), "launch a kernel");
   }
 
-  // Node by node: during a capture, another thread of the host could not wait for the device.
-  GraphExec build_graph(std::span<const KernelCall> calls) const override {
-    Graph created = nullptr;
-    check(cuGraphCreate(&created, 0), "create a graph");
-    const Held<Graph> graph(created, destroy_graph);
-    GraphNode last = nullptr;
-    for (const KernelCall& call : calls) last = append(created, last, call);
-    return instantiated(graph);
-  }
-
   TimingCalls timing_calls() const override {
     TimingCalls calls;
     CKCONV_TIMING_CALLS(CKCONV_FIND_CUDA)
@@ -182,7 +183,7 @@ class Cuda final : public Driver {
     return call.overlaps && cuGraphAddDependencies_v2 != nullptr;
   }
 
-  GraphNode append(Graph graph, GraphNode last, const KernelCall& call) const {
+  GraphNode append(Graph graph, GraphNode last, const KernelCall& call) const override {
     ExtraArguments extra(call, arguments_end);
     const auto [x, y, z] = call.grid;
     const CudaKernelNode kernel{
@@ -251,26 +252,26 @@ void Driver::launch(const KernelCall& call, Stream stream) const {
         "launch a kernel");
 }
 
-GraphExec Driver::capture(Stream stream, const std::function<void()>& queue) const {
-  check(begin_capture(stream, kCaptureOnThisThread), "begin to capture a graph");
-  Graph graph = nullptr;
-  try {
-    queue();
-  } catch (...) {
-    if (end_capture(stream, &graph) == 0 && graph != nullptr) destroy_graph(graph);
-    throw;
-  }
-  check(end_capture(stream, &graph), "capture a graph");
-  return instantiated({graph, destroy_graph});
-}
-
-GraphExec Driver::instantiated(const Held<Graph>& graph) const {
+// Node by node: during a capture, no other thread could wait for the device, or on HIP even copy.
+GraphExec Driver::build_graph(std::span<const KernelCall> calls) const {
+  Graph created = nullptr;
+  check(create_graph(&created, 0), "create a graph");
+  const Held<Graph> graph(created, destroy_graph);
+  GraphNode last = nullptr;
+  for (const KernelCall& call : calls) last = append(created, last, call);
   GraphExec executable = nullptr;
-  check(instantiate(&executable, graph.get(), 0), "instantiate a graph");
+  check(instantiate(&executable, created, 0), "instantiate a graph");
   return executable;
 }
 
+// For the null stream, the call fails while a blocking stream is captured.
+bool Driver::may_be_captured(Stream stream) const {
+  int status = kNotCaptured;
+  return capture_status(stream, &status) != 0 || status != kNotCaptured;
+}
+
 void Driver::find_devices() {
+  const LastErrorGuard guard(*this);
   int count = 0;
   int code = init(0);
   if (code == 0) code = device_count(&count);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -37,6 +36,23 @@ struct TimingCalls {
 
 class Driver {
  public:
+  // HIP keeps a thread's last error, which a host such as PyTorch would take for its own. This
+  // clears ours at its end. If the host had left one, it clears nothing: HIP cannot put that one
+  // back, and the host must still learn that something failed.
+  class LastErrorGuard {
+   public:
+    explicit LastErrorGuard(const Driver& driver)
+        : driver_(driver), host_left_one_(driver.has_last_error()) {}
+    ~LastErrorGuard() {
+      if (!host_left_one_) driver_.clear_last_error();
+    }
+    LastErrorGuard(const LastErrorGuard&) = delete;
+
+   private:
+    const Driver& driver_;
+    const bool host_left_one_;
+  };
+
   virtual ~Driver() = default;
 
   const std::vector<DeviceInfo>& devices() const { return devices_; }
@@ -50,9 +66,9 @@ class Driver {
   virtual void allow_shared_bytes(Function function, int bytes) const = 0;
   virtual void launch(const KernelCall& call, Stream stream) const;
   // The calls, one after the other.
-  virtual GraphExec build_graph(std::span<const KernelCall> calls) const = 0;
-  // The work that `queue` puts on the stream, which is not run.
-  GraphExec capture(Stream stream, const std::function<void()>& queue) const;
+  GraphExec build_graph(std::span<const KernelCall> calls) const;
+  // Whether the host may be capturing the stream, so that work queued on it does not run.
+  bool may_be_captured(Stream stream) const;
   // Throws where the driver lacks one.
   virtual TimingCalls timing_calls() const = 0;
 
@@ -65,11 +81,14 @@ class Driver {
 
  protected:
   void find_devices();
-  GraphExec instantiated(const Held<Graph>& graph) const;
 
  private:
   virtual DeviceInfo describe(int index) const = 0;
   virtual std::string explain(int code) const = 0;
+  virtual GraphNode append(Graph graph, GraphNode last, const KernelCall& call) const = 0;
+  // CUDA's driver keeps none.
+  virtual bool has_last_error() const { return false; }
+  virtual void clear_last_error() const {}
 
   std::vector<DeviceInfo> devices_;
 };

@@ -36,8 +36,10 @@ using GraphNode = struct OpaqueGraphNode*;
   CALL(launch_kernel, hipModuleLaunchKernel, cuLaunchKernel, Function, unsigned, unsigned,         \
        unsigned, unsigned, unsigned, unsigned, unsigned, Stream, void**, void**)                   \
   CALL(destroy_stream, hipStreamDestroy, cuStreamDestroy_v2, Stream)                               \
-  CALL(begin_capture, hipStreamBeginCapture, cuStreamBeginCapture_v2, Stream, int)                 \
-  CALL(end_capture, hipStreamEndCapture, cuStreamEndCapture, Stream, Graph*)                       \
+  CALL(exchange_capture_mode, hipThreadExchangeStreamCaptureMode,                                  \
+       cuThreadExchangeStreamCaptureMode, int*)                                                    \
+  CALL(capture_status, hipStreamIsCapturing, cuStreamIsCapturing, Stream, int*)                    \
+  CALL(create_graph, hipGraphCreate, cuGraphCreate, Graph*, unsigned)                              \
   CALL(instantiate, hipGraphInstantiateWithFlags, cuGraphInstantiateWithFlags, GraphExec*, Graph,  \
        unsigned long long)                                                                         \
   CALL(launch_graph, hipGraphLaunch, cuGraphLaunch, GraphExec, Stream)                             \
@@ -55,10 +57,14 @@ using GraphNode = struct OpaqueGraphNode*;
   CALL(destroy_event, hipEventDestroy, cuEventDestroy_v2, Event)
 
 // CALL(name, result, parameters...)
-#define CKCONV_HIP_CALLS(CALL)                                      \
-  CALL(hipGetDevice, int, int*)                                     \
-  CALL(hipSetDevice, int, int)                                      \
-  CALL(hipGetDevicePropertiesR0600, int, HipDeviceProperties*, int) \
+#define CKCONV_HIP_CALLS(CALL)                                                  \
+  CALL(hipGetDevice, int, int*)                                                 \
+  CALL(hipSetDevice, int, int)                                                  \
+  CALL(hipGetDevicePropertiesR0600, int, HipDeviceProperties*, int)             \
+  CALL(hipGraphAddKernelNode, int, GraphNode*, Graph, const GraphNode*, size_t, \
+       const HipKernelNode*)                                                    \
+  CALL(hipPeekAtLastError, int, void)                                           \
+  CALL(hipGetLastError, int, void)                                              \
   CALL(hipGetErrorString, const char*, int)
 
 #define CKCONV_CUDA_CALLS(CALL)                                                   \
@@ -70,7 +76,6 @@ using GraphNode = struct OpaqueGraphNode*;
   CALL(cuCtxSetCurrent, int, Context)                                             \
   CALL(cuFuncSetAttribute, int, Function, int, int)                               \
   CALL(cuGetErrorString, int, int, const char**)                                  \
-  CALL(cuGraphCreate, int, Graph*, unsigned)                                      \
   CALL(cuGraphAddKernelNode_v2, int, GraphNode*, Graph, const GraphNode*, size_t, \
        const CudaKernelNode*)
 
@@ -89,6 +94,21 @@ struct alignas(8) HipDeviceProperties {
   char unused_after_integrated[760];
   char gcnArchName[256];
   char unused_tail[56];
+};
+
+struct HipExtent {
+  unsigned x;
+  unsigned y;
+  unsigned z;
+};
+
+struct HipKernelNode {
+  HipExtent blockDim;
+  void** extra;
+  void* func;
+  HipExtent gridDim;
+  void** kernelParams;
+  unsigned sharedMemBytes;
 };
 
 struct alignas(8) CudaLaunchAttribute {
@@ -146,8 +166,10 @@ constexpr unsigned kNonBlockingStream = 1;
 constexpr uintptr_t kPerThreadStream = 2;
 // hipEventDefault CU_EVENT_DEFAULT
 constexpr unsigned kTimedEvent = 0;
-// hipStreamCaptureModeThreadLocal CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
-constexpr int kCaptureOnThisThread = 1;
+// hipStreamCaptureModeRelaxed CU_STREAM_CAPTURE_MODE_RELAXED
+constexpr int kRelaxedCaptureMode = 2;
+// hipStreamCaptureStatusNone CU_STREAM_CAPTURE_STATUS_NONE
+constexpr int kNotCaptured = 0;
 // HIP_LAUNCH_PARAM_BUFFER_POINTER CU_LAUNCH_PARAM_BUFFER_POINTER
 constexpr uintptr_t kArgumentBuffer = 1;
 // HIP_LAUNCH_PARAM_BUFFER_SIZE CU_LAUNCH_PARAM_BUFFER_SIZE

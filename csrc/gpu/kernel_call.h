@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "gpu/driver_abi.h"
 
@@ -24,6 +25,17 @@ struct KernelShape {
 
 struct KernelCall : KernelShape {
   std::span<const std::byte> arguments;  // As the fields of a C struct.
+};
+
+// One that owns its arguments.
+struct StoredCall {
+  explicit StoredCall(const KernelCall& call)
+      : shape(call), arguments(call.arguments.begin(), call.arguments.end()) {}
+
+  KernelCall call() const { return {shape, arguments}; }
+
+  KernelShape shape;
+  std::vector<std::byte> arguments;
 };
 
 }  // namespace ckconv::gpu

@@ -10,7 +10,8 @@ namespace ckconv::gpu {
 // Each stream has its own copy, so none waits for another.
 class PackedWeights {
  public:
-  PackedWeights(Device& device, bool constant) : memory_(device), constant_(constant) {}
+  PackedWeights(Device& device, bool constant)
+      : driver_(device.driver()), memory_(device), constant_(constant) {}
 
   // Hold this from `get` until the op's last launch is queued.
   std::mutex& turn() { return memory_.turn(); }
@@ -23,7 +24,8 @@ class PackedWeights {
     copy = {};
     void* address = memory_.reserve(stream, bytes);
     pack(address);
-    copy = {packer, bytes, address};
+    // A captured launch runs only with the host's graph, if ever.
+    if (constant_ && !driver_.may_be_captured(stream)) copy = {packer, bytes, address};
     return address;
   }
 
@@ -34,6 +36,7 @@ class PackedWeights {
     void* address = nullptr;
   };
 
+  const Driver& driver_;
   Scratch memory_;
   const bool constant_;
   std::map<Stream, Copy> copies_;

@@ -63,7 +63,7 @@ void Replay::launch(const KernelCall& call) {
                          std::ranges::equal(calls[position_].arguments, call.arguments);
   if (!as_before) cut_at_position();
   if (current_->graph == nullptr) driver_.launch(call, stream_);
-  if (!as_before) calls.push_back({call, {call.arguments.begin(), call.arguments.end()}});
+  if (!as_before) calls.emplace_back(call);
   ++position_;
   if (position_ >= (current_->graph ? calls.size() : length_after(launches_since_flush_))) {
     close_segment();
@@ -100,7 +100,7 @@ void Replay::cut_at_position() {
     drop_graph(segment);
     segment.failed_graphs = std::min(segment.failed_graphs + 1, 20);
   }
-  segment.calls.resize(position_);
+  segment.calls.erase(segment.calls.begin() + position_, segment.calls.end());
   segment.repeats = 0;
 }
 

@@ -32,12 +32,6 @@ class Replay {
   void forget();
 
  private:
-  struct StoredCall {
-    KernelShape shape;
-    std::vector<std::byte> arguments;
-
-    KernelCall call() const { return {shape, arguments}; }
-  };
   // A run is cut into these, so that the GPU works on one while the host goes through the next.
   struct Segment {
     std::vector<StoredCall> calls;

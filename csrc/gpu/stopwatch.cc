@@ -33,7 +33,7 @@ void Stopwatch::time_cold(std::span<double> milliseconds,
     for (size_t sample = 0; sample < milliseconds.size(); ++sample) {
       flush();
       record(marks[2 * sample]);
-      run_();
+      for (const StoredCall& each : run_) driver_.launch(each.call(), stream_);
       record(marks[2 * sample + 1]);
     }
   });
@@ -43,10 +43,11 @@ void Stopwatch::time_cold(std::span<double> milliseconds,
 }
 
 void Stopwatch::time_bursts(int runs, std::span<double> milliseconds) const {
-  const auto queue_burst = [&] {
-    for (int run = 0; run < runs; ++run) run_();
-  };
-  const Held<GraphExec> burst(driver_.capture(stream_, queue_burst), driver_.destroy_graph_exec);
+  std::vector<KernelCall> launches;
+  for (int run = 0; run < runs; ++run) {
+    for (const StoredCall& each : run_) launches.push_back(each.call());
+  }
+  const Held<GraphExec> burst(driver_.build_graph(launches), driver_.destroy_graph_exec);
   const auto marks = events(milliseconds.size() + 1);
   // The burst before the first event uploads the graph, and lets the host get ahead.
   queue_and_wait([&] {

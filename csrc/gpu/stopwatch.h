@@ -9,12 +9,11 @@
 
 namespace ckconv::gpu {
 
-// Needs a Device::Scope, and a stream that nobody else uses. `run` queues the work once. It must
-// have run before, so that it allocates nothing more.
+// Needs a Device::Scope, and a stream that nobody else uses. `run` holds the launches of one run.
 class Stopwatch {
  public:
   Stopwatch(const Driver& driver, const TimingCalls& calls, Stream stream,
-            std::function<void()> run)
+            std::vector<StoredCall> run)
       : driver_(driver), calls_(calls), stream_(stream), run_(std::move(run)) {}
 
   // Each sample is the mean of a burst of runs, which a graph replays without the host's help.
@@ -32,7 +31,7 @@ class Stopwatch {
   const Driver& driver_;
   const TimingCalls& calls_;
   Stream stream_;
-  std::function<void()> run_;
+  std::vector<StoredCall> run_;
 };
 
 }  // namespace ckconv::gpu

@@ -85,10 +85,11 @@ void Workbench::time(int64_t warmup, size_t flush_bytes, std::span<double> milli
     flush_memory_ = allocate(flush_bytes);
     flush_bytes_ = flush_bytes;
   }
-  // Even without a warm-up, one run has to allocate the scratch memory.
+  // Even without a warm-up, one run has to allocate the scratch memory and pack the weights.
   for (int64_t run = 0; run < std::max<int64_t>(warmup, 1); ++run) queue_run();
   wait();
-  const Stopwatch stopwatch(driver_, calls_, stream_.get(), [this] { queue_run(); });
+  const Stopwatch stopwatch(driver_, calls_, stream_.get(),
+                            Device::launches_of([this] { queue_run(); }));
   if (flush_bytes == 0) return stopwatch.time_warm(milliseconds);
   stopwatch.time_cold(milliseconds, [&] { fill(flush_memory_.get(), flush_bytes); });
 }

@@ -37,6 +37,7 @@ extern "C" {
 const char* ckconvDriverVersion(const char* kind, int* version) {
   return failure_of([&] {
     const gpu::Driver& driver = gpu::driver(kind);
+    const gpu::Driver::LastErrorGuard guard(driver);
     driver.check(driver.timing_calls().version(version), "tell its version");
   });
 }

@@ -1,7 +1,7 @@
 set(host_sources
     launch.cc memory.cc workgroup.cc
     hip/device_api.cc hip/memory_api.cc hip/module_api.cc hip/report_api.cc hip/runtime.cc
-    hip/graph_api.cc hip/stream_api.cc
+    hip/capture.cc hip/graph_api.cc hip/stream_api.cc
     loader/disassembler.cc loader/elf_file.cc loader/module.cc loader/msgpack.cc)
 set(instruction_sources
     isa/access.cc isa/atomics.cc isa/control.cc isa/cross_lane.cc isa/dpp.cc isa/lds.cc

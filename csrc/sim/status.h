@@ -26,6 +26,9 @@ enum class Status : int {
   LaunchFailure = 719,
   NotSupported = 801,
   StreamCaptureUnsupported = 900,
+  StreamCaptureInvalidated = 901,
+  StreamCaptureImplicit = 906,
+  StreamCaptureWrongThread = 908,
   Unknown = 999,
 };
 

@@ -138,6 +138,8 @@ HIP = """
 MEANS(OpaqueStream, ihipStream_t) MEANS(OpaqueModule, ihipModule_t)
 MEANS(OpaqueFunction, ihipModuleSymbol_t) MEANS(HipDeviceProperties, hipDeviceProp_tR0600)
 MEANS(OpaqueEvent, ihipEvent_t) MEANS(OpaqueGraph, ihipGraph) MEANS(OpaqueGraphExec, hipGraphExec)
+MEANS(OpaqueGraphNode, hipGraphNode) MEANS(HipKernelNode, hipKernelNodeParams)
+MEANS(HipExtent, dim3)
 // HIP is not consistent about which source addresses are const.
 template <> struct Official<const void*> { using type = void*; };
 #define SHARED(name, hip, cuda, ...) AGREE(int(__VA_ARGS__), decltype(hip))
@@ -168,7 +170,11 @@ CKCONV_SHARED_CALLS(SHARED_CURRENT) CKCONV_TIMING_CALLS(SHARED_CURRENT) CKCONV_C
 CKCONV_CUDA_OVERLAP_CALLS(CURRENT)
 """
 OFFICIAL_STRUCTS = {
-    "amd": {"HipDeviceProperties": "hipDeviceProp_tR0600"},
+    "amd": {
+        "HipDeviceProperties": "hipDeviceProp_tR0600",
+        "HipExtent": "dim3",
+        "HipKernelNode": "hipKernelNodeParams",
+    },
     "nvidia": {
         "CudaLaunchAttribute": "CUlaunchAttribute",
         "CudaLaunch": "CUlaunchConfig",

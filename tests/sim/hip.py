@@ -1,10 +1,12 @@
 """The stand-in HIP runtime through ctypes, and a compiler for small test kernels."""
 
+import contextlib
 import ctypes
 import functools
 import subprocess
 import tempfile
-from ctypes import byref, c_char_p, c_size_t, c_uint64, c_void_p
+from concurrent.futures import ThreadPoolExecutor
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ from support.devices import require_amd_compiler
 
 TARGETS = ["gfx942", "gfx90a", "gfx950"]  # by device number
 TO_DEVICE, TO_HOST = 1, 2
+GLOBAL, THREAD_LOCAL, RELAXED = 0, 1, 2  # capture modes
 POISON = 0x7FF57FF5
 LIBRARY = "lib/libckconv_sim.so"
 
@@ -61,6 +64,33 @@ def create(name, *arguments):
 
 def use_target(target):
     call("hipSetDevice", TARGETS.index(target))
+
+
+def exchange_capture_mode(mode):
+    value = c_int(mode)
+    call("hipThreadExchangeStreamCaptureMode", byref(value))
+    return value.value
+
+
+@contextlib.contextmanager
+def capturing(stream, mode, on_another_thread=False):
+    """Gives the graph's handle, which is set at the end. That raises if the capture was voided."""
+    graph = c_void_p()
+    with ThreadPoolExecutor(1) as other:
+
+        def on_its_thread(*arguments):
+            other.submit(call, *arguments).result() if on_another_thread else call(*arguments)
+
+        on_its_thread("hipStreamBeginCapture", stream, mode)
+        try:
+            yield graph
+        finally:
+            on_its_thread("hipStreamEndCapture", stream, byref(graph))
+
+
+def run_graph(graph, stream):
+    call("hipGraphLaunch", create("hipGraphInstantiateWithFlags", graph, c_uint64(0)), stream)
+    call("hipStreamSynchronize", stream)
 
 
 def counters():

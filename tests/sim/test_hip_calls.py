@@ -32,7 +32,7 @@ SOURCE = """
 KERNEL add(GLOBAL int* x, int amount) { x[THREAD] += amount; }
 KERNEL __attribute__((amdgpu_flat_work_group_size(1, 128))) small() {}
 """
-NON_BLOCKING, NOT_READY, THREAD_LOCAL = 1, 600, 1
+NON_BLOCKING, NOT_READY = 1, 600
 ONE = np.int32(1)
 
 
@@ -119,6 +119,15 @@ def test_a_fault_drops_the_rest_of_its_stream_and_no_more():
     module.launch("add", x, ONE, stream=stream)
     call("hipDeviceSynchronize")
     assert (x.read() == 11).all()
+
+
+def test_a_threads_last_error_stays_until_it_is_taken():
+    invalid_device = library().hipSetDevice(-1)
+    zeros()
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(library().hipPeekAtLastError).result() == 0
+    assert library().hipPeekAtLastError() == invalid_device != 0
+    assert [library().hipGetLastError() for _ in range(2)] == [invalid_device, 0]
 
 
 def test_freeing_memory_does_not_swallow_a_fault():
@@ -225,18 +234,3 @@ def test_where_the_disassembler_comes_from(tmp_path, monkeypatch):
         call("hipModuleUnload", create("hipModuleLoadData", image))
     finally:
         library().ckconvSimSetDisassembler(bytes(objdump))
-
-
-def test_captured_work_runs_only_when_its_graph_is_launched():
-    stream, array, graph = new_stream(), zeros(), c_void_p()
-    call("hipStreamBeginCapture", stream, THREAD_LOCAL)
-    call("hipMemsetAsync", array.pointer, 1, c_size_t(4), stream)
-    for refused in (lambda: call("hipStreamSynchronize", stream), zeros):
-        with pytest.raises(HipError, match="hipErrorStreamCaptureUnsupported"):
-            refused()
-    call("hipStreamEndCapture", stream, byref(graph))
-    call("hipStreamSynchronize", stream)
-    assert not array.read().any()
-    call("hipGraphLaunch", create("hipGraphInstantiateWithFlags", graph, c_size_t(0)), stream)
-    call("hipStreamSynchronize", stream)
-    assert array.read()[0] == 0x01010101

@@ -3,6 +3,7 @@
 #include <climits>
 #include <cstdio>
 
+#include "sim/hip/capture.h"
 #include "sim/hip/runtime.h"
 
 namespace ckconv::sim {
@@ -162,6 +163,7 @@ CKCONV_SIM_EXPORT Status hipGetDevicePropertiesR0600(void* properties, int devic
 
 CKCONV_SIM_EXPORT Status hipDeviceSynchronize() {
   return guarded([](Runtime& runtime) {
+    refuse_during_any_capture(runtime, Status::StreamCaptureUnsupported, "wait for the device");
     for (Stream* stream : runtime.all_streams()) {
       if (&stream->target == &current_target()) stream->finish();
     }

@@ -1,33 +1,35 @@
-// HIP's calls that capture one stream's work as a graph, and run it again.
+// HIP's calls that build a graph, and run it.
+#include "sim/hip/kernel_task.h"
 #include "sim/hip/runtime.h"
 
 namespace ckconv::sim {
 namespace {
 
-// hipStreamCaptureModeGlobal is taken for the other, hipStreamCaptureModeThreadLocal.
-constexpr int kLastCaptureMode = 1;
+void* last_node_of(const Graph& graph) {
+  return reinterpret_cast<void*>(reinterpret_cast<u64>(&graph) + graph.size());
+}
 
 }  // namespace
 
-CKCONV_SIM_EXPORT Status hipStreamBeginCapture(void* stream, int mode) {
+CKCONV_SIM_EXPORT Status hipGraphCreate(void** graph, unsigned flags) {
   return guarded([&](Runtime& runtime) {
-    require(mode >= 0 && mode <= kLastCaptureMode, "that capture mode is not simulated");
-    Stream& queue = *runtime.streams.at(stream);
-    if (queue.captured) throw Error(Status::IllegalState, "the stream is captured already");
-    queue.captured.emplace();
-    ++this_thread().captures;
+    require(flags == 0, "hipGraphCreate takes no flags");
+    void*& handle = output(graph);
+    handle = runtime.graphs.add(std::make_shared<Graph>());
   });
 }
 
-CKCONV_SIM_EXPORT Status hipStreamEndCapture(void* stream, void** graph) {
+CKCONV_SIM_EXPORT Status hipGraphAddKernelNode(void** node, void* graph, void* const* awaited,
+                                               size_t count, const void* kernel) {
   return guarded([&](Runtime& runtime) {
-    void*& handle = output(graph);
-    Stream& queue = *runtime.streams.at(stream);
-    if (!queue.captured || this_thread().captures == 0) {
-      throw Error(Status::IllegalState, "this thread is not capturing the stream");
-    }
-    handle = runtime.graphs.add(std::make_shared<Graph>(*std::exchange(queue.captured, {})));
-    --this_thread().captures;
+    void*& handle = output(node);
+    Graph& chain = *runtime.graphs.at(graph);
+    require(kernel, "the node's parameters are null");
+    require(chain.empty() ? count == 0 : count == 1 && awaited && *awaited == last_node_of(chain),
+            "only chains are simulated: a node must wait for the last one alone");
+    chain.push_back(
+        kernel_task(runtime, *static_cast<const KernelRequest*>(kernel), current_target()));
+    handle = last_node_of(chain);
   });
 }
 

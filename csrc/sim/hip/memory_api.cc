@@ -1,6 +1,8 @@
 // HIP's calls that allocate, copy and fill memory.
+#include <algorithm>
 #include <vector>
 
+#include "sim/hip/capture.h"
 #include "sim/hip/runtime.h"
 
 namespace ckconv::sim {
@@ -10,11 +12,19 @@ namespace {
 enum CopyKind { kHostToHost, kHostToDevice, kDeviceToHost, kDeviceToDevice, kInferred };
 enum class Side { Host, Device, Either };
 
+u64 free_bytes(const Runtime& runtime) {
+  const u64 available = runtime.memory.available(current_target());
+  return available - std::min(available, runtime.withheld_bytes);
+}
+
 Status allocate(void** pointer, size_t size, MemoryKind kind) {
   return guarded([&](Runtime& runtime) {
-    refuse_while_capturing("allocate");
+    refuse_unsafe_call(runtime, "allocate");
     output(pointer) = nullptr;
     if (size == 0) return;
+    if (runtime.withheld_bytes > 0 && size > free_bytes(runtime)) {
+      throw Error(Status::OutOfMemory, "the rest of the memory is withheld");
+    }
     *pointer =
         reinterpret_cast<void*>(runtime.memory.allocate(size, kind, current_target()).address);
   });
@@ -25,7 +35,7 @@ Status allocate(void** pointer, size_t size, MemoryKind kind) {
 Status release(void* pointer, MemoryKind kind) {
   if (!pointer) return Status::Success;
   return guarded([&](Runtime& runtime) {
-    refuse_while_capturing("free memory");
+    refuse_unsafe_call(runtime, "free memory");
     const u64 address = reinterpret_cast<u64>(pointer);
     const Allocation* allocation = runtime.memory.find(address);
     if (!allocation || allocation->address != address || allocation->kind != kind) {
@@ -87,11 +97,18 @@ Status fill(void* to, int value, size_t size, void* handle) {
   });
 }
 
+// For the copies and fills that take no stream.
+Status outside_captures(const char* action) {
+  return guarded([&](Runtime& runtime) {
+    refuse_during_any_capture(runtime, Status::StreamCaptureImplicit, action);
+  });
+}
+
 }  // namespace
 
 CKCONV_SIM_EXPORT Status hipMemGetInfo(size_t* free, size_t* total) {
   return guarded([&](Runtime& runtime) {
-    output(free) = runtime.memory.available(current_target());
+    output(free) = free_bytes(runtime);
     output(total) = current_target().memory_bytes;
   });
 }
@@ -109,7 +126,8 @@ CKCONV_SIM_EXPORT Status hipFree(void* pointer) { return release(pointer, Memory
 CKCONV_SIM_EXPORT Status hipHostFree(void* pointer) { return release(pointer, MemoryKind::Pinned); }
 
 CKCONV_SIM_EXPORT Status hipMemcpy(void* to, const void* from, size_t size, int kind) {
-  return copy(to, from, size, kind, nullptr, true);
+  const Status status = outside_captures("copy without a stream");
+  return status == Status::Success ? copy(to, from, size, kind, nullptr, true) : status;
 }
 
 CKCONV_SIM_EXPORT Status hipMemcpyWithStream(void* to, const void* from, size_t size, int kind,
@@ -135,7 +153,8 @@ CKCONV_SIM_EXPORT Status hipMemcpyDtoDAsync(void* to, void* from, size_t size, v
 }
 
 CKCONV_SIM_EXPORT Status hipMemset(void* to, int value, size_t size) {
-  return fill(to, value, size, nullptr);
+  const Status status = outside_captures("fill without a stream");
+  return status == Status::Success ? fill(to, value, size, nullptr) : status;
 }
 
 CKCONV_SIM_EXPORT Status hipMemsetAsync(void* to, int value, size_t size, void* stream) {

@@ -1,6 +1,8 @@
 // HIP's calls that load code objects and launch their kernels.
 #include <algorithm>
 
+#include "sim/hip/capture.h"
+#include "sim/hip/kernel_task.h"
 #include "sim/hip/runtime.h"
 #include "sim/launch.h"
 
@@ -84,6 +86,23 @@ void run_and_log(const Launch& launch, Runtime& runtime) {
 
 }  // namespace
 
+Task kernel_task(Runtime& runtime, const KernelRequest& request, const Target& target) {
+  const auto& [module, kernel] = *runtime.functions.at(request.function);
+  Launch launch{module,
+                kernel,
+                request.grid,
+                request.block,
+                request.dynamic_lds_bytes,
+                copy_arguments(*kernel, request.arguments, request.extra)};
+  check_sizes(launch);
+  if (&target != &module->target) {
+    refuse_launch(Status::InvalidHandle, *kernel,
+                  std::string("it is loaded on ") + module->target.arch +
+                      ", and the stream is on " + target.arch);
+  }
+  return [queued = std::move(launch), &runtime] { run_and_log(queued, runtime); };
+}
+
 CKCONV_SIM_EXPORT Status hipModuleLoadData(void** module, const void* image) {
   return guarded([&](Runtime& runtime) {
     require(image, "the code object is null");
@@ -96,6 +115,7 @@ CKCONV_SIM_EXPORT Status hipModuleLoadData(void** module, const void* image) {
 
 CKCONV_SIM_EXPORT Status hipModuleUnload(void* module) {
   return guarded([&](Runtime& runtime) {
+    refuse_unsafe_call(runtime, "unload a module");
     const std::shared_ptr<Module> unloaded = runtime.modules.remove(module);
     std::vector<const void*> stale;
     for (const auto& [handle, function] : runtime.functions) {
@@ -123,21 +143,14 @@ CKCONV_SIM_EXPORT Status hipModuleLaunchKernel(void* function, unsigned grid_x, 
                                                unsigned block_z, unsigned dynamic_lds_bytes,
                                                void* stream, void** arguments, void** extra) {
   return guarded([&](Runtime& runtime) {
-    const auto& [module, kernel] = *runtime.functions.at(function);
-    Launch launch{module,
-                  kernel,
-                  {grid_x, grid_y, grid_z},
-                  {block_x, block_y, block_z},
-                  dynamic_lds_bytes,
-                  copy_arguments(*kernel, arguments, extra)};
-    check_sizes(launch);
-    if (const Target& target = runtime.stream(stream)->target; &target != &module->target) {
-      refuse_launch(Status::InvalidHandle, *kernel,
-                    std::string("it is loaded on ") + module->target.arch +
-                        ", and the stream is on " + target.arch);
-    }
-    runtime.ordered_stream(stream)->push(
-        [queued = std::move(launch), &runtime] { run_and_log(queued, runtime); });
+    const KernelRequest request{.block = {block_x, block_y, block_z},
+                                .extra = extra,
+                                .function = function,
+                                .grid = {grid_x, grid_y, grid_z},
+                                .arguments = arguments,
+                                .dynamic_lds_bytes = dynamic_lds_bytes};
+    Task task = kernel_task(runtime, request, runtime.stream(stream)->target);
+    runtime.ordered_stream(stream)->push(std::move(task));
   });
 }
 

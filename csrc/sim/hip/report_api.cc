@@ -31,6 +31,11 @@ constexpr StatusText kStatusTexts[] = {
     {Status::NotSupported, "hipErrorNotSupported", "operation not supported"},
     {Status::StreamCaptureUnsupported, "hipErrorStreamCaptureUnsupported",
      "not permitted while a stream is captured"},
+    {Status::StreamCaptureInvalidated, "hipErrorStreamCaptureInvalidated", "the capture is void"},
+    {Status::StreamCaptureImplicit, "hipErrorStreamCaptureImplicit",
+     "the null stream would depend on a captured one"},
+    {Status::StreamCaptureWrongThread, "hipErrorStreamCaptureWrongThread",
+     "the capture is another thread's"},
 };
 
 const StatusText& text_of(Status status) {
@@ -45,6 +50,8 @@ const StatusText& text_of(Status status) {
 CKCONV_SIM_EXPORT Status hipGetLastError() {
   return std::exchange(this_thread().last_status, Status::Success);
 }
+
+CKCONV_SIM_EXPORT Status hipPeekAtLastError() { return this_thread().last_status; }
 
 CKCONV_SIM_EXPORT const char* hipGetErrorName(Status status) { return text_of(status).name; }
 CKCONV_SIM_EXPORT const char* hipGetErrorString(Status status) { return text_of(status).meaning; }
@@ -64,6 +71,16 @@ CKCONV_SIM_EXPORT void ckconvSimCounters(uint64_t out[4]) {
     out[2] = runtime.counters.bytes_loaded;
     out[3] = runtime.counters.bytes_stored;
   });
+}
+
+CKCONV_SIM_EXPORT uint64_t ckconvSimCapturesBegun() {
+  uint64_t count = 0;
+  guarded([&](Runtime& runtime) { count = runtime.captures_begun; });
+  return count;
+}
+
+CKCONV_SIM_EXPORT void ckconvSimWithholdMemory(uint64_t bytes) {
+  guarded([&](Runtime& runtime) { runtime.withheld_bytes = bytes; });
 }
 
 // The text lasts until the calling thread asks again.

@@ -8,7 +8,8 @@ constexpr u64 kLastSpecialStream = 2;
 
 Status record_failure(Status status, const char* detail) {
   this_thread().last_error = detail;
-  return this_thread().last_status = status;
+  if (status != Status::NotReady) this_thread().last_status = status;
+  return status;
 }
 
 }  // namespace
@@ -73,11 +74,6 @@ Status guarded(const std::function<void(Runtime&)>& body) {
   } catch (const std::exception& error) {
     return record_failure(Status::Unknown, error.what());
   }
-}
-
-void refuse_while_capturing(const char* action) {
-  if (this_thread().captures == 0) return;
-  throw Error(Status::StreamCaptureUnsupported, std::string("a capturing thread cannot ") + action);
 }
 
 void require(bool condition, const char* otherwise) {

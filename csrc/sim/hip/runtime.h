@@ -57,8 +57,8 @@ struct Function {
 
 struct ThreadState {
   int device = 0;
-  int captures = 0;  // Those that it has begun and not ended.
-  Status last_status = Status::Success;
+  CaptureMode capture_mode = CaptureMode::Global;
+  Status last_status = Status::Success;  // As in HIP 7, it stays over later successes.
   std::string last_error;
 };
 
@@ -88,6 +88,8 @@ class Runtime {
   Disassembler disassembler;
   Counters counters;
   std::deque<std::string> launch_log;
+  u64 captures_begun = 0;
+  u64 withheld_bytes = 0;
 
  private:
   std::shared_ptr<Stream> null_streams_[kTargets.size()];
@@ -95,9 +97,6 @@ class Runtime {
 
 // Runs `body` under the runtime's one lock, and turns what it throws into a status.
 Status guarded(const std::function<void(Runtime&)>& body);
-
-// For the calls that may wait for the device, which a capturing thread must not make.
-void refuse_while_capturing(const char* action);
 
 void require(bool condition, const char* otherwise);
 

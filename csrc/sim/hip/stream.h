@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -14,23 +15,31 @@
 
 namespace ckconv::sim {
 
-// Captured work, which any stream can run later.
-using Graph = std::vector<std::function<void()>>;
+using Task = std::function<void()>;
+// A chain of work, which any stream can run later.
+using Graph = std::vector<Task>;
+
+// The values of hipStreamCaptureMode.
+enum class CaptureMode { Global, ThreadLocal, Relaxed };
+
+struct Capture {
+  CaptureMode mode;
+  std::thread::id thread;
+  bool voided = false;
+  Graph work{};
+};
+
+constexpr char kVoidedCapture[] = "a forbidden call has voided the capture";
 
 class Stream {
  public:
   Stream(const Target& device, bool joins_null_stream)
       : target(device), blocking(joins_null_stream) {}
 
-  void push(std::function<void()> task) {
-    if (captured) return captured->push_back(std::move(task));
-    tasks_.push_back(std::move(task));
-  }
-
-  void refuse_if_captured(const char* action) const {
-    if (!captured) return;
-    throw Error(Status::StreamCaptureUnsupported,
-                std::string("a captured stream cannot ") + action);
+  void push(Task task) {
+    if (!capture) return tasks_.push_back(std::move(task));
+    if (capture->voided) throw Error(Status::StreamCaptureInvalidated, kVoidedCapture);
+    capture->work.push_back(std::move(task));
   }
 
   // A position counts the tasks that were ever pushed.
@@ -42,7 +51,7 @@ class Stream {
     while (!reached(position)) {
       try {
         if (held_fault_) std::rethrow_exception(std::exchange(held_fault_, nullptr));
-        const std::function<void()> task = std::move(tasks_.front());
+        const Task task = std::move(tasks_.front());
         tasks_.pop_front();
         ++started_;
         task();
@@ -67,10 +76,10 @@ class Stream {
 
   const Target& target;
   const bool blocking;
-  std::optional<Graph> captured;  // While it is there, it takes the new work.
+  std::optional<Capture> capture;  // While it is there, it takes the new work.
 
  private:
-  std::deque<std::function<void()>> tasks_;
+  std::deque<Task> tasks_;
   u64 started_ = 0;
   std::exception_ptr held_fault_;
 };

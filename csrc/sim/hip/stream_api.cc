@@ -1,6 +1,7 @@
 // HIP's calls about streams and events.
 #include <utility>
 
+#include "sim/hip/capture.h"
 #include "sim/hip/runtime.h"
 
 namespace ckconv::sim {
@@ -37,7 +38,8 @@ CKCONV_SIM_EXPORT Status hipStreamDestroy(void* stream) {
 
 CKCONV_SIM_EXPORT Status hipStreamSynchronize(void* stream) {
   return guarded([&](Runtime& runtime) {
-    runtime.stream(stream)->refuse_if_captured("be waited for");
+    refuse_if_captured(*runtime.stream(stream), "be waited for");
+    if (stream) refuse_unsafe_call(runtime, "wait for a stream");
     runtime.ordered_stream(stream)->finish();
   });
 }
@@ -64,7 +66,7 @@ CKCONV_SIM_EXPORT Status hipEventDestroy(void* event) {
 CKCONV_SIM_EXPORT Status hipEventRecord(void* event, void* stream) {
   return guarded([&](Runtime& runtime) {
     const std::shared_ptr<Stream>& queue = runtime.ordered_stream(stream);
-    queue->refuse_if_captured("record an event");
+    refuse_if_captured(*queue, "record an event");
     Event& recorded = *runtime.events.at(event);
     const auto clock = std::make_shared<std::optional<u64>>();
     const auto read_clock = [clock, &runtime] { *clock = runtime.counters.instructions; };

@@ -303,6 +303,18 @@ def test_a_graph_holds_the_launches_that_it_stands_for(opened):
     assert driver.standinEarlyStarts() - before == 3 * 2 + 1
 
 
+def test_a_run_goes_on_while_another_thread_captures(opened):
+    driver.standinCaptureElsewhere(True)
+    try:
+        run_bound(opened(THREE), untouched((2, 1, 3)), untouched((2, 3, 1)))
+    finally:
+        driver.standinCaptureElsewhere(False)
+    assert len(launches()) == 3
+    mode = ctypes.c_int(0)
+    driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+    assert mode.value == 0
+
+
 def test_a_graph_that_fails_is_an_error_that_the_session_outlives(opened):
     session, x, y = opened(THREE), untouched((2, 1, 3)), untouched((2, 3, 1))
     for _ in range(4):

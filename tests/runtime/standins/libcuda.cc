@@ -18,7 +18,7 @@ struct CUctx_st {};
 struct CUmod_st {};
 struct CUgraph_st {
   std::vector<std::function<void()>> work;
-  // Of a graph that is built by hand, which has to be a chain.
+  // They have to form a chain.
   std::vector<std::shared_ptr<CUgraphNode_st>> nodes;
   size_t edges = 0;
 };
@@ -57,12 +57,16 @@ std::map<CUdeviceptr, size_t> allocations;
 size_t allocated_bytes = 0, allocation_calls = 0, loaded_modules = 0;
 size_t live_timing_objects = 0, large_fills = 0, early_starts = 0;
 bool graphs_fail = false;
+bool captured_elsewhere = false;  // By another thread, in global mode.
 std::string launches;
 // Its clock: a kernel and a large fill take these times, and the host takes the last to hand over
 // a launch or a graph. During a fill the host gets ahead, until it next waits.
 constexpr double kKernelMicroseconds = 2, kFillMicroseconds = 100, kHandOverMicroseconds = 6;
 double microseconds = 0, hosts_lead = 0;
-thread_local bool capturing = false;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+bool capture_forbids() {
+  return captured_elsewhere && capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
+}
 
 void* host(CUdeviceptr address) { return reinterpret_cast<void*>(address ^ kTag); }
 
@@ -115,6 +119,7 @@ size_t standinLiveTimingObjects() { return live_timing_objects; }
 size_t standinLargeFills() { return large_fills; }
 size_t standinEarlyStarts() { return early_starts; }
 void standinFailGraphs(bool fail) { graphs_fail = fail; }
+void standinCaptureElsewhere(bool capture) { captured_elsewhere = capture; }
 
 // One line for each launch that has finished since the last call.
 const char* standinTakeLaunches() {
@@ -188,7 +193,7 @@ CUresult cuCtxSetCurrent(CUcontext context) {
 // Pages that nobody touches cost nothing, so a test may have tensors of several GiB.
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   return in_context(current, [&] {
-    if (capturing) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    if (capture_forbids()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
     if (allocated_bytes + bytes > kMemoryBytes) return CUDA_ERROR_OUT_OF_MEMORY;
     void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
@@ -203,6 +208,7 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
 
 CUresult cuMemFree(CUdeviceptr address) {
   return in_context(current, [&] {
+    if (capture_forbids()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     const size_t bytes = allocations.at(address);
     munmap(host(address), bytes);
     allocated_bytes -= bytes;
@@ -229,7 +235,7 @@ CUresult cuStreamDestroy(CUstream stream) { return destroy(stream); }
 
 CUresult cuStreamSynchronize(CUstream stream) {
   return in_context(stream->context, [&] {
-    if (stream->captured) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    if (capture_forbids()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     for (const auto& work : stream->pending) work();
     stream->pending.clear();
     hosts_lead = 0;
@@ -348,7 +354,6 @@ CUresult cuEventCreate(CUevent* event, unsigned flags) {
 CUresult cuEventDestroy(CUevent event) { return destroy(event); }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
-  if (stream->captured) return CUDA_ERROR_CAPTURED_EVENT;
   *event = {.recorded = true};
   return defer(stream, [event] { event->microseconds = microseconds; });
 }
@@ -364,16 +369,14 @@ CUresult cuEventElapsedTime(float* ms, CUevent start, CUevent end) {
   });
 }
 
-CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
-  if (stream->captured) return CUDA_ERROR_ILLEGAL_STATE;
-  capturing = mode != CU_STREAM_CAPTURE_MODE_RELAXED;
-  return create(&stream->captured);
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  std::swap(*mode, capture_mode);
+  return CUDA_SUCCESS;
 }
 
-CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
-  capturing = false;
-  *graph = std::exchange(stream->captured, nullptr);
-  return *graph != nullptr ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_STATE;
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  *status = CU_STREAM_CAPTURE_STATUS_NONE;
+  return in_context(stream->context, [] { return CUDA_SUCCESS; });
 }
 
 CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned long long flags) {
