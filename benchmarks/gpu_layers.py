@@ -26,7 +26,8 @@ from ckconv_ort.kernels import candidates
 from ckconv_ort.kernels.cache import compile_all
 from ckconv_ort.kernels.candidates import Candidate
 from ckconv_ort.problem import Direction, DType
-from ckconv_ort.runtime.devices import Device, resolve_device
+from ckconv_ort.runtime.choice import resolve_device
+from ckconv_ort.runtime.devices import Device
 from ckconv_ort.tuning.judge import Judge
 from ckconv_ort.tuning.lookup import Tuning
 from ckconv_ort.tuning.tuner import field_for, run_races

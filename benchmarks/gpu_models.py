@@ -30,7 +30,7 @@ from benchmarks.table import print_head, print_row
 from ckconv_ort.commands.timing import time_alternately
 from ckconv_ort.commands.verify import TOLERANCES
 from ckconv_ort.problem import DType
-from ckconv_ort.runtime.devices import resolve_device
+from ckconv_ort.runtime.choice import resolve_device
 from models import torch_export, zoo
 
 _MODELS = ("resnet50", "mobilenet_v2", "efficientnet_b0", "resnext50_32x4d", "unet")

@@ -216,7 +216,7 @@ def _merge(files: tuple[str, ...], database: str | None, as_json: bool) -> int:
 @ckconv.command("doctor")
 @json_option
 def _doctor(as_json: bool) -> int:
-    """Show the devices and tools that were found, and how to get the rest."""
+    """Show the devices and tools that were found, try them, and say how to get the rest."""
     from ckconv_ort.commands.doctor import doctor
 
     result = doctor()

@@ -1,8 +1,12 @@
-"""The one exception that the package raises on purpose, and the wording of other ones."""
+"""The exceptions that the package raises on purpose, and the wording of other ones."""
 
 
 class CkConvError(Exception):
     """Bad input or a missing piece. The message is one line that names the cause."""
+
+
+class MissingToolError(CkConvError):
+    """Kernels are needed that are not at hand, and this machine cannot build them."""
 
 
 def root_cause(error: BaseException) -> str:

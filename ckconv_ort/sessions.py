@@ -3,23 +3,24 @@
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 
 import onnx
+import onnx_ir as ir
 import onnxruntime as ort
 
-from ckconv_ort.errors import CkConvError
+from ckconv_ort.errors import CkConvError, MissingToolError
 from ckconv_ort.files import utf8_name
 from ckconv_ort.kernels.choices import Choices
-from ckconv_ort.kernels.pack import is_cached_pack
-from ckconv_ort.kernels.toolchain import find_toolchain
+from ckconv_ort.kernels.pack import is_cached_pack, pack_target
 from ckconv_ort.model_inputs import Shapes, check_shapes
 from ckconv_ort.model_io import ModelSource, load_model
 from ckconv_ort.model_problems import expected_uses, our_nodes
 from ckconv_ort.runtime import providers, simulator
-from ckconv_ort.runtime.devices import resolve_device
+from ckconv_ort.runtime.choice import resolve_device
+from ckconv_ort.runtime.devices import Device
 from ckconv_ort.tuning.lookup import Tuning
 
 _MODEL_SETTINGS = "ORT_LOAD_CONFIG_FROM_MODEL"
@@ -53,27 +54,50 @@ def register(
     without. Returns the `providers` argument for the session. It is None where the options
     carry the provider, and only ROCMExecutionProvider cannot do without it.
     """
-    chosen = resolve_device(device or ("cpu" if model is None else "auto"))
-    choices = Choices.from_entries(partial(providers.config_entry, sess_options))
-    pack = None
+    loaded = None if model is None else _checked(model, shapes)
+    spec = device or ("cpu" if model is None else "auto")
+    chosen, pack = _device_and_pack(sess_options, loaded, spec, shapes)
     if chosen.kind == "sim":
-        # A warm cache needs no compiler, and the simulator then seeks a disassembler itself.
-        with suppress(CkConvError):
-            simulator.set_disassembler(find_toolchain().objdump)
-    if model is not None:
-        loaded = load_model(model)
-        check_shapes(loaded, shapes)
-        if os.environ.get(_MODEL_SETTINGS) == "1" and "ort_config" in loaded.metadata_props:
-            raise CkConvError(
-                f"the model's ort_config would replace the options: unset {_MODEL_SETTINGS}"
-            )
-        if next(our_nodes(loaded), None) is None:
-            warnings.warn("the model holds no ckconv op; has it been optimized?", stacklevel=2)
-        named = providers.config_entry(sess_options, providers.PACK_ENTRY)
-        # Options that are used again name the pack that we built for the model before.
-        if chosen.target is not None and (not named or is_cached_pack(Path(named))):
-            pack = Tuning.of_device(chosen).build_pack(expected_uses(loaded, shapes), choices)
+        simulator.use_the_compilers_disassembler()
     return providers.attach(sess_options, chosen, pack)
+
+
+def device_for(optimized: ir.Model, spec: str, shapes: Shapes | None) -> Device:
+    """The device that a session of the model would take."""
+    return _device_and_pack(ort.SessionOptions(), optimized, spec, shapes)[0]
+
+
+def _checked(model: ModelSource, shapes: Shapes | None) -> ir.Model:
+    loaded = load_model(model)
+    check_shapes(loaded, shapes)
+    if os.environ.get(_MODEL_SETTINGS) == "1" and "ort_config" in loaded.metadata_props:
+        raise CkConvError(
+            f"the model's ort_config would replace the options: unset {_MODEL_SETTINGS}"
+        )
+    if next(our_nodes(loaded), None) is None:
+        warnings.warn("the model holds no ckconv op; has it been optimized?", stacklevel=3)
+    return loaded
+
+
+def _device_and_pack(
+    options: ort.SessionOptions, model: ir.Model | None, spec: str, shapes: Shapes | None
+) -> tuple[Device, Path | None]:
+    """There is no pack for the CPU, or where the one that the options name is to stay."""
+    choices = Choices.from_entries(partial(providers.config_entry, options))
+    named = providers.config_entry(options, providers.PACK_ENTRY)
+
+    @cache
+    def pack_for(gpu: Device) -> Path | None:
+        # Options that are used again name the pack that we built for the model before.
+        if model is not None and (not named or is_cached_pack(Path(named))):
+            return Tuning.of_device(gpu).build_pack(expected_uses(model, shapes), choices)
+        target = pack_target(Path(named)) if spec == "auto" and named else None
+        if target not in (None, gpu.target):
+            raise MissingToolError(f"the pack {named} is for {target}, not {gpu.target}")
+        return None
+
+    chosen = resolve_device(spec, pack_for)
+    return chosen, pack_for(chosen) if chosen.target else None
 
 
 def open_session(

@@ -20,8 +20,9 @@ from ckconv_ort.model_problems import our_nodes
 from ckconv_ort.optimizer import optimize
 from ckconv_ort.problem import Dims
 from ckconv_ort.runtime import copies, providers
-from ckconv_ort.runtime.devices import Device, resolve_device
-from ckconv_ort.sessions import open_session, register, runtime_errors
+from ckconv_ort.runtime.choice import resolve_device
+from ckconv_ort.runtime.devices import Device
+from ckconv_ort.sessions import device_for, open_session, register, runtime_errors
 
 _STOCK_GPU_PROVIDERS = {"cuda": "CUDAExecutionProvider", "hip": "ROCMExecutionProvider"}
 _CPU_PROVIDER = "CPUExecutionProvider"
@@ -97,8 +98,7 @@ def bench(
     seconds: float,
     inputs: str | os.PathLike[str] | None = None,
 ) -> Benchmark:
-    chosen = resolve_device(device)
-    if chosen.kind == "sim":
+    if device != "auto" and resolve_device(device).kind == "sim":
         raise CkConvError(
             "the simulator's time says nothing of a GPU's: use `ckconv verify` on sim"
         )
@@ -115,6 +115,7 @@ def bench(
         if not optimized_already:
             optimize(model, dtype).save(path)
         after = load_model(optimized)
+        chosen = device_for(after, device, sizes)
         rewritten = next(our_nodes(after), None) is not None
         open_stock = _stock_opener(chosen)
         stock_session = open_stock(model, session_options(threads))

@@ -1,26 +1,42 @@
-"""Says what this machine has, and how to get what it lacks."""
+"""Says what this machine has, tries it as the README's commands would, and says what to mend."""
 
+import contextlib
 import importlib.metadata
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+import onnx
 import onnxruntime as ort
+from onnx import helper, numpy_helper
 
+from ckconv_ort.commands.verify import verify
 from ckconv_ort.errors import CkConvError
+from ckconv_ort.kernels.ck.compiler import ck_compiler
 from ckconv_ort.kernels.ck.headers import REQUIREMENT, present_headers
-from ckconv_ort.kernels.toolchain import find_toolchain, triton_folder
+from ckconv_ort.kernels.launch import Kernel
+from ckconv_ort.kernels.select import select
+from ckconv_ort.kernels.targets import find_target
+from ckconv_ort.kernels.toolchain import installed_triton, triton_folder, triton_version
+from ckconv_ort.model_io import load_model
+from ckconv_ort.model_problems import expected_uses
+from ckconv_ort.optimizer import optimize
 from ckconv_ort.paths import cache_dir
 from ckconv_ort.runtime import library, providers
-from ckconv_ort.runtime.devices import list_devices, resolve_device
+from ckconv_ort.runtime.choice import DEVICE_FILES, resolve_device, why_no_gpu, why_unserved
+from ckconv_ort.runtime.devices import Device, list_devices
+
+_CHANNELS, _SIDE = 64, 8
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
     ok: bool
-    required: bool  # The CPU works without the rest.
+    required: bool  # For the CPU, or for a GPU of this machine that we serve.
     detail: str
 
 
@@ -43,18 +59,24 @@ class Diagnosis:
 
 
 def doctor() -> Diagnosis:
+    served = [gpu for gpu in _gpus() if not why_unserved(gpu)]
+    # An install without Triton is meant for the CPU alone.
+    wants_gpu = bool(served) and installed_triton() is not None
+    amd_targets = list(dict.fromkeys(str(gpu.target) for gpu in served if gpu.kind == "hip"))
+    wants_amd = wants_gpu and bool(amd_targets)
     return Diagnosis(
         [
             _check("onnxruntime", _runtime, required=True),
             _check("library", library.get_library_path, required=True),
             _check("cpu", library.cpu_vector_path, required=True),
-            _check("gpu provider", _gpu_provider),
+            _check("gpu provider", _gpu_provider, wants_gpu),
             *(_check(kind, partial(_devices, kind)) for kind in ("hip", "cuda", "sim")),
-            _check("auto device", lambda: str(resolve_device("auto"))),
-            _check("triton", _triton),
-            _check("amd compiler", _compiler),
+            _check("triton", _triton, wants_gpu),
+            _check("amd compiler", partial(_compiler, amd_targets or ["gfx942"]), wants_amd),
             _check("ck headers", _headers),
-            _check("cache", lambda: str(cache_dir())),
+            _check("cache", lambda: str(cache_dir()), wants_gpu),
+            _check("auto device", lambda: str(resolve_device("auto")), required=True),
+            _check("first run", _first_run, required=True),
         ]
     )
 
@@ -66,14 +88,24 @@ def _check(name: str, probe: Callable[[], str], required: bool = False) -> Check
         return Check(name, False, required, str(error))
 
 
-def _runtime() -> str:
-    owners = sorted(set(importlib.metadata.packages_distributions().get("onnxruntime", [])))
+def _gpus() -> Iterator[Device]:
+    for kind in DEVICE_FILES:
+        with contextlib.suppress(CkConvError):
+            yield from list_devices(kind)
+
+
+def _owner(module: str) -> str:
+    owners = sorted(set(importlib.metadata.packages_distributions().get(module, [])))
     if len(owners) > 1:
         raise CkConvError(
             f"{' and '.join(owners)} overwrite each other's files: uninstall all of them, "
             "then install the one that you want"
         )
-    return f"{ort.__version__} ({', '.join(owners)})"
+    return owners[0] if owners else "not from pip"
+
+
+def _runtime() -> str:
+    return f"{ort.__version__} ({_owner('onnxruntime')})"
 
 
 def _gpu_provider() -> str:
@@ -85,20 +117,61 @@ def _gpu_provider() -> str:
 
 
 def _devices(kind: str) -> str:
-    return "; ".join(f"{device} {device.name}" for device in list_devices(kind))
+    if kind == "sim":
+        return "; ".join(f"{device} {device.name}" for device in list_devices(kind))
+    try:
+        gpus = list_devices(kind)
+    except CkConvError as error:
+        raise CkConvError(why_no_gpu(kind, error)) from None
+    listing = "; ".join(map(_described, gpus))
+    if all(map(why_unserved, gpus)):
+        raise CkConvError(listing)
+    return listing
+
+
+def _described(gpu: Device) -> str:
+    facts = f"{gpu.target}, {gpu.compute_units} compute units{', integrated' * gpu.integrated}"
+    return f"{gpu} {gpu.name} ({facts}): {'not served' if why_unserved(gpu) else 'served'}"
 
 
 def _triton() -> str:
-    folder = triton_folder()
-    return f"{importlib.metadata.version('triton')} ({folder})"
+    return f"{triton_version()} ({_owner('triton')}, {triton_folder()})"
 
 
-def _compiler() -> str:
-    toolchain = find_toolchain()
-    return f"{toolchain.version} ({toolchain.clang})"
+def _compiler(targets: list[str]) -> str:
+    """It compiles past the cache, which would hide a compiler that has broken since."""
+    lines = []
+    for target in targets:
+        toolchain = ck_compiler(target)
+        _ck_kernel(target).compile()
+        lines.append(f"{toolchain.version} ({toolchain.clang}) built a CK Tile kernel for {target}")
+    return "; ".join(lines)
+
+
+def _ck_kernel(target: str) -> Kernel:
+    uses = expected_uses(load_model(optimize(_convolution(), "fp16").model), None)
+    variants = itertools.chain(*select(uses, find_target(target)).values())
+    return next(k for variant in variants for k in variant.kernels if k.family == "ck_tile")
 
 
 def _headers() -> str:
     if folder := present_headers():
         return str(folder)
     raise CkConvError(f"they are fetched on first use, from {REQUIREMENT}")
+
+
+def _first_run() -> str:
+    original = _convolution()
+    result = verify(original, optimize(original, "fp16").model, "auto", None)
+    if not result.passed:
+        raise CkConvError(f"a convolution in fp16 is wrong on {result.device}: {result.errors}")
+    return f"a convolution in fp16 matches the stock runtime on {result.device}"
+
+
+def _convolution() -> onnx.ModelProto:
+    shape = 1, _CHANNELS, _SIDE, _SIDE
+    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape) for name in "xy")
+    weights = np.random.default_rng(0).standard_normal((_CHANNELS, _CHANNELS, 3, 3), np.float32)
+    node = helper.make_node("Conv", ["x", "w"], ["y"], pads=[1] * 4)
+    graph = helper.make_graph([node], "doctor", [x], [y], [numpy_helper.from_array(weights, "w")])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)

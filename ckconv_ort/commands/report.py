@@ -19,7 +19,8 @@ from ckconv_ort.commands.report_system import describe_system, without_private
 from ckconv_ort.dispatch.measuring import compile_ahead
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.files import write_text
-from ckconv_ort.runtime.devices import Device, list_devices, resolve_device
+from ckconv_ort.runtime.choice import resolve_device
+from ckconv_ort.runtime.devices import Device
 
 _TITLE, _FORMAT_VERSION = "ckconv-ort device report, format", 1
 _SIMULATED = (
@@ -89,10 +90,9 @@ def write_report(device: str, path: Path, only: Sequence[str], timeout: float) -
 
 def _gpu_unless_named(spec: str) -> Device:
     if (device := resolve_device(spec)).kind == "cpu" and spec == "auto":
-        try:
-            list_devices("hip")
-        except CkConvError as reason:
-            raise CkConvError(f"found no GPU ({reason}); --device sim runs without one") from None
+        raise CkConvError(
+            "found no GPU that can be used (see `ckconv doctor`); --device sim runs without one"
+        )
     return device
 
 

@@ -13,8 +13,9 @@ from pathlib import Path
 import onnxruntime as ort
 
 from ckconv_ort.errors import CkConvError
+from ckconv_ort.kernels.ck.compiler import ck_compiler
 from ckconv_ort.kernels.ck.headers import REQUIREMENT
-from ckconv_ort.kernels.toolchain import find_toolchain
+from ckconv_ort.kernels.toolchain import triton_version
 from ckconv_ort.paths import cache_dirs
 from ckconv_ort.runtime.devices import Device, driver_version
 
@@ -31,8 +32,8 @@ def describe_system(device: Device) -> dict[str, str]:
         "driver": partial(driver_version, device),
         "ckconv-ort": partial(version, "ckconv-ort"),
         "onnxruntime": lambda: f"{ort.__version__} ({', '.join(ort.get_available_providers())})",
-        "triton": partial(version, "triton"),
-        "compiler": lambda: find_toolchain().version.partition(" (")[0],
+        "triton": triton_version,
+        "compiler": lambda: ck_compiler(str(device.target)).version.partition(" (")[0],
         "CK headers": lambda: REQUIREMENT,
         "numpy": partial(version, "numpy"),
         "python": platform.python_version,

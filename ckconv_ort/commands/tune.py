@@ -16,7 +16,8 @@ from ckconv_ort.model_io import ModelSource, load_model
 from ckconv_ort.model_problems import our_nodes
 from ckconv_ort.optimizer import optimize
 from ckconv_ort.problem import Dims
-from ckconv_ort.runtime.devices import Device, resolve_device
+from ckconv_ort.runtime.choice import resolve_device
+from ckconv_ort.runtime.devices import Device
 from ckconv_ort.sessions import runtime_errors
 from ckconv_ort.tuning import database as store
 from ckconv_ort.tuning.database import DatabasePath
@@ -115,7 +116,7 @@ def real_gpu(device: str) -> Device:
     if chosen.kind == "sim":
         raise CkConvError("tuning needs a real GPU: the simulator gives no times")
     if chosen.kind == "cpu":
-        found = "none was found (see `ckconv doctor`)" if device == "auto" else "not the CPU"
+        found = "none can be used here (see `ckconv doctor`)" if device == "auto" else "not the CPU"
         raise CkConvError(f"tuning needs a GPU, and {found}; the CPU picks its own kernels")
     return chosen
 

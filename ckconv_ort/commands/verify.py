@@ -17,9 +17,9 @@ from ckconv_ort.model_problems import our_nodes, problem_of
 from ckconv_ort.ops import Problem
 from ckconv_ort.problem import ConvProblem, Dims, DType
 from ckconv_ort.runtime import simulator
-from ckconv_ort.runtime.devices import Device, resolve_device
+from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.library import launch_counts
-from ckconv_ort.sessions import open_session, runtime_errors, session
+from ckconv_ort.sessions import device_for, open_session, runtime_errors, session
 
 # Relative L2 error of a whole model. bf16 has three bits fewer than fp16.
 TOLERANCES = {DType.fp32: 1e-4, DType.fp16: 1e-2, DType.bf16: 8e-2}
@@ -92,7 +92,7 @@ def verify(
     tolerances = [_tolerance(problem_of(node)) for node in our_nodes(after)]
     tolerance = max(tolerances, default=TOLERANCES[DType.fp32])
     feeds = feeds_for(before, shapes, inputs)
-    chosen = resolve_device(device)
+    chosen = device_for(after, device, shapes_of(before, feeds))
     open_ours = partial(session, device=str(chosen), shapes=shapes_of(before, feeds))
 
     made_up = "" if inputs else " on made-up inputs (see --inputs and --shape)"

@@ -18,7 +18,8 @@ from ckconv_ort.errors import CkConvError
 from ckconv_ort.kernels.candidates import Candidate, KernelConfig, can_split, splits_for
 from ckconv_ort.kernels.validation import why_not
 from ckconv_ort.problem import Direction
-from ckconv_ort.runtime.devices import Device, resolve_device
+from ckconv_ort.runtime.choice import resolve_device
+from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.workbench import Array
 from ckconv_ort.workload import Workload
 

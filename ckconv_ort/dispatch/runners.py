@@ -19,7 +19,6 @@ from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.launch import MAX_NARROW_BYTES, Variant
 from ckconv_ort.kernels.pack import write_pack
 from ckconv_ort.kernels.targets import Target, find_target
-from ckconv_ort.kernels.toolchain import find_toolchain
 from ckconv_ort.kernels.triton import strided
 from ckconv_ort.kernels.triton.constants import Constants
 from ckconv_ort.runtime import providers, simulator, workbench
@@ -60,7 +59,7 @@ class GpuRunner:
             spans = (workbench.span_of(array)[1] for array in inputs.values())
             self._wide |= max(spans) > MAX_NARROW_BYTES
         if device.kind == "sim":
-            simulator.set_disassembler(find_toolchain().objdump)
+            simulator.use_the_compilers_disassembler()
         self._result = output_type(workload)
         types = input_types(workload) | {"y": self._result}
         batched = {name for name, each in types.items() if each.batched}

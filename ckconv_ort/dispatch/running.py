@@ -12,7 +12,7 @@ from ckconv_ort.dispatch.tensors import input_types, output_type
 from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.kernels.candidates import KernelConfig
-from ckconv_ort.runtime.devices import resolve_device
+from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.workbench import Array
 from ckconv_ort.workload import Workload
 

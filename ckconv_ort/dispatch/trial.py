@@ -24,7 +24,8 @@ from ckconv_ort.kernels.launch import Kernel
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.problem import ConvProblem, DType
 from ckconv_ort.runtime import simulator
-from ckconv_ort.runtime.devices import Device, resolve_device
+from ckconv_ort.runtime.choice import resolve_device
+from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.workbench import Array
 from ckconv_ort.workload import Workload
 

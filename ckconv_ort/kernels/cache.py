@@ -92,6 +92,13 @@ def compile_each(
     jobs = {key: partial(_build, same[0], key) for key, same in alike.items() if key not in found}
     for key, binary in found.items():
         yield from ((kernel, binary) for kernel in alike[key])
+    if executor is None:
+        for key in list(jobs):
+            try:
+                alike[key][0].compiler()
+            except CkConvError as missing:
+                del jobs[key]
+                yield from ((kernel, missing) for kernel in alike[key])
     if not jobs:
         return
     if (folder := cache_dir()) != usual_cache_dir():

@@ -1,6 +1,8 @@
 """Builds a kernel pack in the user's cache. The format is in docs/packs.md."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,6 +48,14 @@ def write_pack(plans: Mapping[str, list[Variant]], target: Target) -> Path:
 
 def is_cached_pack(folder: Path) -> bool:
     return any(folder.parent == cache.absolute() / _PACKS for cache in cache_dirs())
+
+
+def pack_target(folder: Path) -> str | None:
+    """None for what is no pack, whose fault the library names when it opens it."""
+    with suppress(OSError, ValueError):
+        if found := re.search(r"^target (\S+)", (folder / MANIFEST).read_text(), re.MULTILINE):
+            return found[1]
+    return None
 
 
 def _kernels(*plans: list[Variant]) -> set[Kernel]:

@@ -48,6 +48,15 @@ class Target:
     def is_radeon(self) -> bool:
         return self.vendor == "amd" and self.wave_size == 32
 
+    @property
+    def units_per_multiprocessor(self) -> int:
+        return 2 if self.is_radeon else 1
+
+    @property
+    def multiprocessors(self) -> int:
+        """The card's size as its driver reports it."""
+        return self.card.compute_units // self.units_per_multiprocessor
+
 
 _KIB = 1024
 _AMD_TARGETS = {

@@ -1,5 +1,6 @@
 """Runs jobs on an executor, and outlives those that kill their worker."""
 
+import logging
 import os
 import warnings
 from collections.abc import Callable, Generator, Mapping
@@ -36,7 +37,8 @@ def run_each(
     settings = {name: value for name, value in os.environ.items() if name.startswith(_SETTINGS)}
     while left:
         _pool_size = workers = min(max(len(left), _pool_size), loky.cpu_count())
-        pool = loky.get_reusable_executor(workers, env=settings)
+        # This process has said already what a worker would.
+        pool = loky.get_reusable_executor(workers, initializer=logging.disable, env=settings)
         left = yield from _round(jobs, dict.fromkeys(left, pool), ours=True)
         # One death fails all of a pool's jobs. Those that were running now get a process each.
         suspects, left = left[:workers], left[workers:]

@@ -7,7 +7,8 @@ import onnxruntime as ort
 
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.runtime import providers
-from ckconv_ort.runtime.devices import Device, resolve_device
+from ckconv_ort.runtime.choice import resolve_device
+from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.dlpack import View, view_of
 
 

@@ -1,4 +1,4 @@
-"""The devices of this machine, and how the user spells them."""
+"""The devices of this machine."""
 
 import contextlib
 import ctypes
@@ -34,7 +34,7 @@ class Device:
 def list_devices(kind: str) -> list[Device]:
     """Every device of one kind. Raises CkConvError with the reason where there is none."""
     if kind not in get_args(Kind):
-        raise _unknown(kind)
+        raise CkConvError(f"unknown device {kind!r}: the kinds are {', '.join(get_args(Kind))}")
     if kind == "cpu":
         return [Device("cpu", 0, _cpu_name(), None, len(os.sched_getaffinity(0)), 0)]
     if kind == "hip" and (own := hip_of_this_python()):
@@ -47,23 +47,6 @@ def list_devices(kind: str) -> list[Device]:
     return [_describe(cast(Kind, kind), index) for index in range(count.value)]
 
 
-def resolve_device(spec: str) -> Device:
-    """auto, cpu, hip, cuda or sim, with `:N` for an index or `sim:gfx90a` for a target."""
-    if spec == "auto":
-        for gpu in ("hip", "cuda"):
-            with contextlib.suppress(CkConvError):
-                return list_devices(gpu)[0]
-        return list_devices("cpu")[0]
-    kind, colon, choice = spec.partition(":")
-    if kind not in get_args(Kind) or (colon and (kind == "cpu" or not choice)):
-        raise _unknown(spec)
-    devices = list_devices(kind)
-    for device in devices:
-        if not colon or choice == str(device.index) or spec == str(device):
-            return device
-    raise CkConvError(f"there is no device {spec!r}, only {', '.join(map(str, devices))}")
-
-
 def driver_version(device: Device) -> str:
     """That of HIP or CUDA, as a GPU's driver gives it."""
     version = ctypes.c_int()
@@ -72,13 +55,6 @@ def driver_version(device: Device) -> str:
     if device.kind == "cuda":
         return f"CUDA {number // 1000}.{number % 1000 // 10}"
     return f"HIP {number // 10**7}.{number // 10**5 % 100}.{number % 10**5}"
-
-
-def _unknown(spec: str) -> CkConvError:
-    return CkConvError(
-        f"unknown device {spec!r}: use auto, cpu, hip, cuda or sim, "
-        "or one such as cuda:1 or sim:gfx90a"
-    )
 
 
 def _describe(kind: Kind, index: int) -> Device:

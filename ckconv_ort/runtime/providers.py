@@ -110,13 +110,19 @@ def takes_plugins() -> bool:
     return tuple(map(int, ort.__version__.split(".")[:2])) >= _FIRST_PLUGIN_RUNTIME
 
 
+def why_unreachable(gpu: Device) -> str | None:
+    if uses_rocm_provider(gpu) or takes_plugins():
+        return None
+    return (
+        f"{gpu} needs onnxruntime 1.24 or later, not {ort.__version__}: "
+        "run `pip install --upgrade onnxruntime`"
+    )
+
+
 def listed_device(device: Device) -> Any:  # noqa: ANN401
     """The runtime's OrtEpDevice for `device`, with the plugin provider registered on first use."""
-    if not takes_plugins():
-        raise CkConvError(
-            f"{device} needs onnxruntime 1.24 or later, not {ort.__version__}: "
-            "run `pip install --upgrade onnxruntime`"
-        )
+    if reason := why_unreachable(device):
+        raise CkConvError(reason)
 
     def listed() -> dict[str, Any]:
         ours = (found for found in ort.get_ep_devices() if found.ep_name == library.get_ep_name())

@@ -3,9 +3,12 @@
 import ctypes
 import operator
 import os
+from contextlib import suppress
 from dataclasses import astuple, dataclass
 
 from ckconv_ort import paths
+from ckconv_ort.errors import MissingToolError
+from ckconv_ort.kernels.toolchain import find_toolchain
 from ckconv_ort.runtime import library
 
 
@@ -32,6 +35,13 @@ class Launch:
 def set_disassembler(path: str | os.PathLike[str]) -> None:
     """Names the llvm-objdump that decodes code objects."""
     _native().ckconvSimSetDisassembler(os.fsencode(path))
+
+
+def use_the_compilers_disassembler() -> None:
+    """A warm cache needs no compiler, and the simulator then seeks a disassembler itself."""
+    with suppress(MissingToolError):
+        if objdump := find_toolchain().objdump:
+            set_disassembler(objdump)
 
 
 def counters() -> Counters:

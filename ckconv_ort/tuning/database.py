@@ -30,7 +30,7 @@ class Entry:
     image: Dims
     target: str
     gpu: str
-    compute_units: int
+    compute_units: int  # As the driver counts them: in pairs on a Radeon.
     source: str  # A digest of what the winner's kernels are compiled from.
     config: dict[str, Any]  # Read only when it is used, so that any release keeps it whole.
     split_k: int

@@ -26,7 +26,7 @@ class Tuning:
     def __init__(self, target: Target, gpu: str | None, entries: Iterable[Entry]) -> None:
         self.target, self.gpu = target, gpu
         self._by_problem = defaultdict(list)
-        card = target.name, gpu, target.card.compute_units
+        card = target.name, gpu, target.multiprocessors
         for entry in sorted(entries, key=lambda entry: entry.ms):
             if (entry.target, entry.gpu, entry.compute_units) == card:
                 self._by_problem[entry.problem].append(entry)
@@ -49,13 +49,14 @@ class Tuning:
             raise CkConvError(f"--gpu must name one GPU: for {name}, {file} holds {known}")
         if not fitting:
             return cls(target, None, ())
-        return cls(target.with_compute_units(fitting[0].compute_units), fitting[0].gpu, entries)
+        units = fitting[0].compute_units * target.units_per_multiprocessor
+        return cls(target.with_compute_units(units), fitting[0].gpu, entries)
 
     def entry(self, workload: Workload, candidate: Candidate, ms: float) -> Entry:
         assert self.gpu is not None
         return Entry(
             *(signature(workload.problem), workload.batch, workload.image),
-            *(self.target.name, self.gpu, self.target.card.compute_units),
+            *(self.target.name, self.gpu, self.target.multiprocessors),
             self._source(workload.problem, candidate),
             *(to_json(candidate.config), candidate.split_k, ms),
         )

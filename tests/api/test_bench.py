@@ -10,8 +10,8 @@ import pytest
 from ckconv_ort.commands import bench
 from ckconv_ort.commands.layer_times import Side, time_layers
 from ckconv_ort.model_io import load_model
+from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.copies import device_value
-from ckconv_ort.runtime.devices import resolve_device
 from ckconv_ort.sessions import open_session
 from support.graphs import noise, parse
 from support.networks import write_tiny

@@ -87,6 +87,8 @@ def test_doctor_says_how_to_get_a_missing_compiler(ckconv, monkeypatch, tmp_path
     monkeypatch.delenv("CKCONV_CLANG", raising=False)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("ROCM_PATH", str(tmp_path))
+    monkeypatch.setattr("ckconv_ort.kernels.rocm.USUAL_PREFIX", tmp_path)
+    monkeypatch.setattr("ckconv_ort.commands.doctor._gpus", list)
     status, out, _ = ckconv("doctor", "--json")
     checks = {check["name"]: check for check in json.loads(out)["checks"]}
     assert (status, checks["library"]["ok"], checks["amd compiler"]["ok"]) == (0, True, False)

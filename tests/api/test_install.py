@@ -89,3 +89,25 @@ def test_it_is_whole_and_does_the_main_job(install, tmp_path):
     for device, family in [("cpu", "cpu"), ("sim", "ck_tile")]:
         result = json.loads(environment.run(*verify, "--device", device))
         assert result["passed"] and result["launches"][family] >= 3
+
+
+@pytest.mark.slow_build
+def test_pytorchs_triton_is_left_in_place(tmp_path):
+    environment = Environment(tmp_path)
+
+    def wants_triton():
+        options = "--dry-run", "--no-deps", "--quiet", "--report", "-"
+        (ours,) = json.loads(environment.run("pip", "install", *options, ROOT))["install"]
+        return [each for each in ours["metadata"]["requires_dist"] if each.startswith("triton")]
+
+    # With no least version, pip leaves the one that PyTorch pins.
+    assert [re.match(r"[^;]*", each)[0] for each in wants_triton()] == ["triton"]
+    (packages,) = tmp_path.glob("venv/lib/*/site-packages")
+    (packages / "triton").mkdir()
+    (packages / "triton/__init__.py").touch()
+    (information := packages / "triton_rocm-3.6.0.dist-info").mkdir()
+    (information / "METADATA").write_text(
+        "Metadata-Version: 2.1\nName: triton-rocm\nVersion: 3.6.0\n"
+    )
+    (information / "RECORD").write_text("triton/__init__.py,,\n")
+    assert wants_triton() == []

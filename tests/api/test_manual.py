@@ -14,7 +14,7 @@ from runtime import foreign
 
 import ckconv_ort as ck
 from ckconv_ort import cli
-from ckconv_ort.runtime.devices import resolve_device
+from ckconv_ort.runtime.choice import resolve_device
 from support import manual
 from support.devices import require
 from support.graphs import noise, parse, relative_error, run

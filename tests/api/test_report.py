@@ -17,7 +17,7 @@ from ckconv_ort import dispatch
 from ckconv_ort.commands import report, report_cases
 from ckconv_ort.commands.report_system import without_private
 from ckconv_ort.dispatch.trial import Trial
-from ckconv_ort.runtime.devices import resolve_device
+from ckconv_ort.runtime.choice import resolve_device
 
 SOME = ("check/3d-bf16/forward", "check/transposed", "yardstick/ck-stage2/forward")
 
@@ -131,7 +131,7 @@ def test_bad_input_is_refused_and_no_other_file_is_lost(ckconv, tmp_path, monkey
         "--device cpu --only chekc": "no case matches 'chekc'",
     }
     if resolve_device("auto").kind == "cpu":
-        refusals[""] = "found no GPU (there is no hip device"
+        refusals[""] = "found no GPU that can be used"
     for arguments, reason in refusals.items():
         status, _, err = ckconv("report", *arguments.split())
         assert status == 2 and reason in err

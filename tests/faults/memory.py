@@ -5,7 +5,7 @@ import gc
 from pathlib import Path
 
 from ckconv_ort import paths
-from ckconv_ort.runtime.devices import resolve_device
+from ckconv_ort.runtime.choice import resolve_device
 
 
 class _HeapStatistics(ctypes.Structure):

@@ -16,7 +16,7 @@ from runtime.nodes import model, node
 import ckconv_ort as ck
 from ckconv_ort.cli import main
 from ckconv_ort.problem import DType, LayoutProblem
-from ckconv_ort.runtime.devices import resolve_device
+from ckconv_ort.runtime.choice import resolve_device
 from support.graphs import parse
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n"

@@ -14,7 +14,7 @@ from ckconv_ort.kernels.resources import resources
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.kernels.validation import why_not
 from ckconv_ort.problem import DType
-from ckconv_ort.runtime.devices import resolve_device
+from ckconv_ort.runtime.choice import resolve_device
 from kernels.backward_cases import backward
 from kernels.cases import ADD_CLAMP, FP16, PLAIN, conv, typed, with_epilogue
 from kernels.forms import run, spoiled_channels, workload_of

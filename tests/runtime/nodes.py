@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from ckconv_ort import ops
 from ckconv_ort.problem import ConvProblem, DType, Epilogue, Window
 from ckconv_ort.runtime import library, providers
-from ckconv_ort.runtime.devices import resolve_device
+from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.sessions import open_session
 
 WINDOW = Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1))

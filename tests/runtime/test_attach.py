@@ -12,7 +12,8 @@ from ckconv_ort.kernels.select import Use
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.problem import DType, LayoutProblem
 from ckconv_ort.runtime import copies, providers
-from ckconv_ort.runtime.devices import list_devices, resolve_device
+from ckconv_ort.runtime.choice import resolve_device
+from ckconv_ort.runtime.devices import list_devices
 from ckconv_ort.sessions import open_session
 
 TO_LAST, TO_FIRST = (LayoutProblem(DType.fp32, DType.fp32, 8, 2, last) for last in (True, False))

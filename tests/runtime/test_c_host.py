@@ -15,7 +15,7 @@ from runtime import network, outside
 from ckconv_ort import get_library_path
 from ckconv_ort.commands.build import build
 from ckconv_ort.paths import installed
-from ckconv_ort.runtime.devices import resolve_device
+from ckconv_ort.runtime.choice import resolve_device
 from support import manual
 
 X = network.images(3)

@@ -17,7 +17,7 @@ from ckconv_ort.kernels.candidates import Candidate, configs_for
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.problem import ConvProblem, DType
 from ckconv_ort.runtime import copies
-from ckconv_ort.runtime.devices import resolve_device
+from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.workload import Workload
 from support.devices import require
 from support.single_op import window

@@ -15,8 +15,8 @@ from runtime.nodes import counting, model, node, placement, profiling_options
 
 import ckconv_ort
 from ckconv_ort.problem import DType, LayoutProblem
+from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.copies import device_value, to_numpy
-from ckconv_ort.runtime.devices import resolve_device
 from support.devices import require
 
 F32 = DType.fp32
@@ -160,9 +160,9 @@ def test_sessions_on_several_devices_and_packs_live_side_by_side(device):
 def test_a_process_exits_cleanly_with_a_session_and_a_value_alive(device):
     script = f"""
 from runtime import network
-from ckconv_ort.runtime import copies, devices
+from ckconv_ort.runtime import choice, copies
 session = network.session("{device}")
-value = copies.device_value(network.images(1), devices.resolve_device("{device}"))
+value = copies.device_value(network.images(1), choice.resolve_device("{device}"))
 outputs = session.run(None, dict(x=network.images(1)))
 """
     network.session(device)  # Compiles here, so that the script has nothing to say.

@@ -18,8 +18,8 @@ from runtime.test_providers import CPU_PROVIDER, provider_of
 import ckconv_ort
 from ckconv_ort import ops
 from ckconv_ort.problem import ConvProblem, DType
+from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.copies import device_value, to_numpy
-from ckconv_ort.runtime.devices import resolve_device
 
 F32, I64 = DType.fp32, TensorProto.INT64
 NEGATE = elementwise("neg 0", (-1, -1, -1)).problem

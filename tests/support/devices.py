@@ -6,7 +6,7 @@ import pytest
 
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.kernels.toolchain import find_toolchain
-from ckconv_ort.runtime.devices import resolve_device
+from ckconv_ort.runtime.choice import resolve_device
 
 
 def require_amd_compiler():

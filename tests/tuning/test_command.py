@@ -13,7 +13,7 @@ from ckconv_ort import optimize, paths
 from ckconv_ort.commands.model_workloads import workloads_of
 from ckconv_ort.dispatch import Registry, TritonConfig
 from ckconv_ort.model_io import load_model
-from ckconv_ort.runtime.devices import resolve_device
+from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.tuning import database
 from support.devices import require
 from support.graphs import noise, parse

@@ -66,6 +66,16 @@ def test_a_result_holds_only_for_its_gpu():
     assert not tuning(ENTRY, target=find_target("sm_89")).winners(WORKLOAD)
 
 
+def test_a_radeons_entries_count_pairs_of_units(tmp_path):
+    radeon = find_target("gfx1100")
+    winner = Candidate(configs_for(PROBLEM, radeon)[-1])
+    entry = tuning(target=radeon).entry(WORKLOAD, winner, 0.5)
+    database.add(path := tmp_path / "tuning.json", [entry])
+    stored = Tuning.of_target("gfx1100", None, path)
+    assert (entry.compute_units, stored.target.card.compute_units) == (48, 96)
+    assert stored.best(WORKLOAD) == winner
+
+
 def test_a_result_holds_only_for_its_kernel_source(monkeypatch):
     monkeypatch.setattr(triton_kernel, "_sources", lambda module: ("another release's",))
     assert tuning(ENTRY).best(WORKLOAD) == untuned(WORKLOAD, TARGET)

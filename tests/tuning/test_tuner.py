@@ -9,7 +9,7 @@ from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.problem import ConvProblem, DType
-from ckconv_ort.runtime.devices import resolve_device
+from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.tuning.judge import Judge, Verdict
 from ckconv_ort.tuning.lookup import Tuning
 from ckconv_ort.tuning.tuner import field_for, run_races

@@ -8,7 +8,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from ckconv_ort.errors import CkConvError
+from ckconv_ort.errors import CkConvError, MissingToolError
 from ckconv_ort.kernels.cache import locked, publishing
 from ckconv_ort.paths import cache_dir, cache_dirs
 
@@ -67,7 +67,7 @@ def _download(folder: Path) -> Path:
     result = subprocess.run(pip, capture_output=True, text=True)
     if result.returncode:
         cause = result.stderr.strip().rpartition("\n")[2]
-        raise CkConvError(f"cannot fetch the CK Tile headers ({cause}): {_BY_HAND}")
+        raise MissingToolError(f"cannot fetch the CK Tile headers ({cause}): {_BY_HAND}")
     return next(folder.glob("*.whl"))
 
 

@@ -1,31 +1,22 @@
 """A CK Tile instance: the source generated from a config, and its compilation."""
 
-import functools
-import os
-import subprocess
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 from typing import ClassVar
 
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.expression import Expression
+from ckconv_ort.kernels.ck.compiler import (
+    CompileError,
+    ck_compiler,
+    compile_hip,
+    inputs_beside_the_source,
+)
 from ckconv_ort.kernels.ck.config import CkConfig, Mnk, spell
-from ckconv_ort.kernels.ck.headers import TREE_SHA256, ck_headers
 from ckconv_ort.kernels.config_json import name_of
 from ckconv_ort.kernels.launch import Binary
-from ckconv_ort.kernels.toolchain import find_toolchain, triton_folder
-from ckconv_ort.paths import installed
 from ckconv_ort.problem import DType
 
 _ELEMENTS = {DType.fp32: "float", DType.fp16: "ck_tile::half_t", DType.bf16: "ck_tile::bf16_t"}
-_FLAGS = (
-    *("-x", "hip", "-std=c++20", "-O3", "--cuda-device-only", "--no-gpu-bundle-output"),
-    *("-nogpulib", "--hip-version=7.1.25424", "-Wno-deprecated-attributes", "-Wall", "-Wextra"),
-    "-mcode-object-version=5",  # The newest that every ROCm 6 loads.
-)
-# It saves clang about a tenth of its time. The user's own setting wins.
-_ON_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 @dataclass(frozen=True)
@@ -92,34 +83,16 @@ void {self.entry}(ckconv::ConvArguments arguments{operands.replace(", ", ", ckco
         return "\n".join([*lines, f"    return v{result};", "  }"])
 
     def fingerprint(self) -> str:
-        return repr((self.source(), _wrappers(), TREE_SHA256, _FLAGS, self.config.target.name))
+        return repr((self.source(), inputs_beside_the_source(), self.config.target.name))
 
     def compiler(self) -> str:
-        triton_folder()  # It holds HIP's headers.
-        return find_toolchain().version
+        return ck_compiler(self.config.target.name).version
 
     def compile(self) -> Binary:
-        hip, ours = triton_folder() / "backends/amd", installed("include")
-        command: list[str | Path] = [find_toolchain().clang, *_FLAGS]
-        command += [f"--offload-arch={self.config.target.name}", f"--rocm-path={hip}", "-I", ours]
-        for folder in (hip / "include", ours / "ck/shim", ck_headers().resolve()):
-            command += ["-isystem", folder]
-        with tempfile.TemporaryDirectory() as scratch:
-            source, output = Path(scratch, "instance.hip"), Path(scratch, "instance.hsaco")
-            source.write_text(self.source())
-            command += [source, "-o", output]
-            result = subprocess.run(command, capture_output=True, env=_ON_HUGE_PAGES | os.environ)
-            if result.returncode:
-                cause = _first_error(result.stderr.decode(errors="replace"))
-                raise CkConvError(f"{command[0]} failed on {self}: {cause}")
-            return Binary(output.read_bytes(), self.entry, self.config.threads, shared_bytes=0)
-
-
-@functools.cache
-def _wrappers() -> list[str]:
-    return [header.read_text() for header in sorted(installed("include/ck").glob("*.h"))]
-
-
-def _first_error(log: str) -> str:
-    errors = (line for line in log.splitlines() if "error" in line)
-    return next(errors, "it stopped without a message")[:400]
+        target = self.config.target.name
+        clang = ck_compiler(target).clang
+        try:
+            image = compile_hip(clang, self.source(), target)
+        except CompileError as cause:
+            raise CkConvError(f"{clang} failed on {self}: {cause}") from None
+        return Binary(image, self.entry, self.config.threads, shared_bytes=0)

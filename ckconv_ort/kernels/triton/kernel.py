@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import importlib.metadata
 import re
 import tempfile
 import threading
@@ -15,7 +14,7 @@ from ckconv_ort.errors import CkConvError
 from ckconv_ort.kernels.launch import MAX_NARROW_BYTES, SIZES, Binary, Grid, Launch, Tensor
 from ckconv_ort.kernels.sizes import Size
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.toolchain import triton_folder
+from ckconv_ort.kernels.toolchain import triton_version
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 
 
@@ -75,8 +74,7 @@ class TritonKernel:
         return repr((self, _sources(self.function.split(".")[0])))
 
     def compiler(self) -> str:
-        triton_folder()
-        return _triton_version()
+        return triton_version(self.target.vendor)
 
     def compile(self) -> Binary:
         import triton
@@ -210,8 +208,3 @@ def _sources(module: str) -> tuple[str, ...]:
     text = (Path(__file__).parent / f"source/{module}.py").read_text()
     imported = re.findall(rf"^from {__package__}\.source\.(\w+) import", text, re.MULTILINE)
     return (text, *(source for name in imported for source in _sources(name)))
-
-
-@functools.cache
-def _triton_version() -> str:
-    return importlib.metadata.version("triton")

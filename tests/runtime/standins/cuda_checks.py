@@ -17,7 +17,8 @@ from ckconv_ort.errors import CkConvError
 from ckconv_ort.ops import signature
 from ckconv_ort.problem import DType, Epilogue, FlattenProblem, LayoutProblem, Window
 from ckconv_ort.runtime import copies
-from ckconv_ort.runtime.devices import Device, list_devices, resolve_device
+from ckconv_ort.runtime.choice import resolve_device
+from ckconv_ort.runtime.devices import Device, list_devices
 
 driver = ctypes.CDLL("libcuda.so.1")
 driver.standinTakeLaunches.restype = ctypes.c_char_p

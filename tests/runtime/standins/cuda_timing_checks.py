@@ -12,7 +12,8 @@ from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.kernels.candidates import Candidate, configs_for
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.problem import ConvProblem, DType
-from ckconv_ort.runtime.devices import driver_version, resolve_device
+from ckconv_ort.runtime.choice import resolve_device
+from ckconv_ort.runtime.devices import driver_version
 from ckconv_ort.workload import Workload
 from support.single_op import window
 

@@ -13,8 +13,8 @@ from ckconv_ort.errors import CkConvError
 from ckconv_ort.kernels.toolchain import find_toolchain
 from ckconv_ort.problem import DType, LayoutProblem
 from ckconv_ort.runtime import simulator
+from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.copies import device_value, to_numpy
-from ckconv_ort.runtime.devices import resolve_device
 
 ROCM_PROVIDER = "ROCMExecutionProvider"
 LAYOUT = LayoutProblem(DType.fp32, DType.fp32, 8, 2, True)

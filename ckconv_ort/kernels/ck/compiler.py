@@ -1,0 +1,104 @@
+"""Compiles HIP source against the pinned headers, with a clang that has shown that it can."""
+
+import contextlib
+import functools
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+from ckconv_ort.errors import CkConvError
+from ckconv_ort.kernels.cache import digest
+from ckconv_ort.kernels.ck.headers import TREE_SHA256, ck_headers
+from ckconv_ort.kernels.toolchain import (
+    Toolchain,
+    UnfitCompilerError,
+    find_toolchain,
+    triton_folder,
+    triton_version,
+)
+from ckconv_ort.paths import cache_dir, cache_dirs, installed
+
+_FLAGS = (
+    *("-x", "hip", "-std=c++20", "-O3", "--cuda-device-only", "--no-gpu-bundle-output"),
+    *("-nogpulib", "--hip-version=7.1.25424", "-Wno-deprecated-attributes", "-Wall", "-Wextra"),
+    "-mcode-object-version=5",  # The newest that every ROCm 6 loads.
+    *("--system-header-prefix=ck_tile/", "--system-header-prefix=hip/"),
+)
+# Through these, clang would take ROCm's headers or the user's options for ours.
+_HIDDEN_FROM_CLANG = re.compile(r"CPATH|\w*_INCLUDE_PATH|CCC_OVERRIDE_OPTIONS|(HIP|ROCM)_PATH")
+# It saves clang about a tenth of its time. The user's own setting wins.
+_ON_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+# It has all of the headers, and goes through the back end and the linker, in a few seconds.
+_PROBE = """#define CKCONV_FP32 0
+#include "ck/conv_backward_data.h"
+#include "ck/conv_backward_weight.h"
+#include "ck/conv_forward.h"
+extern "C" __global__ void probe(float* x) { x[threadIdx.x] = ckconv::op::gelu(x[blockIdx.x]); }
+"""
+
+
+class CompileError(CkConvError):
+    """With clang's first error."""
+
+
+def ck_compiler(target: str) -> Toolchain:
+    """The first clang that builds CK Tile for `target`."""
+    triton_folder("amd")  # It holds HIP's headers.
+
+    def probe(toolchain: Toolchain) -> None:
+        if fault := _probe(toolchain, target):
+            raise UnfitCompilerError(f"cannot build CK Tile for {target} ({fault})")
+
+    return find_toolchain(probe)
+
+
+@functools.cache
+def inputs_beside_the_source() -> str:
+    wrappers = [header.read_text() for header in sorted(installed("include/ck").glob("*.h"))]
+    return digest(repr((wrappers, TREE_SHA256, _FLAGS)))
+
+
+def compile_hip(clang: Path, source: str, target: str, *options: str) -> bytes:
+    ours = installed("include")
+    # Only -I goes before the folders of a config file. Clang would move HIP's folder to the end
+    # if --rocm-path led to it too, so that names one with no headers.
+    command: list[str | Path] = [clang, *_FLAGS, f"--offload-arch={target}", f"--rocm-path={ours}"]
+    hip = triton_folder() / "backends/amd/include"
+    for folder in (ours, hip, ours / "ck/shim", ck_headers().resolve()):
+        command += ["-I", folder]
+    kept = {
+        key: value for key, value in os.environ.items() if not _HIDDEN_FROM_CLANG.fullmatch(key)
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        file, output = Path(scratch, "instance.hip"), Path(scratch, "instance.hsaco")
+        file.write_text(source)
+        command += [*options, file, "-o", output]
+        result = subprocess.run(command, capture_output=True, env=_ON_HUGE_PAGES | kept)
+        if result.returncode:
+            raise CompileError(_first_error(result.stderr.decode(errors="replace")))
+        return output.read_bytes()
+
+
+@functools.cache
+def _probe(toolchain: Toolchain, target: str) -> str | None:
+    """The fault, if any. Only a pass is kept in the cache: the user may mend what failed."""
+    tools = toolchain.clang, toolchain.version, triton_version()
+    record = Path("probes", digest(repr((tools, target, inputs_beside_the_source())))[:32])
+    if any(os.path.exists(cache / record) for cache in cache_dirs()):  # noqa: PTH110
+        return None
+    try:
+        compile_hip(toolchain.clang, _PROBE, target)
+    except CompileError as fault:
+        if re.search(r"'\w+' file not found|standard C\+\+ header", str(fault)):
+            return f"{fault}; it needs the libstdc++-dev package of the newest GCC installed"
+        return str(fault)
+    with contextlib.suppress(OSError):
+        (cache_dir() / record).mkdir(parents=True, exist_ok=True)
+    return None
+
+
+def _first_error(log: str) -> str:
+    errors = (line for line in log.splitlines() if "error" in line)
+    return next(errors, "it stopped without a message")[:400]

@@ -1,0 +1,104 @@
+"""Which device a spelling means, and the best one for `auto`."""
+
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import get_args
+
+from ckconv_ort.errors import CkConvError, MissingToolError
+from ckconv_ort.kernels.ck.compiler import ck_compiler
+from ckconv_ort.kernels.targets import find_target
+from ckconv_ort.kernels.toolchain import triton_folder
+from ckconv_ort.notices import say_once
+from ckconv_ort.runtime import providers
+from ckconv_ort.runtime.devices import Device, Kind, list_devices
+
+_log = logging.getLogger(__name__)
+
+# The kernel makes these for a GPU, whether or not a library can drive it.
+DEVICE_FILES = {"hip": Path("/dev/kfd"), "cuda": Path("/dev/nvidiactl")}
+# Older HIP calls no Ryzen's GPU integrated, and HSA_OVERRIDE_GFX_VERSION hides its target.
+_MOST_UNITS_OF_A_SMALL_GPU = 16
+
+
+def require_tools(gpu: Device) -> None:
+    """Raises MissingToolError unless any kernel can be built for it."""
+    if gpu.kind == "cuda":
+        triton_folder("nvidia")
+    else:
+        ck_compiler(str(gpu.target))
+
+
+def resolve_device(
+    spec: str, require_kernels: Callable[[Device], object] = require_tools
+) -> Device:
+    """auto, cpu, hip, cuda or sim, with `:N` for an index or `sim:gfx90a` for a target.
+
+    `auto` passes over a GPU for which `require_kernels` raises MissingToolError.
+    """
+    if spec == "auto":
+        return _best_device(require_kernels)
+    kind, colon, choice = spec.partition(":")
+    if kind not in get_args(Kind) or (colon and (kind == "cpu" or not choice)):
+        raise CkConvError(
+            f"unknown device {spec!r}: use auto, cpu, hip, cuda or sim, "
+            "or one such as cuda:1 or sim:gfx90a"
+        )
+    devices = list_devices(kind)
+    if not colon:
+        return min(devices, key=lambda device: (why_unserved(device) is not None, _rank(device)))
+    for device in devices:
+        if choice == str(device.index) or spec == str(device):
+            return device
+    raise CkConvError(f"there is no device {spec!r}, only {', '.join(map(str, devices))}")
+
+
+def why_unserved(device: Device) -> str | None:
+    try:
+        if device.target is not None:
+            find_target(device.target)
+    except CkConvError as reason:
+        return str(reason)
+    return None
+
+
+def why_no_gpu(kind: str, error: CkConvError) -> str:
+    """The reason why `list_devices` failed, with what the device file adds to it."""
+    file = DEVICE_FILES[kind]
+    if file.exists() and not os.access(file, os.R_OK | os.W_OK):
+        return f"{error}; you may not open {file}: join its group, then log in again"
+    return str(error)
+
+
+def _best_device(require_kernels: Callable[[Device], object]) -> Device:
+    gpus, reasons = [], {}
+    for kind, file in DEVICE_FILES.items():
+        try:
+            gpus += list_devices(kind)
+        except CkConvError as error:
+            if file.exists():
+                reasons[f"the GPU behind {file}"] = why_no_gpu(kind, error)
+    best = None
+    for gpu in sorted(gpus, key=_rank):
+        reason = why_unserved(gpu) or providers.why_unreachable(gpu)
+        if not reason and best is None:
+            try:
+                require_kernels(gpu)
+                best = gpu
+            except MissingToolError as error:
+                reason = str(error)
+        elif not reason and best is not None and _rank(gpu) > _rank(best):
+            reason = "it is integrated" if gpu.integrated else "it has few compute units"
+        if reason:
+            reasons[f"{gpu} ({gpu.name})"] = reason
+    best = best or list_devices("cpu")[0]
+    for passed_over, reason in reasons.items():
+        say_once(_log, f"using {best}, not {passed_over}: {reason}")
+    return best
+
+
+def _rank(device: Device) -> bool:
+    """Lower is better. Of equals the first is taken, and AMD's GPUs are listed first."""
+    small = device.kind == "hip" and device.compute_units <= _MOST_UNITS_OF_A_SMALL_GPU
+    return device.integrated or small
