@@ -2,7 +2,7 @@ add_library(ckconv_ort SHARED
   arithmetic_ops.cc attributes.cc checks.cc conv_ops.cc domain.cc exports.cc expression_attribute.cc
   gpu_executor.cc host.cc kernel.cc moving_ops.cc op.cc other_ops.cc plugin_device.cc
   plugin_factory.cc plugin_kernels.cc plugin_provider.cc shape_inference.cc tensor_op.cc
-  dispatch_exports.cc plugin_stream.cc)
+  dispatch_exports.cc plugin_allocator.cc plugin_options.cc plugin_stream.cc)
 # The runtime refuses a provider whose version is not semantic, as "1.0rc1" is not. A bare CMake
 # build has no version at all.
 set(version 0.0.0)

@@ -9,6 +9,7 @@ struct OrtApi;
 struct OrtCustomOpDomain;
 struct OrtKernelContext;
 struct OrtKernelInfo;
+struct OrtKeyValuePairs;
 struct OrtMemoryInfo;
 struct OrtOpAttr;
 struct OrtSessionOptions;
@@ -59,7 +60,7 @@ struct Allocator {
   void (*Free)(Allocator*, void*);
   const OrtMemoryInfo* (*Info)(const Allocator*);
   void* (*Reserve)(Allocator*, size_t);
-  void* GetStats;
+  OrtStatus* (*GetStats)(const Allocator*, OrtKeyValuePairs**);
   void* AllocOnStream;
 };
 

@@ -11,7 +11,6 @@ struct OrtHardwareDevice;
 struct OrtKernelDef;
 struct OrtKernelDefBuilder;
 struct OrtKernelRegistry;
-struct OrtKeyValuePairs;
 struct OrtLogger;
 struct OrtMemoryDevice;
 struct OrtNode;
@@ -35,6 +34,8 @@ constexpr int kDeviceOnlyMemory = 0;
 constexpr int kDeviceAllocator = 0;
 // OrtMemTypeCPUOutput
 constexpr int kHostOutput = -1;
+// ORT_LOGGING_LEVEL_WARNING
+constexpr int kWarning = 2;
 
 struct DataTransferImpl {
   uint32_t ort_version_supported;
@@ -88,6 +89,13 @@ struct Ep {
   void* IsConcurrentRunSupported;
 };
 
+// What 1.25 adds. An older runtime does not look at it, and the tested headers lack it.
+struct SyncingEp : Ep {
+  static constexpr uint32_t kVersion = 25;
+  OrtStatus* (*Sync)(Ep*);
+  void* CreateProfiler;
+};
+
 struct EpFactory {
   uint32_t ort_version_supported;
   const char* (*GetName)(const EpFactory*);
@@ -116,8 +124,13 @@ struct EpFactory {
 
 namespace api {
 
+constexpr Fallible<247, const OrtLogger*, int, const char*, const char*, int, const char*>
+    Logger_LogMessage;
 constexpr Plain<295, void(OrtKeyValuePairs**)> CreateKeyValuePairs;
 constexpr Plain<296, void(OrtKeyValuePairs*, const char*, const char*)> AddKeyValuePair;
+constexpr Plain<298,
+                void(const OrtKeyValuePairs*, const char* const**, const char* const**, size_t*)>
+    GetKeyValuePairs;
 constexpr Plain<300, void(OrtKeyValuePairs*)> ReleaseKeyValuePairs;
 constexpr Plain<317, const OrtEpApi*()> GetEpApi;
 constexpr Fallible<318, const OrtValue*, size_t*> GetTensorSizeInBytes;
@@ -129,6 +142,8 @@ constexpr Fallible<345, const OrtGraph*, const OrtNode**, size_t> Graph_GetNodes
 constexpr Fallible<350, const OrtNode*, const char**> Node_GetOperatorType;
 constexpr Fallible<351, const OrtNode*, const char**> Node_GetDomain;
 constexpr Fallible<354, const OrtNode*, const OrtValueInfo**, size_t> Node_GetInputs;
+constexpr Fallible<379, const OrtSessionOptions*, OrtKeyValuePairs**>
+    GetSessionOptionsConfigEntries;
 constexpr Plain<384, void*(OrtSyncStream*)> SyncStream_GetHandle;
 constexpr Fallible<414, const OrtValue*, int*, const int64_t**, size_t*>
     GetTensorElementTypeAndShapeDataReference;
@@ -173,6 +188,8 @@ constexpr Fallible<27, OrtKernelDefBuilder*, size_t, int> KernelDefBuilder_SetIn
 constexpr Fallible<28, OrtKernelDefBuilder*, size_t, int> KernelDefBuilder_SetOutputMemType;
 constexpr Fallible<32, OrtKernelDefBuilder*, OrtKernelDef**> KernelDefBuilder_Build;
 constexpr Plain<33, void(OrtKernelDef*)> ReleaseKernelDef;
+constexpr Fallible<41, OrtEpGraphSupportInfo*, const OrtNode*, const OrtKernelDef**>
+    EpGraphSupportInfo_LookUpKernel;
 constexpr Fallible<43, const OrtKernelInfo*, const Ep**> KernelInfo_GetEp;
 
 }  // namespace ep_api

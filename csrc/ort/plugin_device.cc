@@ -3,24 +3,36 @@
 #include "ort/host.h"
 
 namespace ckconv::ort {
+namespace {
+
+// The runtime's own discovery can miss a GPU, so the driver's list is the one that counts.
+// None is marked "Discrete", which would rank us above providers that can run any model.
+const OrtHardwareDevice* make_hardware(const gpu::Driver& driver, int index) {
+  OrtHardwareDevice* hardware = nullptr;
+  check(ep_api::CreateHardwareDevice(kGpuHardware, driver.vendor_id, index, driver.kind.c_str(),
+                                     nullptr, &hardware));
+  return hardware;
+}
+
+const OrtMemoryInfo* make_memory_info(const gpu::Driver& driver, int index) {
+  OrtMemoryInfo* memory_info = nullptr;
+  check(api::CreateMemoryInfo_V2("CkConv", kGpuMemoryDevice, driver.vendor_id, index,
+                                 kDeviceOnlyMemory, 0, kDeviceAllocator, &memory_info));
+  return memory_info;
+}
+
+}  // namespace
 
 bool is_on_host(const OrtMemoryDevice* memory) {
   return ep_api::MemoryDevice_GetDeviceType(memory) == kCpuMemoryDevice;
 }
 
 PluginDevice::PluginDevice(const gpu::Driver& driver, int index)
-    : device_(gpu::Device::get(driver, index)), pool_(device_) {
-  // The runtime's own discovery can miss a GPU, so the driver's list is the one that counts.
-  OrtKeyValuePairs* metadata = nullptr;
-  api::CreateKeyValuePairs(&metadata);
-  const Owned<OrtKeyValuePairs, api::ReleaseKeyValuePairs> owner(metadata);
-  // The runtime's selection policies put a discrete GPU first.
-  api::AddKeyValuePair(metadata, "Discrete", device_.simulated() ? "0" : "1");
-  check(ep_api::CreateHardwareDevice(kGpuHardware, driver.vendor_id, index, driver.kind.c_str(),
-                                     metadata, &hardware_));
-  check(api::CreateMemoryInfo_V2("CkConv", kGpuMemoryDevice, driver.vendor_id, index,
-                                 kDeviceOnlyMemory, 0, kDeviceAllocator, &memory_info_));
-}
+    : device_(gpu::Device::get(driver, index)),
+      pool_(device_),
+      hardware_(make_hardware(driver, index)),
+      memory_info_(make_memory_info(driver, index)),
+      shared_allocator_(device_, pool_, memory_info_, PluginAllocator::Use::anywhere) {}
 
 PluginStream& PluginDevice::stream(std::optional<gpu::Stream> callers) {
   const std::lock_guard lock(mutex_);

@@ -17,6 +17,8 @@ class PluginDevice {
   gpu::Device& device() const { return device_; }
   const OrtHardwareDevice* hardware() const { return hardware_; }
   const OrtMemoryInfo* memory_info() const { return memory_info_; }
+  // For tensors made outside a session, and for sessions that use the environment's allocators.
+  Allocator& shared_allocator() { return shared_allocator_; }
   // A caller's stream, or else the device's own.
   PluginStream& stream(std::optional<gpu::Stream> callers = std::nullopt);
 
@@ -27,8 +29,9 @@ class PluginDevice {
  private:
   gpu::Device& device_;
   gpu::MemoryPool pool_;
-  OrtHardwareDevice* hardware_ = nullptr;
-  OrtMemoryInfo* memory_info_ = nullptr;
+  const OrtHardwareDevice* hardware_;
+  const OrtMemoryInfo* memory_info_;
+  PluginAllocator shared_allocator_;
   std::mutex mutex_;
   std::map<std::optional<gpu::Stream>, PluginStream> streams_;
 };

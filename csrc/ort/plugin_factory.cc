@@ -30,7 +30,8 @@ class Factory : public EpFactory, private DataTransferImpl {
     EpFactory::ort_version_supported = kPluginApiVersion;
     GetName = [](const EpFactory*) { return kPluginProvider; };
     GetVendor = [](const EpFactory*) { return "ckconv"; };
-    GetVendorId = [](const EpFactory* factory) { return self(factory).vendor_id_; };
+    // It is the provider's maker, and the selection policies prefer one that made the GPU too.
+    GetVendorId = [](const EpFactory*) -> uint32_t { return 0; };
     GetVersion = [](const EpFactory*) { return CKCONV_VERSION; };
     GetSupportedDevices = [](EpFactory* factory, const OrtHardwareDevice* const*, size_t,
                              OrtEpDevice** listed, size_t room, size_t* count) {
@@ -43,7 +44,7 @@ class Factory : public EpFactory, private DataTransferImpl {
     };
     CreateEp = [](EpFactory* factory, const OrtHardwareDevice* const* hardware,
                   const OrtKeyValuePairs* const*, size_t count, const OrtSessionOptions* options,
-                  const OrtLogger*, Ep** provider) {
+                  const OrtLogger* logger, Ep** provider) {
       return guarded([&] {
         auto& devices = self(factory).devices_;
         const auto device = count == 1
@@ -52,7 +53,7 @@ class Factory : public EpFactory, private DataTransferImpl {
         if (device == devices.end())
           throw std::invalid_argument(std::string(kPluginProvider) +
                                       " takes exactly one of its devices");
-        *provider = new PluginProvider(*device, options);
+        *provider = new PluginProvider(*device, PluginOptions(options), logger);
       });
     };
     ReleaseEp = [](EpFactory*, Ep* provider) { delete static_cast<PluginProvider*>(provider); };
@@ -69,7 +70,8 @@ class Factory : public EpFactory, private DataTransferImpl {
     CreateAllocator = [](EpFactory* factory, const OrtMemoryInfo* info, const OrtKeyValuePairs*,
                          Allocator** allocator) {
       return guarded([&] {
-        *allocator = &self(factory).owner(ep_api::MemoryInfo_GetMemoryDevice(info)).stream();
+        *allocator =
+            &self(factory).owner(ep_api::MemoryInfo_GetMemoryDevice(info)).shared_allocator();
       });
     };
     ReleaseAllocator = [](EpFactory*, Allocator*) {};

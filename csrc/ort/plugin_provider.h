@@ -1,18 +1,17 @@
 // The plugin provider of one session. It takes our nodes, which then run as custom ops.
 #pragma once
 
-#include <string>
-
 #include "ort/kernel.h"
 #include "ort/plugin_device.h"
+#include "ort/plugin_options.h"
 
 namespace ckconv::ort {
 
 constexpr const char* kPluginProvider = "CkConvExecutionProvider";
 
-class PluginProvider : public Ep {
+class PluginProvider : public SyncingEp {
  public:
-  PluginProvider(PluginDevice& device, const OrtSessionOptions* options);
+  PluginProvider(PluginDevice& device, PluginOptions options, const OrtLogger* logger);
   ~PluginProvider() { stream_.close(); }
 
   static std::unique_ptr<Executor> make_executor(const Node& node);
@@ -25,10 +24,9 @@ class PluginProvider : public Ep {
   void claim_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* support) const;
 
   PluginDevice& device_;
+  PluginOptions options_;
   PluginStream& stream_;
-  std::string pack_folder_;
-  bool replays_;
-  bool takes_nodes_;
+  const OrtLogger* logger_;
 };
 
 }  // namespace ckconv::ort

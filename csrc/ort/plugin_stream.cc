@@ -3,30 +3,15 @@
 #include "ort/host.h"
 
 namespace ckconv::ort {
-namespace {
-
-// For the callbacks that have no way to report a failure. The first use of the null result does.
-template <class Body>
-void* or_null(Body&& body) noexcept {
-  try {
-    return body();
-  } catch (const std::exception&) {
-    return nullptr;
-  }
-}
-
-}  // namespace
 
 PluginStream::PluginStream(gpu::Device& device, gpu::MemoryPool& pool,
                            const OrtMemoryInfo* memory_info, std::optional<gpu::Stream> callers)
-    : Allocator{},
-      SyncStreamImpl{},
+    : SyncStreamImpl{},
       SyncNotificationImpl{},
       device_(device),
       pool_(pool),
-      memory_info_(memory_info),
+      allocator_(device, pool, memory_info, PluginAllocator::Use::on_one_stream),
       callers_(callers) {
-  set_up_allocator();
   set_up_stream();
 }
 
@@ -48,20 +33,6 @@ void PluginStream::begin_run(bool may_replay) const {
 
 void PluginStream::end_run() const {
   if (!callers_) device_.end_run();
-}
-
-void PluginStream::set_up_allocator() {
-  version = kPluginApiVersion;
-  Alloc = Reserve = [](Allocator* self, size_t bytes) {
-    return or_null([&] { return static_cast<PluginStream*>(self)->pool_.allocate(bytes, self); });
-  };
-  Free = [](Allocator* self, void* address) {
-    or_null([&] {
-      static_cast<PluginStream*>(self)->pool_.free(address);
-      return nullptr;
-    });
-  };
-  Info = [](const Allocator* self) { return static_cast<const PluginStream*>(self)->memory_info_; };
 }
 
 void PluginStream::set_up_stream() {

@@ -5,18 +5,19 @@
 
 #include "gpu/device.h"
 #include "gpu/memory_pool.h"
-#include "ort/plugin_abi.h"
+#include "ort/plugin_allocator.h"
 
 namespace ckconv::ort {
 
 // Lives as long as the process, since a tensor may outlive its session and the runtime's
 // environment. So each of the interfaces here is released by doing nothing.
-class PluginStream : public Allocator, public SyncStreamImpl, private SyncNotificationImpl {
+class PluginStream : public SyncStreamImpl, private SyncNotificationImpl {
  public:
   // Without `callers`, it is the device's own stream.
   PluginStream(gpu::Device& device, gpu::MemoryPool& pool, const OrtMemoryInfo* memory_info,
                std::optional<gpu::Stream> callers);
 
+  Allocator& allocator() { return allocator_; }
   gpu::Stream handle() const { return callers_ ? *callers_ : device_.stream(); }
   void wait() const { device_.wait_for(handle()); }
 
@@ -28,12 +29,11 @@ class PluginStream : public Allocator, public SyncStreamImpl, private SyncNotifi
   void end_run() const;
 
  private:
-  void set_up_allocator();
   void set_up_stream();
 
   gpu::Device& device_;
   gpu::MemoryPool& pool_;
-  const OrtMemoryInfo* memory_info_;
+  PluginAllocator allocator_;
   std::optional<gpu::Stream> callers_;
 };
 
