@@ -42,8 +42,15 @@ struct SameBits {
 #define CKCONV_WMMA(builtin) \
   [](auto a, auto b, auto c) { return builtin(ckconv::SameBits{a}, ckconv::SameBits{b}, c); }
 #define CKCONV_LDS_READ(builtin) [](auto address) { return builtin(ckconv::SameBits{address}); }
+// On gfx90a, CK's int8 products pass their int sums to one for floats. We use none of them.
+#define CKCONV_MFMA_OF_ANY_SUMS(builtin)                                  \
+  [](float a, float b, auto c, int, int, int) -> decltype(c) {            \
+    return ckconv::SameBits{builtin(a, b, ckconv::SameBits{c}, 0, 0, 0)}; \
+  }
 
 // Within its own macro, a name still means the builtin.
+#define __builtin_amdgcn_mfma_f32_32x32x2f32 \
+  CKCONV_MFMA_OF_ANY_SUMS(__builtin_amdgcn_mfma_f32_32x32x2f32)
 #define __builtin_amdgcn_mfma_f32_4x4x4f16 CKCONV_MFMA(__builtin_amdgcn_mfma_f32_4x4x4f16)
 #define __builtin_amdgcn_mfma_f32_16x16x16f16 CKCONV_MFMA(__builtin_amdgcn_mfma_f32_16x16x16f16)
 #define __builtin_amdgcn_mfma_f32_32x32x8f16 CKCONV_MFMA(__builtin_amdgcn_mfma_f32_32x32x8f16)
