@@ -1,8 +1,9 @@
 add_library(ckconv_cpu STATIC
   backward_data.cc backward_weight.cc buffers.cc conv.cc copies.cc dense.cc depthwise.cc
-  direct_pixels.cc elementwise.cc evaluator.cc fused_epilogue.cc gather.cc implicit_gemm.cc
-  layout.cc norms.cc panels.cc patches.cc phases.cc pixel_sum.cc pointwise.cc pool.cc resize.cc
-  sliding.cc strided_depthwise.cc tasks.cc tiling.cc vector_path.cc window_runs.cc winograd.cc
+  direct_filters.cc direct_pixels.cc elementwise.cc evaluator.cc fused_epilogue.cc gather.cc
+  gradient_structure.cc implicit_gemm.cc layout.cc norms.cc panels.cc patches.cc phases.cc
+  pixel_sum.cc pointwise.cc pool.cc resize.cc sliding.cc strided_depthwise.cc tasks.cc tiling.cc
+  vector_path.cc weight_structure.cc window_runs.cc winograd.cc
   winograd_block.cc winograd_gradient.cc)
 target_link_libraries(ckconv_cpu PUBLIC ckconv_core)
 

@@ -1,4 +1,5 @@
 // A dense or grouped convolution: by the direct sum or by a Winograd form, whichever costs least.
+// Filters with structure always take the direct sum.
 #pragma once
 
 #include <memory>

@@ -166,7 +166,8 @@ TensorLookahead Winograd::look_ahead(const Geometry& geometry, const void* x, co
   return tensors;
 }
 
-void Winograd::run(const Geometry& geometry, const void* x, const Output& output,
+void Winograd::run(const Geometry& geometry, const void* x,
+                   const std::optional<DirectFilters::Sums>& direct_sums, const Output& output,
                    const Placement& placement, const ParallelFor& parallel_for) const {
   static std::atomic<uint64_t> runs = 0;
   const int64_t tiles = geometry.batch * volume(cut_.tiles(geometry.out));
@@ -175,8 +176,9 @@ void Winograd::run(const Geometry& geometry, const void* x, const Output& output
   const int64_t size = shared_block_tiles(problem_, cut_, tiles, problem_.groups * panels_,
                                           std::min(threads_seen(), wanted));
   const int64_t steps = ceil_div(tiles * problem_.groups * panels_, size);
-  const Run run{++runs,    geometry, x,    output,
-                placement, tiles,    size, look_ahead(geometry, x, output, placement, steps)};
+  const Run run{++runs,      geometry, x,
+                direct_sums, output,   placement,
+                tiles,       size,     look_ahead(geometry, x, output, placement, steps)};
 
   const int64_t blocks = ceil_div(tiles, size) * problem_.groups;
   const int64_t across = std::min(panels_, ceil_div(wanted, blocks));

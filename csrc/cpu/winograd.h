@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/problem.h"
+#include "cpu/direct_filters.h"
 #include "cpu/kernels.h"
 #include "cpu/lookahead.h"
 #include "cpu/operands.h"
@@ -25,7 +26,9 @@ class Winograd {
   Winograd(const ConvProblem& problem, const Panels& weights, const Cut& cut,
            const ParallelFor& parallel_for);
 
-  void run(const Geometry& geometry, const void* x, const Output& output,
+  // `direct_sums` take the place of their filters' results.
+  void run(const Geometry& geometry, const void* x,
+           const std::optional<DirectFilters::Sums>& direct_sums, const Output& output,
            const Placement& placement, const ParallelFor& parallel_for) const;
 
  private:
@@ -34,6 +37,7 @@ class Winograd {
     uint64_t number;  // No other run in the process has it.
     const Geometry& geometry;
     const void* x;
+    const std::optional<DirectFilters::Sums>& direct_sums;
     const Output& output;
     const Placement& placement;
     int64_t tiles;

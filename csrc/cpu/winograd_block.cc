@@ -114,6 +114,7 @@ class Winograd::Block {
                                      to)) {
         sum_directly(tile, column, to);
       }
+      if (run_.direct_sums) take_direct_sums(tile, column, columns, to);
       const int64_t pixels = workspace_.first_pixels[index + 1] - done;
       if (pixels < kFinishedTogether && index + 1 < tiles_) continue;
       const Rows layout{0, workspace_.offsets + done};
@@ -196,9 +197,8 @@ class Winograd::Block {
     workspace_.first_pixels[tiles_] = pixel;
   }
 
-  void sum_directly(const Tile& tile, int64_t column, float* to) const {
+  std::span<const Dims> list_pixels(const Tile& tile, Dims (&pixels)[kMostTileOutputs]) const {
     const auto [outer, inner] = plan_.cut_.grid_axes;
-    Dims pixels[kMostTileOutputs];
     size_t count = 0;
     for (int i = 0; i < tile.end[0]; ++i) {
       for (int j = 0; j < tile.end[1]; ++j) {
@@ -207,8 +207,23 @@ class Winograd::Block {
         pixel[inner] += j * plan_.cut_.axes[inner].output_step;
       }
     }
+    return {pixels, count};
+  }
+
+  void take_direct_sums(const Tile& tile, int64_t column, int64_t columns, float* to) const {
+    const Placement numbers = Placement::dense(run_.geometry.out, 1);
+    Dims pixels[kMostTileOutputs];
+    for (const auto& [d, h, w] : list_pixels(tile, pixels)) {
+      run_.direct_sums->replace(numbers.line_start(tile.image, d, h) + w, group_, column, columns,
+                                to);
+      to += plan_.weights_.stride(column);
+    }
+  }
+
+  void sum_directly(const Tile& tile, int64_t column, float* to) const {
+    Dims pixels[kMostTileOutputs];
     sum_pixels({plan_.problem_, run_.geometry, plan_.weights_, run_.x, tile.image, group_, column},
-               {pixels, count}, to);
+               list_pixels(tile, pixels), to);
   }
 
   const Winograd& plan_;

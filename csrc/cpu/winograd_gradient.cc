@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "cpu/gradient_structure.h"
 #include "cpu/lookahead.h"
 #include "cpu/operands.h"
 #include "cpu/pixel_sum.h"
@@ -22,6 +23,8 @@ constexpr int64_t kMostBoxSize = 1 << 19;
 constexpr int64_t kBlockTiles = 72, kLeastPieceTiles = 48;
 // Fewer leave too few channels to tell a dwarfed tap from a chance.
 constexpr int64_t kFewChannels = 8;
+// Well above the rounding error that a block of tiles leaves, as a share of its largest product.
+constexpr float kNoiseShare = 0x1p-17f;
 
 // In multiply-adds of a vector.
 double cost_of(const ConvProblem& problem, const Geometry& geometry, const Cut& cut) {
@@ -123,6 +126,16 @@ class WinogradGradient {
       if (!is_seen) return false;
     }
     return true;
+  }
+
+  // For each filter, the size below which a sum may be rounding error alone.
+  std::vector<float> noise() const {
+    const int64_t blocks =
+        ceil_div(geometry_.batch * volume(cut_.tiles(geometry_.out)), kBlockTiles);
+    std::vector<float> sizes;
+    for (const uint32_t bits : largest_products_)
+      sizes.push_back(std::bit_cast<float>(bits) * kNoiseShare * blocks);
+    return sizes;
   }
 
  private:
@@ -242,10 +255,12 @@ class WinogradGradient {
 bool try_winograd_gradient(const ConvProblem& problem, const Geometry& geometry, const void* dy,
                            const void* x, void* dw, const ParallelFor& parallel_for) {
   const std::optional<Cut> cut = cheapest_cut(problem, geometry);
-  if (!cut) return false;
+  const GradientOperands operands{problem, geometry, dy, x};
+  if (!cut || has_structure(operands, parallel_for)) return false;
   WinogradGradient gradient(problem, geometry, *cut, dy, x);
   sum_over_pixels(gradient.sum(), problem.dtype, dw, parallel_for);
-  return gradient.is_trusted(dw);
+  return gradient.is_trusted(dw) &&
+         restore_signs_and_zeros(operands, gradient.noise(), dw, parallel_for);
 }
 
 }  // namespace ckconv::cpu

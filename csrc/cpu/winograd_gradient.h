@@ -7,7 +7,7 @@
 
 namespace ckconv::cpu {
 
-// False if the direct sum is cheaper, or if the result cannot be trusted.
+// False if the direct sum is cheaper, the operands have structure, or the result is not trusted.
 bool try_winograd_gradient(const ConvProblem& problem, const Geometry& geometry, const void* dy,
                            const void* x, void* dw, const ParallelFor& parallel_for);
 

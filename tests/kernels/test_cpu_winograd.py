@@ -22,12 +22,19 @@ SAMPLES = some("4x4-of-3", "dilated-1d", "stem", "3d", "groups", "weights-not-ke
 
 
 def small_integers(case):
-    """Their direct sum is exact, and a transformed one is not."""
-    rng = np.random.default_rng(0)
-    return {
-        name: rng.integers(-8, 9, array.shape).astype(array.dtype)
-        for name, array in case.inputs().items()
-    }
+    """Their direct sum is exact, and a transformed one is not.
+
+    Fractions that meet only zeros make them look learned.
+    """
+    rng, reals = np.random.default_rng(0), case.inputs()
+    inputs = {name: rng.integers(-8, 9, x.shape).astype(x.dtype) for name, x in reals.items()}
+    if "w" in inputs:
+        w = inputs["w"]
+        w[:] = rng.integers(1, 1000, w.shape) * np.sign(reals["w"])
+        w[..., 0], inputs["x"][..., :: w.shape[-1]] = reals["w"][..., 0], 0
+    else:
+        inputs["dy"][0], inputs["x"][0] = reals["dy"][0], 0
+    return inputs
 
 
 def outputs(case, inputs):
