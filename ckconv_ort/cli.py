@@ -1,4 +1,4 @@
-"""The `ckconv` command. Exit status: 0 good, 1 a failed check, 2 bad input.
+"""The `ckconv` command. Exit status: 0 good, 1 a failed check, 2 bad input, 3 cannot tell.
 
 Each command imports what it needs, so that `optimize` does without ONNX Runtime and the kernels.
 """
@@ -143,7 +143,7 @@ def _verify(as_json: bool, **arguments: Any) -> int:  # noqa: ANN401
 
     result = verify(**arguments)
     _show(result, as_json)
-    return 0 if result.passed else 1
+    return result.exit_status
 
 
 @ckconv.command("bench")

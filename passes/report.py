@@ -3,6 +3,11 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+_SLOWER_WITHOUT_LIBRARY = (
+    "Without the ckconv library, the optimized model still runs, but slower than the original. "
+    "Open it with ckconv_ort.session, and keep the original for hosts that lack the library."
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Fate:
@@ -27,6 +32,11 @@ class Report:
     """The other nodes that we took, and those that stay next to ours."""
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def warnings(self) -> list[str]:
+        is_rewritten = any(fate.replaced for fate in self.convolutions)
+        return [_SLOWER_WITHOUT_LIBRARY] if is_rewritten else []
+
     def to_dict(self) -> dict[str, Any]:
         def plain(fates: list[Fate]) -> list[dict[str, Any]]:
             return [asdict(fate) | {"fused": list(fate.fused)} for fate in fates]
@@ -35,6 +45,7 @@ class Report:
             "convolutions": plain(self.convolutions),
             "others": plain(self.others),
             "notes": list(self.notes),
+            "warnings": self.warnings,
         }
 
     def __str__(self) -> str:
@@ -46,5 +57,6 @@ class Report:
                 f"Replaced {replaced} of {len(self.convolutions)} convolutions.",
                 *(f"  {fate.name:{width}}  {fate}" for fate in shown),
                 *self.notes,
+                *self.warnings,
             ]
         )

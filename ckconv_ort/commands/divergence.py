@@ -1,16 +1,34 @@
-"""Finds the first layer at which an optimized model leaves its original."""
+"""Finds the first layer at which an optimized model leaves its original.
 
-import math
+Each layer of the original is given the inputs that ours had. So rounding that the model amplifies
+on the way neither accuses a later layer nor hides a fault in it.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort import accuracy
-from ckconv_ort.commands.probing import Opener, in_source_layout, probe, source_name, take_branches
+from ckconv_ort.commands.comparison import Channel, Value, is_blank, relative_error
+from ckconv_ort.commands.probing import (
+    Opener,
+    in_source_layout,
+    probe,
+    probing,
+    source_name,
+    take_branches,
+)
+from ckconv_ort.commands.sensitivity import Bounds, Suspect, jittered, jitters, open_stock
+from ckconv_ort.errors import CkConvError
 from ckconv_ort.model_inputs import Feeds
-from ckconv_ort.passes.nodes import label, standard_op
+from ckconv_ort.ops import DOMAIN
+from ckconv_ort.passes.nodes import Names, is_convolution, label
+
+# A channel may hold one element, and few draws could all happen to leave that in place.
+_CONTROL_PAIRS = 8
 
 
 @dataclass(frozen=True)
@@ -20,55 +38,119 @@ class Layer:
     source: str
     """The original's value that it computes."""
     error: float
+    channel: Channel | None = None
+    """The worst one, where the error of the whole hides it."""
 
 
-def compare_layers(
-    original: ir.Model, optimized: ir.Model, feeds: Feeds, stock: Opener, ours: Opener
-) -> list[Layer]:
-    """Each node with a counterpart in the original, in order. Both models lose their Ifs."""
-    take_branches(original, feeds, stock)
+@dataclass(frozen=True)
+class LayerCheck:
+    count: int
+    fault: Layer | None
+    """The first that is wrong for the inputs that it had."""
+    drift: Layer | None
+    """The first of ours at which the errors so far add up to more than the tolerance."""
+    blank: list[str]
+    """Our convolutions whose results are empty or constant."""
+
+
+class _Pair(NamedTuple):
+    node: ir.Node
+    source: ir.Value
+    actual: Value
+
+    def layer(self, expected: Value, channel: Channel | None = None) -> Layer:
+        error = relative_error(self.actual, expected)
+        return Layer(label(self.node), self.node.op_type, str(self.source.name), error, channel)
+
+
+def check_layers(
+    original: ir.Model, optimized: ir.Model, feeds: Feeds, ours: Opener, bounds: Bounds
+) -> LayerCheck:
+    """Checks each node that has a counterpart in the original. Both models lose their Ifs."""
+    take_branches(original, feeds, open_stock)
     take_branches(optimized, feeds, ours)
-    noise = _noise(original.graph)
-    computed = {v.name: v for node in original.graph for v in node.outputs if v not in noise}
-    pairs = [
+    pairs = _pairs(original, optimized, feeds, ours)
+    expected = probe(original, [pair.source for pair in pairs], feeds, open_stock)
+    layers = [pair.layer(reference) for pair, reference in zip(pairs, expected, strict=True)]
+    far = [(p.node, x) for p, x in zip(pairs, layers, strict=True) if x.error > bounds.tolerance]
+    given = {
+        pair.source: pair.actual.astype(reference.dtype, order="C", copy=False)
+        for pair, reference in zip(pairs, expected, strict=True)
+        if isinstance(reference, np.ndarray) and reference.dtype.kind in "biuf"
+    }
+    del expected
+    try:
+        with _fed_from_outside(original, given) as inner_feeds:
+            fault = _first_fault(original, pairs, feeds | inner_feeds, bounds)
+    except CkConvError:
+        if not far:
+            raise
+        fault = far[0][1]  # Our values are so wrong that the original cannot take them.
+    return LayerCheck(
+        count=len({pair.node for pair in pairs}),
+        fault=fault,
+        drift=next((layer for node, layer in far if node.domain == DOMAIN), None),
+        blank=[label(p.node) for p in pairs if is_convolution(p.node) and is_blank(p.actual)],
+    )
+
+
+def _pairs(original: ir.Model, optimized: ir.Model, feeds: Feeds, ours: Opener) -> list[_Pair]:
+    computed = {value.name: value for node in original.graph for value in node.outputs}
+    shared = [
         (node, value, computed[source])
         for node in optimized.graph
         for value in node.outputs
-        if node.inputs and (source := source_name(value)) and source in computed
+        if (node.inputs or value.is_graph_output())
+        and (source := source_name(value))
+        and source in computed
     ]
-    actual = probe(optimized, [value for _, value, _ in pairs], feeds, ours)
-    expected = probe(original, [source for _, _, source in pairs], feeds, stock)
+    actual = probe(optimized, [value for _, value, _ in shared], feeds, ours)
     return [
-        Layer(
-            label(node),
-            node.op_type,
-            str(source.name),
-            relative_error(in_source_layout(value, data), reference),
-        )
-        for (node, value, source), data, reference in zip(pairs, actual, expected, strict=True)
+        _Pair(node, source, in_source_layout(value, data))
+        for (node, value, source), data in zip(shared, actual, strict=True)
     ]
 
 
-def _noise(graph: ir.Graph) -> set[ir.Value]:
-    """Random numbers that have not met other data yet. A model may scale them to zero."""
-    noise: set[ir.Value] = set()
-    for node in graph:
-        data = {v for v in node.inputs if v and ir.convenience.get_const_tensor(v) is None}
-        if standard_op(node).startswith("Random") or (data and data <= noise):
-            noise.update(node.outputs)
-    return noise
+@contextmanager
+def _fed_from_outside(model: ir.Model, given: dict[ir.Value, Value]) -> Iterator[Feeds]:
+    """The readers of these values read new inputs instead, and this gives the feeds for those."""
+    names, inputs = Names(model), list(model.graph.inputs)
+    fed = {
+        value: ir.val(names.fresh("given"), ir.DataType.from_numpy(data.dtype))
+        for value, data in given.items()
+        if value.uses()
+    }
+    uses = [(use, value) for value in fed for use in value.uses()]
+    model.graph.inputs.extend(fed.values())
+    for use, value in uses:
+        use.node.replace_input_with(use.idx, fed[value])
+    try:
+        yield {str(new.name): given[value] for value, new in fed.items()}
+    finally:
+        for use, value in uses:
+            use.node.replace_input_with(use.idx, value)
+        model.graph.inputs[:] = inputs
 
 
-def relative_error(actual: Any, expected: Any) -> float:  # noqa: ANN401
-    """Relative L2 error; infinite if the shapes, or the places of NaN and inf, differ.
-
-    A sequence counts as its worst member.
-    """
-    if isinstance(actual, list) and isinstance(expected, list):
-        errors = map(relative_error, actual, expected)
-        return max(errors, default=0.0) if len(actual) == len(expected) else math.inf
-    if not isinstance(expected, np.ndarray) or expected.dtype.kind in "OSU":
-        return 0.0 if np.array_equal(actual, expected) else math.inf
-    if actual.shape != expected.shape:
-        return math.inf
-    return accuracy.relative_error(actual, expected)
+def _first_fault(
+    original: ir.Model, pairs: Sequence[_Pair], feeds: Feeds, bounds: Bounds
+) -> Layer | None:
+    with probing(original, [pair.source for pair in pairs], open_stock) as run:
+        expected = run(feeds)
+        suspects = {
+            index: suspect
+            for index, (pair, reference) in enumerate(zip(pairs, expected, strict=True))
+            if (suspect := Suspect(pair.actual, reference, pair.source, bounds)).is_wrong
+        }
+        for jitter in jitters(bounds.tolerance, _CONTROL_PAIRS):
+            if not suspects:
+                break
+            control = run(jittered(feeds, jitter))
+            for index, suspect in suspects.items():
+                suspect.add_control(control[index])
+            suspects = {index: suspect for index, suspect in suspects.items() if suspect.is_wrong}
+    if not suspects:
+        return None
+    index, first = next(iter(suspects.items()))
+    channel = None if first.is_wrong_as_a_whole else first.wrong_channel
+    return pairs[index].layer(expected[index], channel)

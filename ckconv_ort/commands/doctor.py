@@ -164,7 +164,8 @@ def _first_run() -> str:
     original = _convolution()
     result = verify(original, optimize(original, "fp16").model, "auto", None)
     if not result.passed:
-        raise CkConvError(f"a convolution in fp16 is wrong on {result.device}: {result.errors}")
+        found = f"{result.reason}; the error is {result.errors['y']:.1e}"
+        raise CkConvError(f"a convolution in fp16 is wrong on {result.device}: {found}")
     return f"a convolution in fp16 matches the stock runtime on {result.device}"
 
 

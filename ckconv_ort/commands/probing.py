@@ -4,6 +4,7 @@ import json
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,15 @@ def probe(model: ir.Model, values: Sequence[ir.Value], feeds: Feeds, opener: Ope
     """What `values`, of the main graph, hold in a run. The model is left as it was."""
     if not values:
         return []
+    with probing(model, values, opener) as run:
+        return run(feeds)
+
+
+@contextmanager
+def probing(
+    model: ir.Model, values: Sequence[ir.Value], opener: Opener
+) -> Iterator[Callable[[Feeds], list[Any]]]:
+    """Like `probe`, for several runs of one session."""
     graph, names = model.graph, Names(model)
     outputs = list(graph.outputs)
     # The runtime cannot hand NumPy a bf16 array.
@@ -58,17 +68,21 @@ def probe(model: ir.Model, values: Sequence[ir.Value], feeds: Feeds, opener: Ope
         graph.append(cast)
     fetched = [casts[value].outputs[0] if value in casts else value for value in values]
     graph.outputs[:] = list(dict.fromkeys(outputs + fetched))
+
+    def run(opened: ort.InferenceSession, feeds: Feeds) -> list[Any]:
+        arrays = opened.run([value.name for value in fetched], feeds) if fetched else []
+        return [
+            array.astype(ir.DataType.BFLOAT16.numpy()) if value in casts else array
+            for value, array in zip(values, arrays, strict=True)
+        ]
+
     try:
         with scratch_file() as path, runtime_errors("cannot run the model layer by layer"):
             save_model(model, path)
-            arrays = opener(path).run([value.name for value in fetched], feeds)
+            yield partial(run, opener(path))
     finally:
         graph.outputs[:] = outputs
         graph.remove(list(casts.values()), safe=True)
-    return [
-        array.astype(ir.DataType.BFLOAT16.numpy()) if value in casts else array
-        for value, array in zip(values, arrays, strict=True)
-    ]
 
 
 def take_branches(model: ir.Model, feeds: Feeds, opener: Opener) -> None:

@@ -94,7 +94,7 @@ class Network:
         checked = verify(original, optimized, str(device))
         outcome: Outcome = {"launches": checked.launches}
         if not checked.passed:
-            wrong = f"its error is {checked.errors['y']:.1e}, and {checked.tolerance:g} is allowed"
+            wrong = f"{checked.reason}; its error is {checked.errors['y']:.1e}"
             return outcome | {"failure": f"wrong result: {wrong}"}
         opened, feeds = session(optimized, str(device)), seeded_feeds(load_model(original), None)
         with runtime_errors("cannot run the network"):

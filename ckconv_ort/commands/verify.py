@@ -2,37 +2,56 @@
 
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-import onnxruntime as ort
+import onnx_ir as ir
 
-from ckconv_ort.commands.divergence import Layer, compare_layers
-from ckconv_ort.commands.divergence import relative_error as relative_error
+from ckconv_ort.commands.comparison import Channel, is_discrete
+from ckconv_ort.commands.divergence import Layer
+from ckconv_ort.commands.probing import scratch_file
+from ckconv_ort.commands.randomness import seed_random_ops
+from ckconv_ort.commands.sensitivity import SATURATION_ERROR, Bounds, open_stock
+from ckconv_ort.commands.verdict import Finding, Output, Verdict, decide
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.model_inputs import Shapes, fed_inputs, feeds_for, shapes_of
 from ckconv_ort.model_io import ModelSource, load_model
 from ckconv_ort.model_problems import our_nodes, problem_of
+from ckconv_ort.model_saving import save_model
 from ckconv_ort.ops import Problem
 from ckconv_ort.problem import ConvProblem, Dims, DType
 from ckconv_ort.runtime import simulator
 from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.library import launch_counts
-from ckconv_ort.sessions import device_for, open_session, runtime_errors, session
+from ckconv_ort.sessions import device_for, runtime_errors, session
 
 # Relative L2 error of a whole model. bf16 has three bits fewer than fp16.
 TOLERANCES = {DType.fp32: 1e-4, DType.fp16: 1e-2, DType.bf16: 8e-2}
+# Under 2^-14, fp16 rounds in fixed steps of 2^-24, and a sum over many tiny weights gathers them.
+_FP16_SILENCE = 2.0**-16
 _FAMILIES = ("ck_tile", "triton", "cpu")
 _COPIES = ("host_to_device", "device_to_host")
+_EXIT_STATUSES = {Verdict.passed: 0, Verdict.failed: 1, Verdict.cannot_tell: 3}
+_NOISE_ADVICE = "the made-up input is the likely cause: give real data with --inputs FILE.npz"
 
 
 @dataclass(frozen=True)
 class Verification:
+    verdict: Verdict
+    reason: str
+    advice: str | None
     device: str
     shapes: dict[str, Dims]
     tolerance: float
     errors: dict[str, float]
+    discrete_outputs: list[str]
+    """Those whose error is the share of the elements that differ."""
+    worst_channels: dict[str, Channel]
+    control_errors: dict[str, float]
+    random_ops: list[str]
     launches: dict[str, int]
     host_copies: dict[str, int]
     matrix_instructions: int | None
@@ -40,14 +59,15 @@ class Verification:
 
     @property
     def passed(self) -> bool:
-        return all(error <= self.tolerance for error in self.errors.values())
+        return self.verdict == Verdict.passed
+
+    @property
+    def exit_status(self) -> int:
+        return _EXIT_STATUSES[self.verdict]
 
     def to_dict(self) -> dict[str, Any]:
-        fields = {name: value for name, value in asdict(self).items() if value is not None}
-        fields["errors"] = {name: _for_json(error) for name, error in self.errors.items()}
-        if self.first_divergence:
-            fields["first_divergence"]["error"] = _for_json(self.first_divergence.error)
-        return {"passed": self.passed} | fields
+        fields = asdict(self).items()
+        return {"passed": self.passed} | {k: _for_json(v) for k, v in fields if v is not None}
 
     def __str__(self) -> str:
         launches = ", ".join(f"{count} {name}" for name, count in self.launches.items() if count)
@@ -57,7 +77,11 @@ class Verification:
                 f"input     {name}: {'x'.join(map(str, s)) or 'scalar'}"
                 for name, s in self.shapes.items()
             ),
-            *(f"output    {name}: relative error {e:.1e}" for name, e in self.errors.items()),
+            *(f"output    {name}: {self._error_of(name)}" for name in self.errors),
+            *(
+                f"control   {name}: the stock runtime differs from itself by {error:.1e}"
+                for name, error in self.control_errors.items()
+            ),
             f"launches  {launches or 'none of ours'}",
         ]
         if any(self.host_copies.values()):
@@ -65,15 +89,26 @@ class Verification:
             lines.append(copies.format_map(self.host_copies))
         if self.matrix_instructions is not None:
             lines.append(f"simulated {self.matrix_instructions:,} matrix instructions")
+        if self.random_ops:
+            ops = ", ".join(self.random_ops)
+            lines.append(f"random    the model is random, so both ran with one seed for {ops}")
         if layer := self.first_divergence:
             lines.append(
                 f"diverges  first at {layer.name} ({layer.op_type}), the original's value "
-                f"{layer.source!r}: relative error {layer.error:.1e}"
+                f"{layer.source!r}: relative error {layer.error:.1e}{_in_channel(layer.channel)}"
             )
-        elif not self.passed:
-            lines.append("diverges  at no layer that the two models share")
-        verdict = "PASSED: within" if self.passed else "FAILED: not within"
-        return "\n".join([*lines, f"{verdict} {self.tolerance:g} of the stock runtime"])
+        if self.advice:
+            lines.append(f"advice    {self.advice}")
+        return "\n".join([*lines, f"{self.verdict.upper()}: {self.reason}"])
+
+    def _error_of(self, name: str) -> str:
+        error = self.errors[name]
+        if name in self.discrete_outputs:
+            share = f"{100 * error:.3g}% of the elements differ"
+            return share if math.isfinite(error) else "the shapes differ"
+        is_hidden = error <= self.tolerance and not self.passed
+        channel = self.worst_channels.get(name) if is_hidden else None
+        return f"relative error {error:.1e}{_in_channel(channel)}"
 
 
 def verify(
@@ -89,42 +124,72 @@ def verify(
         output.name for output in after.graph.outputs
     ]:
         raise CkConvError("the two models differ in the names of their inputs or outputs")
-    tolerances = [_tolerance(problem_of(node)) for node in our_nodes(after)]
-    tolerance = max(tolerances, default=TOLERANCES[DType.fp32])
+    bounds = _bounds([problem_of(node) for node in our_nodes(after)])
     feeds = feeds_for(before, shapes, inputs)
     chosen = device_for(after, device, shapes_of(before, feeds))
     open_ours = partial(session, device=str(chosen), shapes=shapes_of(before, feeds))
 
     made_up = "" if inputs else " on made-up inputs (see --inputs and --shape)"
-    with runtime_errors(f"the stock runtime cannot run the original{made_up}"):
-        expected = _open_stock(original).run(names, feeds)
-    ours = open_ours(optimized)
-    start = _counters(chosen)
-    with runtime_errors("cannot run the optimized model"):
-        actual = ours.run(names, feeds)
-    counts = {name: total - start[name] for name, total in _counters(chosen).items()}
-    del ours
-    errors = dict(zip(names, map(relative_error, actual, expected), strict=True))
-    failed = not all(error <= tolerance for error in errors.values())
-    layers = compare_layers(before, after, feeds, _open_stock, open_ours) if failed else []
+    with (
+        _seeded(original, before) as (source, random_ops),
+        runtime_errors(f"the stock runtime cannot run the original{made_up}"),
+    ):
+        expected = open_stock(source).run(names, feeds)
+    with _seeded(optimized, after) as (source, _):
+        ours = open_ours(source)
+        start = _counters(chosen)
+        with runtime_errors("cannot run the optimized model"):
+            actual = ours.run(names, feeds)
+        counts = {name: total - start[name] for name, total in _counters(chosen).items()}
+        del ours
+    outputs = [
+        Output.compare(*output, bounds.tolerance)
+        for output in zip(names, actual, expected, strict=True)
+    ]
+    if any(counts[family] for family in _FAMILIES):
+        finding = decide(outputs, before, after, feeds, open_ours, bounds)
+    else:
+        finding = _nothing_ran(after)
     return Verification(
+        verdict=finding.verdict,
+        reason=finding.reason,
+        advice=_NOISE_ADVICE if finding.depends_on_inputs and not inputs else None,
         device=str(chosen),
         shapes=shapes_of(before, feeds),
-        tolerance=tolerance,
-        errors=errors,
+        tolerance=bounds.tolerance,
+        errors={output.name: output.error for output in outputs},
+        discrete_outputs=[output.name for output in outputs if is_discrete(output.expected)],
+        worst_channels={output.name: output.channel for output in outputs if output.channel},
+        control_errors=finding.control_errors,
+        random_ops=random_ops,
         launches={family: counts[family] for family in _FAMILIES},
         host_copies={direction: counts[direction] for direction in _COPIES},
         matrix_instructions=counts.get("matrix_instructions"),
-        first_divergence=next((layer for layer in layers if not layer.error <= tolerance), None),
+        first_divergence=finding.first_divergence,
     )
 
 
-def _open_stock(model: ModelSource) -> ort.InferenceSession:
-    return open_session(model, ort.SessionOptions(), ["CPUExecutionProvider"])
+@contextmanager
+def _seeded(source: ModelSource, model: ir.Model) -> Iterator[tuple[ModelSource, list[str]]]:
+    """What to run, and its random ops. A model with none runs as the user gave it."""
+    if not (random_ops := seed_random_ops(model)):
+        yield source, []
+        return
+    with scratch_file() as path:
+        save_model(model, path)
+        yield path, random_ops
 
 
-def _for_json(error: float) -> float | None:
-    return error if math.isfinite(error) else None
+def _nothing_ran(optimized: ir.Model) -> Finding:
+    has_ours = next(our_nodes(optimized), None) is not None
+    why = "this input reaches none of our ops" if has_ours else "OUT holds none of our ops"
+    return Finding(Verdict.failed, f"none of our kernels ran: {why}", depends_on_inputs=has_ours)
+
+
+def _bounds(problems: list[Problem]) -> Bounds:
+    tolerance = max(map(_tolerance, problems), default=TOLERANCES[DType.fp32])
+    has_fp16 = any(problem.dtype == DType.fp16 for problem in problems)
+    return Bounds(tolerance, _FP16_SILENCE if has_fp16 else SATURATION_ERROR)
 
 
 def _tolerance(problem: Problem) -> float:
@@ -135,3 +200,15 @@ def _tolerance(problem: Problem) -> float:
 
 def _counters(device: Device) -> dict[str, int]:
     return launch_counts() | (asdict(simulator.counters()) if device.kind == "sim" else {})
+
+
+def _in_channel(channel: Channel | None) -> str:
+    if channel is None:
+        return ""
+    return f", but {channel.error:.1e} at index {channel.index} of axis {channel.axis}"
+
+
+def _for_json(field: object) -> object:
+    if isinstance(field, dict):
+        return {name: _for_json(value) for name, value in field.items()}
+    return None if isinstance(field, float) and not math.isfinite(field) else field

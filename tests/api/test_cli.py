@@ -8,7 +8,7 @@ import onnxruntime as ort
 import pytest
 
 import ckconv_ort as ck
-from ckconv_ort.commands.verify import relative_error
+from ckconv_ort.commands.comparison import relative_error
 from examples import demo
 from models import resnet
 from support.devices import require
@@ -38,6 +38,14 @@ def test_optimize_chooses_nodes_by_name(ckconv, options, replaced, tmp_path):
     original, _ = write_tiny(tmp_path)
     assert ckconv("optimize", original, "-o", tmp_path / "out.onnx", *options.split())[0] == 0
     assert op_types(onnx.load(tmp_path / "out.onnx")).count("Conv") == 6 - replaced
+
+
+def test_optimize_says_that_its_file_is_slower_without_the_library(ckconv, tmp_path):
+    original, optimized = write_tiny(tmp_path)
+    for source, is_rewritten in (original, True), (optimized, False):
+        out = ckconv("optimize", source, "-o", tmp_path / "out.onnx")[1]
+        assert ("slower than the original" in out) == is_rewritten
+        assert out.strip() == str(ck.optimize(source).report)
 
 
 def test_a_strict_failure_is_status_1_and_writes_nothing(ckconv, tmp_path):

@@ -10,7 +10,8 @@ import onnx
 import pytest
 
 import ckconv_ort as ck
-from ckconv_ort.commands.verify import relative_error, verify
+from ckconv_ort.commands.comparison import relative_error
+from ckconv_ort.commands.verify import verify
 from support.graphs import noise, parse
 from support.networks import write_tiny
 

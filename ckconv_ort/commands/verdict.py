@@ -1,0 +1,117 @@
+"""Decides what the outputs of two models say: passed, failed, or cannot tell."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import onnx_ir as ir
+
+from ckconv_ort.commands import comparison
+from ckconv_ort.commands.comparison import Channel, Value, relative_error
+from ckconv_ort.commands.divergence import Layer, LayerCheck, check_layers
+from ckconv_ort.commands.probing import Opener
+from ckconv_ort.commands.sensitivity import Bounds, Suspect, control_runs, jitters
+from ckconv_ort.model_inputs import Feeds
+
+_CONTROL_PAIRS = 3
+
+
+class Verdict(StrEnum):
+    passed = "passed"
+    failed = "failed"
+    cannot_tell = "cannot tell"
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    actual: Value
+    expected: Value
+    error: float
+    channel: Channel | None
+    """The worst of those that are in doubt."""
+
+    @classmethod
+    def compare(cls, name: str, actual: Value, expected: Value, tolerance: float) -> "Output":
+        found = comparison.difference(actual, expected)
+        channel = found.worst_channel(found.doubtful(tolerance))
+        return cls(name, actual, expected, relative_error(actual, expected), channel)
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Verdict
+    reason: str
+    first_divergence: Layer | None = None
+    control_errors: dict[str, float] = field(default_factory=dict)
+    depends_on_inputs: bool = False
+    """Whether other inputs may well give a clearer answer."""
+
+
+def decide(
+    outputs: list[Output],
+    original: ir.Model,
+    optimized: ir.Model,
+    feeds: Feeds,
+    open_ours: Opener,
+    bounds: Bounds,
+) -> Finding:
+    """Where the outputs leave a doubt, it runs both models again, layer by layer."""
+    within = f"within {bounds.tolerance:g} of the stock runtime"
+    far = [output for output in outputs if output.error > bounds.tolerance]
+    if not far and not any(o.channel or comparison.may_hide_a_fault(o.expected) for o in outputs):
+        return Finding(Verdict.passed, within)
+
+    layers = check_layers(original, optimized, feeds, open_ours, bounds)
+    if layers.fault:
+        return Finding(Verdict.failed, f"not {within}", layers.fault)
+    if silent := _silence(outputs, layers):
+        return silent
+    layers_match = f"each of the {layers.count} layers matches on the same inputs"
+    if layers.drift is None:  # Then the scores are right, and a choice among them was a near tie.
+        ties = [output for output in far if comparison.is_discrete(output.expected)]
+        if ties and len(ties) == len(far):
+            return Finding(Verdict.passed, f"{within} but for near ties, and {layers_match}")
+    if not far:
+        return Finding(Verdict.passed, f"{within}, and {layers_match}")
+
+    is_explained, control_errors = _control(far, original, feeds, bounds)
+    if not is_explained:
+        reason = f"not {within}: small errors add up to more than the model's sensitivity explains"
+        return Finding(Verdict.failed, reason, layers.drift, control_errors)
+    reason = (
+        f"{layers_match}, but the model is too sensitive on this input: rounding alone moves "
+        f"{_names(far)} on the stock runtime too"
+    )
+    return Finding(Verdict.cannot_tell, reason, None, control_errors, depends_on_inputs=True)
+
+
+def _silence(outputs: list[Output], layers: LayerCheck) -> Finding | None:
+    if void := [output for output in outputs if comparison.has_no_number(output.expected)]:
+        reason = f"the original gives only NaN or infinity for {_names(void)}, which proves nothing"
+        return Finding(Verdict.failed, reason, depends_on_inputs=True)
+    blank = [output for output in outputs if comparison.is_blank(output.expected)]
+    if len(blank) == len(outputs) or (blank and layers.blank):
+        reason = f"the original gives an empty or constant {_names(blank)}, as a wrong model might"
+        return Finding(Verdict.cannot_tell, reason, depends_on_inputs=True)
+    return None
+
+
+def _control(
+    far: list[Output], original: ir.Model, feeds: Feeds, bounds: Bounds
+) -> tuple[bool, dict[str, float]]:
+    """Whether the stock runtime moves as far from itself, and how far it moved."""
+    by_name = {value.name: value for value in original.graph.outputs}
+    sources = [by_name[output.name] for output in far]
+    suspects = [Suspect(o.actual, o.expected, by_name[o.name], bounds) for o in far]
+    errors = {output.name: 0.0 for output in far}
+    for run in control_runs(original, sources, feeds, jitters(bounds.tolerance, _CONTROL_PAIRS)):
+        for output, suspect, control in zip(far, suspects, run, strict=True):
+            suspect.add_control(control)
+            errors[output.name] = max(errors[output.name], relative_error(control, output.expected))
+        if not any(suspect.is_wrong_as_a_whole for suspect in suspects):
+            return True, errors
+    return False, errors
+
+
+def _names(outputs: list[Output]) -> str:
+    return ", ".join(repr(output.name) for output in outputs)
