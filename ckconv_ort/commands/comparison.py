@@ -127,7 +127,7 @@ def may_hide_a_fault(value: Value) -> bool:
     if not is_float(value) or is_blank(value) or not np.isfinite(value).all():
         return True
     for axis in _channel_axes(value):
-        others = tuple(other for other in range(value.ndim) if other != axis)
+        others = _other_axes(value, axis)
         is_large = value.size >= _FEW_ELEMENTS * value.shape[axis]
         if is_large and (value.min(others) == value.max(others)).any():
             return True
@@ -138,7 +138,11 @@ def _channel_axes(array: NDArray[Any]) -> list[int]:
     return [axis for axis, size in enumerate(array.shape) if size > 1]
 
 
+def _other_axes(array: NDArray[Any], axis: int) -> tuple[int, ...]:
+    return tuple(other for other in range(array.ndim) if other != axis)
+
+
 def _norms(array: NDArray[np.float64]) -> NDArray[np.float64]:
-    axes = list(range(array.ndim))
-    kept = [[], *([axis] for axis in _channel_axes(array))]
-    return np.sqrt(np.hstack([np.einsum(array, axes, array, axes, axis) for axis in kept]))
+    squares = np.square(array)
+    channels = (squares.sum(_other_axes(array, axis)) for axis in _channel_axes(array))
+    return np.sqrt(np.hstack([squares.sum(), *channels]))

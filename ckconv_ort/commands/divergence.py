@@ -4,6 +4,7 @@ Each layer of the original is given the inputs that ours had. So rounding that t
 on the way neither accuses a later layer nor hides a fault in it.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,9 +27,6 @@ from ckconv_ort.errors import CkConvError
 from ckconv_ort.model_inputs import Feeds
 from ckconv_ort.ops import DOMAIN
 from ckconv_ort.passes.nodes import Names, is_convolution, label
-
-# A channel may hold one element, and few draws could all happen to leave that in place.
-_CONTROL_PAIRS = 8
 
 
 @dataclass(frozen=True)
@@ -83,9 +81,10 @@ def check_layers(
         with _fed_from_outside(original, given) as inner_feeds:
             fault = _first_fault(original, pairs, feeds | inner_feeds, bounds)
     except CkConvError:
-        if not far:
+        # The original cannot go on from a value of the wrong shape.
+        fault = next((layer for layer in layers if math.isinf(layer.error)), None)
+        if fault is None:
             raise
-        fault = far[0][1]  # Our values are so wrong that the original cannot take them.
     return LayerCheck(
         count=len({pair.node for pair in pairs}),
         fault=fault,
@@ -142,7 +141,7 @@ def _first_fault(
             for index, (pair, reference) in enumerate(zip(pairs, expected, strict=True))
             if (suspect := Suspect(pair.actual, reference, pair.source, bounds)).is_wrong
         }
-        for jitter in jitters(bounds.tolerance, _CONTROL_PAIRS):
+        for jitter in jitters(bounds.tolerance):
             if not suspects:
                 break
             control = run(jittered(feeds, jitter))

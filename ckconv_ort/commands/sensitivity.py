@@ -1,6 +1,6 @@
 """The control: how far the stock runtime moves from itself when its data moves by a little."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,8 @@ from ckconv_ort.sessions import open_session
 Jitter = Callable[[NDArray[Any]], NDArray[Any]]
 
 _MARGIN = 2
+# A channel may hold one element, and few draws could all happen to leave that in place.
+_PAIRS = 8
 # The stock runtime's error in these ops is absolute: its Sigmoid of -18 is 0.
 _SATURATING = ("Sigmoid", "Tanh", "Erf", "Gelu")
 SATURATION_ERROR = 2.0**-22
@@ -37,10 +39,12 @@ class Suspect:
     """A value of ours that must be within bounds, or no further off than the control is."""
 
     def __init__(self, actual: Value, expected: Value, source: ir.Value, bounds: Bounds) -> None:
-        self.source, self._expected = source, expected
+        self._expected = expected
         self._difference = found = difference(actual, expected)
         self._spread, self._strays = np.zeros(1), 0
         self._allowed = found.sizes * (0 if is_discrete(expected) else bounds.tolerance)
+        self._doubtful = found.doubtful(bounds.tolerance)
+        self._doubtful[0] = True
         if is_float(expected):
             peak = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
             floors = np.full(len(found.counts), bounds.silence * min(1, peak))
@@ -67,15 +71,16 @@ class Suspect:
         return self.is_wrong_as_a_whole or bool(self._beyond().any())
 
     def _beyond(self) -> NDArray[np.bool_]:
-        return np.asarray(self._difference.distances > self._allowed + _MARGIN * self._spread)
+        beyond = self._difference.distances > self._allowed + _MARGIN * self._spread
+        return np.asarray(beyond & self._doubtful)
 
 
-def jitters(tolerance: float, pairs: int) -> Iterator[Jitter]:
+def jitters(tolerance: float) -> Iterator[Jitter]:
     """Each moves every element of the arrays it is given, by up to half the tolerance.
 
     They come in pairs of opposite sign, so that one of the two crosses a threshold that is near.
     """
-    for seed in range(pairs):
+    for seed in range(_PAIRS):
         for sign in (1, -1):
             yield _jitter(np.random.default_rng(seed), sign * tolerance)
 
@@ -85,12 +90,12 @@ def jittered(feeds: Feeds, jitter: Jitter) -> Feeds:
 
 
 def control_runs(
-    model: ir.Model, values: Sequence[ir.Value], feeds: Feeds, draws: Iterable[Jitter]
+    model: ir.Model, values: Sequence[ir.Value], feeds: Feeds, tolerance: float
 ) -> Iterator[list[Value]]:
     """`values` with the runtime's optimizations off, then with inputs and weights jittered."""
     yield probe(model, values, feeds, _open_unoptimized)
     weights = [slot for slot in slots(model) if slot.tensor.dtype.is_floating_point()]
-    for jitter in draws:
+    for jitter in jitters(tolerance):
         for slot in weights:
             slot.put(ir.Tensor(jitter(slot.tensor.numpy()), name=slot.tensor.name))
         try:

@@ -9,10 +9,8 @@ from ckconv_ort.commands import comparison
 from ckconv_ort.commands.comparison import Channel, Value, relative_error
 from ckconv_ort.commands.divergence import Layer, LayerCheck, check_layers
 from ckconv_ort.commands.probing import Opener
-from ckconv_ort.commands.sensitivity import Bounds, Suspect, control_runs, jitters
+from ckconv_ort.commands.sensitivity import Bounds, Suspect, control_runs
 from ckconv_ort.model_inputs import Feeds
-
-_CONTROL_PAIRS = 3
 
 
 class Verdict(StrEnum):
@@ -67,17 +65,17 @@ def decide(
     if silent := _silence(outputs, layers):
         return silent
     layers_match = f"each of the {layers.count} layers matches on the same inputs"
-    if layers.drift is None:  # Then the scores are right, and a choice among them was a near tie.
-        ties = [output for output in far if comparison.is_discrete(output.expected)]
-        if ties and len(ties) == len(far):
-            return Finding(Verdict.passed, f"{within} but for near ties, and {layers_match}")
+    if layers.drift is None and any(comparison.is_discrete(output.expected) for output in far):
+        # The scores are right, so a choice among them was a near tie.
+        far = [output for output in far if not comparison.is_discrete(output.expected)]
+        within += " but for near ties"
+    doubted = far or [output for output in outputs if output.channel]
+    is_explained, control_errors = _control(doubted, original, feeds, bounds)
+    if not is_explained:
+        reason = f"small errors add up in {_names(doubted)}, past the model's own sensitivity"
+        return Finding(Verdict.failed, reason, layers.drift, control_errors)
     if not far:
         return Finding(Verdict.passed, f"{within}, and {layers_match}")
-
-    is_explained, control_errors = _control(far, original, feeds, bounds)
-    if not is_explained:
-        reason = f"not {within}: small errors add up to more than the model's sensitivity explains"
-        return Finding(Verdict.failed, reason, layers.drift, control_errors)
     reason = (
         f"{layers_match}, but the model is too sensitive on this input: rounding alone moves "
         f"{_names(far)} on the stock runtime too"
@@ -97,20 +95,21 @@ def _silence(outputs: list[Output], layers: LayerCheck) -> Finding | None:
 
 
 def _control(
-    far: list[Output], original: ir.Model, feeds: Feeds, bounds: Bounds
+    outputs: list[Output], original: ir.Model, feeds: Feeds, bounds: Bounds
 ) -> tuple[bool, dict[str, float]]:
     """Whether the stock runtime moves as far from itself, and how far it moved."""
     by_name = {value.name: value for value in original.graph.outputs}
-    sources = [by_name[output.name] for output in far]
-    suspects = [Suspect(o.actual, o.expected, by_name[o.name], bounds) for o in far]
-    errors = {output.name: 0.0 for output in far}
-    for run in control_runs(original, sources, feeds, jitters(bounds.tolerance, _CONTROL_PAIRS)):
-        for output, suspect, control in zip(far, suspects, run, strict=True):
+    suspects = [Suspect(o.actual, o.expected, by_name[o.name], bounds) for o in outputs]
+    runs = control_runs(original, [by_name[o.name] for o in outputs], feeds, bounds.tolerance)
+    errors: dict[str, float] = {}
+    while any(suspect.is_wrong for suspect in suspects):
+        if (run := next(runs, None)) is None:
+            return False, errors
+        for output, suspect, control in zip(outputs, suspects, run, strict=True):
             suspect.add_control(control)
-            errors[output.name] = max(errors[output.name], relative_error(control, output.expected))
-        if not any(suspect.is_wrong_as_a_whole for suspect in suspects):
-            return True, errors
-    return False, errors
+            moved = relative_error(control, output.expected)
+            errors[output.name] = max(errors.get(output.name, 0), moved)
+    return True, errors
 
 
 def _names(outputs: list[Output]) -> str:

@@ -165,6 +165,15 @@ def test_small_errors_that_add_up_fail():
     assert result.control_errors["a20"] < result.errors["a20"]
 
 
+def test_an_error_that_is_small_in_the_logits_and_large_in_the_scores_fails():
+    text = f"({IMAGE}) => {LAYOUTS['maps'] % HEADS}".replace(" y)", " y, float[1,1,16,16] logits)")
+    weights = {"w": W, "box": 200 * noise(4, 8, 1, 1), "kinds": noise(1, 8, 1, 1) / 4}
+    assert check(text, "fp16", bias=[-6], **weights).passed
+    result = check(text, "fp16", {"bias": [-6.05]}, bias=[-6], **weights)
+    assert max(result.errors.values()) < result.tolerance
+    assert (result.verdict, result.worst_channels["y"].index) == ("failed", 4)
+
+
 def test_a_wrong_shape_names_its_layer():
     text = f"""({IMAGE}) => (float[1,8,H,W] y)
         {{ [first] a = Conv(x, u)  b = Sin(a)  y = Conv(b, w) }}"""
