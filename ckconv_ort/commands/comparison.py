@@ -145,4 +145,4 @@ def _other_axes(array: NDArray[Any], axis: int) -> tuple[int, ...]:
 def _norms(array: NDArray[np.float64]) -> NDArray[np.float64]:
     squares = np.square(array)
     channels = (squares.sum(_other_axes(array, axis)) for axis in _channel_axes(array))
-    return np.sqrt(np.hstack([squares.sum(), *channels]))
+    return np.asarray(np.sqrt(np.hstack([squares.sum(), *channels])))

@@ -41,8 +41,9 @@ def test_optimize_chooses_nodes_by_name(ckconv, options, replaced, tmp_path):
 
 
 def test_optimize_says_that_its_file_is_slower_without_the_library(ckconv, tmp_path):
-    original, optimized = write_tiny(tmp_path)
-    for source, is_rewritten in (original, True), (optimized, False):
+    original, plain = write_tiny(tmp_path)[0], tmp_path / "plain.onnx"
+    onnx.save(parse("(float[2] x) => (float[2] y) { y = Relu(x) }"), plain)
+    for source, is_rewritten in (original, True), (plain, False):
         out = ckconv("optimize", source, "-o", tmp_path / "out.onnx")[1]
         assert ("slower than the original" in out) == is_rewritten
         assert out.strip() == str(ck.optimize(source).report)
