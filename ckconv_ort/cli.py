@@ -17,7 +17,7 @@ import click
 from ckconv_ort.commands.kernels_cli import kernels
 from ckconv_ort.commands.options import device_option, json_option
 from ckconv_ort.commands.profile_cli import profile, report
-from ckconv_ort.errors import CkConvError
+from ckconv_ort.errors import CkConvError, naming_memory_faults
 from ckconv_ort.model_inputs import Shapes
 from ckconv_ort.optimizer import optimize
 
@@ -107,7 +107,7 @@ def _optimize(
     try:
         result = rewrite(strict=strict)
     except CkConvError as error:
-        if not strict:
+        if not strict or isinstance(error, MemoryError):
             raise
         # Bad input fails again here. Otherwise the check failed, and the report says where.
         _show(rewrite().report, as_json)
@@ -231,13 +231,12 @@ ckconv.add_command(report)
 
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        return int(ckconv.main(arguments, "ckconv", standalone_mode=False))
+        with naming_memory_faults():
+            return int(ckconv.main(arguments, "ckconv", standalone_mode=False))
     except click.UsageError as error:
         message = f"{error.format_message()} See `ckconv --help`."
     except CkConvError as error:
         message = str(error)
-    except MemoryError as error:
-        message = f"out of memory: {error}".removesuffix(": ")
     except OSError as error:  # Such as no room for the standard output, or for a temporary file.
         message = ": ".join(str(part) for part in (error.filename, error.strerror or error) if part)
         _drop_unwritten_output()

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
-from ckconv_ort.errors import CkConvError
+from ckconv_ort.errors import CkConvError, OutOfMemoryError
 from ckconv_ort.problem import Dims
 
 Shapes = Mapping[str, Sequence[int]]
@@ -71,7 +71,11 @@ def seeded_feeds(model: ir.Model, shapes: Shapes | None) -> Feeds:
         try:
             data = random.standard_normal(shape) if dtype.is_floating_point() else np.ones(shape)
             feeds[name] = np.asarray(data).astype(dtype.numpy())
-        except (MemoryError, TypeError, ValueError) as error:
+        except MemoryError:
+            raise OutOfMemoryError(
+                f"cannot make up data for the input {name!r}: out of memory"
+            ) from None
+        except (TypeError, ValueError) as error:
             raise CkConvError(f"cannot make up data for the input {name!r}: {error}") from None
     return feeds
 

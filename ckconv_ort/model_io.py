@@ -2,34 +2,35 @@
 
 import copy
 import os
-import stat
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from ckconv_ort.errors import CkConvError, root_cause
+from ckconv_ort.errors import CkConvError, naming_memory_faults, root_cause
+from ckconv_ort.external_data import LFS_POINTER, DataFolder, open_regular
 from ckconv_ort.model_limits import MOST_NESTING, check_limits
 from ckconv_ort.model_tensors import is_large, slots
 from ckconv_ort.passes.weights import STAYS_IN_PLACE
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
-_LFS_POINTER = b"version https://git-lfs"
+# FlatBuffers name their format after a first word.
+_ORT_FORMAT, _ORT_FORMAT_OFFSET = b"ORTM", 4
 
 
+@naming_memory_faults()
 def load_model(source: ModelSource) -> ir.Model:
     """A sorted model that shares nothing with `source`. External weights are checked, not read.
 
     A ModelProto's external data is looked for in the working directory, as the runtime does.
     """
     if isinstance(source, onnx.ModelProto):
-        label, folder, proto = "the model", Path.cwd(), source
+        label, folder, proto = "the model", DataFolder(None), source
     elif isinstance(source, str | os.PathLike):
-        label, folder, proto = os.fspath(source), Path(source).absolute().parent, _parse(source)
+        label, folder, proto = os.fspath(source), DataFolder(Path(source)), _parse(source)
     else:
         raise CkConvError(f"a model is a path or a ModelProto, not {type(source).__name__}")
     # The opsets are stored last, so a file that is cut between two fields lacks them.
@@ -44,7 +45,7 @@ def load_model(source: ModelSource) -> ir.Model:
     if proto is source:
         proto = copy.deepcopy(proto)
     try:
-        _densify(proto.graph)
+        _densify(proto.graph, folder)
         _keep_input_types(proto.graph)
         model = ir.serde.deserialize_model(proto)
         if "ai.onnx" in model.opset_imports:  # The other spelling, which nodes lose on loading.
@@ -54,7 +55,7 @@ def load_model(source: ModelSource) -> ir.Model:
         small_tensors = onnx.GraphProto()
         for slot in slots(model):
             if isinstance(slot.tensor, ir.ExternalTensor):
-                _locate(slot.tensor, folder)
+                slot.put(_located(slot.tensor, folder))
             elif isinstance(slot.tensor, ir.serde.TensorProtoTensor):
                 slot.put(_detached(slot.tensor, small_tensors))
     except (ir.serde.SerdeError, IndexError, TypeError, ValueError) as error:
@@ -64,7 +65,7 @@ def load_model(source: ModelSource) -> ir.Model:
 
 def _parse(path: str | os.PathLike[str]) -> onnx.ModelProto:
     try:
-        with _open_regular(Path(path), os.fspath(path)) as file:
+        with open_regular(Path(path), os.fspath(path)) as file:
             if os.fstat(file.fileno()).st_size >= 2 << 30:
                 raise CkConvError(f"{path} is not an ONNX model, which stays under 2 GB")
             content = file.read()
@@ -72,28 +73,27 @@ def _parse(path: str | os.PathLike[str]) -> onnx.ModelProto:
         raise CkConvError(f"cannot read {path}: {error.strerror}") from None
     if not content:
         raise CkConvError(f"{path} is empty")
-    if content.startswith(_LFS_POINTER):
+    if content.startswith(LFS_POINTER):
         raise CkConvError(f"{path} is a Git LFS pointer, not a model: run `git lfs pull`")
     try:
         return onnx.ModelProto.FromString(content)
     except DecodeError as error:
+        if content.startswith(_ORT_FORMAT, _ORT_FORMAT_OFFSET):
+            raise CkConvError(
+                f"{path} is in ONNX Runtime's .ort format: use the ONNX model that it was made from"
+            ) from None
         if "depth" in str(error).lower():
             raise CkConvError(f"{path} nests subgraphs more than {MOST_NESTING} deep") from None
         raise CkConvError(f"{path} is cut off, or not an ONNX model") from None
 
 
-def _open_regular(path: Path, subject: str) -> BinaryIO:
-    """A pipe or a device might never end, and a model is read more than once."""
-    mode = path.stat().st_mode
-    if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
-        raise CkConvError(f"{subject} is not a regular file")
-    return path.open("rb")
-
-
-def _densify(graph: onnx.GraphProto) -> None:
+def _densify(graph: onnx.GraphProto, folder: DataFolder) -> None:
     """onnx-ir drops sparse initializers, and the runtime makes them dense anyway."""
     for sparse in graph.sparse_initializer:
-        values, indices = map(onnx.numpy_helper.to_array, (sparse.values, sparse.indices))
+        values, indices = (
+            (folder.locate(part) if isinstance(part, ir.ExternalTensor) else part).numpy()
+            for part in map(ir.serde.deserialize_tensor, (sparse.values, sparse.indices))
+        )
         dense = np.zeros(tuple(sparse.dims), values.dtype)
         if indices.ndim == 1:
             dense.flat[indices] = values
@@ -104,7 +104,7 @@ def _densify(graph: onnx.GraphProto) -> None:
     for node in graph.node:
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                _densify(attribute.g)
+                _densify(attribute.g, folder)
 
 
 def _keep_input_types(graph: onnx.GraphProto) -> None:
@@ -145,36 +145,8 @@ def _detached(tensor: ir.serde.TensorProtoTensor, holder: onnx.GraphProto) -> ir
     )
 
 
-def _locate(tensor: ir.ExternalTensor, folder: Path) -> None:
-    tensor.base_dir = folder
-    if is_large(tensor):  # The note would outweigh a small tensor, which is just read early.
-        tensor.meta[STAYS_IN_PLACE] = True
-    path = Path(tensor.path)
-    subject = f"{path}, the external data of {tensor.name!r},"
-    try:
-        if not Path(os.path.realpath(path)).is_relative_to(folder.resolve()):
-            raise CkConvError(f"{subject} lies outside the model's folder")
-        with _open_regular(path, subject) as file:
-            start, size = file.read(len(_LFS_POINTER)), os.fstat(file.fileno()).st_size
-    except OSError as error:
-        raise CkConvError(f"{subject} cannot be read: {error.strerror}") from None
-    if start == _LFS_POINTER:
-        raise CkConvError(f"{subject} is a Git LFS pointer: run `git lfs pull`")
-    if (tensor.offset or 0) < 0 or tensor.length not in (None, tensor.nbytes):
-        raise CkConvError(f"{subject} has an offset or a length that does not fit the tensor")
-    if size < (needed := (tensor.offset or 0) + tensor.nbytes):
-        raise CkConvError(f"{subject} is cut off: it has {size} bytes of at least {needed}")
-    try:
-        # onnx-ir has its own rules for links, and applies them on the first read.
-        first_byte = ir.ExternalTensor(
-            tensor.location,
-            0,
-            1,
-            ir.DataType.UINT8,
-            shape=ir.Shape([min(size, 1)]),
-            name="",
-            base_dir=folder,
-        )
-        first_byte.numpy()
-    except ValueError as error:
-        raise CkConvError(f"{subject} is refused: {error}") from None
+def _located(tensor: ir.ExternalTensor, folder: DataFolder) -> ir.ExternalTensor:
+    located = folder.locate(tensor)
+    if is_large(located):  # The note would outweigh a small tensor, which is just read early.
+        located.meta[STAYS_IN_PLACE] = True
+    return located

@@ -27,15 +27,21 @@ def slots(model: ir.Model) -> Iterator[Slot]:
                     put = functools.partial(setattr, value, "const_value")
                     yield Slot(value.const_value, put, root is model.graph)
             for node in graph:
-                for name, attribute in list(node.attributes.items()):
-                    if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
-                        put = functools.partial(_set_attribute, node, name)
-                        is_constant = root is model.graph and node.op_type == "Constant"
-                        yield Slot(attribute.as_tensor(), put, is_constant)
+                is_constant = root is model.graph and node.op_type == "Constant"
+                yield from _attribute_slots(node, is_constant)
+    for function in model.functions.values():
+        yield from _attribute_slots(function, may_be_external=False)
 
 
-def _set_attribute(node: ir.Node, name: str, tensor: ir.TensorProtocol) -> None:
-    node.attributes[name] = ir.AttrTensor(name, tensor, node.attributes[name].doc_string)
+def _attribute_slots(owner: ir.Node | ir.Function, may_be_external: bool) -> Iterator[Slot]:
+    for name, attribute in list(owner.attributes.items()):
+        if attribute.type == ir.AttributeType.TENSOR and attribute.value is not None:
+            put = functools.partial(_set_attribute, owner, name)
+            yield Slot(attribute.as_tensor(), put, may_be_external)
+
+
+def _set_attribute(owner: ir.Node | ir.Function, name: str, tensor: ir.TensorProtocol) -> None:
+    owner.attributes[name] = ir.AttrTensor(name, tensor, owner.attributes[name].doc_string)
 
 
 def is_large(tensor: ir.TensorProtocol) -> bool:

@@ -10,7 +10,8 @@ import onnx
 import onnx_ir as ir
 
 from ckconv_ort import model_io, model_saving, passes
-from ckconv_ort.errors import CkConvError
+from ckconv_ort.errors import CkConvError, naming_memory_faults
+from ckconv_ort.external_data import Checksums
 from ckconv_ort.model_tensors import external_files, is_large, slots
 from ckconv_ort.ops import DOMAIN
 from ckconv_ort.passes.nodes import get_int, is_convolution, label
@@ -27,25 +28,24 @@ class OptimizeResult:
     """The optimized model, and in `report` each convolution's fate."""
 
     def __init__(
-        self, model: ir.Model, report: passes.Report, source: Path | None, data_files: set[Path]
+        self, model: ir.Model, report: passes.Report, source: Path | None, data_files: Checksums
     ) -> None:
         self.report = report
         self._model = model
-        self._has_external_data = bool(data_files)
-        self._input_files = data_files | {source} if source else data_files
+        self._data_files = data_files
+        self._model_files = [source] if source else []
 
     @functools.cached_property
     def model(self) -> onnx.ModelProto:
         """Holds all its weights, also where the source's were external. Past 2 GB, use `save`."""
-        return model_saving.to_proto(self._model)
+        return model_saving.to_proto(self._model, self._data_files)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model, never over the input. External weights go to `path`.data."""
-        model_saving.save_model(
-            self._model, path, external_data=self._has_external_data, keep=self._input_files
-        )
+        model_saving.save_model(self._model, path, sources=self._data_files, keep=self._model_files)
 
 
+@naming_memory_faults()
 def optimize(
     model: model_io.ModelSource,
     dtype: str | None = None,
@@ -65,7 +65,7 @@ def optimize(
     if dtype is not None and dtype not in _DTYPES:
         raise CkConvError(f"the dtype {dtype!r} is unknown; choose from {', '.join(_DTYPES)}")
     loaded, report = model_io.load_model(model), passes.Report()
-    data_files = external_files(loaded)
+    data_files = Checksums(external_files(loaded))
     earlier_dtypes = _dtypes_of_our_convolutions(loaded)
     passes.InlineConvolutions()(loaded)
     accepts = passes.select_nodes(loaded, include, exclude)

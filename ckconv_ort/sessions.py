@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
-from ckconv_ort.errors import CkConvError, MissingToolError
+from ckconv_ort.errors import CkConvError, MissingToolError, naming_memory_faults
 from ckconv_ort.files import utf8_name
 from ckconv_ort.kernels.choices import Choices
 from ckconv_ort.kernels.pack import is_cached_pack, pack_target
@@ -26,6 +26,7 @@ from ckconv_ort.tuning.lookup import Tuning
 _MODEL_SETTINGS = "ORT_LOAD_CONFIG_FROM_MODEL"
 
 
+@naming_memory_faults()
 def session(
     model: ModelSource,
     device: str = "auto",
@@ -42,6 +43,7 @@ def session(
     return open_session(model, options, register(options, model, device, shapes))
 
 
+@naming_memory_faults()
 def register(
     sess_options: ort.SessionOptions,
     model: ModelSource | None = None,
@@ -115,7 +117,8 @@ def open_session(
 def runtime_errors(what: str) -> Iterator[None]:
     """Turns ONNX Runtime's exceptions, which share no base class of their own, into ours."""
     try:
-        yield
+        with naming_memory_faults():
+            yield
     except Exception as error:
         if isinstance(error, RuntimeError) or type(error).__module__.startswith("onnxruntime"):
             raise CkConvError(f"{what}: {' '.join(str(error).split())}") from error

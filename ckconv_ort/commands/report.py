@@ -1,7 +1,6 @@
 """Runs the checks and the yardstick on the owner's GPU, and writes a report to send."""
 
 import os
-import re
 from collections.abc import Generator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import closing
@@ -17,8 +16,9 @@ from ckconv_ort.commands.profile import aligned, figure_cells, figure_titles
 from ckconv_ort.commands.report_cases import SIMULATED_SIDE, Case, Outcome, cases_for
 from ckconv_ort.commands.report_system import describe_system, without_private
 from ckconv_ort.dispatch.measuring import compile_ahead
-from ckconv_ort.errors import CkConvError
+from ckconv_ort.errors import CkConvError, memory_fault
 from ckconv_ort.files import write_text
+from ckconv_ort.kernels.workers import crash_reason
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device
 
@@ -133,12 +133,11 @@ def _outcome(worker: loky.Executor, case: Case, device: Device, timeout: float) 
     except TimeoutError:
         return {"failure": f"it had not ended after {timeout:g} s"}
     except BrokenExecutor as error:
-        signal = re.search(r"SIG[A-Z]+", str(error))
-        return {"failure": "it crashed its process" + (f" with {signal[0]}" if signal else "")}
+        return {"failure": crash_reason(error)}
     except CkConvError as error:
         return {"failure": str(error)}
     except Exception as error:  # A fault of ours, which is what a report is for.
-        return {"failure": f"{type(error).__name__}: {error}"}
+        return {"failure": str(memory_fault(error) or f"{type(error).__name__}: {error}")}
 
 
 def _save(report: Report, path: Path) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from ckconv_ort.commands.model_workloads import workloads_of
 from ckconv_ort.commands.probing import scratch_file
 from ckconv_ort.dispatch.describe import summary_of
-from ckconv_ort.errors import CkConvError
+from ckconv_ort.errors import CkConvError, naming_memory_faults
 from ckconv_ort.kernels.candidates import KernelConfig
 from ckconv_ort.model_inputs import Shapes, feeds_for, shapes_of, with_free_sizes
 from ckconv_ort.model_io import ModelSource, load_model
@@ -74,6 +74,7 @@ class TuneResult:
         return "\n".join([*lines, f"stored   in {self.database}, for {self.device_name}"])
 
 
+@naming_memory_faults()
 def tune(
     model: ModelSource,
     device: str = "auto",

@@ -19,7 +19,7 @@ from pathlib import Path
 from filelock import FileLock
 from tqdm import tqdm
 
-from ckconv_ort.errors import CkConvError
+from ckconv_ort.errors import CkConvError, OutOfMemoryError, memory_fault
 from ckconv_ort.kernels.launch import Binary, Kernel
 from ckconv_ort.kernels.workers import run_each
 from ckconv_ort.paths import cache_dir, cache_dirs, usual_cache_dir
@@ -173,6 +173,8 @@ def _outcome(
 
 
 def _failure(kernel: Kernel, error: BaseException) -> CkConvError:
+    if fault := memory_fault(error):
+        return OutOfMemoryError(f"cannot compile {kernel}: {fault}")
     # Triton wraps the cause in a listing of each function that led to it.
     while type(error).__module__.startswith("triton") and error.__cause__:
         error = error.__cause__

@@ -46,6 +46,11 @@ def write_pack(plans: Mapping[str, list[Variant]], target: Target) -> Path:
     return _stored(_files(plans, compile_all(_kernels(*plans.values())), target))
 
 
+def kernel_id(image: bytes) -> str:
+    """The library checks a kernel against it."""
+    return digest(image)[:16]
+
+
 def is_cached_pack(folder: Path) -> bool:
     return any(folder.parent == cache.absolute() / _PACKS for cache in cache_dirs())
 
@@ -79,7 +84,7 @@ def _files(
     plans: Mapping[str, list[Variant]], binaries: Mapping[Kernel, Binary], target: Target
 ) -> dict[str, bytes]:
     suffix = "hsaco" if target.vendor == "amd" else "cubin"
-    ids = {kernel: digest(binary.image)[:16] for kernel, binary in binaries.items()}
+    ids = {kernel: kernel_id(binary.image) for kernel, binary in binaries.items()}
     kernel_records = {
         f"kernel {ids[kernel]} {kernel.family} {ids[kernel]}.{suffix} "
         f"{binary.entry} {binary.threads} {binary.shared_bytes}{' overlaps' * binary.overlaps}"

@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock
 
 from ckconv_ort.errors import CkConvError
-from ckconv_ort.files import write_text
+from ckconv_ort.files import real_path, write_text
 from ckconv_ort.paths import data_dir
 from ckconv_ort.problem import Dims
 
@@ -74,7 +74,7 @@ def add(path: Path, entries: Iterable[Entry], outdated: Collection[Entry] = ()) 
 
     Processes may add to one file at the same time, and an interrupt leaves it whole.
     """
-    file = path.resolve()
+    file = real_path(path)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{file}.lock"):

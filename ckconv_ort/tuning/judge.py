@@ -12,6 +12,7 @@ import loky
 from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.kernels.candidates import Candidate
+from ckconv_ort.kernels.workers import crash_reason
 from ckconv_ort.workload import Workload
 
 Fate = Literal["fastest", "slower", "dropped", "wrong", "failed"]
@@ -64,8 +65,8 @@ class Judge:
             verdict = self._worker.submit(_answer, *arguments).result(self._timeout)
         except TimeoutError:
             verdict = Verdict("failed", reason=f"it had not ended after {self._timeout:g} s")
-        except BrokenExecutor:
-            verdict = Verdict("failed", reason="it crashed its process")
+        except BrokenExecutor as error:
+            verdict = Verdict("failed", reason=crash_reason(error))
         except (CkConvError, MemoryError) as error:
             verdict = Verdict("failed", reason=str(error) or "the host ran out of memory")
         # A wrong kernel may have written over the inputs too.

@@ -6,14 +6,17 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <new>
 #include <stdexcept>
 
+#include "gpu/sha256.h"
 #include "gpu/spreading.h"
 
 namespace ckconv::gpu {
 namespace {
 
 constexpr off_t kLargestFile = off_t{1} << 30;
+constexpr size_t kHashDigits = 16;
 
 std::string read_file(const std::string& path) {
   const auto refuse = [&](const std::string& reason) {
@@ -25,6 +28,7 @@ std::string read_file(const std::string& path) {
     refuse("not a file of 1 GiB or less");
   std::string content(status.st_size, '\0');
   std::FILE* file = std::fopen(path.c_str(), "rbe");
+  if (file == nullptr && errno == ENOMEM) throw std::bad_alloc();
   if (file == nullptr) refuse(std::strerror(errno));
   const size_t bytes = std::fread(content.data(), 1, content.size(), file);
   std::fclose(file);
@@ -43,6 +47,11 @@ bool is_whole_elf(const std::string& image) {
   };
   return holds(header.e_shoff, header.e_shnum, header.e_shentsize) &&
          holds(header.e_phoff, header.e_phnum, header.e_phentsize);
+}
+
+// A manifest that is written by hand may name its kernels in any other way.
+bool is_hash(const std::string& id) {
+  return id.size() == kHashDigits && id.find_first_not_of("0123456789abcdef") == id.npos;
 }
 
 }  // namespace
@@ -106,6 +115,8 @@ LoadedKernel Pack::kernel(const std::string& id) {
     if (file.module == nullptr) {
       file.image = read_file(folder_ + "/" + record.file);
       if (!is_whole_elf(file.image)) throw std::runtime_error("it is not a whole code object");
+      if (is_hash(id) && !sha256(file.image).starts_with(id))
+        throw std::runtime_error("it is damaged, as its SHA-256 does not start with " + id);
       Module module = nullptr;
       driver.check(driver.load_module(&module, file.image.data()), "load it");
       file.module = module;
@@ -117,7 +128,7 @@ LoadedKernel Pack::kernel(const std::string& id) {
                               static_cast<int>(most_shared_bytes_of(record, device_.info())));
     return {&record, function};
   } catch (const std::runtime_error& error) {
-    refuse("has a bad kernel " + record.file + ": " + error.what());
+    refuse("cannot load its kernel " + record.file + ": " + error.what());
   }
 }
 

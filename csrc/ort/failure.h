@@ -1,10 +1,16 @@
-// How an entry point of ckconv_ort.runtime reports an exception.
+// How an entry point of the library reports an exception.
 #pragma once
 
 #include <cstdio>
 #include <exception>
+#include <new>
 
 namespace ckconv {
+
+// That of std::bad_alloc is only its type's name.
+inline const char* reason_of(const std::exception& error) noexcept {
+  return dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? "out of memory" : error.what();
+}
 
 // Null, or the reason for the failure, which lasts until the thread's next one.
 template <class Body>
@@ -14,7 +20,7 @@ const char* failure_of(Body&& body) noexcept {
     body();
     return nullptr;
   } catch (const std::exception& error) {
-    std::snprintf(reason, sizeof reason, "%s", error.what());
+    std::snprintf(reason, sizeof reason, "%s", reason_of(error));
     return reason;
   }
 }

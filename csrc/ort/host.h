@@ -10,6 +10,7 @@
 
 #include "core/tensor_problems.h"
 #include "ort/abi.h"
+#include "ort/failure.h"
 
 namespace ckconv::ort {
 
@@ -29,7 +30,7 @@ OrtStatus* guarded(Body&& body) noexcept {
   } catch (const std::invalid_argument& error) {
     return api::CreateStatus(kInvalidArgument, error.what());
   } catch (const std::exception& error) {
-    return api::CreateStatus(kFail, error.what());
+    return api::CreateStatus(kFail, reason_of(error));
   }
 }
 

@@ -122,7 +122,7 @@ void Kernel::rethrow_with_name() const {
   } catch (const std::invalid_argument& error) {
     throw std::invalid_argument(prefix + error.what());
   } catch (const std::exception& error) {
-    throw std::runtime_error(prefix + error.what());
+    throw std::runtime_error(prefix + reason_of(error));
   }
 }
 

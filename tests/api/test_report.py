@@ -97,9 +97,9 @@ def test_it_survives_any_failure_and_keeps_what_it_has(ckconv, tmp_path, monkeyp
     fields, text = run(ckconv, path, "cpu", status=1)
     refused, crash, last = fields["cases"].values()
     assert refused["failure"] == "OSError: cannot load <folder>/k.hsaco"
-    assert crash["failure"] == "it crashed its process with SIGKILL"
+    assert crash["failure"] == "its process was killed, most likely as the system ran out of memory"
     assert last["problem"] == "FAILED: 0 of 3 cases passed, and 1 have not run"
-    assert "FAILED: 1 of 3 cases passed\n" in text and "crash: it crashed" in text
+    assert "FAILED: 1 of 3 cases passed\n" in text and "crash: its process was" in text
 
 
 def test_a_case_that_hangs_is_ended(ckconv, tmp_path, monkeypatch):

@@ -46,6 +46,10 @@ def kernel():
         def compile(self):
             if self.source == "deadly":
                 os._exit(1)
+            if self.source == "greedy":
+                os.kill(os.getpid(), 9)
+            if self.source == "starved":
+                raise MemoryError
             if self.source == "surprising":
                 raise KeyError("two\nlines")
             if self.source == "wrong":
@@ -88,10 +92,11 @@ def test_another_compiler_builds_again_and_none_takes_the_newest_build(cache, ke
 
 
 def test_each_kernel_has_its_own_outcome_even_if_one_kills_its_worker(cache, kernel):
-    sources = ["a", "deadly", "b", "wrong", "surprising", "c"]
+    sources = ["a", "deadly", "b", "wrong", "surprising", "c", "greedy", "starved"]
     outcomes = {k.source: o for k, o in compile_each(replace(kernel, source=s) for s in sources)}
     assert all(isinstance(outcomes[source], Binary) for source in "abc")
     assert "its worker died" in str(outcomes["deadly"])
+    assert all("out of memory" in str(outcomes[source]) for source in ("greedy", "starved"))
     assert "does not compile" in str(outcomes["wrong"])
     assert "KeyError" in str(outcomes["surprising"])
 

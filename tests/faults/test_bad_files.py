@@ -85,6 +85,44 @@ def test_a_model_that_cannot_be_read(name, kind, cause, folder, ckconv, monkeypa
     assert contents(folder) == before
 
 
+def as_in_the_hugging_face_cache(folder):
+    (blobs := folder / "blobs").mkdir()
+    (snapshot := folder / "snapshots/a").mkdir(parents=True)
+    for number, name in enumerate(["é m.onnx", "é w.data"]):
+        (folder / name).rename(blobs / str(number))
+        (snapshot / name).symlink_to(f"../../blobs/{number}")
+    return snapshot / "é m.onnx"
+
+
+def with_second_hard_links(folder):
+    for name in "é m.onnx", "é w.data":
+        os.link(folder / name, folder / f"{name}.backup")
+    return folder / "é m.onnx"
+
+
+@pytest.mark.parametrize("lay_out", [as_in_the_hugging_face_cache, with_second_hard_links])
+def test_linked_models_open_in_every_command(lay_out, folder, ckconv):
+    source = lay_out(folder)
+    assert ck.optimize(source).model == ck.optimize("good.onnx").model
+    for command in [
+        ("optimize", source, "-o", "out.onnx"),
+        ("inspect", source),
+        ("verify", source, "out.onnx", "--device", "cpu"),
+        ("bench", source, "--device", "cpu", "--seconds", "0"),
+    ]:
+        status, _, errors = ckconv(*command)
+        assert status == 0, errors
+    with pytest.warns(UserWarning, match="holds no ckconv op"):
+        ck.session(source, "cpu")
+
+
+def test_a_linked_model_cannot_reach_past_its_targets_folder(folder):
+    source = as_in_the_hugging_face_cache(folder)
+    (folder / "blobs/1").symlink_to((folder / "blobs/1").rename(folder / "elsewhere"))
+    with pytest.raises(ck.CkConvError, match="outside the model's folder"):
+        ck.optimize(source)
+
+
 WRITERS = {
     "optimize": "optimize good.onnx -o {}",
     "optimize-external": "optimize 'é m.onnx' -o {}",
@@ -106,6 +144,22 @@ def test_an_output_that_cannot_be_written(name, folder, ckconv):
     for output in "good.onnx/out", "/proc/none/out", "n" * 300, "/dev/null":
         assert output in one_line(*ckconv(*writer(name, output)))
     assert contents(folder) == before
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o666], ids=oct)
+@pytest.mark.parametrize("name", WRITERS)
+def test_an_output_keeps_its_link_and_its_permissions(name, mode, folder, ckconv):
+    (store := folder / "store").mkdir()
+    assert ckconv(*writer(name, "store/real"))[0] == 0
+    Path("out").symlink_to("store/real")
+    files = [path for path in store.rglob("*") if path.is_file() and path.suffix != ".lock"]
+    for file in files:
+        file.chmod(mode)
+    inodes = [file.stat().st_ino for file in files]
+    assert ckconv(*(word.replace("depth=32", "depth=64") for word in writer(name, "out")))[0] == 0
+    assert Path("out").is_symlink()
+    for file, inode in zip(files, inodes, strict=True):
+        assert (file.stat().st_mode & 0o777, file.stat().st_ino != inode) == (mode, True)
 
 
 def test_a_folder_that_may_not_be_written(folder):

@@ -1,15 +1,17 @@
 """Reading and writing: external data, broken files, and outputs that cannot be written."""
 
-import errno
 import os
+import shutil
 
 import numpy as np
 import onnx
 import onnx_ir as ir
+import onnxruntime as ort
 import pytest
 
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.model_io import load_model
+from ckconv_ort.model_saving import save_model
 from ckconv_ort.optimizer import optimize
 from support.graphs import noise, parse, relative_error, run, same_outputs
 
@@ -48,7 +50,7 @@ def error_of(action, *arguments):
 
 def test_external_data_is_left_unread(source):
     tensors = [value.const_value for value in load_model(source).graph.initializers.values()]
-    assert [type(tensor) for tensor in tensors] == [ir.ExternalTensor] * 2
+    assert [isinstance(tensor, ir.ExternalTensor) for tensor in tensors] == [True] * 2
 
 
 def test_external_data_stays_external_and_the_result_stands_alone(source, tmp_path):
@@ -154,44 +156,124 @@ def test_external_data_outside_the_folder(source, tmp_path):
     assert "outside the model's folder" in error_of(optimize, source)
 
 
-def test_a_full_disk_leaves_the_earlier_output(source, tmp_path, monkeypatch):
-    optimize(source).save(tmp_path / "out.onnx")
+def relocate(source, location):
+    model = onnx.load(source, load_external_data=False)
+    for tensor in *model.graph.initializer, model.graph.node[0].attribute[0].t:
+        tensor.external_data[0].value = location
+    source.write_bytes(model.SerializeToString())
+
+
+@pytest.mark.parametrize(
+    ("location", "fault"),
+    [
+        ("../in2/weights.data", "outside the model's folder"),
+        ("{}/in2/weights.data", "outside the model's folder"),
+        ("{}/in/weights.data", "absolute path"),
+    ],
+)
+def test_locations_that_are_refused(source, tmp_path, location, fault):
+    shutil.copytree(source.parent, tmp_path / "in2")
+    relocate(source, location.format(tmp_path))
+    (link := tmp_path / "in" / "link.onnx").symlink_to(source)
+    assert fault in error_of(optimize, source)
+    assert fault in error_of(optimize, link)
+
+
+def test_a_functions_default_cannot_name_a_file_elsewhere():
+    model = small_model()
+    tensor = onnx.TensorProto(data_type=1, dims=[1], data_location=onnx.TensorProto.EXTERNAL)
+    tensor.external_data.add(key="location", value="../elsewhere")
+    default = onnx.helper.make_attribute("value", tensor)
+    model.functions.add(name="F", domain="local", attribute_proto=[default])
+    assert "outside the model's folder" in error_of(optimize, model)
+
+
+def test_sparse_values_are_read_from_beside_the_model(tmp_path):
+    model = parse("(float[1,2,3] x) => (float[1,2,3] y) { y = Conv(x, w) }")
+    values = onnx.TensorProto(name="w", data_type=1, dims=[2], data_location=1)
+    values.external_data.add(key="location", value="values")
+    np.float32([2, 5]).tofile(tmp_path / "values")
+    indices = onnx.numpy_helper.from_array(np.int64([1, 2]))
+    model.graph.sparse_initializer.add(values=values, indices=indices, dims=[2, 2, 1])
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    dense = load_model(tmp_path / "m.onnx").graph.initializers["w"].const_value.numpy()
+    assert dense.ravel().tolist() == [0, 2, 5, 0]
+
+
+@pytest.mark.parametrize("dtype", ["INT4", "BFLOAT16", "BOOL", "INT64"])
+@pytest.mark.parametrize("size", [0, 3, 1001])
+def test_external_tensors_of_each_width(dtype, size, tmp_path):
+    dtype = ir.DataType[dtype]
+    tensor = ir.Tensor((np.arange(size) % 7).astype(dtype.numpy()), dtype, name="t")
+    model = small_model()
+    stored = model.graph.initializer.add(name="t", data_type=dtype, dims=[size], data_location=1)
+    stored.external_data.add(key="location", value="t")
+    stored.external_data.add(key="offset", value="3")
+    (tmp_path / "t").write_bytes(bytes(3) + tensor.tobytes())
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    save_model(load_model(tmp_path / "m.onnx"), tmp_path / "out.onnx")
+    read = load_model(tmp_path / "out.onnx").graph.initializers["t"].const_value
+    assert (read.tobytes(), read.numpy().tolist()) == (tensor.tobytes(), tensor.numpy().tolist())
+
+
+def test_the_runtimes_own_format_is_named(source, tmp_path):
+    options = ort.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "m.ort")
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    ort.InferenceSession(small_model().SerializeToString(), options, ["CPUExecutionProvider"])
+    assert ".ort format" in error_of(optimize, (tmp_path / "m.ort").rename(tmp_path / "m.onnx"))
+    model = small_model()
+    model.producer_name = "ORTModule"
+    source.write_bytes(content := model.SerializeToString())
+    assert content[4:8] == b"ORTM"
+    assert optimize(source).report.convolutions[0].replaced
+
+
+def replaced(data):
+    data.with_name("new").write_bytes(data.read_bytes()[::-1])
+    data.with_name("new").replace(data)
+
+
+def rewritten_with_its_size_and_times(data):
+    status = data.stat()
+    with data.open("r+b") as file:
+        file.write(b"1234")
+    os.utime(data, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def truncated(data):
+    os.truncate(data, 0)
+
+
+def made_to_overflow(data):
+    np.full(data.stat().st_size // 4, 1e30, np.float32).tofile(data)
+
+
+@pytest.mark.parametrize(
+    "change", [replaced, rewritten_with_its_size_and_times, truncated, made_to_overflow]
+)
+def test_weights_that_changed_since_optimize(source, tmp_path, change):
+    result = optimize(source, "fp16")
+    result.save(tmp_path / "out.onnx")
+    change(data := source.with_name("weights.data"))
     before = contents(tmp_path)
-
-    def fill_the_disk(path, content):
-        path.write_text("half")
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    monkeypatch.setattr(type(tmp_path), "write_bytes", fill_the_disk)
-    assert "No space left" in error_of(optimize(source, "fp16").save, tmp_path / "out.onnx")
+    assert f"{data} has changed" in error_of(result.save, tmp_path / "out.onnx")
+    assert f"{data} has changed" in error_of(lambda: result.model)
     assert contents(tmp_path) == before
 
 
-def fail_renaming_to(target, error, monkeypatch):
-    rename = type(target).replace
-
-    def failing(path, to):
-        if to == target:
-            raise error
-        return rename(path, to)
-
-    monkeypatch.setattr(type(target), "replace", failing)
+def test_weights_outlast_their_file_once_read(source):
+    tensor = load_model(source).graph.initializers["w"].const_value
+    array, expected = tensor.numpy(), tensor.tobytes()
+    truncated(source.with_name("weights.data"))
+    assert array.tobytes() == expected
+    assert "has changed" in error_of(tensor.numpy)
 
 
-def test_an_interrupt_leaves_no_earlier_model_beside_new_data(source, tmp_path, monkeypatch):
-    optimize(source).save(out := tmp_path / "out.onnx")
-    fail_renaming_to(out, KeyboardInterrupt(), monkeypatch)
-    with pytest.raises(KeyboardInterrupt):
-        optimize(source, "fp16").save(out)
-    assert not out.exists()
-
-
-def test_data_that_cannot_be_replaced_leaves_the_earlier_output(source, tmp_path, monkeypatch):
-    optimize(source).save(out := tmp_path / "out.onnx")
-    before = contents(tmp_path)
-    fail_renaming_to(tmp_path / "out.onnx.data", OSError(errno.EPERM, "Not permitted"), monkeypatch)
-    assert "Not permitted" in error_of(optimize(source, "fp16").save, out)
-    assert contents(tmp_path) == before
+def test_the_same_weights_written_again_are_no_change(source):
+    result, data = optimize(source), source.with_name("weights.data")
+    data.write_bytes(data.read_bytes())
+    assert result.model == optimize(source).model
 
 
 @pytest.mark.full

@@ -1,5 +1,6 @@
 """A pack that does not suit the model or the device is refused when the model is opened."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -106,6 +107,34 @@ def test_a_truncated_kernel(pack, length):
     (kernel,) = pack.glob("*.hsaco")
     kernel.write_bytes(kernel.read_bytes()[:length])
     assert_refused(pack, f"{kernel.name}: it is not a whole code object")
+
+
+@pytest.mark.parametrize("place", [0.1, 0.5, 0.999])
+def test_a_kernel_with_one_bit_changed(pack, place):
+    (kernel,) = pack.glob("*.hsaco")
+    image = bytearray(kernel.read_bytes())
+    image[int(place * len(image))] ^= 1
+    kernel.write_bytes(image)
+    assert_refused(pack, f"{kernel.name}: it is damaged")
+
+
+def rename_kernel(pack, old, new):
+    manifest = pack / "manifest.txt"
+    manifest.write_text(manifest.read_text().replace(f" {old} ", f" {new} "))
+
+
+@pytest.mark.parametrize("last_block", [0, 1, 55, 56, 63])
+def test_the_hash_is_sha256_at_each_kind_of_length(pack, last_block):
+    (kernel,) = pack.glob("*.hsaco")
+    image = kernel.read_bytes()
+    kernel.write_bytes(image := image + b"\xff" * (64 + (last_block - len(image)) % 64))
+    rename_kernel(pack, kernel.stem, hashlib.sha256(image).hexdigest()[:16])
+    test_a_copy_of_a_pack_runs(pack)
+
+
+def test_an_id_that_is_no_hash(pack):
+    rename_kernel(pack, next(pack.glob("*.hsaco")).stem, "k0")
+    test_a_copy_of_a_pack_runs(pack)
 
 
 def test_a_manifest_that_is_no_file(pack):

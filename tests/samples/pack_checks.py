@@ -1,6 +1,7 @@
 """The sample packs, with empty kernels. test_samples.py runs this over the stand-in libcuda."""
 
 import math
+import re
 import shutil
 import struct
 from dataclasses import replace
@@ -12,15 +13,19 @@ from runtime.standins.cuda_checks import EMPTY_ELF, driver, launches
 from samples.test_samples import HERE, sample_model
 
 import ckconv_ort as ck
+from ckconv_ort.kernels.pack import kernel_id
 from ckconv_ort.problem import ConvProblem, DType
 from ckconv_ort.sessions import open_session
 
 
 def with_empty_kernels(name, tmp_path):
     folder = shutil.copytree(HERE / name, tmp_path / "pack")
-    for word in (folder / "manifest.txt").read_text().split():
-        if word.endswith(".cubin"):
-            (folder / word).write_bytes(EMPTY_ELF)
+    manifest = (folder / "manifest.txt").read_text()
+    for number, name in enumerate(re.findall(r"(\w+)\.cubin", manifest)):
+        image = EMPTY_ELF + bytes(number)
+        (folder / f"{kernel_id(image)}.cubin").write_bytes(image)
+        manifest = manifest.replace(name, kernel_id(image))
+    (folder / "manifest.txt").write_text(manifest)
     return folder
 
 

@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+from ckconv_ort.errors import KILLED
 from ckconv_ort.kernels.candidates import Candidate, configs_for, untuned
 from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.targets import find_target
@@ -62,7 +63,7 @@ def test_it_outlives_a_candidate_that_does_not_compile_or_launch_or_crashes(race
     fates, reasons, winners, _ = race(script)
     assert (fates, winners) == (("failed", "failed", "failed", "fastest"), [C])
     assert "cannot compile" in reasons[0]
-    assert reasons[1:3] == ("it crashed its process", "an illegal memory access")
+    assert reasons[1:3] == (f"its process {KILLED}", "an illegal memory access")
 
 
 def test_a_hang_is_cut_off_and_no_winner_stores_nothing(race, tmp_path):
@@ -84,7 +85,7 @@ def test_one_disturbed_timing_does_not_lose(race):
 def test_a_crash_in_the_final_costs_that_candidate_alone(race):
     fates, reasons, winners, _ = race({A: (4, None), B: (2, "late crash")})
     assert (fates, winners) == (("fastest", "failed"), [A])
-    assert reasons[1] == "it crashed its process"
+    assert reasons[1] == f"its process {KILLED}"
 
 
 class ScriptedJudge:

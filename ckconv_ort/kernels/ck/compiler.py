@@ -4,11 +4,12 @@ import contextlib
 import functools
 import os
 import re
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
 
-from ckconv_ort.errors import CkConvError
+from ckconv_ort.errors import KILLED, CkConvError, OutOfMemoryError, tells_of_no_memory
 from ckconv_ort.kernels.cache import digest
 from ckconv_ort.kernels.ck.headers import TREE_SHA256, ck_headers
 from ckconv_ort.kernels.toolchain import (
@@ -77,7 +78,13 @@ def compile_hip(clang: Path, source: str, target: str, *options: str) -> bytes:
         command += [*options, file, "-o", output]
         result = subprocess.run(command, capture_output=True, env=_ON_HUGE_PAGES | kept)
         if result.returncode:
-            raise CompileError(_first_error(result.stderr.decode(errors="replace")))
+            log = result.stderr.decode(errors="replace")
+            if tells_of_no_memory(log):
+                raise OutOfMemoryError(f"{clang} ran out of memory")
+            # The driver outlives the process that does the work, and names its signal.
+            if result.returncode == -signal.SIGKILL or "execute command: Killed" in log:
+                raise OutOfMemoryError(f"{clang} {KILLED}")
+            raise CompileError(_first_error(log))
         return output.read_bytes()
 
 
