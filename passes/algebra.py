@@ -1,16 +1,23 @@
-"""Builds terms in one form for each piece of maths, as each distinct one costs a compile."""
+"""Builds terms in one form for each piece of maths, as each distinct one costs a compile.
+
+No form changes a result that the original computes exactly. So a division stays one unless its
+reciprocal is exact, and constant factors are not merged.
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from ckconv_ort.expression import Operator
+from ckconv_ort.passes.exactness import is_power_of_two
 from ckconv_ort.passes.terms import Apply, Constant, Term, constant, scalar, walk
 from ckconv_ort.problem import DType
 
-# How far a constant such as 1/6 may lie from its true value, once written down and rounded.
+# How far a constant such as sqrt(2) may lie from its true value, once written down and rounded.
 _TOLERANCES = {DType.fp32: 1e-6, DType.fp16: 0.75 * 2**-10, DType.bf16: 0.75 * 2**-7}
+# Factors cancel if fp32 cannot tell their product from 1.
+_CANCELLED = 2**-24
 _GELU_TANH_SLOPE = math.sqrt(2 / math.pi)
 _GELU_TANH_CUBE = 0.044715
 # A larger constant is not copied just to give its term the usual form.
@@ -43,66 +50,65 @@ class Algebra:
         match operator, arguments:
             case Operator.sub, (x, Constant(data)) if data.size <= _SMALL:
                 return self("add", x, Constant(np.asarray(-data)))
-            case Operator.div, (x, Constant(data)) if data.size <= _SMALL and _is_moderate(data):
+            case Operator.div, (x, Constant(data)) if data.size <= _SMALL and is_power_of_two(data):
                 return self("mul", x, Constant(np.asarray(1 / data.astype(np.float64))))
             case Operator.max, (x, bound) if scalar(bound) == 0:
                 return self("relu", x)
-            case Operator.min, (x, bound) if scalar(bound) == 6:
-                match x:
-                    case Apply(Operator.relu, (Apply(Operator.add, (u, c)),)) if scalar(c) == 3:
-                        return self("mul", self("hard_sigmoid", u, 1 / 6, 0.5), 6)
-            case Operator.mul, (x, y):
-                if (factor := scalar(y)) is not None:
-                    return self._scale(x, factor)
-                if (activation := self._gated(x, y) or self._gated(y, x)) is not None:
-                    return activation
-        return Apply(operator, arguments)
+            case Operator.mul, (x, factor) if scalar(factor) == 1:
+                return x
+        term = Apply(operator, arguments)
+        return self._activation(term) or term
 
-    def _scale(self, x: Term, factor: float) -> Term:
-        inner, core = _unscaled(x)
-        if core is not x and _is_moderate(inner * factor):
-            x, factor = core, self._snapped(inner * factor)
-        return x if factor == 1 else Apply(Operator.mul, (x, constant(factor)))
+    def _activation(self, term: Term) -> Term | None:
+        """x times a gate of x as one activation, wherever the factors stand that make it one."""
+        outer, core = _unscaled(term)
+        if not isinstance(core, Apply) or core.operator is not Operator.mul:
+            return None
+        for x, gate in (core.arguments, core.arguments[::-1]):
+            weight, gate = _unscaled(gate)
+            for factor, u in _peelings(x):
+                name, height = self._gate(gate, u) or ("", 0)
+                if abs(outer * weight * factor * height - 1) <= _CANCELLED:
+                    return Apply(Operator[name], (u,))
+        return None
 
-    def _gated(self, x: Term, gate: Term) -> Term | None:
-        """x times a gate of x as one activation, wherever the constant factors stand."""
-        (outer, u), (weight, gate) = _unscaled(x), _unscaled(gate)
+    def _gate(self, gate: Term, u: Term) -> tuple[str, float] | None:
+        """The activation of u that has this gate, and the gate's largest value."""
+        tolerance = self._tolerance
         match gate:
-            case Apply(Operator.hard_sigmoid, (v, alpha, beta)) if scalar(beta) == 0.5:
-                name, slope, cube = "hard_swish", 6 * (scalar(alpha) or 0), 0.0
+            case Apply(Operator.hard_sigmoid, (v, alpha, beta)) if (
+                scalar(alpha) and scalar(beta) == 0.5
+            ):
+                name, height, tolerance = "hard_swish", 1, _TOLERANCES[DType.fp32]
+                wanted = {1: 1 / 6 / (scalar(alpha) or 1)}
+            case Apply(Operator.min, (Apply(Operator.relu, (v,)), six)) if scalar(six) == 6:
+                name, height, tolerance, wanted = "hard_swish", 6, 0, {0: 3, 1: 1}
             case Apply(Operator.add, (Apply(Operator.erf, (v,)), one)) if scalar(one) == 1:
-                name, slope, cube, weight = "gelu", math.sqrt(2), 0.0, 2 * weight
+                name, height, wanted = "gelu", 2, {1: math.sqrt(0.5)}
             case Apply(Operator.add, (Apply(Operator.tanh, (v,)), one)) if scalar(one) == 1:
-                name, slope, weight = "gelu_tanh", 1 / _GELU_TANH_SLOPE, 2 * weight
-                cube = _GELU_TANH_CUBE
+                name, height = "gelu_tanh", 2
+                wanted = {1: _GELU_TANH_SLOPE, 3: _GELU_TANH_SLOPE * _GELU_TANH_CUBE}
             case _:
                 return None
         powers = _polynomial(v, u, _POLYNOMIAL_DEPTH)
-        if powers is None or powers.keys() != ({1, 3} if cube else {1}):
+        if powers is None or powers.keys() != wanted.keys():
             return None
-        # The gate is that of k * u, and the product a multiple of the activation of k * u.
-        k = self._snapped(powers[1] * slope)
-        if not _is_moderate(k) or not _is_moderate(outer * weight / k):
-            return None
-        if cube and not math.isclose(powers[3], powers[1] * cube * k * k, rel_tol=self._tolerance):
-            return None
-        return self._scale(self(name, self._scale(u, k)), self._snapped(outer * weight / k))
-
-    def _snapped(self, factor: float) -> float:
-        return 1.0 if math.isclose(factor, 1, rel_tol=self._tolerance) else factor
+        is_close = all(math.isclose(powers[p], c, rel_tol=tolerance) for p, c in wanted.items())
+        return (name, height) if is_close else None
 
 
-def _is_moderate(numbers: object) -> bool:
-    """Whether they, and their reciprocals, are far from the limits of fp32."""
-    sizes = np.abs(np.asarray(numbers, np.float64))
-    return bool(((sizes > 1e-30) & (sizes < 1e30)).all())
+def _peelings(term: Term, factor: float = 1.0) -> Iterator[tuple[float, Term]]:
+    """The term as a number times ever smaller parts of it."""
+    yield factor, term
+    match term:
+        case Apply(Operator.mul, (core, other)) if number := scalar(other):
+            yield from _peelings(core, factor * number)
+        case Apply(Operator.div, (core, other)) if number := scalar(other):
+            yield from _peelings(core, factor / number)
 
 
 def _unscaled(term: Term) -> tuple[float, Term]:
-    match term:
-        case Apply(Operator.mul, (core, factor)) if (number := scalar(factor)) is not None:
-            return number, core
-    return 1.0, term
+    return list(_peelings(term))[-1]
 
 
 def _polynomial(term: Term, u: Term, depth: int) -> dict[int, float] | None:
@@ -111,6 +117,9 @@ def _polynomial(term: Term, u: Term, depth: int) -> dict[int, float] | None:
         return {1: 1.0}
     if (number := scalar(term)) is not None:
         return {0: number}
+    match term:
+        case Apply(Operator.div, (core, other)) if number := scalar(other):
+            term = Apply(Operator.mul, (core, constant(1 / number)))
     if not isinstance(term, Apply) or term.operator.name not in ("add", "mul") or not depth:
         return None
     left, right = (_polynomial(argument, u, depth - 1) for argument in term.arguments)

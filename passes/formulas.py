@@ -19,7 +19,6 @@ from ckconv_ort.passes.terms import (
     Read,
     Term,
     fits,
-    has_huge_constant,
     leaves,
     spell,
 )
@@ -55,16 +54,6 @@ class Formula:
                 port = either(len(shape)) if len(shape) == len(self.shape) else Layout.same
                 inputs.append(Input(leaf.value, port, not is_broadcast(shape, self.shape)))
         return inputs
-
-    @functools.cached_property
-    def is_huge(self) -> bool:
-        """Whether a constant, and so perhaps the result, overflows the type that we compute in."""
-        dtype = self.rewriter.compute_dtype(self.output)
-        return dtype is not self.stored and has_huge_constant(self.term, largest(dtype))
-
-
-def largest(dtype: DType) -> float:
-    return float(ir.DataType(dtype).max)
 
 
 def join(formulas: Sequence[Formula]) -> Formula:
@@ -106,10 +95,8 @@ def match_formula(formula: Formula) -> Match:
         tensors, dtypes, shapes = zip(
             *(_operand(formula, o, layout) for o in operands), strict=True
         )
-        dtype = formula.stored
-        if formula.output in rewriter.in_compute_dtype and not formula.is_huge:
-            dtype = rewriter.compute_dtype(formula.output)
-        elif not expression and not formula.rounds:
+        dtype = rewriter.planned_dtype(formula.output)
+        if not expression and not formula.rounds and dtype is DType.fp32:
             dtype = dtypes[0]
         if not expression and dtypes == (dtype,):
             unchanged: ir.Value = tensors[0]

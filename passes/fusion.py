@@ -1,5 +1,6 @@
 """A convolution or matrix product, growing by the elementwise nodes that follow it."""
 
+import contextlib
 import heapq
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,14 +10,16 @@ import onnx_ir as ir
 
 from ckconv_ort.expression import MAX_STEPS, Operator
 from ckconv_ort.ops import encode
+from ckconv_ort.passes.exactness import is_power_of_two
 from ckconv_ort.passes.facts import Array
 from ckconv_ort.passes.formulas import Formula, in_fp32, join, per_channel
 from ckconv_ort.passes.matches import Input, Layout, Match, Output
 from ckconv_ort.passes.nodes import Refusal, is_exposed, label, readers
 from ckconv_ort.passes.rewriter import Rewriter
+from ckconv_ort.passes.rounding import round_once
 from ckconv_ort.passes.sizes import Shape
 from ckconv_ort.passes.terms import Apply, Constant, Read, Term, fits, scalar, spell
-from ckconv_ort.passes.weights import prepare_weight, round_once
+from ckconv_ort.passes.weights import WeightUse, prepare_weight
 from ckconv_ort.problem import ConvProblem, DType, Epilogue, OperandKind
 
 # Adds the weight to the graph.
@@ -72,44 +75,59 @@ class Fuser:
     free: Mapping[ir.Node, Formula]
     """The elementwise nodes that nothing has claimed yet."""
     order: Mapping[ir.Node, int]
-    activations: set[ir.Value]
-    """The values that stem from a product, and so lose nothing in its type."""
+    spare_share: Callable[[ir.Value], float]
+    """How many of the channels of a result may be lost."""
     notes: dict[str, None]
 
     def fold(self, product: Product) -> tuple[Product, Weight]:
         """Takes in what needs no expression, and prepares the weight or refuses."""
         folded = self._fold_followers(product, may_scale=True)
-        try:
-            return self._prepared(folded)
-        except Refusal:
-            if folded.scale is product.scale:
-                raise
-        # Scaled, the weights overflowed.
-        return self._prepared(self._fold_followers(product, may_scale=False))
+        if folded.scale is not product.scale:
+            # A scale that takes the weights towards an end of their type goes to the expression.
+            with contextlib.suppress(Refusal):
+                return self._prepared(folded, may_shrink=False)
+            with contextlib.suppress(Refusal):
+                return self._prepared(self._fold_followers(product, may_scale=False))
+        return self._prepared(folded)
 
-    def _prepared(self, product: Product) -> tuple[Product, Weight]:
-        head, problem, turned = product.nodes[0], product.problem, product.weight_is_transposed
-        weight = prepare_weight(head, product.weight, problem, self.rewriter, product.scale, turned)
+    def _prepared(self, product: Product, may_shrink: bool = True) -> tuple[Product, Weight]:
+        use = WeightUse(
+            product.scale,
+            product.weight_is_transposed,
+            self.spare_share(product.output),
+            may_shrink,
+        )
+        weight = prepare_weight(
+            product.nodes[0], product.weight, product.problem, self.rewriter, use
+        )
         if isinstance(product.bias, ir.Value):
             return product, weight
+        round_once(product.bias, product.problem.dtype, "bias")  # The result has to hold it.
         return replace(product, bias=round_once(product.bias, DType.fp32, "bias")), weight
 
     def _follower(self, product: Product, node: ir.Node) -> Formula | None:
         formula, head = self.free.get(node), product.nodes[0]
-        if formula is None or node.graph is not head.graph or formula.rounds or formula.is_huge:
+        if formula is None or node.graph is not head.graph or formula.rounds:
             return None
         same_dtype = formula.stored is self.rewriter.stored_dtype(head.outputs[0])
         return formula if same_dtype and formula.shape == product.output_shape else None
 
     def _fold_followers(self, product: Product, may_scale: bool) -> Product:
         may_scale &= self.rewriter.facts.tensor(product.weight) is not None
+        storable = product
         while len(nodes := readers(product.output)) == 1 and not is_exposed(product.output):
             if (formula := self._follower(product, nodes[0])) is None:
                 break
             if (folded := self._fold(product, formula.term, may_scale)) is None:
                 break
             product = replace(folded, nodes=[*product.nodes, nodes[0]])
-        return product
+            if self._may_hold(product, product.output):
+                storable = product
+        return storable
+
+    def _may_hold(self, product: Product, value: ir.Value) -> bool:
+        """Whether the one type of the product's tensors will do for a value."""
+        return product.problem.dtype in (DType.fp32, self.rewriter.planned_dtype(value))
 
     def _fold(self, product: Product, term: Term, may_scale: bool) -> Product | None:
         """The product that computes `term` with no expression, if there is one."""
@@ -122,6 +140,7 @@ class Fuser:
         if (before := self._fold(product, inner, may_scale)) is None:
             return None
         epilogue, bias = before.problem.epilogue, before.bias
+        must_be_exact = product.output in self.rewriter.ahead_of_steps
         match term.operator, others:
             case Operator.relu, []:
                 return _clamped(before, 0.0, np.inf)
@@ -133,21 +152,26 @@ class Fuser:
             case _ if epilogue != Epilogue(epilogue.residual):
                 return None  # Nothing else can pass a clamp.
             case Operator.add, [Constant(data)] if not isinstance(bias, ir.Value):
+                if must_be_exact and (bias.any() or epilogue.residual):
+                    return None
                 shift = before.per_channel(data)
                 return None if shift is None else replace(before, bias=bias + shift)
             case Operator.mul, [Constant(data)] if not isinstance(bias, ir.Value) and may_scale:
                 scale = before.per_channel(data)
                 if scale is None or epilogue.residual or not np.isfinite(scale).all():
                     return None
+                if must_be_exact and not is_power_of_two(scale):
+                    return None
                 total = scale if before.scale is None else before.scale * scale
                 return replace(before, scale=total, bias=bias * scale)
             case Operator.add, [Read(value) as other] if other != result and not epilogue.residual:
-                if before.problem.window.rank and self._is_full(before, value):
+                if before.problem.window.rank and self._takes_whole(before, value):
                     return replace(before, residual=value).with_epilogue(Epilogue(residual=True))
         return None
 
-    def _is_full(self, product: Product, value: ir.Value) -> bool:
-        return self.rewriter.facts.shape(value) == product.output_shape
+    def _takes_whole(self, product: Product, value: ir.Value) -> bool:
+        is_full = self.rewriter.facts.shape(value) == product.output_shape
+        return is_full and self._may_hold(product, value)
 
     def _regions(self, product: Product) -> Iterator[list[Formula]]:
         """Ever larger sets of followers, of which nothing but the last is read from outside."""
@@ -164,7 +188,7 @@ class Fuser:
                 return
             region.append(formula)
             value = formula.output
-            if not waiting:
+            if not waiting and self._may_hold(product, value):
                 yield list(region)
 
     def _with_expression(self, product: Product) -> Product:
@@ -194,9 +218,7 @@ class Fuser:
         if isinstance(leaf, Constant):
             row = product.per_channel(leaf.data)
             return None if row is None else in_fp32(row)
-        is_exact = self.rewriter.stored_dtype(leaf.value) is product.problem.dtype
-        fits_dtype = is_exact or leaf.value in self.activations
-        return leaf.value if fits_dtype and self._is_full(product, leaf.value) else None
+        return leaf.value if self._takes_whole(product, leaf.value) else None
 
     def match(self, folded: Product, weight: Weight) -> Match:
         """Takes in what an expression can compute."""

@@ -12,11 +12,13 @@ from ckconv_ort.passes.fusion import Fuser, Product
 from ckconv_ort.passes.grouping import group
 from ckconv_ort.passes.matches import Match
 from ckconv_ort.passes.nodes import Refusal, is_convolution, opset, readers
+from ckconv_ort.passes.precision import Precision
 from ckconv_ort.passes.rewriter import Rewriter
 from ckconv_ort.passes.rules import Candidate, match_node, match_pattern
 from ckconv_ort.passes.versions import OLDEST_OPSET
 
 Fused = TypeVar("Fused", Product, Match)
+_IN_A_CHAIN = "it would have to round a value to fp16 that the runtime keeps in fp32"
 
 
 class Plan:
@@ -33,13 +35,16 @@ class Plan:
         self._find_patterns()
         while True:
             connected, refused = self._connected(), len(self.reasons)
-            self._activations = _activations(connected)
-            self.matches = sorted(self._fuse(connected), key=self._position)
+            precision = Precision(self.order, connected, rewriter)
+            rewriter.planned_dtypes = precision.dtypes()
+            if left := precision.left_to_the_runtime():
+                self.reasons |= dict.fromkeys(left, _IN_A_CHAIN)
+                continue
+            self.matches = sorted(self._fuse(connected, precision), key=self._position)
             if len(self.reasons) == refused:
                 break
             # What only a refused node tied to a convolution has to stay as well.
             rewriter.aliases = Aliases(self.order)
-        rewriter.in_compute_dtype = self._worth_compute_dtype()
 
     def reason(self, node: ir.Node) -> str:
         """Why a node stays."""
@@ -92,10 +97,10 @@ class Plan:
                 if value in _main_inputs(other):
                     yield other
 
-    def _fuse(self, connected: list[Candidate]) -> Iterator[Match]:
+    def _fuse(self, connected: list[Candidate], precision: Precision) -> Iterator[Match]:
         self.notes.clear()
         free = {each.nodes[0]: each for each in connected if isinstance(each, Formula)}
-        fuser = Fuser(self._rewriter, free, self.order, self._activations, self.notes)
+        fuser = Fuser(self._rewriter, free, self.order, precision.spare_share, self.notes)
 
         def claim(fused: Fused) -> Fused:
             for node in fused.nodes:
@@ -132,28 +137,6 @@ class Plan:
         except Refusal as refusal:
             self.reasons[candidate.nodes[0]] = str(refusal)
 
-    def _worth_compute_dtype(self) -> set[ir.Value]:
-        """What a product reads, and the activations on their way from one product to another."""
-        wanted: set[ir.Value] = set()
-        for match in reversed(self.matches):
-            if match.is_product:
-                wanted.update(_main_inputs(match))
-            elif any(output.value in wanted for output in match.outputs):
-                wanted.update(self._activations.intersection(_main_inputs(match)))
-        return wanted
-
 
 def _main_inputs(candidate: Candidate) -> list[ir.Value]:
     return [each.value for each in candidate.inputs if each.is_main]
-
-
-def _activations(candidates: list[Candidate]) -> set[ir.Value]:
-    """The values that stem from a product, with no huge constant on the way."""
-    values: set[ir.Value] = set()
-    for each in candidates:
-        if isinstance(each, Formula) and each.is_huge:
-            continue
-        is_product = isinstance(each, Product) or (isinstance(each, Match) and each.is_product)
-        if is_product or not values.isdisjoint(_main_inputs(each)):
-            values.update(each.nodes[-1].outputs)
-    return values

@@ -16,6 +16,7 @@ from ckconv_ort.expression import Expression
 from ckconv_ort.ops import DOMAIN, Problem, encode, to_first_perm, to_last_perm
 from ckconv_ort.passes.aliases import Aliases
 from ckconv_ort.passes.builder import Builder
+from ckconv_ort.passes.exactness import ahead_of_steps
 from ckconv_ort.passes.facts import Array, Facts
 from ckconv_ort.passes.matches import IMAGE_RANKS, Layout, Match, resolve
 from ckconv_ort.passes.nodes import Names, Refusal, label, opset, required_input
@@ -41,8 +42,8 @@ class Rewriter:
         self.aliases = Aliases(model.graph.all_nodes())
         self.packed_weights: dict[Hashable, Array] = {}
         self.held: dict[ir.Value, tuple[ir.Value, Layout]] = {}
-        self.in_compute_dtype: set[ir.Value] = set()
-        """The values that are worth the type that the user chose. Others keep their own."""
+        self.ahead_of_steps = ahead_of_steps(model.graph.all_nodes(), self.facts)
+        self.planned_dtypes: dict[ir.Value, DType] = {}
         self.added: set[ir.Node] = set()
         self._dtype = dtype
         self._opset = opset(model)
@@ -79,6 +80,15 @@ class Rewriter:
 
     def held_dtype(self, value: ir.Value) -> DType:
         return self.stored_dtype(self.held[value][0] if value in self.held else value)
+
+    def planned_dtype(self, value: ir.Value) -> DType:
+        """The narrowest type in which a value may be held, by the rule of precision.py."""
+        return self.planned_dtypes.get(value, DType.fp32)
+
+    def working_dtype(self, x: ir.Value, y: ir.Value) -> DType:
+        """The type of an op that computes y from x, and has one type for both."""
+        held = self.held_dtype(x)
+        return held if held is self.planned_dtype(y) else DType.fp32
 
     def held_layout(self, value: ir.Value) -> Layout:
         return self.held[value][1] if value in self.held else Layout.same

@@ -84,22 +84,3 @@ def spell(term: Term, first: Read | None = None) -> tuple[Expression, list[Leaf]
     numbers = {each: number for number, each in enumerate([*operands, *applied])}
     steps = (Step(each.operator, tuple(numbers[a] for a in each.arguments)) for each in applied)
     return tuple(steps), operands
-
-
-def has_huge_constant(term: Term, largest: float) -> bool:
-    """Whether a finite constant passes `largest`, other than as a bound that is never reached."""
-    for each in walk(term):
-        for argument in each.arguments if isinstance(each, Apply) else ():
-            if not isinstance(argument, Constant) or not isinstance(each, Apply):
-                continue
-            if each.operator is not Operator.min and passes(argument.data, largest):
-                return True
-            if each.operator is not Operator.max and passes(argument.data, -largest):
-                return True
-    return False
-
-
-def passes(data: Array, bound: float) -> bool:
-    """Whether a finite element lies beyond `bound`, as seen from zero."""
-    beyond = data > np.float64(bound) if bound > 0 else data < np.float64(bound)
-    return bool(np.isfinite(data[beyond]).any())

@@ -1,14 +1,17 @@
 """Weights. A constant one is scaled in float64, moved channels-last and rounded once."""
 
+import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import BinaryIO
 
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.passes.facts import Array, read_tensor
-from ckconv_ort.passes.nodes import Refusal, label
+from ckconv_ort.passes.facts import Array, Facts, read_tensor
+from ckconv_ort.passes.nodes import label
 from ckconv_ort.passes.rewriter import Rewriter
+from ckconv_ort.passes.rounding import Channels, round_once
 from ckconv_ort.passes.sizes import static
 from ckconv_ort.problem import ConvProblem, Dims, DType
 
@@ -17,6 +20,24 @@ _PIECE_ELEMENTS = 1 << 17
 
 STAYS_IN_PLACE = "ckconv.stays_in_place"
 """The key in an external tensor's `meta` that promises that saving will not write over its file."""
+
+
+@dataclass(frozen=True, slots=True)
+class WeightUse:
+    scale: Array | None = None
+    """A factor for each channel that the op writes."""
+    is_transposed: bool = False
+    spare_share: float = 1 / 2
+    """How many of the channels may vanish."""
+    may_shrink: bool = True
+    """Whether the scale may take a channel close to underflow."""
+
+
+def gain_of(weight: ir.Value, channels: int, facts: Facts) -> float:
+    """About how much larger a product's result is than its input. 1 if that is not known."""
+    if (data := facts.constant(weight)) is None:
+        return 1.0
+    return math.sqrt(np.einsum("i,i", data.ravel(), data.ravel(), dtype=np.float64) / channels)
 
 
 def weight_dims(problem: ConvProblem) -> Dims:
@@ -29,26 +50,24 @@ def prepare_weight(
     weight: ir.Value,
     problem: ConvProblem,
     rewriter: Rewriter,
-    scale: Array | None = None,
-    is_transposed: bool = False,
+    use: WeightUse = WeightUse(),
 ) -> Callable[[], ir.Value]:
-    """Packs a constant, or refuses. Calling the result adds the weight to the graph.
-
-    `scale` has a factor for each channel that the op writes.
-    """
-    facts, dtype = rewriter.facts, problem.dtype
+    """Packs a constant, or refuses. Calling the result adds the weight to the graph."""
+    facts, dtype, scale = rewriter.facts, problem.dtype, use.scale
     tensor, dims = facts.tensor(weight), static(facts.shape(weight))
     if tensor is None or dims is None:
-        if (default := weight.const_value) is not None and default.dtype != int(dtype):
-            _PackedWeight(default, tuple(default.shape.numpy()), dtype).refuse_overflow()
+        if (default := weight.const_value) is not None and default.size == math.prod(
+            weight_dims(problem)
+        ):
+            _check_range(default, problem, use)
         stored = rewriter.stored_dtype(head.outputs[0])
         return lambda: rewriter.twin(weight, weight_dims(problem), stored)
+    _check_range(tensor, problem, use)
     if scale is not None:
         scale = scale.reshape(problem.groups if problem.transposition else len(scale), -1)
-    packed = _PackedWeight(tensor, dims, dtype, scale, is_transposed)
-    key = (id(tensor), dims, is_transposed) if scale is None else packed
+    packed = _PackedWeight(tensor, dims, dtype, scale, use.is_transposed)
+    key = (id(tensor), dims, use.is_transposed) if scale is None else packed
     if key not in rewriter.packed_weights:
-        packed.refuse_overflow()
         # The rewriter tells arrays apart by identity. This one stands in, and takes no memory.
         zero = np.zeros((), packed.dtype.numpy())
         rewriter.packed_weights[key] = np.broadcast_to(zero, packed.shape.numpy())
@@ -61,6 +80,27 @@ def prepare_weight(
         return value
 
     return add
+
+
+def _check_range(tensor: ir.TensorProtocol, problem: ConvProblem, use: WeightUse) -> None:
+    data = read_tensor(tensor)  # Also finds a broken tensor now, and not when saving.
+    if use.scale is None and (tensor.dtype == int(problem.dtype) or problem.dtype is DType.fp32):
+        return
+    # Axes 0 and 2 count the channels that the op writes.
+    if problem.transposition:
+        groups = problem.groups
+        data = data.reshape(
+            groups, problem.out_channels // groups, problem.in_channels // groups, -1
+        )
+    elif use.is_transposed:
+        data = data.reshape(1, -1, problem.out_channels, 1)
+    else:
+        data = data.reshape(problem.out_channels, 1, 1, -1)
+    channels = Channels(data, use.scale, problem.dtype)
+    channels.refuse_overflow()
+    if not use.may_shrink:
+        channels.refuse_shrinking()
+    channels.refuse_vanishing(use.spare_share)
 
 
 class _PackedWeight(ir.LazyTensor):
@@ -81,22 +121,6 @@ class _PackedWeight(ir.LazyTensor):
         super().__init__(self._whole, ir.DataType(dtype), ir.Shape([k, *filter_, c]))
         self._source, self._dims = source, dims
         self._scale, self._is_transposed = scale, is_transposed
-
-    def refuse_overflow(self) -> None:
-        data = read_tensor(self._source)  # Also finds a broken tensor now, and not when saving.
-        if self._is_a_plain_move():
-            return
-        factor = 1.0 if self._scale is None else float(np.abs(self._scale).max())
-        largest = float(self.dtype.max)
-        # The type's own range often settles it, with no look at the data.
-        if float(self._source.dtype.max) * factor <= largest:
-            return
-        with np.errstate(invalid="ignore"):
-            if max(float(data.max()), -float(data.min())) * factor <= largest:
-                return
-        del data  # A second mapping of an external weight would count as memory again.
-        for _ in self._pieces():
-            pass
 
     def tofile(self, file: BinaryIO) -> None:
         for piece in self._pieces():
@@ -131,21 +155,3 @@ def _cut(data: Array, factors: Array) -> Iterator[tuple[Array, Array]]:
             yield data[start : start + step], factors[start : start + step]
         else:
             yield from _cut(data[start], factors[start])
-
-
-def round_once(exact: Array, dtype: DType, role: str) -> Array:
-    with np.errstate(over="ignore"):
-        source = _round_to_odd(exact) if dtype is DType.bf16 else exact
-        rounded = source.astype(ir.DataType(dtype).numpy())
-    infinite = np.isinf(rounded)
-    if infinite.any() and (lost := exact[infinite & np.isfinite(exact)]).size:
-        raise Refusal(f"a {role} of {lost[0]:g} overflows {dtype.name}")
-    return rounded
-
-
-def _round_to_odd(exact: Array) -> Array:
-    """The way to bf16 leads through fp32. An odd last bit there keeps a near tie from tying."""
-    nearest = exact.astype(np.float32)
-    toward_zero = nearest.view(np.uint32) - (np.abs(nearest) > np.abs(exact))
-    odd: Array = toward_zero | (nearest != exact)
-    return odd.view(np.float32)

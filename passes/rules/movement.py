@@ -2,13 +2,10 @@
 
 import functools
 import itertools
-import math
 
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.passes.facts import Array
-from ckconv_ort.passes.formulas import largest
 from ckconv_ort.passes.matches import Input, Layout, Match, Output, either, resolve
 from ckconv_ort.passes.nodes import (
     Refusal,
@@ -21,7 +18,6 @@ from ckconv_ort.passes.nodes import (
 from ckconv_ort.passes.rewriter import Name, Rewriter
 from ckconv_ort.passes.rules.operands import axis_of, choice, integers
 from ckconv_ort.passes.sizes import Shape, stamped
-from ckconv_ort.passes.terms import passes
 from ckconv_ort.problem import DType
 from ckconv_ort.tensor_problems import ConcatProblem, PadProblem, SliceProblem
 
@@ -43,12 +39,8 @@ def concat(node: ir.Node, rewriter: Rewriter) -> Match:
         raise Refusal("its inputs are all constant")
 
     def choose_dtype() -> DType:
-        narrow, dtypes = rewriter.compute_dtype(y), set(map(rewriter.held_dtype, values))
-        if y in rewriter.in_compute_dtype and not any(
-            _overflows(c, narrow) for c in constants.values()
-        ):
-            return narrow
-        return dtypes.pop() if len(dtypes) == 1 else rewriter.stored_dtype(y)
+        planned, dtypes = rewriter.planned_dtype(y), set(map(rewriter.held_dtype, values))
+        return dtypes.pop() if planned is DType.fp32 and len(dtypes) == 1 else planned
 
     def emit(chosen: Layout) -> ir.Value:
         layout, dtype = resolve(port, chosen), choose_dtype()
@@ -151,18 +143,12 @@ def pad(node: ir.Node, rewriter: Rewriter) -> Match:
         fill = float(data.item())
 
     def emit(chosen: Layout) -> ir.Value:
-        layout, dtype = resolve(port, chosen), rewriter.held_dtype(x)
+        layout, dtype = resolve(port, chosen), rewriter.working_dtype(x, node.outputs[0])
         if not any(pads):
             return rewriter.fetch(x, layout)
-        if largest(dtype) < abs(fill) < math.inf:
-            dtype = rewriter.stored_dtype(x)
         before, after = zip(*layout.arrange(margins), strict=True)
         problem = PadProblem(dtype, stamped(layout.arrange(shape)), before + after, mode, fill)
         tensor = rewriter.fetch(x, layout, dtype)
         return rewriter.add(problem, [tensor], layout.arrange(result), node)
 
     return Match.unary([node], x, result, port, emit)
-
-
-def _overflows(data: Array, dtype: DType) -> bool:
-    return passes(data, largest(dtype)) or passes(data, -largest(dtype))

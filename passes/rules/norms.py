@@ -126,6 +126,7 @@ def spelled_layer_norm(node: ir.Node, rewriter: Rewriter) -> Match:
         or not all(get_int(each, "keepdims", 1) for each in (node, variance))
         or reduced_axes(variance, rank, rewriter) != axes
         or division.inputs[0] not in centred
+        or division.outputs[0] in rewriter.ahead_of_steps  # The kernel takes a reciprocal.
         or rewriter.shape(division.outputs[0]) != shape
         or any(each.graph is not node.graph for each in nodes)
         or any(is_exposed(v) or not set(readers(v)) <= set(nodes) for v in inside)
@@ -190,7 +191,7 @@ def _with_affine(norm: _Norm, axis: int, rewriter: Rewriter) -> _Norm:
         row = None if data is None else per_channel(data, rewriter.shape(norm.x), axis)
         if row is None or isinstance(scale, ir.Value) or isinstance(bias, ir.Value):
             break
-        if not np.isfinite(row).all():
+        if not np.isfinite(row).all() or value in rewriter.ahead_of_steps:
             break
         scale, bias = (scale * row, bias * row) if op_type == "Mul" else (scale, bias + row)
         norm = replace(norm, nodes=[*norm.nodes, node], scale=scale, bias=bias)
@@ -208,7 +209,10 @@ def _match(norm: _Norm, rewriter: Rewriter) -> Match:
         return rewriter.initializer(in_fp32(data), f"{label(head)}.affine")
 
     def emit(_: Layout) -> ir.Value:
-        dtype, whole = rewriter.held_dtype(x), norm.layout.arrange(shape)
+        dtype, whole = (
+            rewriter.working_dtype(x, norm.nodes[-1].outputs[0]),
+            norm.layout.arrange(shape),
+        )
         rows = (*whole[: -norm.axes], math.prod(stamped(whole)[-norm.axes :]))
         problem: LayerNormProblem | GroupNormProblem
         if norm.groups is None:
@@ -216,7 +220,7 @@ def _match(norm: _Norm, rewriter: Rewriter) -> Match:
         else:
             problem = GroupNormProblem(dtype, stamped(rows), norm.groups, norm.epsilon)
         name = f"{label(head)}.reshape"
-        tensor = rewriter.reshape(rewriter.fetch(x, norm.layout), whole, rows, dtype, name)
+        tensor = rewriter.reshape(rewriter.fetch(x, norm.layout, dtype), whole, rows, dtype, name)
         inputs = [tensor, parameter(norm.scale), parameter(norm.bias)]
         return rewriter.reshape(rewriter.add(problem, inputs, rows, head), rows, whole, dtype, name)
 

@@ -24,8 +24,13 @@ def windowed(node: ir.Node, rewriter: Rewriter) -> Match:
     window, result = pool_window(node, shape[2:]), rewriter.shape(node.outputs[0])
 
     def emit(_: Layout) -> ir.Value:
-        problem = PoolProblem(rewriter.held_dtype(x), channels, kind, window)
-        return rewriter.add(problem, [rewriter.fetch(x, _LAST)], _LAST.arrange(result), node)
+        y = node.outputs[0]
+        dtype = rewriter.held_dtype(x) if kind == "max" else rewriter.working_dtype(x, y)
+        problem, tensor = (
+            PoolProblem(dtype, channels, kind, window),
+            rewriter.fetch(x, _LAST, dtype),
+        )
+        return rewriter.add(problem, [tensor], _LAST.arrange(result), node)
 
     return Match.unary([node], x, result, _LAST, emit)
 
@@ -67,13 +72,16 @@ def mean(node: ir.Node, rewriter: Rewriter) -> Match:
     writes = reads if keeps_axes or 1 not in axes else Layout.same
 
     def emit(chosen: Layout) -> ir.Value:
-        layout, dtype, channels = resolve(reads, chosen), rewriter.held_dtype(x), shape[1 % rank]
+        layout, channels = resolve(reads, chosen), shape[1 % rank]
+        dtype = rewriter.working_dtype(x, y)
         problem: GlobalAverageProblem | ReduceMeanProblem
         if layout is _LAST and axes == tuple(range(2, rank)) and isinstance(channels, int):
             problem = GlobalAverageProblem(dtype, channels, rank - 2)
         else:
             problem = ReduceMeanProblem(dtype, stamped(layout.arrange(shape)), positions(layout))
-        tensor = rewriter.add(problem, [rewriter.fetch(x, layout)], layout.arrange(kept), node)
+        tensor = rewriter.add(
+            problem, [rewriter.fetch(x, layout, dtype)], layout.arrange(kept), node
+        )
         to = resolve(writes, chosen).arrange(result)
         return rewriter.reshape(tensor, layout.arrange(kept), to, dtype, f"{label(node)}.flatten")
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
+from ckconv_ort.passes.exactness import is_power_of_two
 from ckconv_ort.passes.facts import Array, Facts
 from ckconv_ort.passes.formulas import per_channel
 from ckconv_ort.passes.fusion import Product
@@ -60,6 +61,8 @@ def gemm(node: ir.Node, rewriter: Rewriter) -> Product:
         raise malformed(node, f"its input has {shape[-1]} columns, and its weight takes {channels}")
     if facts.tensor(w) is None and (transposed or alpha != 1):
         raise Refusal("its weight is not a constant, and needs transposing or scaling")
+    if node.outputs[0] in rewriter.ahead_of_steps and not is_power_of_two(np.array(alpha)):
+        raise Refusal("its alpha would be rounded into the weights, ahead of a step function")
     output_shape = (*shape[:-1], out_channels)
     problem = ConvProblem(rewriter.compute_dtype(x), channels, out_channels, tf32=rewriter.tf32)
     bias = _gemm_bias(node, facts, output_shape, out_channels)

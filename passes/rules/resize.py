@@ -45,7 +45,9 @@ def resize(node: ir.Node, rewriter: Rewriter) -> Match:
     layout = Layout.channels_last if kept[1] else Layout.same
 
     def emit(_: Layout) -> ir.Value:
-        inputs, dtype = [rewriter.fetch(x, layout)], rewriter.held_dtype(x)
+        y = node.outputs[0]
+        dtype = rewriter.held_dtype(x) if mode == "nearest" else rewriter.working_dtype(x, y)
+        inputs = [rewriter.fetch(x, layout, dtype)]
         if not scales:
             assert sizes is not None
             op = rewriter.builder()

@@ -71,8 +71,9 @@ def _dropout(site: Site) -> Results:
 
 def _scale(site: Site) -> Results:
     op, (x, factor) = site.op, site.inputs(2)
-    scalar = op("Cast", op("Reshape", factor, []), to=int(site.dtype))
-    return [op("Div" if get_int(site.node, "scale_down", 0) else "Mul", x, scalar)]
+    scalar = op("Cast", op("Reshape", factor, []), to=int(site.wide_dtype))
+    scaled = op("Div" if get_int(site.node, "scale_down", 0) else "Mul", site.widened(x), scalar)
+    return [site.narrowed(scaled)]
 
 
 def _cross_entropy(site: Site) -> Results:

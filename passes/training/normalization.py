@@ -22,42 +22,47 @@ def _batch_norm(site: Site) -> Results:
         results = op.node("BatchNormalization", inputs, attributes, outputs=5)
     else:
         results = op.node("BatchNormalization", inputs, attributes | {"training_mode": 1}, 3)
-    x = op("Reshape", inputs[0], _BY_CHANNEL)
+    x = op("Reshape", site.widened(inputs[0]), _BY_CHANNEL)
     mean = op.mean(x, _SAMPLES)
     centred = op("Sub", x, mean)
     variance = op.mean(op("Mul", centred, centred), _SAMPLES)
-    inverse_deviation = op("Reciprocal", op("Sqrt", op("Add", variance, site.number(epsilon))))
-    return [*results[:3], op("Reshape", mean, [-1]), op("Reshape", inverse_deviation, [-1])]
+    padded = op("Add", variance, op.constant(epsilon, site.wide_dtype))
+    saved = [op("Reshape", value, [-1]) for value in (mean, op("Reciprocal", op("Sqrt", padded)))]
+    # The saved statistics have the type of the running ones.
+    is_wide = site.facts.dtype(inputs[3]) == site.wide_dtype
+    return [*results[:3], *(saved if is_wide else map(site.narrowed, saved))]
 
 
 def _batch_norm_grad(site: Site) -> Results:
-    op, inputs = site.op, site.inputs(5)
+    op, given = site.op, site.inputs(5)
+    inputs = list(map(site.widened, given))
     dy, x = (op("Reshape", value, _BY_CHANNEL) for value in inputs[:2])
     gain, mean, inverse_deviation = (op("Reshape", value, [-1, 1]) for value in inputs[2:])
     normal = op("Mul", op("Sub", x, mean), inverse_deviation)
     dx = op("Mul", _project(op, dy, normal, _SAMPLES), op("Mul", gain, inverse_deviation))
-    return [
-        op("Reshape", dx, op("Shape", inputs[1])),
-        op("ReduceSum", op("Mul", dy, normal), _SAMPLES, keepdims=0),
-        op("ReduceSum", dy, _SAMPLES, keepdims=0),
-    ]
+    sums = [op("ReduceSum", value, _SAMPLES, keepdims=0) for value in (op("Mul", dy, normal), dy)]
+    is_wide = site.facts.dtype(given[2]) == site.wide_dtype
+    dx = site.narrowed(op("Reshape", dx, op("Shape", inputs[1])))
+    return [dx, *(sums if is_wide else map(site.narrowed, sums))]
 
 
 def _layer_norm_grad(site: Site) -> Results:
-    op, inputs, axis = site.op, site.inputs(5), get_int(site.node, "axis", -1)
+    op, axis = site.op, get_int(site.node, "axis", -1)
+    inputs = list(map(site.widened, site.inputs(5)))
     dy, x = (op("Flatten", value, axis=axis) for value in inputs[:2])
     mean, inverse_deviation = (
-        op("Cast", op("Reshape", value, [-1, 1]), to=int(site.dtype)) for value in inputs[3:]
+        op("Cast", op("Reshape", value, [-1, 1]), to=int(site.wide_dtype)) for value in inputs[3:]
     )
     normal = op("Mul", op("Sub", x, mean), inverse_deviation)
     scaled = op("Mul", dy, op("Reshape", inputs[2], [-1]))
     dx = op("Mul", _project(op, scaled, normal, (1,)), inverse_deviation)
     gain_shape = op("Shape", inputs[2])
-    return [
+    gradients = [
         op("Reshape", dx, op("Shape", inputs[1])),
         op("Reshape", op("ReduceSum", op("Mul", dy, normal), [0]), gain_shape),
         op("Reshape", op("ReduceSum", dy, [0]), gain_shape),
     ]
+    return list(map(site.narrowed, gradients))
 
 
 def _project(op: Builder, dy: ir.Value, normal: ir.Value, axes: tuple[int, ...]) -> ir.Value:

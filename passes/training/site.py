@@ -27,6 +27,20 @@ class Site:
                 return dtype
         raise Refusal("its type is not known")
 
+    @property
+    def wide_dtype(self) -> ir.DataType:
+        """The type for statistics, and for a loss scale, which 16 bits may not hold."""
+        return ir.DataType.FLOAT if self.dtype.itemsize < 4 else self.dtype
+
+    def widened(self, value: ir.Value) -> ir.Value:
+        return self._cast(value, self.wide_dtype)
+
+    def narrowed(self, value: ir.Value) -> ir.Value:
+        return self._cast(value, self.dtype)
+
+    def _cast(self, value: ir.Value, to: ir.DataType) -> ir.Value:
+        return value if self.dtype == self.wide_dtype else self.op("Cast", value, to=int(to))
+
     def number(self, value: float) -> ir.Value:
         return self.op.constant(value, self.dtype)
 

@@ -7,7 +7,7 @@ import pytest
 
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.optimizer import optimize
-from ckconv_ort.passes.weights import round_once
+from ckconv_ort.passes.rounding import round_once
 from ckconv_ort.problem import DType
 from support.graphs import noise, op_types, parse, relative_error, rewritten, run, same_outputs
 
@@ -91,8 +91,9 @@ def test_an_overflowing_weight_is_refused(inputs):
 
 
 def test_a_scale_that_would_overflow_the_weight_goes_into_the_expression():
-    text = "(float[1,1,2] x) => (float[1,1,2] y) { c = Conv(x, w)  y = Mul(c, gain) }"
-    model = parse(text, w=[[[300]]], gain=300)
+    text = """(float[1,1,2] x) => (float[1,1,2] y) {
+        c = Conv(x, w)  m = Mul(c, gain)  y = Conv(m, v) }"""
+    model = parse(text, w=[[[300]]], gain=300, v=[[[1]]])
     result = same_outputs(model, {"x": np.float32([[[0.25, 0.5]]])}, dtype="fp16", tolerance=1e-3)
     assert [node.op_type for node in result.model.graph.node][1] == "CkConv_1"
 

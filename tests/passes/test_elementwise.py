@@ -97,7 +97,7 @@ TANH = "i = Mul(slope, s)  t = Tanh(i)  g = Add(one, t)  h = Mul(half, c)  y = M
         (f"{RELU6}  m = Mul(c, r)  y = Div(m, six)", "hard_swish"),
         (f"{RELU6}  m = Mul(sixth, r)  y = Mul(m, c)", "hard_swish"),
         ("h = HardSigmoid <alpha = 0.1666667> (c)  y = Mul(h, c)", "hard_swish"),
-        (f"{RELU6}  m = Div(r, six)  y = Sub(m, c)", "hard_sigmoid sub"),
+        (f"{RELU6}  m = Div(r, six)  y = Sub(m, c)", "add relu min div sub"),
         (f"d = Div(c, root)  {ERF}  m = Mul(c, g)  y = Mul(m, half)", "gelu"),
         (f"d = Mul(inverse, c)  {ERF}  m = Mul(half, g)  y = Mul(c, m)", "gelu"),
         (f"d = Div(c, root)  {ERF}  m = Mul(c, half)  y = Mul(g, m)", "gelu"),
@@ -108,10 +108,11 @@ TANH = "i = Mul(slope, s)  t = Tanh(i)  g = Add(one, t)  h = Mul(half, c)  y = M
         ),
         ("y = LeakyRelu(c)", "prelu"),
         ("m = Max(c, zero)  y = Min(six, m)", ""),
-        ("m = Mul(k, c)  s = Sub(m, one)  y = Div(s, three)", ""),
+        ("m = Mul(k, c)  s = Sub(m, one)  y = Div(s, two)", ""),
+        ("y = Div(c, three)", "div"),
         # These only look like an activation.
-        (f"{RELU6}  m = Mul(c, r)  y = Div(m, three)", "hard_swish mul"),
-        ("h = HardSigmoid(c)  y = Mul(h, c)", "mul hard_swish mul"),
+        (f"{RELU6}  m = Mul(c, r)  y = Div(m, three)", "add relu min mul div"),
+        ("h = HardSigmoid(c)  y = Mul(h, c)", "hard_sigmoid mul"),
         (f"d = Div(c, two)  {ERF}  y = Mul(x, g)", "erf add mul"),
         (f"p = Mul(c, c)  s = Add(c, p)  {TANH}", "mul add mul tanh add mul mul"),
     ],
@@ -125,7 +126,7 @@ def test_spelled_out_forms(after_conv, body, expected):
 def test_equal_maths_has_one_expression_whatever_the_order_and_the_constants(after_conv):
     bodies = [
         "s = Sigmoid(c)  m = Mul(c, s)  n = Mul(m, two)  y = Add(n, two)",
-        "s = Sigmoid(c)  m = Mul(s, c)  n = Div(m, k)  y = Sub(n, six)",
+        "s = Sigmoid(c)  m = Mul(s, c)  n = Div(m, half)  y = Sub(n, six)",
         "m = com.microsoft.QuickGelu <alpha = 1.0> (c)  n = Mul(k, m)  y = Add(k, n)",
     ]
     assert len({problems(after_conv(body, **NUMBERS))[1] for body in bodies}) == 1

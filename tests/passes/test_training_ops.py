@@ -71,3 +71,19 @@ def test_an_op_that_stays_is_named_once(call, reason):
     assert (fate.name, fate.replaced) == ("it", False)
     assert reason in fate.reason
     assert op_types(result.model) == ["CkLayout", "CkConv", "CkLayout", fate.op_type]
+
+
+def test_a_loss_scale_that_fp16_does_not_hold():
+    text = "(float16[2] x) => (float16[2] y) { y = com.microsoft.Scale <scale_down = 1> (x, k) }"
+    (y,) = run(rewritten(parse(text, k=[65536])).model, {"x": np.float16([1024, -2048])})
+    assert y.tolist() == [1 / 64, -1 / 32]
+
+
+def test_batch_statistics_of_fp16_are_taken_in_fp32():
+    text = """(float16[2,1,1] x) => (float[1] inverse, float16[2,1,1] dx, float[1] dgain) {
+        y, m, v, mean, inverse = com.microsoft.BatchNormInternal(x, one, zero, running, one)
+        dx, dgain, dshift = com.microsoft.BatchNormalizationGrad(x, x, one, mean, inverse) }"""
+    model = rewritten(parse(text, 15, one=[1], zero=[0], running=[0])).model
+    inverse, dx, dgain = run(model, {"x": np.float16([[[300]], [[-300]]])})
+    np.testing.assert_allclose([inverse[0], dgain[0]], [1 / 300, 600], rtol=1e-6)
+    np.testing.assert_allclose(dx, 0, atol=1e-6)

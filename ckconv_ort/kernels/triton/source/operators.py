@@ -23,6 +23,12 @@ def maximum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """On NVIDIA, `/` is approximate, and may miss a quotient that is a whole number."""
+    return tl.div_rn(a, tl.cast(b, tl.float32))
+
+
+@triton.jit
 def sigmoid(x: tl.tensor) -> tl.tensor:
     return 1.0 / (1.0 + tl.exp(-x))
 
@@ -78,7 +84,7 @@ def unary(NAME: tl.constexpr, x: tl.tensor) -> tl.tensor:
     elif NAME == "sqrt":
         y = tl.sqrt_rn(x)
     elif NAME == "reciprocal":
-        y = 1.0 / x
+        y = divide(tl.full(x.shape, 1.0, tl.float32), x)
     elif NAME == "exp":
         y = tl.exp(x)
     elif NAME == "log":
@@ -111,7 +117,7 @@ def binary(NAME: tl.constexpr, a: tl.tensor, b: tl.tensor) -> tl.tensor:
     elif NAME == "mul":
         y = a * b
     elif NAME == "div":
-        y = a / b
+        y = divide(a, b)
     elif NAME == "min":
         y = minimum(a, b)
     elif NAME == "max":

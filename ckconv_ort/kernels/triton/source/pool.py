@@ -11,6 +11,7 @@ from ckconv_ort.kernels.triton.source.indexing import (
     window_start,
     within,
 )
+from ckconv_ort.kernels.triton.source.operators import divide
 from ckconv_ort.kernels.triton.source.overlap import await_inputs
 
 
@@ -43,5 +44,5 @@ def pool(
             result += values
             count += 1.0 if OP.pool_kind == "average_with_pads" else present.to(tl.float32)
     if OP.pool_kind != "max":
-        result /= count
+        result = divide(result, count)
     tl.store(y + (row * OP.C + channel), result, (image < batch) & (channel < OP.C))

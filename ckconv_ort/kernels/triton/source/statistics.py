@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from ckconv_ort.kernels.triton.source.indexing import index
+from ckconv_ort.kernels.triton.source.operators import divide
 from ckconv_ort.kernels.triton.source.overlap import await_inputs
 from ckconv_ort.kernels.triton.source.vectors import unravel
 
@@ -32,7 +33,7 @@ def mean(
         for step in tl.static_range(OP.unroll):
             at = (first + step) * OP.tile_depth + lane
             sums += tl.load(x + ((row * length + at) * inner + column), mask & (at < length), 0.0)
-    result = tl.sum(sums, 1, keep_dims=True) / tl.cast(divisor, tl.float32)
+    result = divide(tl.sum(sums, 1, keep_dims=True), divisor)
     tl.store(y + ((row * parts + tile[1]) * inner + column), result, mask)
 
 
@@ -55,7 +56,7 @@ def layer_norm(
     for first in range(0, OP.C, OP.tile_columns):
         mask = (row < rows) & (first + lane < OP.C)
         sums += tl.load(x + (row * OP.C + (first + lane)), mask, 0.0)
-    center = tl.sum(sums, 1, keep_dims=True) / OP.C
+    center = divide(tl.sum(sums, 1, keep_dims=True), OP.C)
 
     # The rounding of a large mean may be large beside the deviation, so its remainder is kept.
     sums, squares = zeros, zeros
