@@ -28,6 +28,8 @@ from ckconv_ort.tensor_problems import ElementwiseProblem
 # Joined nodes leave these names to single ones, which could not be taken at all without one.
 _SPARE_ALIASES = 32
 
+Operand = tuple[ir.Value, DType, Shape]
+
 
 @dataclass(frozen=True, eq=False)
 class Formula:
@@ -92,10 +94,11 @@ def match_formula(formula: Formula) -> Match:
 
     def emit(chosen: Layout) -> ir.Value:
         layout = resolve(either(len(shape)), chosen)
-        tensors, dtypes, shapes = zip(
-            *(_operand(formula, o, layout) for o in operands), strict=True
-        )
         dtype = rewriter.planned_dtype(formula.output)
+        fetched = [_operand(formula, each, layout) for each in operands]
+        if dtype is DType.fp16:
+            fetched = _kept_from_retyping(fetched, rewriter)
+        tensors, dtypes, shapes = zip(*fetched, strict=True)
         if not expression and not formula.rounds and dtype is DType.fp32:
             dtype = dtypes[0]
         if not expression and dtypes == (dtype,):
@@ -108,7 +111,23 @@ def match_formula(formula: Formula) -> Match:
     return Match(formula.nodes, formula.inputs, [output])
 
 
-def _operand(formula: Formula, leaf: Leaf, layout: Layout) -> tuple[ir.Value, DType, Shape]:
+def _kept_from_retyping(operands: list[Operand], rewriter: Rewriter) -> list[Operand]:
+    """The runtime changes a node to fp32 if it exchanges fp16 only with nodes that it runs in fp32.
+
+    Ours would no longer fit its attributes. So one that only fp32 ties to our nodes reads no fp16.
+    """
+    ours = {dtype for tensor, dtype, _ in operands if tensor.producer() in rewriter.added}
+    if not ours or DType.fp16 in ours:
+        return operands
+    return [
+        (rewriter.copy(x, shape, dtype, DType.fp32, f"{x.name}.cast"), DType.fp32, shape)
+        if dtype is DType.fp16 and x.producer() is not None
+        else (x, dtype, shape)
+        for x, dtype, shape in operands
+    ]
+
+
+def _operand(formula: Formula, leaf: Leaf, layout: Layout) -> Operand:
     """A tensor of the result's rank, with its type and shape."""
     rewriter, rank = formula.rewriter, len(formula.shape)
     perm, name = layout.perm(rank), f"{label(formula.nodes[0])}.operand"

@@ -245,6 +245,12 @@ def test_an_op_that_stays_and_only_moves_takes_no_others_with_it():
     assert [node.op_type for node in nodes if node.domain != DOMAIN] == ["Tile"]
 
 
+def test_a_node_of_ours_between_fp16_nodes_that_stay():
+    body = """ones = Constant <value_ints = [1, 1, 1, 1]> ()  t = Tile(c, ones)  e = Exp(c)
+        p = Transpose <perm = [0, 1, 2, 3]> (e)  a = Add(t, p)  y = Tile(a, ones)"""
+    assert_gives(build(body, "float16"), None, {"x": image(1, "float16")}, 1 + np.e)
+
+
 EXACT = {
     "a quotient": ("d = Div(c, k)  y = Floor(d)", [41, 82], [1, 2], {"k": 41}),
     "a quotient as the output": ("y = Div(c, k)", [41, 82], [1, 2], {"k": 41}),
