@@ -1,18 +1,25 @@
 // CK's LDS barrier is a bare wait and a bare barrier, and LLVM may move loads and stores across
-// both. This holds them on their own side. It must precede CK's headers.
+// both builtins. These are the same instructions, and clobber memory. A fence in their place may
+// also wait for the global loads that a pipeline keeps in flight. It must precede CK's headers.
 #pragma once
 
 #include <hip/hip_runtime.h>
 
+// On gfx12, CK's own barrier is written this way.
+#ifndef __GFX12__
+
 namespace ckconv {
 
-// It emits nothing. A fence may also wait for the global loads that a pipeline keeps in flight.
-__device__ __forceinline__ void order_memory() { asm volatile("" ::: "memory"); }
+template <int kCounts>
+__device__ __forceinline__ void ordered_wait() {
+  asm volatile("s_waitcnt %0" : : "n"(kCounts) : "memory");
+}
+
+__device__ __forceinline__ void ordered_barrier() { asm volatile("s_barrier" : : : "memory"); }
 
 }  // namespace ckconv
 
-// Within its own macro, a name still means the builtin.
-#define __builtin_amdgcn_s_waitcnt(...) \
-  (ckconv::order_memory(), __builtin_amdgcn_s_waitcnt(__VA_ARGS__))
-#define __builtin_amdgcn_s_barrier() \
-  (ckconv::order_memory(), __builtin_amdgcn_s_barrier(), ckconv::order_memory())
+#define __builtin_amdgcn_s_waitcnt(...) ckconv::ordered_wait<(__VA_ARGS__)>()
+#define __builtin_amdgcn_s_barrier() ckconv::ordered_barrier()
+
+#endif
