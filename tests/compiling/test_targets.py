@@ -1,7 +1,6 @@
 """Kernels compile for every target, and use its matrix instructions."""
 
 import re
-import subprocess
 
 import pytest
 
@@ -12,6 +11,7 @@ from ckconv_ort.kernels.select import Use, select
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.problem import ConvProblem, DType
 from support.devices import require_amd_compiler
+from support.disassembly import disassembly
 from support.layers import DIRECTIONS, RADEON, TARGETS, in_direction
 from support.single_op import window
 
@@ -23,12 +23,6 @@ def binaries(problems, target, **choices):
     uses = (Use(problem, 1, problem.window.filter) for problem in problems)
     variants = (v for each in select(uses, target, choices).values() for v in each)
     return compile_all(kernel for variant in variants for kernel in variant.kernels)
-
-
-def matrix_instructions(binary, folder):
-    (folder / "kernel").write_bytes(binary.image)
-    command = [require_amd_compiler().objdump, "-d", folder / "kernel"]
-    return re.findall(r"\bv_(?:mfma|wmma)\w+", subprocess.check_output(command, text=True))
 
 
 def radeon_cases():
@@ -43,14 +37,12 @@ def radeon_cases():
 @pytest.mark.parametrize(
     ("target", "direction", "pipeline", "dtype", "channels"), [*radeon_cases()]
 )
-def test_radeon_kernels_hold_matrix_instructions(
-    target, direction, pipeline, dtype, channels, tmp_path
-):
+def test_radeon_kernels_hold_matrix_instructions(target, direction, pipeline, dtype, channels):
     require_amd_compiler()
     problem = ConvProblem(dtype, channels, 64, 1, window((1, 3)), direction=direction)
     built = binaries([problem], target, pipeline=pipeline)
     (binary,) = (binary for kernel, binary in built.items() if kernel.family == "ck_tile")
-    assert {name[:6] for name in matrix_instructions(binary, tmp_path)} == {"v_wmma"}
+    assert set(re.findall(r"\bv_(?:mfma|wmma)", disassembly(binary))) == {"v_wmma"}
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -70,6 +70,11 @@ def clang_from_conda(major):
     for tool in ("lld", "ld.lld", "llvm-objdump"):
         with contextlib.suppress(FileExistsError):
             (folder / tool).symlink_to(system / tool)
+    # Clang 19's options name the folder that it was installed in, which has moved since.
+    for options in folder.glob("*.cfg"):
+        text, count = re.subn(r"/\S*/draft/package", "<CFGDIR>/..", options.read_text())
+        if count:
+            options.write_text(text)
     return folder / "clang++"
 
 
