@@ -77,8 +77,8 @@ def decide(
     if not far:
         return Finding(Verdict.passed, f"{within}, and {layers_match}")
     reason = (
-        f"{layers_match}, but the model is too sensitive on this input: rounding alone moves "
-        f"{_names(far)} on the stock runtime too"
+        f"{layers_match}, but the model is too sensitive for this type and input: changes "
+        f"under {bounds.tolerance:g} move {_names(far)} about as far on the stock runtime"
     )
     return Finding(Verdict.cannot_tell, reason, None, control_errors, depends_on_inputs=True)
 
