@@ -102,14 +102,16 @@ def _control(
     suspects = [Suspect(o.actual, o.expected, by_name[o.name], bounds) for o in outputs]
     runs = control_runs(original, [by_name[o.name] for o in outputs], feeds, bounds.tolerance)
     errors: dict[str, float] = {}
-    while any(suspect.is_wrong for suspect in suspects):
+    # An output that is off as a whole is always reported with a measurement beside it.
+    is_far = any(output.error > bounds.tolerance for output in outputs)
+    while any(suspect.is_wrong for suspect in suspects) or (is_far and not any(errors.values())):
         if (run := next(runs, None)) is None:
-            return False, errors
+            break
         for output, suspect, control in zip(outputs, suspects, run, strict=True):
             suspect.add_control(control)
             moved = relative_error(control, output.expected)
             errors[output.name] = max(errors.get(output.name, 0), moved)
-    return True, errors
+    return not any(suspect.is_wrong for suspect in suspects), errors
 
 
 def _names(outputs: list[Output]) -> str:

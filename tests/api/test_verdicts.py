@@ -77,6 +77,7 @@ def test_dead_and_nearly_silent_channels_raise_no_alarm(activation, dtype, tmp_p
     text = f"({IMAGE}) => (float[1,256,14,14] y) {{ a = Conv(x, w, b)  y = {activation}(a) }}"
     x, w = noise(1, 8, 16, 16), noise(256, 8, 3, 3) / 8
     w[:32] *= np.logspace(-9, -2, 32, dtype=np.float32).reshape(32, 1, 1, 1)
+    w = w.astype(np.float16).astype(np.float32)  # Weights that vanish would keep the node out.
     windows = np.lib.stride_tricks.sliding_window_view(x[0], (3, 3), (1, 2))
     peaks = np.einsum("chwrs,kcrs->khw", windows, w).max((1, 2))
     # From 64 on, a channel's largest sum is within rounding of zero; from 224 on, far below it.
@@ -152,7 +153,8 @@ def test_a_wrong_layer_is_found_in_a_sensitive_model(layer, dtype, gain):
 
 def test_scores_that_are_all_but_zero_are_not_blamed_unless_wrong():
     text = f"({IMAGE}) => (float[1,1,14,14] y) {{ [head] a = Conv(x, w, b)  y = Sigmoid(a) }}"
-    assert check(text, w=W[:1], b=[-15]).verdict != "failed"
+    right = check(text, w=W[:1], b=[-15])
+    assert right.passed or (right.verdict == "cannot tell" and right.control_errors["y"] > 0)
     assert check(text, None, {"b": [-100]}, w=W[:1], b=[-15]).verdict == "failed"
 
 
