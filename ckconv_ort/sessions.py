@@ -19,6 +19,7 @@ from ckconv_ort.model_inputs import Shapes, check_shapes
 from ckconv_ort.model_io import ModelSource, load_model
 from ckconv_ort.model_problems import expected_uses, our_nodes
 from ckconv_ort.runtime import providers, simulator
+from ckconv_ort.runtime.binding import GpuSession
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device
 from ckconv_ort.tuning.lookup import Tuning
@@ -107,8 +108,10 @@ def open_session(
 ) -> ort.InferenceSession:
     """A session that reports a provider's failure, where the runtime would retry on the CPU."""
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else utf8_name(model)
+    device = providers.config_entry(options, providers.DEVICE_ENTRY) or "cpu"
+    kind = ort.InferenceSession if device == "cpu" else GpuSession
     with runtime_errors("cannot open the model"):
-        opened = ort.InferenceSession(source, options, provider_list, enable_fallback=False)
+        opened = kind(source, options, provider_list, enable_fallback=False)
     opened.disable_fallback()
     return opened
 

@@ -1,6 +1,7 @@
 """Binds the caller's own tensors to a session, where they lie."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import onnx
 import onnxruntime as ort
@@ -10,6 +11,58 @@ from ckconv_ort.runtime import providers
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.dlpack import View, view_of
+
+
+class RereadingBinding(ort.IOBinding):  # type: ignore[misc]
+    """Reads host inputs on each run. The runtime's own copies them to a GPU once, as it binds them.
+
+    A session calls nothing of a binding before a run, but it does fetch `_iobinding`. So all else
+    goes to a plain binding, and that one access binds the host inputs again.
+    """
+
+    def __init__(self, session: ort.InferenceSession) -> None:
+        self.plain = ort.IOBinding(session)
+        self._host_inputs: dict[str, Callable[[], None]] = {}
+        for name in vars(ort.IOBinding).keys() - vars(RereadingBinding).keys():
+            if not name.startswith("_"):
+                setattr(self, name, getattr(self.plain, name))
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self.plain, name)
+
+    @property
+    def _iobinding(self) -> object:
+        if self._host_inputs:
+            self.plain.synchronize_inputs()  # A queued run may still read the last copies.
+        for bind_again in self._host_inputs.values():
+            bind_again()
+        return self.plain._iobinding
+
+    def attach(self, name: str, is_on_host: bool, bind_input: Callable[[], None]) -> None:
+        bind_input()
+        self._host_inputs.pop(name, None)
+        if is_on_host:
+            self._host_inputs[name] = bind_input
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: object) -> None:
+        self.attach(name, True, partial(self.plain.bind_cpu_input, name, arr_on_cpu))
+
+    def bind_input(self, name: str, device_type: str, *args: object, **kwargs: object) -> None:
+        call = partial(self.plain.bind_input, name, device_type, *args, **kwargs)
+        self.attach(name, device_type == "cpu", call)
+
+    def bind_ortvalue_input(self, name: str, ortvalue: ort.OrtValue) -> None:
+        is_on_host = ortvalue.is_tensor() and ortvalue.device_name() == "cpu"
+        self.attach(name, is_on_host, partial(self.plain.bind_ortvalue_input, name, ortvalue))
+
+    def clear_binding_inputs(self) -> None:
+        self.plain.clear_binding_inputs()
+        self._host_inputs.clear()
+
+
+class GpuSession(ort.InferenceSession):  # type: ignore[misc]
+    def io_binding(self) -> ort.IOBinding:
+        return RereadingBinding(self)
 
 
 def bind(session: ort.InferenceSession, tensors: Mapping[str, object]) -> ort.IOBinding:
@@ -22,18 +75,21 @@ def bind(session: ort.InferenceSession, tensors: Mapping[str, object]) -> ort.IO
     device = resolve_device(providers.config_entry(options, providers.DEVICE_ENTRY) or "cpu")
     inputs = [each.name for each in session.get_inputs() + session.get_overridable_initializers()]
     outputs = [each.name for each in session.get_outputs()]
-    binding = session.io_binding()
+    binding = RereadingBinding(session)
     binding.ckconv_views = []
     for name, tensor in tensors.items():
         if name not in inputs + outputs:
             raise CkConvError(f"the model has no {name!r}, only {', '.join(inputs + outputs)}")
         view = view_of(tensor, name)
         # The public methods cannot name a vendor, which the plugin's GPUs need.
-        inner = binding._iobinding
-        attach = inner.bind_input if name in inputs else inner.bind_output
-        place = _place(view, device, name)._get_c_device()
+        inner, place = binding.plain._iobinding, _place(view, device, name)._get_c_device()
+        arguments = name, place, _spelled(view.element_type), view.shape, view.address
         try:
-            attach(name, place, _spelled(view.element_type), view.shape, view.address)
+            if name in inputs:
+                is_copied = view.kind == "cpu" != device.kind
+                binding.attach(name, is_copied, partial(inner.bind_input, *arguments))
+            else:
+                inner.bind_output(*arguments)
         except (RuntimeError, TypeError) as error:
             raise CkConvError(f"cannot bind {name!r}: {' '.join(str(error).split())}") from error
         binding.ckconv_views.append(view)

@@ -5,12 +5,15 @@ import weakref
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import helper
 from runtime import foreign, network
 from runtime.nodes import counting, model, open_on
 
 import ckconv_ort as ck
+from ckconv_ort.runtime.choice import resolve_device
+from ckconv_ort.runtime.copies import device_value
 from support.devices import require
 
 
@@ -23,6 +26,39 @@ def test_host_tensors_are_read_and_written_in_place(device):
     session = network.session(device)
     x, y = network.images(2), np.full((2, 8), np.nan, np.float32)
     binding = ck.bind(session, {"x": x, "y": y})
+    for seed in range(5):  # Enough for a replay.
+        x[...] = network.images(2, seed)
+        session.run_with_iobinding(binding)
+        network.assert_right(y, x)
+
+
+@pytest.mark.parametrize("method", ["bind_cpu_input", "bind_input", "bind_ortvalue_input"])
+def test_a_sessions_own_binding_reads_a_host_input_on_each_run(device, method):
+    session, x = network.session(device), network.images(2)
+    arguments = {
+        "bind_cpu_input": [x],
+        "bind_input": ["cpu", 0, np.float32, x.shape, x.ctypes.data],
+        "bind_ortvalue_input": [onnxruntime.OrtValue.ortvalue_from_numpy(x)],
+    }
+    binding = session.io_binding()
+    getattr(binding, method)("x", *arguments[method])
+    binding.bind_output("y")
+    for seed in (1, 2):
+        x[...] = network.images(2, seed)
+        session.run_with_iobinding(binding)
+        with counting() as counts:
+            network.assert_right(binding.copy_outputs_to_cpu()[0], x)
+        assert "host_to_device" not in counts
+    binding.clear_binding_inputs()
+    with pytest.raises(Exception, match=r"(?i)missing|must contain a constructed tensor"):
+        session.run_with_iobinding(binding)
+
+
+def test_a_tensor_on_the_device_replaces_a_host_input():
+    require("sim")
+    session, x, y = network.session("sim"), network.images(2, 1), np.empty((2, 8), np.float32)
+    binding = ck.bind(session, {"x": network.images(2), "y": y})
+    binding.bind_ortvalue_input("x", device_value(x, resolve_device("sim")))
     session.run_with_iobinding(binding)
     network.assert_right(y, x)
 
