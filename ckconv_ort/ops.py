@@ -66,6 +66,8 @@ def encode(problem: Problem) -> tuple[str, Attributes]:
             return "CkConvGradBias", attributes
         case PoolProblem():
             attributes |= {"channels": problem.channels, **_encode_window(problem.window)}
+            if problem.ceil_mode is not None:
+                attributes["ceil_mode"] = int(problem.ceil_mode)
             if problem.kind == "max":
                 return "CkMaxPool", attributes
             attributes["count_include_pad"] = int(problem.kind == "average_with_pads")
@@ -228,11 +230,14 @@ def _decode(op_type: str, attributes: Mapping[str, Any]) -> Problem:
             return _decode_conv(op_type, dtype, attributes)
         case "CkConvGradBias":
             return BiasGradientProblem(dtype, count("channels"), len(attributes["to_last"]) - 2)
-        case "CkMaxPool":
-            return PoolProblem(dtype, count("channels"), "max", _decode_window(attributes))
-        case "CkAveragePool":
-            kind: PoolKind = "average_with_pads" if attributes["count_include_pad"] else "average"
-            return PoolProblem(dtype, count("channels"), kind, _decode_window(attributes))
+        case "CkMaxPool" | "CkAveragePool":
+            kind: PoolKind = "max"
+            if op_type == "CkAveragePool":
+                kind = "average_with_pads" if attributes["count_include_pad"] else "average"
+            ceil_mode = bool(attributes["ceil_mode"]) if "ceil_mode" in attributes else None
+            return PoolProblem(
+                dtype, count("channels"), kind, _decode_window(attributes), ceil_mode
+            )
         case "CkGlobalAveragePool":
             return GlobalAverageProblem(dtype, count("channels"), len(attributes["to_last"]) - 2)
         case "CkLayout":

@@ -160,6 +160,8 @@ class PoolProblem:
     channels: int
     kind: PoolKind
     window: Window
+    ceil_mode: bool | None = None
+    """How an image smaller than the window is sized, or None if it is an error. See docs/ops.md."""
 
 
 @dataclass(frozen=True, slots=True)

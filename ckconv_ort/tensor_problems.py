@@ -71,6 +71,13 @@ class ReshapeProblem:
 
 
 @dataclass(frozen=True)
+class ExactReshapeProblem(ReshapeProblem):
+    """As under ONNX's `allowzero`, a size of 0 is an empty axis."""
+
+    op_type: ClassVar[str] = "CkReshapeExact"
+
+
+@dataclass(frozen=True)
 class ResizeProblem:
     dtype: DType
     shape: Dims
@@ -119,6 +126,7 @@ TensorProblem = (
     | PadProblem
     | TransposeProblem
     | ReshapeProblem
+    | ExactReshapeProblem
     | ResizeProblem
     | ReduceMeanProblem
     | LayerNormProblem

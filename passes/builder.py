@@ -19,7 +19,7 @@ class Builder:
         self.opset = opset
         self.added: list[ir.Node] = []
         self._place = place
-        self._names = names
+        self.names = names
 
     def __call__(self, op_type: str, *operands: Operand, **attributes: Any) -> ir.Value:  # noqa: ANN401
         return self.node(op_type, operands, attributes)[0]
@@ -39,9 +39,9 @@ class Builder:
             for operand in operands
         ]
         node = ir.node(op_type, inputs, attributes, domain=domain, num_outputs=outputs)
-        node.name = self._names.fresh(f"{label(self._place)}.{op_type}")
+        node.name = self.names.fresh(f"{label(self._place)}.{op_type}")
         for value in node.outputs:
-            value.name = self._names.fresh(f"{node.name}.out")
+            value.name = self.names.fresh(f"{node.name}.out")
         self._place.prepend(node)
         self.added.append(node)
         return node.outputs

@@ -6,6 +6,7 @@ edits an input, and exporters give one name, such as "?", to sizes that differ.
 
 import contextlib
 import copy
+import functools
 import itertools
 import math
 from collections import Counter
@@ -21,9 +22,17 @@ from ckconv_ort.errors import CkConvError
 from ckconv_ort.passes import nodes, shape_arithmetic
 from ckconv_ort.passes.nodes import Refusal, get_int, get_string, optional_input, standard_op
 from ckconv_ort.passes.shape_arithmetic import SAME_ELEMENTS, SHORT, Element, Elements
-from ckconv_ort.passes.sizes import Dynamic, Shape, Size, after_transposition, after_window, static
+from ckconv_ort.passes.sizes import (
+    Dynamic,
+    Shape,
+    Size,
+    after_transposition,
+    after_window,
+    factor_of,
+    static,
+)
 from ckconv_ort.passes.transposition import transposed_window
-from ckconv_ort.passes.windows import conv_window, pool_window
+from ckconv_ort.passes.windows import after_pool, conv_window
 
 Array = NDArray[Any]
 
@@ -32,6 +41,7 @@ _NORMALIZATIONS = ("GroupNormalization", "InstanceNormalization", "LayerNormaliz
 _SHAPED_LIKE_INPUT = (*_NORMALIZATIONS, "Celu", "Gelu", "HardSwish", "Mish", "Swish")
 _CASTS_NUMPY_MATCHES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE)
 _MAPPED_BYTES = 1 << 24
+_LARGEST_INTEGERS = (2**31 - 1, 2**63 - 1)
 
 
 def read_tensor(tensor: ir.TensorProtocol) -> Array:
@@ -57,7 +67,8 @@ class Facts:
         self._elements: dict[ir.Value, Elements] = {}
         self._symbols = itertools.count()
         self._size_names: dict[Size, str] = {}
-        self._batches: set[Size] = set()
+        self._graph = model.graph
+        self._positive: set[tuple[ir.Graph | None, Size]] = set()
         self._read_inputs(model.graph)
         self._walk(model.graph)
 
@@ -82,10 +93,19 @@ class Facts:
         elements = self._short(value)
         return None if elements is None else tuple(elements.ravel().tolist())
 
-    def batch(self, shape: Shape) -> Dynamic | None:
-        """The size that is likely to be a dynamic batch, and so may be 0."""
-        sizes = [*(size for size in shape if size in self._batches), *shape[:1]]
-        return next((size for size in sizes if isinstance(size, Dynamic)), None)
+    def may_be_empty(self, size: Size, node: ir.Node) -> bool:
+        """Whether a dynamic size may be 0 in a run that reaches the node and succeeds."""
+        proofs = {(g, s) for g in (self._graph, node.graph) for s in (size, factor_of(size))}
+        return isinstance(size, Dynamic) and self._positive.isdisjoint(proofs)
+
+    def is_disputed_slice(self, node: ir.Node) -> bool:
+        """Stepping backwards to the largest integer, ONNX takes nothing and the runtime all."""
+        inputs = (optional_input(node, index) for index in (2, 4))
+        ends, steps = (self.elements(value) or () if value else () for value in inputs)
+        return any(
+            end in _LARGEST_INTEGERS and isinstance(step, int) and step < 0
+            for end, step in zip(ends, steps, strict=False)
+        )
 
     def declaration(self, shape: Shape) -> ir.Shape:
         """The shape for a value_info: a dynamic size has a name only where that is unambiguous."""
@@ -124,7 +144,6 @@ class Facts:
                 elif isinstance(dim, ir.SymbolicDim) and dim.value:
                     named[sizes[axis]] = dim.value
             self._shapes[value] = tuple(sizes)
-            self._batches.update(sizes[:1])
         counts = Counter(named.values())
         self._size_names = {size: name for size, name in named.items() if counts[name] == 1}
 
@@ -192,6 +211,11 @@ class Facts:
         except Refusal:
             output_image = self.unknown(len(weight) - 2)
         self._set_shape(y, (shape[0], written, *output_image))
+        self._note_positive(node, output_image)
+
+    def _note_positive(self, node: ir.Node, sizes: Shape) -> None:
+        """Takes sizes that the node fails without."""
+        self._positive.update((node.graph, size) for size in sizes)
 
     def _infer(self, node: ir.Node) -> None:
         """Asks ONNX about one node, with each dynamic size under a name of its own."""
@@ -242,8 +266,9 @@ class Facts:
             return
         image = self.unknown(len(shape) - 2)
         if node.op_type in ("MaxPool", "AveragePool") and (source := self.shape(x)):
+            self._note_positive(node, source[2:])
             with contextlib.suppress(Refusal):
-                image = after_window(pool_window(node, source[2:]), source[2:])
+                image = after_pool(node, source[2:])
         elif not (get_int(node, "ceil_mode", 0) or "SAME" in get_string(node, "auto_pad", "")):
             return
         for value in node.outputs:
@@ -268,7 +293,9 @@ class Facts:
         stated = [self.elements(value) if value else None for value in (*inputs, None, None)]
         sizes: list[Size | None]
         if node.op_type == "Reshape" and stated[1] is not None:
-            sizes = shape_arithmetic.reshaped(shape, stated[1], bool(get_int(node, "allowzero", 0)))
+            allow_zero = bool(get_int(node, "allowzero", 0))
+            may_be_empty = functools.partial(self.may_be_empty, node=node)
+            sizes = shape_arithmetic.reshaped(shape, stated[1], allow_zero, may_be_empty)
         elif node.op_type == "Range" and (stated[0], stated[2]) == ((0,), (1,)):
             if not stated[1] or not isinstance(limit := stated[1][0], Dynamic):
                 return
@@ -280,6 +307,8 @@ class Facts:
             sizes = [shape_arithmetic.quotient(part, ()) for part in (shape[:axis], shape[axis:])]
         elif node.op_type == "Resize" and len(node.inputs) > 2:
             sizes = shape_arithmetic.resized(node, shape, stated[2], stated[3])
+        elif node.op_type == "Slice" and self.is_disputed_slice(node):
+            sizes = [None] * len(shape)
         elif node.op_type in _SHAPED_LIKE_INPUT:
             sizes = list(shape)
         else:

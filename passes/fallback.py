@@ -6,8 +6,9 @@ import onnx_ir as ir
 from ckconv_ort.ops import DOMAIN, Attributes, Problem, base_name, decode
 from ckconv_ort.passes import fallback_backward as backward
 from ckconv_ort.passes import fallback_tensors as tensors
+from ckconv_ort.passes.fallback_scopes import separate_names
 from ckconv_ort.passes.nodes import opset
-from ckconv_ort.problem import ConvProblem
+from ckconv_ort.problem import ConvProblem, PoolProblem
 from ckconv_ort.tensor_problems import ConcatProblem, ElementwiseProblem, ResizeProblem
 
 # The bodies use only what means the same in every opset from 13 on. An attribute that the caller
@@ -19,6 +20,8 @@ _PRODUCT_NAMES = (
 _GRADIENT_NAMES = f"dtype, in_channels, out_channels, tf32, group, {_WINDOW_NAMES}"
 _WINDOW = """kernel_shape: ints = @kernel_shape, strides: ints = @strides, pads: ints = @pads,
     auto_pad: string = @auto_pad"""
+_POOL_NAMES = f"dtype, channels, ceil_mode, fallback_pads, {_WINDOW_NAMES}"
+_POOL_WINDOW = _WINDOW.replace("@pads", "@fallback_pads") + ", ceil_mode: int = @ceil_mode"
 
 _LOAD = """
     x_wide = Cast <to = 1> (X)
@@ -44,7 +47,7 @@ _MULTIPLY = """
 _CONV_NAMES = f"{_PRODUCT_NAMES}, group, {_WINDOW_NAMES}"
 _TRANSPOSED_NAMES = f"{_CONV_NAMES}, output_padding, output_shape, {backward.NAMES}"
 
-_STAMPED = (*backward.OPS, *tensors.RESIZES)
+_STAMPED = (*backward.OPS, *tensors.RESIZES, "CkAveragePool", "CkMaxPool")
 
 _FUNCTIONS = {
     "CkConvGradData": f"""<{_GRADIENT_NAMES}, {backward.NAMES}> (dY, W, X) => (dX) {{
@@ -55,20 +58,20 @@ _FUNCTIONS = {
     }}""",
     "CkConvGradBias": f"<dtype, channels, to_first, to_last> (dY) => (dB) {{ {backward.BIAS} }}",
     # MaxPool may drop a NaN, so a second pool finds the windows with one: sqrt(-1) poisons those.
-    "CkMaxPool": f"""<dtype, channels, {_WINDOW_NAMES}> (X) => (Y) {{
+    "CkMaxPool": f"""<{_POOL_NAMES}> (X) => (Y) {{
         {_LOAD}
-        largest = MaxPool <{_WINDOW}> (x)
+        largest = MaxPool <{_POOL_WINDOW}> (x)
         is_nan = IsNaN (x)
         marks = Cast <to = 1> (is_nan)
-        marked = MaxPool <{_WINDOW}> (marks)
+        marked = MaxPool <{_POOL_WINDOW}> (marks)
         negated = Neg (marked)
         poison = Sqrt (negated)
         y = Add (largest, poison)
         {_STORE}
     }}""",
-    "CkAveragePool": f"""<dtype, channels, count_include_pad, {_WINDOW_NAMES}> (X) => (Y) {{
+    "CkAveragePool": f"""<{_POOL_NAMES}, count_include_pad> (X) => (Y) {{
         {_LOAD}
-        y = AveragePool <{_WINDOW}, count_include_pad: int = @count_include_pad> (x)
+        y = AveragePool <{_POOL_WINDOW}, count_include_pad: int = @count_include_pad> (x)
         {_STORE}
     }}""",
     "CkGlobalAveragePool": f"""<dtype, channels, to_first, to_last> (X) => (Y) {{
@@ -89,6 +92,7 @@ class AddFallbackFunctions(ir.passes.InPlacePass):
     """Gives each of our ops that the model uses its function, in the model's own opset."""
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
+        separated = separate_names(model)
         ours = [node for node in model.graph.all_nodes() if node.domain == DOMAIN]
         stamped = [_stamp(node) for node in ours if base_name(node.op_type) in _STAMPED]
         missing = {n.op_type: n for n in ours if (DOMAIN, n.op_type, "") not in model.functions}
@@ -98,7 +102,7 @@ class AddFallbackFunctions(ir.passes.InPlacePass):
             text = fixed.get(op_type) or _function(_problem(missing[op_type]))
             proto = onnx.parser.parse_function(f"{header} {op_type} {text}")
             model.functions[DOMAIN, op_type, ""] = ir.serde.deserialize_function(proto)
-        return ir.passes.PassResult(model, modified=bool(missing) or any(stamped))
+        return ir.passes.PassResult(model, modified=separated or bool(missing) or any(stamped))
 
 
 def _problem(node: ir.Node) -> Problem:
@@ -142,6 +146,8 @@ def _stamp(node: ir.Node) -> bool:
     attributes: Attributes
     if isinstance(problem, ResizeProblem):
         attributes = tensors.resize_attributes(len(problem.shape))
+    elif isinstance(problem, PoolProblem):
+        attributes = _pool_attributes(problem)
     else:
         assert isinstance(problem, ConvProblem)
         attributes = backward.attributes(problem)
@@ -149,3 +155,13 @@ def _stamp(node: ir.Node) -> bool:
     for attribute in ir.convenience.convert_attributes(attributes):
         node.attributes.add(attribute)
     return len(node.attributes) > before
+
+
+def _pool_attributes(problem: PoolProblem) -> Attributes:
+    """The pads of ONNX's pool, which lack what `ceil_mode` has added to ours."""
+    window = problem.window
+    if window.auto_pad != "NOTSET":
+        return {}
+    ends = zip(window.pads_end, window.strides, strict=True)
+    stated = tuple(end - (stride - 1) * bool(problem.ceil_mode) for end, stride in ends)
+    return {"fallback_pads": window.pads_begin + stated}

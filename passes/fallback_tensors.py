@@ -114,6 +114,28 @@ def _resize(signature: str, amounts: str, operands: str) -> str:
     }}"""
 
 
+def _exact_reshape(opset: int) -> str:
+    if opset >= 14:
+        return "Y = Reshape <allowzero = 1> (X, S)"
+    # Without allowzero, a -1 makes the first empty axis, and the others expand from 1.
+    return f"""
+        zero = Constant <value_int = 0> ()
+        one = Constant <value_int = 1> ()
+        rest = Constant <value_int = -1> ()
+        is_empty = Equal (S, zero)
+        marks = Cast <to = 7> (is_empty)
+        counted = CumSum (marks, zero)
+        is_first = Equal (counted, one)
+        stand_in = Where (is_first, rest, one)
+        sizes = Where (is_empty, stand_in, S)
+        x = Cast <to = 1> (X)
+        shaped = Reshape (x, sizes)
+        wanted = Abs (S)
+        y = Expand (shaped, wanted)
+        {_STORE}
+    """
+
+
 def functions(opset: int) -> dict[str, str]:
     """Those whose body depends on attributes alone."""
 
@@ -157,6 +179,7 @@ def functions(opset: int) -> dict[str, str]:
             {_STORE}
         }}""",
         "CkReshape": "<dtype> (X, S) => (Y) { Y = Reshape (X, S) }",
+        "CkReshapeExact": f"<dtype> (X, S) => (Y) {{ {_exact_reshape(opset)} }}",
         "CkResize": _resize(
             "(X)", "stated = Constant <value_floats: floats = @scales> ()", '"", amounts'
         ),

@@ -9,17 +9,17 @@ from ckconv_ort.passes.nodes import get_int, is_used, standard_op, subgraphs, ta
 from ckconv_ort.passes.rewriter import Rewriter, graph_of
 
 
-def finish(rewriter: Rewriter, replaced: Sequence[ir.Node]) -> None:
+def finish(rewriter: Rewriter, replaced: Sequence[ir.Node], outputs: set[ir.Value]) -> None:
     _remove_orphans(_detach(replaced), keep=set(replaced))
     for value in (value for node in replaced for value in node.outputs):
         _spell_out_type(value, rewriter)
     named: set[ir.Value] = set()
     # Several values may share a tensor, and an output has the first claim to naming it.
-    for value in sorted(rewriter.held, key=lambda value: not value.is_graph_output()):
+    for value in sorted(rewriter.held, key=lambda value: value not in outputs):
         for node in [node for node in value.consumers() if standard_op(node) == "Shape"]:
             _redirect_shape(node, value, rewriter)
         if is_used(value):
-            _restore(value, named, rewriter)
+            _restore(value, value in outputs, named, rewriter)
     for node in replaced:
         graph_of(node).remove(node)
 
@@ -49,7 +49,7 @@ def _redirect_shape(node: ir.Node, value: ir.Value, rewriter: Rewriter) -> None:
     node.replace_input_with(1, positions)
 
 
-def _restore(value: ir.Value, named: set[ir.Value], rewriter: Rewriter) -> None:
+def _restore(value: ir.Value, is_output: bool, named: set[ir.Value], rewriter: Rewriter) -> None:
     stored = rewriter.stored_dtype(value)
     tensor = rewriter.fetch(value, Layout.same, stored)
     if (
@@ -57,7 +57,7 @@ def _restore(value: ir.Value, named: set[ir.Value], rewriter: Rewriter) -> None:
         or tensor.producer() not in rewriter.added
         or tensor.graph is not value.graph
     ):
-        if not value.is_graph_output():
+        if not is_output:
             value.replace_all_uses_with(tensor)
             return
         with rewriter.before(value.producer()):

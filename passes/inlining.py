@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from ckconv_ort.errors import CkConvError
 from ckconv_ort.ops import DOMAIN
+from ckconv_ort.passes.graph_outputs import unlisted_outputs
 from ckconv_ort.passes.nodes import Names, is_convolution, label, malformed, opset, take_over
 from ckconv_ort.passes.prepare.selection import CALLERS
 from ckconv_ort.passes.versions import OLDEST_OPSET
@@ -42,10 +43,11 @@ class InlineConvolutions(ir.passes.InPlacePass):
             return ir.passes.PassResult(model, modified=False)
         names, inlined = Names(model), set(wanted)
         pending = [node for node in model.graph.all_nodes() if node.op_identifier() in wanted]
-        for call in pending:
-            inlined.add(key := call.op_identifier())
-            added = _inline(call, functions[key], model, names)
-            pending += [node for node in added if node.op_identifier() in functions]
+        with unlisted_outputs(model):
+            for call in pending:
+                inlined.add(key := call.op_identifier())
+                added = _inline(call, functions[key], model, names)
+                pending += [node for node in added if node.op_identifier() in functions]
         called = {node.op_identifier() for node in model.graph.all_nodes()}
         for key in reversed(callees_first):
             if key in inlined and key not in called:

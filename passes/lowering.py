@@ -8,12 +8,14 @@ import onnx_ir as ir
 from ckconv_ort.ops import DOMAIN, DOMAIN_VERSION
 from ckconv_ort.passes.facts import Facts
 from ckconv_ort.passes.finishing import finish
+from ckconv_ort.passes.graph_outputs import unlisted_outputs
 from ckconv_ort.passes.layouts import choose_layouts
 from ckconv_ort.passes.matches import Match
 from ckconv_ort.passes.nodes import is_convolution, is_training_op, label, readers
 from ckconv_ort.passes.planning import Plan
 from ckconv_ort.passes.report import Fate, Report
 from ckconv_ort.passes.rewriter import Rewriter
+from ckconv_ort.passes.shields import shield
 from ckconv_ort.problem import DType
 
 
@@ -43,9 +45,13 @@ class LowerToCkOps(ir.passes.InPlacePass):
         if not pending:
             return ir.passes.PassResult(model, modified=False)
         replaced = [node for match, _ in pending for node in match.nodes]
+        taken = set(replaced)
+        kept = [node for node in model.graph.all_nodes() if node not in taken]
         while pending:  # Each match gives up its memory to the nodes of the next.
             rewriter.apply(*pending.popleft())
-        finish(rewriter, replaced)
+        shield(kept, rewriter.facts, rewriter.names, rewriter.opset)
+        with unlisted_outputs(model) as outputs:
+            finish(rewriter, replaced, outputs)
         model.opset_imports[DOMAIN] = DOMAIN_VERSION
         return ir.passes.PassResult(model, modified=True)
 

@@ -7,6 +7,7 @@ of the two layouts and in any of our types.
 
 import contextlib
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import numpy as np
@@ -26,6 +27,7 @@ from ckconv_ort.tensor_ops import Attribute
 from ckconv_ort.tensor_problems import (
     MAX_RANK,
     ElementwiseProblem,
+    ExactReshapeProblem,
     ReshapeProblem,
     TransposeProblem,
 )
@@ -46,8 +48,8 @@ class Rewriter:
         self.planned_dtypes: dict[ir.Value, DType] = {}
         self.added: set[ir.Node] = set()
         self._dtype = dtype
-        self._opset = opset(model)
-        self._names = Names(model)
+        self.opset = opset(model)
+        self.names = Names(model)
         self._shared: dict[tuple[ir.Graph | None, Hashable], ir.Value] = {}
         self._attributes: dict[tuple[str, str], ir.Attr] = {}
         self._place: ir.Node
@@ -112,7 +114,7 @@ class Rewriter:
         if source is target:
             return value
         cast = ir.node("Cast", [value], {"to": int(target)})
-        cast.name = self._names.fresh(f"{value.name}.to_{target.name}")
+        cast.name = self.names.fresh(f"{value.name}.to_{target.name}")
         return self._insert(cast, target, self.facts.shape(value))
 
     def copy(self, x: ir.Value, shape: Shape, source: DType, dtype: DType, name: Name) -> ir.Value:
@@ -144,47 +146,61 @@ class Rewriter:
             return x
         if len(to) == 2 <= len(shape) and to[0] == shape[0]:
             return self.add(FlattenProblem(dtype), [x], to, name)
-        return self.add(ReshapeProblem(dtype), [x, self._target(x, shape, to)], to, name)
-
-    def _target(self, x: ir.Value, shape: Shape, to: Shape) -> ir.Value:
-        """The sizes for a `CkReshape`, which hold for an empty batch too.
-
-        There a -1 is ambiguous unless it stands for the batch, and a 0 would copy another axis.
-        """
+        # A 0 copies the size on that axis, and a -1 is ambiguous beside an empty axis.
         sizes = [
             size if isinstance(size, int) else 0 if shape[axis : axis + 1] == (size,) else -1
             for axis, size in enumerate(to)
         ]
-        # Where a dynamic size comes twice, the others do not follow from what is left.
-        repeats = any(to.count(size) > 1 for size in to if not isinstance(size, int))
-        batch = None if repeats else self.facts.batch(shape)
-        stated = self.initializer(np.array(sizes, np.int64), f"{x.name}.shape")
-        open_sizes = [size for size, number in zip(to, sizes, strict=True) if number == -1]
-        if open_sizes in ([], [batch]) or (len(open_sizes) == 1 and batch not in to):
-            return stated
+        moved = [axis for axis, size in enumerate(sizes) if size == -1]
+        empty = self._possibly_empty_axes(shape, to)
+        if not moved or (len(moved) == 1 and empty in ([], moved)):
+            target = self.initializer(np.array(sizes, np.int64), f"{x.name}.shape")
+            return self.add(ReshapeProblem(dtype), [x, target], to, name)
+        kind = ExactReshapeProblem if set(moved) & set(empty) else ReshapeProblem
+        return self.add(kind(dtype), [x, self._computed_target(x, shape, to)], to, name)
+
+    def _possibly_empty_axes(self, shape: Shape, to: Shape) -> list[int]:
+        doubtful = [size for size in shape if self.facts.may_be_empty(size, self._place)]
+        # A new size is made of those that `to` lacks.
+        is_new_doubtful = bool(Counter(doubtful) - Counter(to))
+        return [
+            axis
+            for axis, size in enumerate(to)
+            if not isinstance(size, int)
+            and (size in doubtful if size in shape else is_new_doubtful)
+        ]
+
+    def _computed_target(self, x: ir.Value, shape: Shape, to: Shape) -> ir.Value:
+        """The sizes of `to` from those of x, with no division by a size that may be 0."""
         op, rank = self.builder(), len(shape)
+        stated = self.initializer(np.array(stamped(to), np.int64), f"{x.name}.shape")
         sources, picks = [op("Shape", x), stated], list(range(rank, rank + len(to)))
-        spare = list(range(rank))
+        spare, new, is_repeated = dict(enumerate(shape)), None, False
         for axis, size in enumerate(to):
-            if not isinstance(size, int) and size in shape:
-                source = shape.index(size)
-                spare = [each for each in spare if each != source]
-                if size != batch:
-                    picks[axis] = source
-        new = [axis for axis, size in enumerate(to) if sizes[axis] < 0 and size not in shape]
-        if new and batch in to:
+            if isinstance(size, int):
+                continue
+            if size not in shape:
+                new = axis
+                continue
+            unused = [source for source, each in spare.items() if each == size]
+            picks[axis] = shape.index(size)
+            if unused:
+                del spare[unused[0]]
+            else:
+                is_repeated = True  # So the new size does not follow from the spare ones.
+        if new is not None and not is_repeated:
             known = math.prod(size for size in to if isinstance(size, int))
-            elements = op("ReduceProd", op("Gather", sources[0], spare)) if spare else [1]
+            elements = op("ReduceProd", op("Gather", sources[0], list(spare))) if spare else [1]
             sources.append(op("Div", elements, [known]))
-            picks[new[0]] = rank + len(to)
+            picks[new] = rank + len(to)
         return op("Gather", op("Concat", *sources, axis=0), picks)
 
     def builder(self) -> Builder:
-        return Builder(self._place, self._names, self._opset)
+        return Builder(self._place, self.names, self.opset)
 
     def initializer(self, array: Array, wish: str) -> ir.Value:
         def register() -> ir.Value:
-            name = self._names.fresh(wish)
+            name = self.names.fresh(wish)
             tensor = ir.Tensor(array, name=name)
             value = ir.val(name, tensor.dtype, tensor.shape, const_value=tensor)
             graph_of(self._place).register_initializer(value)
@@ -200,9 +216,9 @@ class Rewriter:
         shared = [self._shared_attribute(*each) for each in attributes.items()]
         node = ir.Node(DOMAIN, alias, inputs, shared)
         if isinstance(name, str):
-            node.name = self._names.fresh(name)
+            node.name = self.names.fresh(name)
         else:
-            node.name = name.name or self._names.fresh(f"{label(name)}.{op_type}")
+            node.name = name.name or self.names.fresh(f"{label(name)}.{op_type}")
             node.doc_string = name.doc_string
             node.metadata_props.update(name.metadata_props)
         self.added.add(node)
@@ -258,7 +274,7 @@ class Rewriter:
 
     def _insert(self, node: ir.Node, dtype: DType, shape: Shape | None) -> ir.Value:
         output = node.outputs[0]
-        output.name = self._names.fresh(f"{node.name}.ck")
+        output.name = self.names.fresh(f"{node.name}.ck")
         output.dtype = ir.DataType(dtype)
         output.shape = None if shape is None else self.facts.declaration(shape)
         graph_of(self._place).insert_before(self._place, node)

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from ckconv_ort.passes.nodes import get_int, get_ints, get_string
-from ckconv_ort.passes.sizes import Dynamic, Shape, Size, divided, scaled
+from ckconv_ort.passes.sizes import Dynamic, Shape, Size, divided, factor_of, scaled
 
 # Shapes, axes, pads and scales are no longer than this.
 SHORT = 16
@@ -107,7 +107,12 @@ def _compute_dynamic(op_type: str, dtype: ir.DataType, a: Element, b: Element) -
     return None
 
 
-def reshaped(shape: Shape | None, target: Sequence[Element], allow_zero: bool) -> list[Size | None]:
+def reshaped(
+    shape: Shape | None,
+    target: Sequence[Element],
+    allow_zero: bool,
+    may_be_empty: Callable[[Size], bool],
+) -> list[Size | None]:
     """The sizes that a Reshape gives, with None for those that stay unknown."""
     sizes: list[Size | None] = []
     for axis, size in enumerate(target):
@@ -116,9 +121,27 @@ def reshaped(shape: Shape | None, target: Sequence[Element], allow_zero: bool) -
         else:
             is_size = isinstance(size, Dynamic) or (isinstance(size, int) and size >= 0)
             sizes.append(size if is_size and not isinstance(size, float) else None)
+    if not allow_zero:
+        copying = _copying_axes(shape, sizes, may_be_empty)
+        sizes = [None if axis in copying else size for axis, size in enumerate(sizes)]
     if shape is not None and sizes.count(None) == 1:
         sizes[sizes.index(None)] = quotient(shape, tuple(s for s in sizes if s is not None))
     return sizes
+
+
+def _copying_axes(
+    shape: Shape | None, sizes: Sequence[Size | None], may_be_empty: Callable[[Size], bool]
+) -> list[int]:
+    """Where a dynamic size may be 0, and so stand for another size: the input's on that axis."""
+    open_axes = [axis for axis, size in enumerate(sizes) if size is None or may_be_empty(size)]
+    stated = {axis: factor_of(size) for axis in open_axes if (size := sizes[axis]) is not None}
+    if shape is None:
+        return list(stated)
+    factors = list(map(factor_of, shape))
+    # With no other axis to be empty, an empty input fails.
+    if len(open_axes) == 1 and all(size in factors for size in stated.values()):
+        return []
+    return [axis for axis, size in stated.items() if axis < len(shape) and size != factors[axis]]
 
 
 def quotient(whole: Shape, part: Shape) -> Size | None:

@@ -12,7 +12,7 @@ _NOMINAL_SIZE = 256
 class Dynamic:
     """floor((s + offset) / divisor), for the unknown s with the number `symbol`.
 
-    A pair for a symbol stands for the product of a size and a stride.
+    A pair for a symbol stands for the product of a size and a stride, or with 1, for `roughly`.
     """
 
     symbol: "int | tuple[Dynamic, int]"
@@ -65,10 +65,23 @@ def scaled(size: Dynamic, factor: int) -> Dynamic:
     return size if factor == 1 else Dynamic((size, factor))
 
 
+def roughly(size: Dynamic) -> Dynamic:
+    """An unknown that follows from `size`, and differs from it only on very small images."""
+    return Dynamic((size, 1))
+
+
+def factor_of(size: Size) -> Size:
+    """The size of which this one is a multiple, so that both are 0 together."""
+    match size:
+        case Dynamic((Dynamic() as inner, int(times)), 0, 1) if times > 1:
+            return factor_of(inner)
+    return size
+
+
 def divided(size: Dynamic, divisor: int, shift: int = 0) -> Dynamic:
     """floor((size + shift) / divisor). Nested floors merge into one."""
     offset, divisor = size.offset + shift * size.divisor, size.divisor * divisor
-    if isinstance(size.symbol, tuple) and size.symbol[1] == divisor:
+    if isinstance(size.symbol, tuple) and size.symbol[1] == divisor > 1:
         return divided(size.symbol[0], 1, offset // divisor)
     return Dynamic(size.symbol, offset, divisor)
 

@@ -4,15 +4,14 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from ckconv_ort.passes.nodes import Disagreement, Refusal, get_int, get_ints, get_string, malformed
-from ckconv_ort.passes.sizes import Shape, Size, after_window
+from ckconv_ort.passes.nodes import Refusal, get_int, get_ints, get_string, malformed
+from ckconv_ort.passes.sizes import Dynamic, Shape, Size, after_window, roughly
 from ckconv_ort.problem import Dims, Window
 
 
-def conv_window(node: ir.Node, filter_: Dims, image: Shape, strict: bool = True) -> Window:
-    """Where runtimes disagree on SAME and it is not `strict`, the result is ONNX's."""
+def conv_window(node: ir.Node, filter_: Dims, image: Shape) -> Window:
     check_kernel_shape(node, filter_)
-    return _fitting(_read(node, filter_, image, strict), image)
+    return _fitting(_read(node, filter_, image), image)
 
 
 def check_kernel_shape(node: ir.Node, filter_: Dims) -> None:
@@ -25,7 +24,7 @@ def pool_window(node: ir.Node, image: Shape) -> Window:
     window = _read(node, _per_axis(node, "kernel_shape", len(image), ()), image)
     if max(window.dilations) > 1:
         raise Refusal("the pool is dilated")
-    if get_int(node, "ceil_mode", 0) and max(window.strides) > 1:
+    if rounds_up(node):
         if get_string(node, "auto_pad", "") not in ("", "NOTSET"):
             raise Refusal("runtimes disagree on ceil_mode together with auto_pad")
         if counts_pads(node):
@@ -36,6 +35,34 @@ def pool_window(node: ir.Node, image: Shape) -> Window:
     if any(pad >= size for pad, size in zip(pads, 2 * window.filter, strict=True)):
         raise Refusal("a window may lie wholly in the padding")
     return _fitting(window, image)
+
+
+def rounds_up(node: ir.Node) -> bool:
+    return bool(get_int(node, "ceil_mode", 0)) and max(get_ints(node, "strides", (1,))) > 1
+
+
+def short_axes(window: Window, image: Shape) -> list[int]:
+    """The dynamic axes that may be shorter than a pool's window, pads and all."""
+    return [
+        axis
+        for axis, size in enumerate(image)
+        if not isinstance(size, int) and window.filter[axis] > 1 + sum(window.pads(axis, 1))
+    ]
+
+
+def overhung_axes(node: ir.Node, window: Window, image: Shape) -> list[int]:
+    """ONNX Runtime rounds towards zero, so a window less than a stride too long still counts."""
+    axes = [] if rounds_up(node) else short_axes(window, image)
+    return [axis for axis in axes if window.strides[axis] > 1]
+
+
+def after_pool(node: ir.Node, image: Shape) -> Shape:
+    window = pool_window(node, image)
+    overhung = overhung_axes(node, window, image)
+    return tuple(
+        roughly(size) if axis in overhung and isinstance(size, Dynamic) else size
+        for axis, size in enumerate(after_window(window, image))
+    )
 
 
 def counts_pads(node: ir.Node) -> bool:
@@ -73,19 +100,19 @@ def read_auto_pad(node: ir.Node) -> str:
     return auto_pad
 
 
-def _read(node: ir.Node, filter_: Dims, image: Shape, strict: bool = True) -> Window:
+def _read(node: ir.Node, filter_: Dims, image: Shape) -> Window:
     window, auto_pad = stated_window(node, filter_), read_auto_pad(node)
     if auto_pad in ("NOTSET", "VALID"):
         return window
     window = replace(window, auto_pad="SAME_UPPER" if auto_pad == "SAME_UPPER" else "SAME_LOWER")
-    same_pads = [_same_pads(window, axis, size, strict) for axis, size in enumerate(image)]
+    same_pads = [_same_pads(window, axis, size) for axis, size in enumerate(image)]
     if None in same_pads:
         return window
     begins, ends = zip(*filter(None, same_pads), strict=True)
     return Window(filter_, window.strides, window.dilations, begins, ends)
 
 
-def _same_pads(window: Window, axis: int, size: Size, strict: bool) -> tuple[int, int] | None:
+def _same_pads(window: Window, axis: int, size: Size) -> tuple[int, int] | None:
     """The pads of one axis under SAME, or None where they depend on a dynamic size."""
     stride, span = window.strides[axis], window.span(axis)
     # A multiple of the stride leaves the most elements behind the last window.
@@ -93,8 +120,8 @@ def _same_pads(window: Window, axis: int, size: Size, strict: bool) -> tuple[int
     unread = (worst_size - 1) % stride + 1 - span
     # ONNX's reference leaves unread elements at the end. ONNX Runtime spreads them over both
     # ends, and how it rounds depends on the release: this is the least that any release moves.
-    if strict and unread >= (2 if window.auto_pad == "SAME_UPPER" else 3):
-        raise Disagreement(
+    if unread >= (2 if window.auto_pad == "SAME_UPPER" else 3):
+        raise Refusal(
             f"runtimes disagree on {window.auto_pad} with a stride of {stride} "
             f"over a window of {span}"
         )

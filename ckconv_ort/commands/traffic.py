@@ -19,7 +19,7 @@ from ckconv_ort.problem import LayoutProblem
 Kind = Literal["to_device", "to_host", "to_channels_last", "to_channels_first", "transpose"]
 
 _INPUT, _OUTPUT = "graph input", "graph output"
-_HOST_INPUTS = {("CkReshape", 1), ("CkResizeTo", 1)}
+_HOST_INPUTS = {("CkReshape", 1), ("CkReshapeExact", 1), ("CkResizeTo", 1)}
 
 
 @dataclass(frozen=True)

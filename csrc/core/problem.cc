@@ -6,7 +6,7 @@
 
 namespace ckconv {
 
-Geometry Window::over(int64_t batch, const Dims& image) const {
+Geometry Window::over(int64_t batch, const Dims& image, Overhang overhang) const {
   Geometry geometry{.batch = batch, .in = image, .pads_begin = pads_begin};
   for (int axis = 0; axis < 3; ++axis) {
     int64_t padding = pads_begin[axis] + pads_end[axis];
@@ -15,13 +15,15 @@ Geometry Window::over(int64_t batch, const Dims& image) const {
       padding = std::max<int64_t>(last_start + span(axis) - image[axis], 0);
       geometry.pads_begin[axis] = (padding + (auto_pad == AutoPad::same_lower)) / 2;
     }
-    if (image[axis] + padding < span(axis)) {
+    const int64_t room = image[axis] + padding - span(axis);
+    const bool rounds_down = overhang == Overhang::rounded_down && room < 0;
+    geometry.out[axis] = (rounds_down ? -ceil_div(-room, strides[axis]) : room / strides[axis]) + 1;
+    if (overhang == Overhang::refused ? room < 0 : geometry.out[axis] < 0) {
       throw std::invalid_argument("the window spans " + std::to_string(span(axis)) +
                                   " elements, but the padded image has " +
                                   std::to_string(image[axis] + padding) + " on spatial axis " +
                                   std::to_string(axis - (3 - rank)));
     }
-    geometry.out[axis] = (image[axis] + padding - span(axis)) / strides[axis] + 1;
   }
   return geometry;
 }

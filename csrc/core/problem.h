@@ -30,6 +30,11 @@ constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 enum class AutoPad { none, same_upper, same_lower };
 
+// What becomes of a window that is longer than the padded image. ONNX Runtime's pools count
+// (padded - span) / stride + 1 windows, which may be none, and round the quotient towards zero
+// unless they are in ceil_mode.
+enum class Overhang { refused, rounded_down, rounded_to_zero };
+
 // The sizes of one run. In every direction they are the forward convolution's, so `in` is the
 // result of a transposed one.
 struct Geometry {
@@ -58,8 +63,8 @@ struct Window {
   // How many input elements the dilated filter reaches across.
   int64_t span(size_t axis) const { return (filter[axis] - 1) * dilations[axis] + 1; }
 
-  // Throws std::invalid_argument if the padded image is smaller than the window.
-  Geometry over(int64_t batch, const Dims& image) const;
+  // Throws std::invalid_argument if the padded image is too small for the window.
+  Geometry over(int64_t batch, const Dims& image, Overhang = Overhang::refused) const;
 
   // For a transposed convolution of `image`. Throws std::invalid_argument if the pads leave
   // nothing.

@@ -62,10 +62,7 @@ class ReduceMean : public TensorOp {
 
   Shape output_shape(std::span<const Tensor> inputs) const override {
     Shape y = inputs[0].shape;
-    for (size_t axis = first_axis_; axis < end_axis_; ++axis) {
-      if (y[axis] == 0) refuse_shape("x0", inputs[0].shape, "with nothing to take the mean of");
-      y[axis] = 1;
-    }
+    std::fill(y.begin() + first_axis_, y.begin() + end_axis_, 1);
     return y;
   }
 
@@ -129,7 +126,10 @@ std::vector<OpType> arithmetic_op_types() {
        .create = make_op<Elementwise>,
        .casts = true,
        .aliases = 128},
-      {"CkReduceMean", {x}, make_op<ReduceMean>},
+      {.name = "CkReduceMean",
+       .inputs = {x},
+       .create = make_op<ReduceMean>,
+       .zeros_if_empty = true},
       {"CkLayerNorm", {x, scale, bias}, make_op<Norm, false>},
       {"CkGroupNorm", {x, scale, bias}, make_op<Norm, true>},
   };

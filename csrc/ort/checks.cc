@@ -94,7 +94,8 @@ Window read_window(Attributes& attributes) {
   return window;
 }
 
-Plan slide(const Window& window, const Shape& x, int64_t in_channels, int64_t out_channels) {
+Plan slide(const Window& window, const Shape& x, int64_t in_channels, int64_t out_channels,
+           Overhang overhang) {
   const size_t rank = window.rank;
   check_activation("X", x, rank + 2, rank + 1, in_channels);
   check_image_is_not_empty("X", x);
@@ -103,7 +104,7 @@ Plan slide(const Window& window, const Shape& x, int64_t in_channels, int64_t ou
   for (size_t axis = 0; axis < 3; ++axis) {
     if (given[axis] == kUnknown) image[axis] = window.span(axis);  // Any size that fits.
   }
-  Plan plan{.y = x, .geometry = window.over(x[0], image)};
+  Plan plan{.y = x, .geometry = window.over(x[0], image, overhang)};
   for (size_t axis = 3 - rank; axis < 3; ++axis) {
     if (given[axis] == kUnknown) continue;
     const int64_t out = plan.geometry.out[axis];

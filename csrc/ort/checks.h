@@ -27,7 +27,8 @@ void check_permutations(const Attributes& attributes, size_t rank);
 
 Window read_window(Attributes& attributes);
 // The plan of a window that slides over X, and that of a transposed convolution of X.
-Plan slide(const Window& window, const Shape& x, int64_t in_channels, int64_t out_channels);
+Plan slide(const Window& window, const Shape& x, int64_t in_channels, int64_t out_channels,
+           Overhang = Overhang::refused);
 Plan slide_back(const Window& window, const Transposition& transposition, const Shape& x,
                 int64_t x_channels, int64_t y_channels);
 

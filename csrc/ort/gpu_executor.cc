@@ -32,10 +32,25 @@ bool has_constant_weights(const Node& node) {
   return weights != node.op.operands.end() && node.constants[weights - node.op.operands.begin()];
 }
 
-class PackExecutor : public Executor {
+class GpuExecutor : public Executor {
+ public:
+  explicit GpuExecutor(gpu::Device& device) : device_(device) {}
+
+  void clear(OrtKernelContext* context, void* y, size_t bytes) const override {
+    const std::vector<std::byte> zeros(bytes);
+    device_.copy(gpu::Direction::to_device, y, zeros.data(), bytes, stream_of(context));
+    device_.wait_for(stream_of(context));
+  }
+
+ protected:
+  gpu::Device& device_;
+};
+
+class PackExecutor : public GpuExecutor {
  public:
   PackExecutor(const Node& node, std::shared_ptr<gpu::Pack> pack)
-      : type_(node.type),
+      : GpuExecutor(pack->device()),
+        type_(node.type),
         op_(node.op),
         program_(std::move(pack), node.signature, tensor_names(node.op), node.op.epilogue,
                  has_constant_weights(node)) {}
@@ -63,9 +78,9 @@ class PackExecutor : public Executor {
 };
 
 // For a view whose output the runtime could not place on its input.
-class CopyExecutor : public Executor {
+class CopyExecutor : public GpuExecutor {
  public:
-  CopyExecutor(gpu::Device& device, DType dtype) : device_(device), dtype_(dtype) {}
+  CopyExecutor(gpu::Device& device, DType dtype) : GpuExecutor(device), dtype_(dtype) {}
 
   void run(OrtKernelContext* context, const Plan& plan, std::span<const Tensor> inputs,
            void* y) const override {
@@ -74,7 +89,6 @@ class CopyExecutor : public Executor {
   }
 
  private:
-  gpu::Device& device_;
   DType dtype_;
 };
 

@@ -1,5 +1,6 @@
 #include "ort/kernel.h"
 
+#include <cstring>
 #include <utility>
 
 #include "gpu/counters.h"
@@ -46,6 +47,8 @@ class CpuExecutor : public Executor {
     });
     gpu::count(gpu::Counter::cpu);
   }
+
+  void clear(OrtKernelContext*, void* y, size_t bytes) const override { std::memset(y, 0, bytes); }
 
  private:
   const Op& op_;
@@ -109,6 +112,9 @@ void Kernel::compute(OrtKernelContext* context) const {
       throw std::runtime_error("out of memory for an output of shape [" + joined(plan.y) + "]");
     }
     if (type_.is_view && y == inputs[0].data) return;
+    if (type_.zeros_if_empty && element_count(inputs[0].shape) == 0) {
+      return executor_->clear(context, y, element_count(plan.y) * size_of(op_->dtype));
+    }
     executor_->run(context, plan, inputs, y);
   } catch (const std::exception&) {
     rethrow_with_name();

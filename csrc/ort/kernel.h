@@ -16,6 +16,7 @@ class Executor {
   virtual ~Executor() = default;
   virtual void run(OrtKernelContext* context, const Plan& plan, std::span<const Tensor> inputs,
                    void* y) const = 0;
+  virtual void clear(OrtKernelContext* context, void* y, size_t bytes) const = 0;
 };
 
 // What an executor is made from.

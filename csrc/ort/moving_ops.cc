@@ -145,7 +145,7 @@ class Transpose : public TensorOp {
 
 class Reshape : public Op {
  public:
-  explicit Reshape(Attributes& attributes) {
+  Reshape(Attributes& attributes, bool copies_zeros) : copies_zeros_(copies_zeros) {
     x_dtype = dtype = attributes.dtype("dtype");
     keeps_batch = false;
   }
@@ -167,20 +167,20 @@ class Reshape : public Op {
   }
 
  private:
-  // A size of 0 is that of X, and one of -1 takes what is left.
-  static Shape resolve(const Shape& x, const Shape& sizes) {
+  // A size of -1 takes what is left.
+  Shape resolve(const Shape& x, const Shape& sizes) const {
     const auto refuse = [&] {
       refuse_shape("x0", x, "which cannot become [" + joined(sizes) + "]");
     };
     Shape y = sizes;
     int64_t* rest = nullptr;
     for (size_t axis = 0; axis < y.size(); ++axis) {
-      if (y[axis] == 0 && axis < x.size()) {
+      if (y[axis] == 0 && copies_zeros_ && axis < x.size()) {
         y[axis] = x[axis];
       } else if (y[axis] == -1 && !rest) {
         rest = &y[axis];
         *rest = 1;
-      } else if (y[axis] < 1) {
+      } else if (y[axis] < (copies_zeros_ ? 1 : 0)) {
         refuse();
       }
     }
@@ -190,6 +190,8 @@ class Reshape : public Op {
     if (element_count(y) != count) refuse();
     return y;
   }
+
+  bool copies_zeros_;  // Whether a size of 0 stands for that of X.
 };
 
 class Resize : public TensorOp {
@@ -278,7 +280,14 @@ std::vector<OpType> moving_op_types() {
       {"CkSlice", {x}, make_op<Slice>},
       {"CkPad", {x}, make_op<Pad>},
       {"CkTranspose", {x}, make_op<Transpose>},
-      {.name = "CkReshape", .inputs = {x, sizes}, .create = make_op<Reshape>, .is_view = true},
+      {.name = "CkReshape",
+       .inputs = {x, sizes},
+       .create = make_op<Reshape, true>,
+       .is_view = true},
+      {.name = "CkReshapeExact",
+       .inputs = {x, sizes},
+       .create = make_op<Reshape, false>,
+       .is_view = true},
       {"CkResize", {x}, make_op<Resize, true>},
       {"CkResizeTo", {x, sizes}, make_op<Resize, false>},
   };

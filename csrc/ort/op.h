@@ -81,6 +81,7 @@ struct OpType {
   std::unique_ptr<Op> (*create)(Attributes&);
   bool casts = false;                // X may have another type than the output.
   bool is_view = false;              // The output holds X's bytes, and may share its memory.
+  bool zeros_if_empty = false;       // An empty X gives zeros, as the runtime's ReduceMean does.
   bool overwrites_residual = false;  // On the CPU, the output may take the memory of Z.
   bool sums_batch = false;           // The output is a sum over the batch, and has no such axis.
   bool splits_batch = true;          // The plan has a geometry, and each image can run by itself.

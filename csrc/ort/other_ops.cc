@@ -16,6 +16,9 @@ class Pool : public ImageOp {
       kind = PoolKind::average_with_pads;
     }
     problem_ = {dtype, attributes.integer("channels"), kind, read_window(attributes)};
+    if (attributes.has("ceil_mode")) {
+      overhang_ = attributes.flag("ceil_mode") ? Overhang::rounded_down : Overhang::rounded_to_zero;
+    }
     const Window& window = problem_.window;
     x_rank = window.rank + 2;
     for (size_t axis = 0; axis < 3; ++axis) {
@@ -27,7 +30,7 @@ class Pool : public ImageOp {
   }
 
   Plan plan_for(const Shape& x) const override {
-    return slide(problem_.window, x, problem_.channels, problem_.channels);
+    return slide(problem_.window, x, problem_.channels, problem_.channels, overhang_);
   }
 
   void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
@@ -37,6 +40,7 @@ class Pool : public ImageOp {
 
  private:
   PoolProblem problem_;
+  Overhang overhang_ = Overhang::refused;
 };
 
 class GlobalAveragePool : public ImageOp {

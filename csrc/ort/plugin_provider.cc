@@ -65,6 +65,10 @@ class CheckedExecutor : public Executor {
     inner_->run(context, plan, inputs, y);
   }
 
+  void clear(OrtKernelContext* context, void* y, size_t bytes) const override {
+    inner_->clear(context, y, bytes);
+  }
+
  private:
   std::unique_ptr<Executor> inner_;
   const PluginStream& stream_;

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ckconv_ort.passes.facts import Array, read_tensor
+from ckconv_ort.passes.graph_outputs import unlisted_outputs
 from ckconv_ort.passes.nodes import (
     Names,
     Refusal,
@@ -63,8 +64,9 @@ class FoldConstants(ir.passes.InPlacePass):
         if not wanted:
             return ir.passes.PassResult(model, modified=False)
         folder = _Folder(model, steps)
-        for value, is_weight in wanted.items():
-            folder.fold(value, is_weight)
+        with unlisted_outputs(model):
+            for value, is_weight in wanted.items():
+                folder.fold(value, is_weight)
         if folder.count:
             self.report.notes.append(f"Computed {folder.count} of the constants in advance.")
         self.report.notes += folder.notes

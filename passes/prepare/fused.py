@@ -5,6 +5,7 @@ import onnx_ir as ir
 
 from ckconv_ort.passes.builder import Builder
 from ckconv_ort.passes.facts import Facts
+from ckconv_ort.passes.graph_outputs import unlisted_outputs
 from ckconv_ort.passes.nodes import (
     MICROSOFT,
     Names,
@@ -51,12 +52,14 @@ class SplitFusedOps(ir.passes.InPlacePass):
         if not any(map(self._wants, model.graph.all_nodes())):
             return ir.passes.PassResult(model, modified=False)
         facts, names, count = Facts(model), Names(model), 0
-        for node in list(filter(self._wants, model.graph.all_nodes())):
-            try:
-                _split(node, Builder(node, names, opset(model)), facts)
-                count += 1
-            except Refusal as refusal:
-                self.report.notes.append(f"{node.op_type} {label(node)!r} {STAYS_WHOLE} {refusal}.")
+        with unlisted_outputs(model):
+            for node in list(filter(self._wants, model.graph.all_nodes())):
+                try:
+                    _split(node, Builder(node, names, opset(model)), facts)
+                    count += 1
+                except Refusal as refusal:
+                    note = f"{node.op_type} {label(node)!r} {STAYS_WHOLE} {refusal}."
+                    self.report.notes.append(note)
         if count:
             self.report.notes.append(f"Split {count} of the runtime's fused ops.")
         return ir.passes.PassResult(model, modified=bool(count))

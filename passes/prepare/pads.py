@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ckconv_ort.passes.facts import Array, Facts
+from ckconv_ort.passes.graph_outputs import unlisted_outputs
 from ckconv_ort.passes.nodes import get_float, get_ints, get_string, optional_input, standard_op
 from ckconv_ort.passes.prepare.editing import remove_unread
 from ckconv_ort.passes.prepare.selection import Accepts, accept_all
@@ -26,9 +27,10 @@ class FoldPads(ir.passes.InPlacePass):
         if not padded:
             return ir.passes.PassResult(model, modified=False)
         facts, count = Facts(model), 0
-        for conv in padded:
-            while (pad := self._pad_before(conv)) and _fold(pad, conv, facts):
-                count += 1
+        with unlisted_outputs(model):
+            for conv in padded:
+                while (pad := self._pad_before(conv)) and _fold(pad, conv, facts):
+                    count += 1
         if count:
             self.report.notes.append(f"Moved {count} of the explicit pads into convolutions.")
         return ir.passes.PassResult(model, modified=bool(count))

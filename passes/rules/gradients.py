@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -17,17 +16,16 @@ from ckconv_ort.passes.sizes import Shape, after_transposition, after_window
 from ckconv_ort.passes.transposition import transposed_window
 from ckconv_ort.passes.weights import prepare_weight, weight_dims
 from ckconv_ort.passes.windows import conv_window
-from ckconv_ort.problem import BiasGradientProblem, ConvProblem, DType, Transposition, Window
+from ckconv_ort.problem import BiasGradientProblem, ConvProblem, Dims, DType, Transposition, Window
 
 _LAST = Layout.channels_last
-Geometry = TypeVar("Geometry")
 
 
 def conv_grad(node: ir.Node, rewriter: Rewriter) -> Match:
     dy, x, w = _inputs(node)
     forward, filter_ = read_weight(node, w, rewriter)
     x_shape = input_shape(node, x, forward.in_channels, len(filter_), rewriter.facts)
-    window, note = _settle(node, "ONNX", functools.partial(conv_window, node, filter_, x_shape[2:]))
+    window = conv_window(node, filter_, x_shape[2:])
     forward = replace(forward, window=window)
     dy_shape = (x_shape[0], forward.out_channels, *after_window(window, x_shape[2:]))
     _check_gradient(node, dy_shape, rewriter)
@@ -44,7 +42,7 @@ def conv_grad(node: ir.Node, rewriter: Rewriter) -> Match:
         return [rewriter.twin(dy, dy_shape, stored), rewriter.twin(x, x_shape, stored)]
 
     dx = Output(node.outputs[0], x_shape, _LAST, data)
-    return _match(node, forward, dx, operands, dy_shape, note, rewriter)
+    return _match(node, forward, dx, operands, dy_shape, None, rewriter)
 
 
 def conv_transpose_grad(node: ir.Node, rewriter: Rewriter) -> Match:
@@ -53,8 +51,7 @@ def conv_transpose_grad(node: ir.Node, rewriter: Rewriter) -> Match:
     forward, filter_ = read_weight(node, w, rewriter)
     rank = len(filter_)
     x_shape = input_shape(node, x, forward.out_channels, rank, rewriter.facts)
-    read = functools.partial(transposed_window, node, filter_, x_shape[2:])
-    (window, transposition), note = _settle(node, "ONNX Runtime", read)
+    (window, transposition), note = _transposed_geometry(node, filter_, x_shape[2:])
     image = after_transposition(window, transposition, x_shape[2:])
     dy_shape = (x_shape[0], forward.in_channels, *image)
     _check_gradient(node, dy_shape, rewriter)
@@ -95,14 +92,15 @@ def _inputs(node: ir.Node) -> list[ir.Value]:
     return [required_input(node, index) for index in range(3)]
 
 
-def _settle(
-    node: ir.Node, authority: str, read: Callable[[bool], Geometry]
-) -> tuple[Geometry, str | None]:
-    """A gradient node that stayed could not run at all, so a dispute gives a note instead."""
+def _transposed_geometry(
+    node: ir.Node, filter_: Dims, image: Shape
+) -> tuple[tuple[Window, Transposition], str | None]:
+    """Under a dispute the forward node stays with ONNX Runtime, so its gradient follows that."""
     try:
-        return read(True), None
+        return transposed_window(node, filter_, image), None
     except Disagreement as dispute:
-        return read(False), f"{node.op_type} {label(node)!r} follows {authority}: {dispute}."
+        note = f"{node.op_type} {label(node)!r} follows ONNX Runtime: {dispute}."
+        return transposed_window(node, filter_, image, strict=False), note
 
 
 def _check_gradient(node: ir.Node, expected: Shape, rewriter: Rewriter) -> None:

@@ -7,7 +7,7 @@ from ckconv_ort.passes.nodes import Refusal, get_int, get_ints, is_used, label, 
 from ckconv_ort.passes.rewriter import Rewriter
 from ckconv_ort.passes.rules.operands import axis_of, image_shape, integers
 from ckconv_ort.passes.sizes import stamped
-from ckconv_ort.passes.windows import counts_pads, pool_window
+from ckconv_ort.passes.windows import counts_pads, overhung_axes, pool_window, rounds_up, short_axes
 from ckconv_ort.problem import Dims, GlobalAverageProblem, PoolKind, PoolProblem
 from ckconv_ort.tensor_problems import ReduceMeanProblem
 
@@ -19,20 +19,29 @@ def windowed(node: ir.Node, rewriter: Rewriter) -> Match:
     shape, channels = image_shape(x, rewriter)
     if any(map(is_used, node.outputs[1:])):
         raise Refusal("its indices are used")
-    average: PoolKind = "average_with_pads" if counts_pads(node) else "average"
-    kind: PoolKind = "max" if node.op_type == "MaxPool" else average
     window, result = pool_window(node, shape[2:]), rewriter.shape(node.outputs[0])
+    ceil_mode = rounds_up(node) if short_axes(window, shape[2:]) else None
+    kind = _kind(node, bool(overhung_axes(node, window, shape[2:])), rewriter.opset)
 
     def emit(_: Layout) -> ir.Value:
         y = node.outputs[0]
         dtype = rewriter.held_dtype(x) if kind == "max" else rewriter.working_dtype(x, y)
-        problem, tensor = (
-            PoolProblem(dtype, channels, kind, window),
-            rewriter.fetch(x, _LAST, dtype),
-        )
-        return rewriter.add(problem, [tensor], _LAST.arrange(result), node)
+        problem = PoolProblem(dtype, channels, kind, window, ceil_mode)
+        return rewriter.add(problem, [rewriter.fetch(x, _LAST, dtype)], _LAST.arrange(result), node)
 
     return Match.unary([node], x, result, _LAST, emit)
+
+
+def _kind(node: ir.Node, may_overhang: bool, opset: int) -> PoolKind:
+    if node.op_type == "MaxPool":
+        return "max"
+    if may_overhang and get_int(node, "count_include_pad", 0):
+        # What overhangs the pads enters the runtime's divisor up to opset 18.
+        if opset < 19:
+            return "average_with_pads"
+        if counts_pads(node):
+            raise Refusal("on a small image, it counts its pads but not all of its window")
+    return "average_with_pads" if counts_pads(node) else "average"
 
 
 def reduced_axes(node: ir.Node, rank: int, rewriter: Rewriter) -> Dims:
@@ -70,12 +79,15 @@ def mean(node: ir.Node, rewriter: Rewriter) -> Match:
         raise Refusal("its axes are not neighbours")
     reads: Port = layouts[0] if len(layouts) == 1 else Free.chosen
     writes = reads if keeps_axes or 1 not in axes else Layout.same
+    # A pool fails on an empty image, and ReduceMean does not.
+    may_be_empty = any(rewriter.facts.may_be_empty(size, node) for size in shape[2:])
+    is_pool = axes == tuple(range(2, rank)) and not (may_be_empty and node.op_type == "ReduceMean")
 
     def emit(chosen: Layout) -> ir.Value:
         layout, channels = resolve(reads, chosen), shape[1 % rank]
         dtype = rewriter.working_dtype(x, y)
         problem: GlobalAverageProblem | ReduceMeanProblem
-        if layout is _LAST and axes == tuple(range(2, rank)) and isinstance(channels, int):
+        if layout is _LAST and is_pool and isinstance(channels, int):
             problem = GlobalAverageProblem(dtype, channels, rank - 2)
         else:
             problem = ReduceMeanProblem(dtype, stamped(layout.arrange(shape)), positions(layout))

@@ -23,8 +23,8 @@ from ckconv_ort.passes.nodes import (
     sole_reader,
 )
 from ckconv_ort.passes.rewriter import Rewriter
-from ckconv_ort.passes.sizes import Shape, keeps_order, stamped
-from ckconv_ort.tensor_problems import ReshapeProblem, TransposeProblem
+from ckconv_ort.passes.sizes import Dynamic, Shape, keeps_order, stamped
+from ckconv_ort.tensor_problems import ExactReshapeProblem, ReshapeProblem, TransposeProblem
 
 
 def reshape(node: ir.Node, rewriter: Rewriter) -> Match:
@@ -36,10 +36,6 @@ def reshape(node: ir.Node, rewriter: Rewriter) -> Match:
     needs_target = sum(not isinstance(size, int) and size not in shape for size in to) > 1
     if needs_target and node.op_type != "Reshape":
         raise Refusal("the sizes of its output are not known before the run")
-    batch = rewriter.facts.batch(shape)
-    moves_batch = batch is not None and batch in to and shape.index(batch) != to.index(batch)
-    if needs_target and moves_batch and get_int(node, "allowzero", 0):
-        raise Refusal("it moves a batch that may be empty, and its other sizes are computed")
     reads: Port
     writes: Port
     keeps_channels = shape[:2] == to[:2] and len(shape) in IMAGE_RANKS and len(to) in IMAGE_RANKS
@@ -62,7 +58,8 @@ def reshape(node: ir.Node, rewriter: Rewriter) -> Match:
             op = rewriter.builder()
             all_but_channels = op("Gather", target, [0, *range(2, len(to))])
             target = op("Concat", all_but_channels, op.sizes(tensor, -1), axis=0)
-        return rewriter.add(ReshapeProblem(dtype), [tensor, target], arranged, node)
+        kind = ExactReshapeProblem if get_int(node, "allowzero", 0) else ReshapeProblem
+        return rewriter.add(kind(dtype), [tensor, target], arranged, node)
 
     return Match([node], [Input(x, reads)], [Output(y, to, writes, emit)])
 
@@ -70,7 +67,11 @@ def reshape(node: ir.Node, rewriter: Rewriter) -> Match:
 def _states_its_image(node: ir.Node, to: Shape, rewriter: Rewriter) -> bool:
     """Whether no size of the image is a 0, which would copy another axis once it is moved."""
     stated = rewriter.facts.elements(required_input(node, 1)) or ()
-    return len(stated) == len(to) and not {0, None} & set(stated[2:])
+    if len(stated) != len(to) or {0, None} & set(stated[2:]):
+        return False
+    dynamic = (size for size in stated[2:] if isinstance(size, Dynamic))
+    may_be_zero = any(rewriter.facts.may_be_empty(size, node) for size in dynamic)
+    return not may_be_zero or bool(get_int(node, "allowzero", 0))
 
 
 def _has_one_order(shape: Shape) -> bool:

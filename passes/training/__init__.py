@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from ckconv_ort.passes.builder import Builder
 from ckconv_ort.passes.facts import Facts
+from ckconv_ort.passes.graph_outputs import unlisted_outputs
 from ckconv_ort.passes.nodes import Names, Refusal, is_training_op, is_used, label, opset, take_over
 from ckconv_ort.passes.report import Fate, Report
 from ckconv_ort.passes.training import accumulators, elementwise, normalization, pools, shapes
@@ -25,20 +26,21 @@ class LowerTrainingOps(ir.passes.InPlacePass):
         if not any(map(is_training_op, model.graph.all_nodes())):
             return ir.passes.PassResult(model, modified=False)
         facts, names, lowered = Facts(model), Names(model), 0
-        for node in list(model.graph.all_nodes()):
-            if not is_training_op(node):
-                facts.visit(node)  # Again, as its inputs may have been lowered since.
-            elif not accumulators.is_accumulator(node):
-                try:
-                    _lower(Site(node, Builder(node, names, opset(model)), facts))
-                    lowered += 1
-                except Refusal as refusal:
-                    fate = Fate(label(node), node.op_type, replaced=False, reason=str(refusal))
-                    self.report.others.append(fate)
+        with unlisted_outputs(model):
+            for node in list(model.graph.all_nodes()):
+                if not is_training_op(node):
+                    facts.visit(node)  # Again, as its inputs may have been lowered since.
+                elif not accumulators.is_accumulator(node):
+                    try:
+                        _lower(Site(node, Builder(node, names, opset(model)), facts))
+                        lowered += 1
+                    except Refusal as refusal:
+                        fate = Fate(label(node), node.op_type, replaced=False, reason=str(refusal))
+                        self.report.others.append(fate)
         if lowered:
             self.report.notes.append(f"Lowered {lowered} training-only nodes to standard ops.")
         if exposed := accumulators.make_portable(model):
-            self.report.notes.append(f"Added {exposed} gradients to the outputs.")
+            self.report.notes.append(f"Added {exposed} gradients and statistics to the outputs.")
         return ir.passes.PassResult(model, modified=bool(lowered or exposed))
 
 

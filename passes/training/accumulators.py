@@ -8,6 +8,7 @@ API hides outputs that are named like gradients, so one file serves both.
 import onnx.parser
 import onnx_ir as ir
 
+from ckconv_ort.passes.builder import Builder
 from ckconv_ort.passes.nodes import MICROSOFT, opset, required_input
 
 _OP = "InPlaceAccumulatorV2"
@@ -23,8 +24,14 @@ def is_accumulator(node: ir.Node) -> bool:
     return form == (MICROSOFT, _OP, 3, 1)
 
 
+def store(op: Builder, buffer: ir.Value, value: ir.Value) -> None:
+    """Lets the training API replace a buffer's contents. Other callers get them as an output."""
+    value.name = op.names.fresh(f"{buffer.name}.updated_grad")
+    op.node(_OP, [buffer, value, op.constant([True], ir.DataType.BOOL)], {}, domain=MICROSOFT)
+
+
 def make_portable(model: ir.Model) -> int:
-    """Returns how many gradients there are, or 0 if there is nothing left to do."""
+    """Returns how many values are stored, or 0 if there is nothing left to do."""
     nodes = list(filter(is_accumulator, model.graph))
     if not nodes or (MICROSOFT, _OP, "") in model.functions:
         return 0

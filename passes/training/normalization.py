@@ -3,7 +3,8 @@
 import onnx_ir as ir
 
 from ckconv_ort.passes.builder import Builder
-from ckconv_ort.passes.nodes import Refusal, get_float, get_int
+from ckconv_ort.passes.nodes import Refusal, get_float, get_int, is_used
+from ckconv_ort.passes.training.accumulators import store
 from ckconv_ort.passes.training.site import Lowering, Results, Site
 
 # Any rank as [N, C, pixels], and the axes that a channel's statistics run over.
@@ -12,7 +13,6 @@ _SAMPLES = (0, 2)
 
 
 def _batch_norm(site: Site) -> Results:
-    """The runtime's BatchNormalization updates the running statistics in place, as this op does."""
     op, node, inputs = site.op, site.node, site.inputs(5)
     if not get_int(node, "training_mode", 1):
         raise Refusal("it is not in training mode")
@@ -22,6 +22,10 @@ def _batch_norm(site: Site) -> Results:
         results = op.node("BatchNormalization", inputs, attributes, outputs=5)
     else:
         results = op.node("BatchNormalization", inputs, attributes | {"training_mode": 1}, 3)
+    for running, updated, original in zip(inputs[3:], results[1:], node.outputs[1:], strict=False):
+        # The runtime would write over the fed statistics, unless the new ones are outputs.
+        if running.is_graph_input() and not is_used(original):
+            store(op, running, updated)
     x = op("Reshape", site.widened(inputs[0]), _BY_CHANNEL)
     mean = op.mean(x, _SAMPLES)
     centred = op("Sub", x, mean)

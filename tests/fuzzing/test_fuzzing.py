@@ -76,5 +76,6 @@ def test_nodes_and_manifests_on_a_gpu(program, scale, tmp_path):
                 damaged.append((node.op_type, runner.run(node, rng, on_gpu=True)))
     ran, refused = tally(damaged)
     assert tally(whole)[0] == set(nodes.seeds())
-    assert refused == set(nodes.seeds()) - {"CkFlatten", "CkReshape"}  # Those read no pack.
+    views = {"CkFlatten", "CkReshape", "CkReshapeExact"}  # Those read no pack.
+    assert refused == set(nodes.seeds()) - views
     assert ran & refused

@@ -10,6 +10,7 @@ from ckconv_ort.problem import Epilogue, OperandKind, Transposition
 from ckconv_ort.tensor_problems import (
     ConcatProblem,
     ElementwiseProblem,
+    ExactReshapeProblem,
     GroupNormProblem,
     LayerNormProblem,
     PadProblem,
@@ -103,6 +104,7 @@ EACH_OP = {
     "pad": pad(IMAGE, (0, 1, 2, 3, 1, 0, 3, 2), fill=-1.5),
     "shuffle": transpose((-2, -5, -7, 3, 10), (0, 1, 2, 4, 3)),
     "reshape": reshape(IMAGE, (0, -1, 19)),
+    "reshape-exact": _case(ExactReshapeProblem(FP32), IMAGE, sizes=(7, -1, 19)),
     "resize": resize(IMAGE, "linear", scales=(1.0, 2.0, 1.7, 1.0)),
     "resize-to": resize(IMAGE, "nearest", "asymmetric", sizes=(2, 11, 4, 19)),
     "mean": mean(IMAGE, 1, 2),

@@ -1,9 +1,10 @@
-"""A model whose batch and image are both dynamic still takes a batch of 0."""
+"""A model whose batch and image are both dynamic still takes tensors that are empty."""
 
 import numpy as np
 import pytest
 
 from support.graphs import noise, parse
+from support.levels import same_at_every_level
 
 SIZES = """s = Shape(c)  n = Gather(s, zero)  h = Gather(s, two)  v = Gather(s, three)"""
 INTEGERS = {"zero": [0], "one": [1], "two": [2], "three": [3], "four": [4]}
@@ -43,3 +44,33 @@ def test_a_reshape_takes_an_empty_batch(check, body, rank):
 
 def test_an_instance_norm_takes_an_empty_batch(check):
     check(_model("y = InstanceNormalization(c, gain, gain)", 4), *_feeds())
+
+
+def test_an_empty_batch_in_a_reshapes_target_copies_another_axis():
+    text = f"""(float[N,1,1,2] x) => (float[] y) {{
+        c = Conv(x, w)  {SIZES}  to = Concat <axis = 0> (two, n, rest)  y = Reshape(c, to) }}"""
+    model = parse(text, w=(1, 1, 1, 1), rest=np.int64([-1]), **CONSTANTS)
+    same_at_every_level(model, *({"x": noise(batch, 1, 1, 2)} for batch in (0, 1, 3)))
+
+
+@pytest.mark.parametrize("opset", [13, 19])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Unsqueeze(e, zero)",
+        "y = Flatten <axis = 3> (e)",
+        "t = Transpose <perm = [1, 3, 0, 2]> (e)  y = Unsqueeze(t, one)",
+        "r = Slice(e, zero, one, two)  y = Squeeze(r, two)",
+        "y = Concat <axis = 3> (e, c, e)",
+    ],
+)
+def test_any_axis_may_be_empty(body, opset):
+    text = f"""(float[N,4,H,W] x) => (float[] y) {{
+        c = Conv(x, w)  e = Slice(c, two, four, three)  {body} }}"""
+    feeds = [{"x": noise(batch, 4, 3, width)} for batch in (0, 2) for width in (2, 5)]
+    result = same_at_every_level(parse(text, opset, w=(4, 4, 1, 1), **CONSTANTS), *feeds)
+    assert all(fate.replaced for fate in result.report.others)
+
+
+def test_the_mean_of_an_empty_batch_is_zero():
+    same_at_every_level(_model("y = ReduceMean(c, zero)", 4), *_feeds())

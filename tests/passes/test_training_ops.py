@@ -87,3 +87,20 @@ def test_batch_statistics_of_fp16_are_taken_in_fp32():
     inverse, dx, dgain = run(model, {"x": np.float16([[[300]], [[-300]]])})
     np.testing.assert_allclose([inverse[0], dgain[0]], [1 / 300, 600], rtol=1e-6)
     np.testing.assert_allclose(dx, 0, atol=1e-6)
+
+
+@pytest.mark.parametrize("opset", [13, 17])
+def test_running_statistics_are_outputs_and_the_fed_ones_stay(opset):
+    text = """(float[4,2,3] x, float[2] mean, float[2] variance) => (float[4,2,3] y) {
+        y, m, v, saved, inverse = com.microsoft.BatchNormInternal <momentum = 0.75>
+            (x, gain, gain, mean, variance) }"""
+    model, x = optimize(parse(text, opset, gain=(2,))).model, noise(4, 2, 3)
+    feed = {"x": x, "mean": np.float32([1, 2]), "variance": np.float32([3, 4])}
+    _, mean, variance = run(model, feed)
+    assert [each.name for each in model.graph.output[1:]] == [
+        "mean.updated_grad",
+        "variance.updated_grad",
+    ]
+    assert (feed["mean"].tolist(), feed["variance"].tolist()) == ([1, 2], [3, 4])
+    np.testing.assert_allclose(mean, 0.75 * feed["mean"] + 0.25 * x.mean((0, 2)), 1e-5)
+    np.testing.assert_allclose(variance, 0.75 * feed["variance"] + 0.25 * x.var((0, 2)), 1e-5)

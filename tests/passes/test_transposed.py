@@ -1,5 +1,7 @@
 """ConvTranspose and the gradient nodes: known values, fusion, and what is left or rejected."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -104,19 +106,33 @@ def test_an_fp16_weight_gradient_overflows_to_infinity():
     assert run(rewritten(parse(text)).model, feed)[0].ravel().tolist() == [np.inf] * 3
 
 
-@pytest.mark.parametrize(
-    ("op_type", "x", "dy", "authority", "expected"),
-    [
-        ("ConvGrad", range(1, 9), [1, 1], "ONNX:", [6, 8]),
-        ("ConvTransposeGrad", [1, 1], range(1, 7), "ONNX Runtime:", [6, 8]),
-    ],
-)
-def test_a_disputed_gradient_is_replaced_with_a_note(op_type, x, dy, authority, expected):
-    call = f'"", dw = com.microsoft.{op_type} <strides = [4], auto_pad = "SAME_UPPER">'
-    result = rewritten(gradient(call, f"1,1,{len(x)}", f"1,1,{len(dy)}"))
-    assert f"{op_type} 'it' follows {authority} runtimes disagree" in str(result.report)
-    feed = {"dy": row(*dy), "x": row(*x), "w": row(1, 1)}
-    assert run(result.model, feed)[0].ravel().tolist() == expected
+def test_a_disputed_transposed_gradient_follows_the_runtime():
+    call = '"", dw = com.microsoft.ConvTransposeGrad <strides = [4], auto_pad = "SAME_UPPER">'
+    result = rewritten(gradient(call, "1,1,2", "1,1,6"))
+    assert "ConvTransposeGrad 'it' follows ONNX Runtime: runtimes disagree" in str(result.report)
+    feed = {"dy": row(*range(1, 7)), "x": row(1, 1), "w": row(1, 1)}
+    assert run(result.model, feed)[0].ravel().tolist() == [6, 8]
+
+
+@pytest.mark.parametrize("side", ["SAME_UPPER", "SAME_LOWER"])
+@pytest.mark.parametrize("op_type", ["Conv", "ConvTranspose"])
+def test_a_gradient_is_that_of_the_forward_node_as_it_runs_or_is_refused(op_type, side):
+    replaced = 0
+    for taps, stride, size in itertools.product((1, 2), (2, 4), (3, 4)):
+        window, w = f'<strides = [{stride}], auto_pad = "{side}">', noise(1, 1, taps)
+        text = f"(float[N,1,{size}] x) => (float[?,?,?] y) {{ y = {op_type} {window} (x, w) }}"
+        (jacobian,) = run(parse(text, w=w), {"x": np.eye(size, dtype=np.float32)[:, None]})
+        dy = noise(1, 1, jacobian.shape[2])
+        text = f"""(float[1,1,{dy.size}] dy, float[1,1,{size}] x) => (float[?,?,?] dx) {{
+            dx = com.microsoft.{op_type}Grad {window} (dy, x, w) }}"""
+        result = optimize(parse(text, w=w))
+        (fate,) = result.report.convolutions
+        assert fate.replaced or "runtimes disagree" in fate.reason
+        if fate.replaced:
+            replaced += 1
+            (dx,) = run(result.model, {"dy": dy, "x": noise(1, 1, size)})
+            np.testing.assert_allclose(dx.ravel(), jacobian[:, 0] @ dy.ravel(), atol=1e-6)
+    assert replaced >= 4
 
 
 @pytest.mark.parametrize("op_type", ["ConvGrad", "ConvTransposeGrad"])

@@ -108,7 +108,6 @@ def test_wrong_inputs_fail_when_the_model_is_opened(name, names):
         ("resize-to", {"x1": [2, 5, 7, 20]}, "cannot be resized"),
         ("resize-to", {"x0": (2, 0, 7, 19)}, "cannot be resized"),
         ("resize-to", {"x1": [2, 2**40, 7, 19]}, "an axis of 2^31 or more"),
-        ("mean", {"x0": (2, 0, 7, 19)}, "nothing to take the mean of"),
         ("layer-norm", {"x2": (1, 75)}, "x2 has the shape [1,75], not [75]"),
         ("group-norm", {"x0": (2, 5, 7, 9)}, "but the attributes call for"),
     ],

@@ -124,7 +124,8 @@ def _pads(random, attributes, rank):
 
 
 def _forward_sizes(random, attributes, image, strides, spans):
-    if random.random() < 0.5:
+    # Runtimes disagree on SAME with a stride further past the window.
+    if random.random() < 0.5 and (strides - spans < 2).all():
         side = attributes["auto_pad"] = SIDES[random.integers(2)]
         result = np.array([math.ceil(size) for size in image / strides])
         return result, _begins((result - 1) * strides + spans - image, side)

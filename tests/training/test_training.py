@@ -91,7 +91,8 @@ def check_gradients(path, recorded, runner):
     assert model.graph.output[: len(original.graph.output)] == original.graph.output[:]
     assert ckconv_ort.optimize(model).model == model
 
-    results = runner(model, feed_for(model, recorded))
+    results = runner(model, feed := feed_for(model, recorded))
+    np.testing.assert_equal(feed, feed_for(model, recorded))
     outputs = dict(zip((value.name for value in model.graph.output), results, strict=True))
     assert relative_error(results[0], recorded["loss"]) <= WHOLE_MODEL
     for name, gradient in recorded["gradients"].items():

@@ -14,6 +14,9 @@ def pool(problem: PoolProblem, target: Target, base: Constants) -> Launch:
     constants = replace(
         base.with_window(problem.window), C=problem.channels, pool_kind=problem.kind, gathers=True
     )
+    if problem.ceil_mode is False:  # A window may overhang an axis that has no pads.
+        axes = zip(constants.padded, constants.strides, strict=True)
+        constants = replace(constants, padded=tuple(pads or stride > 1 for pads, stride in axes))
     tensors = [Tensor.of_rows(name, problem.dtype, problem.channels) for name in "xy"]
     return launch(target, "pool.pool", constants, tile, _grid(problem, tile), tensors, GEOMETRY)
 
