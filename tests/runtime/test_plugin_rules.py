@@ -19,7 +19,7 @@ from ckconv_ort.kernels.select import Use
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.problem import DType, LayoutProblem
 from ckconv_ort.runtime import copies, providers
-from ckconv_ort.runtime.devices import resolve_device
+from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.sessions import open_session
 from support.devices import require
 

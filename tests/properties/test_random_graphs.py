@@ -1,0 +1,84 @@
+"""A model that is right on the stock runtime is right once optimized, however it is opened."""
+
+import contextlib
+import os
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+from properties.cases import case_of
+from properties.growing import all_nodes, open_stock, options
+from properties.steps import STEPS
+
+import ckconv_ort as ck
+from ckconv_ort.passes.rules import RULES
+from support.devices import require
+from support.graphs import relative_error
+
+LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL")
+BRIEF = range(120)
+_FIRST = int(os.environ.get("CKCONV_FUZZ_SEED", len(BRIEF)))
+
+
+def errors(session, case):
+    found = []
+    for feed, expected in zip(case.feeds, case.expected, strict=True):
+        fed = {name: array.copy() for name, array in feed.items()}
+        for actual, wanted in zip(session.run(None, fed), expected, strict=True):
+            assert actual.dtype == feed["x"].dtype
+            found.append(relative_error(actual.astype(np.float32), wanted))
+        np.testing.assert_equal(fed, feed)
+    return np.array(found)
+
+
+def levels_that_are_right(case):
+    """The runtime's own rewrites and shape inference have faults, which are not ours to mend."""
+    # Its blocked layout, at the last level, ends the process on an empty batch.
+    names = LEVELS if all(feed["x"].size for feed in case.feeds) else LEVELS[:-1]
+    for level in (getattr(ort.GraphOptimizationLevel, name) for name in names):
+        with contextlib.suppress(Exception):
+            if (errors(open_stock(case.runnable, level), case) <= case.tolerance / 4).all():
+                yield level
+
+
+def check(seed, device):
+    case = case_of(seed)
+    if not (levels := list(levels_that_are_right(case))):
+        pytest.skip("the stock runtime is wrong on the original")
+    optimized = ck.optimize(case.model, case.dtype).model
+    for level in levels:
+        sessions = {"the library": ck.session(optimized, device, options(level))}
+        if device == "cpu":
+            sessions["the fallback functions"] = open_stock(optimized, level)
+        for name, session in sessions.items():
+            found = errors(session, case)
+            assert (found <= case.tolerance).all(), f"with {name} at {level.name}: {found}"
+
+
+pytestmark = pytest.mark.filterwarnings("ignore:the model holds no ckconv op")
+
+
+@pytest.mark.parametrize("seed", BRIEF)
+def test_on_the_cpu(seed):
+    check(seed, "cpu")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(_FIRST, _FIRST + 2000))
+def test_at_length(seed):
+    check(seed, "cpu")
+
+
+@pytest.mark.parametrize("seed", BRIEF[:24])
+@pytest.mark.parametrize("gpu", ["cuda", "hip", pytest.param("sim", marks=pytest.mark.full)])
+def test_on_a_gpu(seed, gpu):
+    require(gpu)
+    check(seed, gpu)
+
+
+def test_every_op_that_we_take_is_in_graphs_that_are_checked():
+    assert RULES.keys() - STEPS.keys() == set(), "give each new op a step"
+    cases = [case for case in map(case_of, BRIEF) if list(levels_that_are_right(case))]
+    assert len(cases) > 0.8 * len(BRIEF)
+    nodes = [node for case in cases for node in all_nodes(case.model.graph)]
+    assert RULES.keys() - {f"{node.domain}.{node.op_type}".lstrip(".") for node in nodes} == set()
