@@ -1,6 +1,7 @@
 """A model that is right on the stock runtime is right once optimized, however it is opened."""
 
-import contextlib
+import faulthandler
+import functools
 import os
 
 import numpy as np
@@ -25,25 +26,34 @@ def errors(session, case):
     for feed, expected in zip(case.feeds, case.expected, strict=True):
         fed = {name: array.copy() for name, array in feed.items()}
         for actual, wanted in zip(session.run(None, fed), expected, strict=True):
-            assert actual.dtype == feed["x"].dtype
+            assert (actual.dtype, actual.shape) == (feed["x"].dtype, wanted.shape)
             found.append(relative_error(actual.astype(np.float32), wanted))
         np.testing.assert_equal(fed, feed)
     return np.array(found)
 
 
-def levels_that_are_right(case):
-    """The runtime's own rewrites and shape inference have faults, which are not ours to mend."""
-    # Its blocked layout, at the last level, ends the process on an empty batch.
-    names = LEVELS if all(feed["x"].size for feed in case.feeds) else LEVELS[:-1]
-    for level in (getattr(ort.GraphOptimizationLevel, name) for name in names):
-        with contextlib.suppress(Exception):
-            if (errors(open_stock(case.runnable, level), case) <= case.tolerance / 4).all():
-                yield level
+@functools.cache
+def levels_that_are_right(seed):
+    """The runtime has faults that are not ours to mend. Some end the process, so it gets a fork."""
+    case, right = case_of(seed), []
+    for level in (getattr(ort.GraphOptimizationLevel, name) for name in LEVELS):
+        if not (child := os.fork()):
+            faulthandler.disable()
+            is_right = False
+            try:
+                is_right = (
+                    errors(open_stock(case.runnable, level), case) <= case.tolerance / 4
+                ).all()
+            finally:
+                os._exit(int(not is_right))
+        if os.waitpid(child, 0)[1] == 0:
+            right.append(level)
+    return right
 
 
 def check(seed, device):
     case = case_of(seed)
-    if not (levels := list(levels_that_are_right(case))):
+    if not (levels := levels_that_are_right(seed)):
         pytest.skip("the stock runtime is wrong on the original")
     optimized = ck.optimize(case.model, case.dtype).model
     for level in levels:
@@ -78,7 +88,7 @@ def test_on_a_gpu(seed, gpu):
 
 def test_every_op_that_we_take_is_in_graphs_that_are_checked():
     assert RULES.keys() - STEPS.keys() == set(), "give each new op a step"
-    cases = [case for case in map(case_of, BRIEF) if list(levels_that_are_right(case))]
+    cases = [case_of(seed) for seed in BRIEF if levels_that_are_right(seed)]
     assert len(cases) > 0.8 * len(BRIEF)
     nodes = [node for case in cases for node in all_nodes(case.model.graph)]
     assert RULES.keys() - {f"{node.domain}.{node.op_type}".lstrip(".") for node in nodes} == set()
