@@ -41,9 +41,8 @@ def levels_that_are_right(seed):
             faulthandler.disable()
             is_right = False
             try:
-                is_right = (
-                    errors(open_stock(case.runnable, level), case) <= case.tolerance / 4
-                ).all()
+                found = errors(open_stock(case.runnable, level), case)
+                is_right = (found <= case.tolerance / 4).all()
             finally:
                 os._exit(int(not is_right))
         if os.waitpid(child, 0)[1] == 0:
