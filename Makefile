@@ -25,7 +25,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
-	scripts/check-types $(BIN)/python
+	scripts/check-source $(BIN)/python
 
 install: $(VENV)/installed
 

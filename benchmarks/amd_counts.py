@@ -11,18 +11,18 @@ import onnxruntime as ort
 
 import ckconv_ort as ck
 from benchmarks.table import print_head, print_row
-from ckconv_ort.accuracy import relative_error
-from ckconv_ort.commands.verify import TOLERANCES
+from ckconv_ort.dispatch.accuracy import relative_error
 from ckconv_ort.kernels.ck.instance import CkInstance
-from ckconv_ort.kernels.launch import Binary, Kernel
+from ckconv_ort.kernels.jit.resources import resources
 from ckconv_ort.kernels.pack import compiled_plans
-from ckconv_ort.kernels.resources import resources
-from ckconv_ort.kernels.select import Use
+from ckconv_ort.kernels.plan.launch import Binary, Kernel
+from ckconv_ort.kernels.selection.select import Use
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.model_io import load_model
-from ckconv_ort.model_problems import expected_uses
-from ckconv_ort.problem import ConvProblem, DType, GlobalAverageProblem, PoolProblem
+from ckconv_ort.model.loading import load_model
+from ckconv_ort.ops.problem import ConvProblem, DType, GlobalAverageProblem, PoolProblem
 from ckconv_ort.runtime import simulator
+from ckconv_ort.runtime.model_problems import expected_uses
+from ckconv_ort.tools.verify import TOLERANCES
 from models import resnet
 
 _TARGET = "gfx942"

@@ -24,9 +24,9 @@ from benchmarks.cpu_common import (
     timing_cells,
 )
 from benchmarks.table import print_row
-from ckconv_ort.accuracy import relative_error
-from ckconv_ort.commands.verify import TOLERANCES
-from ckconv_ort.problem import DType
+from ckconv_ort.dispatch.accuracy import relative_error
+from ckconv_ort.ops.problem import DType
+from ckconv_ort.tools.verify import TOLERANCES
 from models import zoo
 from models.feeds import Feeds
 

@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 import torch
 
-from ckconv_ort.problem import DType
+from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.workbench import Array
-from ckconv_ort.workload import Workload
 
 TORCH_TYPES = {DType.fp32: torch.float32, DType.fp16: torch.float16, DType.bf16: torch.bfloat16}
 # As for our own kernels.

@@ -22,16 +22,16 @@ from benchmarks.table import figure, print_head, print_row
 from ckconv_ort.dispatch.describe import in_direction, summary_of, with_dtype
 from ckconv_ort.dispatch.tensors import input_types
 from ckconv_ort.dispatch.trial import Trial
-from ckconv_ort.kernels import candidates
-from ckconv_ort.kernels.cache import compile_all
-from ckconv_ort.kernels.candidates import Candidate
-from ckconv_ort.problem import Direction, DType
+from ckconv_ort.kernels.jit.cache import compile_all
+from ckconv_ort.kernels.selection import candidates
+from ckconv_ort.kernels.selection.candidates import Candidate
+from ckconv_ort.kernels.selection.lookup import Tuning
+from ckconv_ort.ops.problem import Direction, DType
+from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device
-from ckconv_ort.tuning.judge import Judge
-from ckconv_ort.tuning.lookup import Tuning
+from ckconv_ort.tuning.isolated_runner import IsolatedRunner
 from ckconv_ort.tuning.tuner import field_for, run_races
-from ckconv_ort.workload import Workload
 
 _SAMPLE, _BATCHES = 60, (1, 32)
 _CONFIGS, _TIMEOUT_SECONDS = 10, 120
@@ -58,12 +58,15 @@ def rows_of(table: str, dtype: str) -> list[Row]:
 
 def _picks(workloads: Sequence[Workload], device: Device, tune: bool) -> list[list[Candidate]]:
     """For each workload the untuned pick, and the tuner's if it is asked for."""
-    with tempfile.TemporaryDirectory() as folder, Judge(str(device), _TIMEOUT_SECONDS) as judge:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        IsolatedRunner(str(device), _TIMEOUT_SECONDS) as runner,
+    ):
         path = Path(folder, "tuning.json")
         tunings = [Tuning.of_device(device, path)]
         if tune:
             fields = {each: field_for(each, tunings[0].target, _CONFIGS) for each in workloads}
-            run_races(fields, judge, tunings[0], path)
+            run_races(fields, runner, tunings[0], path)
             tunings.append(Tuning.of_device(device, path))
     picks = [[tuning.best(each) for tuning in tunings] for each in workloads]
     compile_all(

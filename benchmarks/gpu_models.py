@@ -27,10 +27,10 @@ from torch.fx.experimental.optimization import fuse
 import ckconv_ort as ck
 from benchmarks import cudnn
 from benchmarks.table import print_head, print_row
-from ckconv_ort.commands.timing import time_alternately
-from ckconv_ort.commands.verify import TOLERANCES
-from ckconv_ort.problem import DType
+from ckconv_ort.ops.problem import DType
 from ckconv_ort.runtime.choice import resolve_device
+from ckconv_ort.tools.timing import time_alternately
+from ckconv_ort.tools.verify import TOLERANCES
 from models import torch_export, zoo
 
 _MODELS = ("resnet50", "mobilenet_v2", "efficientnet_b0", "resnext50_32x4d", "unet")

@@ -17,15 +17,15 @@ import click
 
 from benchmarks import shapes
 from benchmarks.table import print_head, print_row
-from ckconv_ort.commands.tune import real_gpu
 from ckconv_ort.dispatch.describe import in_direction, summary_of
-from ckconv_ort.kernels.candidates import untuned
+from ckconv_ort.kernels.selection.candidates import untuned
+from ckconv_ort.kernels.selection.lookup import Tuning
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.problem import Direction, DType
-from ckconv_ort.tuning.judge import Judge
-from ckconv_ort.tuning.lookup import Tuning
+from ckconv_ort.ops.problem import Direction, DType
+from ckconv_ort.ops.workload import Workload
+from ckconv_ort.tuning.isolated_runner import IsolatedRunner
+from ckconv_ort.tuning.tune import real_gpu
 from ckconv_ort.tuning.tuner import field_for, run_races
-from ckconv_ort.workload import Workload
 
 _HALVES = ("fit", "held out")
 _ALL_CONFIGS = 1000
@@ -45,10 +45,13 @@ def _workloads(
 
 def _measure(workloads: list[Workload], device: str) -> dict[str, Any]:
     gpu = real_gpu(device)
-    with tempfile.TemporaryDirectory() as folder, Judge(str(gpu), _TIMEOUT_SECONDS) as judge:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        IsolatedRunner(str(gpu), _TIMEOUT_SECONDS) as runner,
+    ):
         tuning = Tuning.of_device(gpu, path := Path(folder, "tuning.json"))
         fields = {each: field_for(each, tuning.target, _ALL_CONFIGS) for each in workloads}
-        races = run_races(fields, judge, tuning, path)
+        races = run_races(fields, runner, tuning, path)
     times: dict[str, dict[str, float | None]] = defaultdict(dict)
     for workload, race in races.items():
         for candidate, verdict in race.heats.items():

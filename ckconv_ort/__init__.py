@@ -3,7 +3,7 @@
 import importlib.util
 from typing import TYPE_CHECKING
 
-from ckconv_ort.errors import CkConvError
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.runtime.library import get_ep_name, get_library_path
 
 if importlib.util.find_spec(f"{__name__}.passes") is None:  # The build puts that into the package.
@@ -13,19 +13,19 @@ if importlib.util.find_spec(f"{__name__}.passes") is None:  # The build puts tha
     )
 
 if TYPE_CHECKING:
-    from ckconv_ort.commands.tune import tune
-    from ckconv_ort.optimizer import OptimizeResult, optimize
+    from ckconv_ort.passes.optimizer import OptimizeResult, optimize
     from ckconv_ort.runtime.binding import bind
-    from ckconv_ort.sessions import register, session
+    from ckconv_ort.runtime.sessions import register, session
+    from ckconv_ort.tuning.tune import tune
 else:
     # These load on first use: optimizing needs no runtime, and a worker that compiles no ONNX.
     _HOMES = {
-        "OptimizeResult": "optimizer",
+        "OptimizeResult": "passes.optimizer",
         "bind": "runtime.binding",
-        "optimize": "optimizer",
-        "register": "sessions",
-        "session": "sessions",
-        "tune": "commands.tune",
+        "optimize": "passes.optimizer",
+        "register": "runtime.sessions",
+        "session": "runtime.sessions",
+        "tune": "tuning.tune",
     }
 
     def __getattr__(name: str) -> object:

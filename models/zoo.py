@@ -92,8 +92,8 @@ def _check(name: str) -> None:
 
 def _fetched(name: str) -> Path:
     # Imported late, so that a machine that only exports need not install the package.
-    from ckconv_ort.kernels.cache import locked, publishing
-    from ckconv_ort.paths import cache_dir
+    from ckconv_ort.base.paths import cache_dir
+    from ckconv_ort.kernels.jit.cache import locked, publishing
 
     entry = cache_dir() / "models" / name
     with locked(entry):

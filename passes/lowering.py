@@ -6,17 +6,17 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from ckconv_ort.ops import DOMAIN, DOMAIN_VERSION
-from ckconv_ort.passes.facts import Facts
-from ckconv_ort.passes.finishing import finish
-from ckconv_ort.passes.graph_outputs import unlisted_outputs
-from ckconv_ort.passes.layouts import choose_layouts
-from ckconv_ort.passes.matches import Match
-from ckconv_ort.passes.nodes import is_convolution, is_training_op, label, readers
-from ckconv_ort.passes.planning import Plan
+from ckconv_ort.ops.problem import DType
+from ckconv_ort.passes.analysis.facts import Facts
+from ckconv_ort.passes.analysis.nodes import is_convolution, is_training_op, label, readers
 from ckconv_ort.passes.report import Fate, Report
-from ckconv_ort.passes.rewriter import Rewriter
-from ckconv_ort.passes.shields import shield
-from ckconv_ort.problem import DType
+from ckconv_ort.passes.rewriting.finishing import finish
+from ckconv_ort.passes.rewriting.graph_outputs import unlisted_outputs
+from ckconv_ort.passes.rewriting.layouts import choose_layouts
+from ckconv_ort.passes.rewriting.matches import Match
+from ckconv_ort.passes.rewriting.planning import Plan
+from ckconv_ort.passes.rewriting.rewriter import Rewriter
+from ckconv_ort.passes.rewriting.shields import shield
 
 
 class LowerToCkOps(ir.passes.InPlacePass):

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ckconv_ort.dispatch.reading import YARDSTICK, read_requests
-from ckconv_ort.problem import DType
-from ckconv_ort.workload import Workload
+from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops.workload import Workload
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.kernels.cache import compile_each
-from ckconv_ort.kernels.candidates import KernelConfig, option_of
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.ck.instance import CkInstance
-from ckconv_ort.kernels.launch import Kernel
-from ckconv_ort.kernels.resources import Resources, resources
+from ckconv_ort.kernels.jit.cache import compile_each
+from ckconv_ort.kernels.jit.resources import Resources, resources
+from ckconv_ort.kernels.plan.launch import Kernel
+from ckconv_ort.kernels.selection.candidates import KernelConfig, option_of
+from ckconv_ort.kernels.selection.validation import why_not
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.validation import why_not
-from ckconv_ort.workload import Workload
+from ckconv_ort.ops.workload import Workload
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.runners import needs_wide_offsets, target_of
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.kernels import candidates
-from ckconv_ort.kernels.candidates import Candidate, KernelConfig
 from ckconv_ort.kernels.ck.config import CkConfig
-from ckconv_ort.kernels.config_json import name_of
+from ckconv_ort.kernels.selection import candidates
+from ckconv_ort.kernels.selection.candidates import Candidate, KernelConfig
+from ckconv_ort.kernels.selection.config_json import name_of
+from ckconv_ort.kernels.selection.lookup import Tuning
+from ckconv_ort.kernels.selection.validation import why_not
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Tile
-from ckconv_ort.kernels.validation import why_not
+from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.devices import Device
-from ckconv_ort.tuning.lookup import Tuning
-from ckconv_ort.workload import Workload
 
 # The splits lie along an axis of the grid, which holds no more.
 _MOST_SPLITS = 65535

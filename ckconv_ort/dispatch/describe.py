@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, get_args
 
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.problem import ConvProblem, Dims, Direction, DType, Transposition, Window
-from ckconv_ort.workload import Workload
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.ops.problem import ConvProblem, Dims, Direction, DType, Transposition, Window
+from ckconv_ort.ops.workload import Workload
 
 Sizes = int | Iterable[int]
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ckconv_ort.dispatch.trial import Timing
+from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.simulator import Counters
-from ckconv_ort.workload import Workload
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.problem import Dims
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.ops.problem import Dims
 from ckconv_ort.runtime.workbench import Array
 
 _NAMED = {"channels_last": "NHWC", "channels_first": "NCHW", "group_first": "GNHWC"}
@@ -15,7 +15,7 @@ _SPATIAL = "*"
 
 
 @dataclass(frozen=True)
-class Layout:
+class AxisOrder:
     """`axes` is a permutation of `ours`, but it may lack G: the axis `grouped` then has totals."""
 
     name: str
@@ -24,7 +24,7 @@ class Layout:
     grouped: str
 
     @classmethod
-    def of_images(cls, name: str) -> "Layout":
+    def of_images(cls, name: str) -> "AxisOrder":
         letters = _NAMED.get(name, str(name).upper())
         axes = re.sub("D?HW|W", _SPATIAL, letters).replace("K", "C")
         if sorted(axes.replace("G", "", 1)) != sorted("N*C"):
@@ -34,7 +34,7 @@ class Layout:
         return cls(letters, axes, "N*GC", "C")
 
     @classmethod
-    def of_weights(cls, name: str | None, images: "Layout") -> "Layout":
+    def of_weights(cls, name: str | None, images: "AxisOrder") -> "AxisOrder":
         """By default they have a G, and C before the filter, where the images do."""
         if name is None:
             first = images.axes.index("C") < images.axes.index(_SPATIAL)

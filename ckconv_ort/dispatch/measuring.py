@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, TypeVar
 
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.figures import Figures, figures_of
 from ckconv_ort.dispatch.trial import Trial
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.kernels.cache import cached, compile_each
-from ckconv_ort.kernels.candidates import Candidate, KernelConfig
-from ckconv_ort.kernels.config_json import name_of
-from ckconv_ort.kernels.launch import Kernel
+from ckconv_ort.kernels.jit.cache import cached, compile_each
+from ckconv_ort.kernels.plan.launch import Kernel
+from ckconv_ort.kernels.selection.candidates import Candidate, KernelConfig
+from ckconv_ort.kernels.selection.config_json import name_of
 from ckconv_ort.runtime.library import cpu_vector_path
 
 _Key = TypeVar("_Key")

@@ -8,8 +8,8 @@ from onnx import helper, numpy_helper
 
 from ckconv_ort import ops
 from ckconv_ort.dispatch.tensors import NUMPY_TYPES, input_types, output_type
+from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.workbench import Array
-from ckconv_ort.workload import Workload
 
 
 def one_node_model(workload: Workload, constants: Mapping[str, Array]) -> onnx.ModelProto:

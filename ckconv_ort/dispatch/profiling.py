@@ -6,22 +6,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch import choosing, reading
 from ckconv_ort.dispatch.describe import words_of
-from ckconv_ort.dispatch.layouts import Layout
+from ckconv_ort.dispatch.layouts import AxisOrder
 from ckconv_ort.dispatch.measuring import Measurement, Runs, compile_ahead, identity_of, measure
 from ckconv_ort.dispatch.reading.request import Request, SplitK
 from ckconv_ort.dispatch.runners import target_of
 from ckconv_ort.dispatch.tensors import check_memory, seeded_inputs
 from ckconv_ort.dispatch.trial import Trial, reads_any_strides
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.kernels.candidates import Candidate, KernelConfig, can_split, splits_for
-from ckconv_ort.kernels.validation import why_not
-from ckconv_ort.problem import Direction
+from ckconv_ort.kernels.selection.candidates import Candidate, KernelConfig, can_split, splits_for
+from ckconv_ort.kernels.selection.validation import why_not
+from ckconv_ort.ops.problem import Direction
+from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.workbench import Array
-from ckconv_ort.workload import Workload
 
 Problems = str | os.PathLike[str] | Workload | Iterable[Workload]
 
@@ -171,7 +171,7 @@ def _profile(plan: _Plan, device: Device, runs: Runs) -> Profile:
 
 def _inputs(request: Request) -> tuple[Request, dict[str, Array]]:
     """They lie in the request's layout where the kernels can read that."""
-    inputs, layout = seeded_inputs(request.workload), Layout.of_images(request.layout)
+    inputs, layout = seeded_inputs(request.workload), AxisOrder.of_images(request.layout)
     if layout.is_channels_last:
         return request, inputs
     if not reads_any_strides(request.workload.problem):

@@ -11,11 +11,11 @@ import onnxruntime as ort
 
 from ckconv_ort.dispatch.one_node import one_node_model, with_shape_input
 from ckconv_ort.dispatch.tensors import input_types, output_type
+from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops.workload import Workload
 from ckconv_ort.passes.fallback import AddFallbackFunctions
-from ckconv_ort.problem import DType
+from ckconv_ort.runtime.sessions import open_session, runtime_errors
 from ckconv_ort.runtime.workbench import Array
-from ckconv_ort.sessions import open_session, runtime_errors
-from ckconv_ort.workload import Workload
 
 # The relative L2 error that one op may have. tf32 has fp16's precision.
 TOLERANCES = {DType.fp32: 2e-5, DType.fp16: 1e-3, DType.bf16: 8e-3}

@@ -8,17 +8,17 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, Self
 
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch import building, registry_file
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.kernels.candidates import KernelConfig, configs_for, ranked
 from ckconv_ort.kernels.ck.config import CkConfig, read_count, read_target
-from ckconv_ort.kernels.config_json import name_of
-from ckconv_ort.kernels.correction import Correction, nearest_valid
+from ckconv_ort.kernels.selection.candidates import KernelConfig, configs_for, ranked
+from ckconv_ort.kernels.selection.config_json import name_of
+from ckconv_ort.kernels.selection.correction import Correction, nearest_valid
+from ckconv_ort.kernels.selection.validation import faults, why_not
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Tile
-from ckconv_ort.kernels.validation import faults, why_not
-from ckconv_ort.problem import ConvProblem, DType, Window
-from ckconv_ort.workload import Workload
+from ckconv_ort.ops.problem import ConvProblem, DType, Window
+from ckconv_ort.ops.workload import Workload
 
 Problems = Workload | Iterable[Workload]
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.files import write_text
-from ckconv_ort.kernels.candidates import KernelConfig
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.base.files import write_text
 from ckconv_ort.kernels.ck.config import CkConfig
-from ckconv_ort.kernels.config_json import from_json, to_json
+from ckconv_ort.kernels.selection.candidates import KernelConfig
+from ckconv_ort.kernels.selection.config_json import from_json, to_json
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "ckconv_registry_version"
@@ -21,7 +21,7 @@ Document = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Entry:
+class ConfigRecord:
     place: str  # Such as `kernels[2] (its name)`.
     config: KernelConfig | CkConvError
 
@@ -45,7 +45,7 @@ def name_in(document: Document) -> str:
     return str(document.get("name") or from_cpp or "imported")
 
 
-def entries(document: Document) -> list[Entry]:
+def entries(document: Document) -> list[ConfigRecord]:
     """One that cannot be read holds the reason, so that all of a file's faults can be shown."""
     found = []
     for key in _CK_LIST, _TRITON_LIST:
@@ -53,9 +53,9 @@ def entries(document: Document) -> list[Entry]:
             name = kernel.get("name") if isinstance(kernel, dict) else None
             place = f"{key}[{index}]" + (f" ({' '.join(str(name).split())})" if name else "")
             try:
-                found.append(Entry(place, from_json(kernel)))
+                found.append(ConfigRecord(place, from_json(kernel)))
             except CkConvError as error:
-                found.append(Entry(place, error))
+                found.append(ConfigRecord(place, error))
     return found
 
 

@@ -11,21 +11,21 @@ import onnxruntime as ort
 from onnx import helper
 
 from ckconv_ort import ops
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.one_node import one_node_model, with_shape_input
 from ckconv_ort.dispatch.tensors import input_types, output_type
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.kernels.candidates import Candidate, variant_of
 from ckconv_ort.kernels.ck.config import CkConfig
-from ckconv_ort.kernels.launch import MAX_NARROW_BYTES, Variant
 from ckconv_ort.kernels.pack import write_pack
+from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Variant
+from ckconv_ort.kernels.selection.candidates import Candidate, variant_of
 from ckconv_ort.kernels.targets import Target, find_target
 from ckconv_ort.kernels.triton import strided
 from ckconv_ort.kernels.triton.constants import Constants
+from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime import providers, simulator, workbench
 from ckconv_ort.runtime.devices import Device
+from ckconv_ort.runtime.sessions import open_session, runtime_errors
 from ckconv_ort.runtime.workbench import Array
-from ckconv_ort.sessions import open_session, runtime_errors
-from ckconv_ort.workload import Workload
 
 # Twice the largest cache of a GPU that we know, the MI300X's.
 _GPU_FLUSH_BYTES = 512 << 20

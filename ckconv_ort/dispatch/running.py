@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch import choosing
 from ckconv_ort.dispatch.figures import Figures, figures_of
-from ckconv_ort.dispatch.layouts import Layout
+from ckconv_ort.dispatch.layouts import AxisOrder
 from ckconv_ort.dispatch.tensors import input_types, output_type
 from ckconv_ort.dispatch.trial import Trial
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.kernels.candidates import KernelConfig
+from ckconv_ort.kernels.selection.candidates import KernelConfig
+from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.workbench import Array
-from ckconv_ort.workload import Workload
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,8 +47,8 @@ def run(
     backward weight reads `dy` and `x`. The arrays may be any views, and the output is dense, in
     the same layout. `config` is a config, or a valid one's name or number; the default is the best.
     """
-    images = Layout.of_images(layout)
-    weights = Layout.of_weights(weight_layout, images)
+    images = AxisOrder.of_images(layout)
+    weights = AxisOrder.of_weights(weight_layout, images)
     given = {name: each for name, each in (("dy", dy), ("x", x), ("w", w)) if each is not None}
     views = _views(convolution, given, images, weights) | _bias(convolution, bias)
     chosen = resolve_device(device)
@@ -69,7 +69,7 @@ def run(
 
 
 def _views(
-    workload: Workload, given: dict[str, Array], images: Layout, weights: Layout
+    workload: Workload, given: dict[str, Array], images: AxisOrder, weights: AxisOrder
 ) -> dict[str, Array]:
     types, groups = input_types(workload), workload.problem.groups
     wanted = [name for name in types if name != "b"]

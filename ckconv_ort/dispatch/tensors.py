@@ -8,11 +8,11 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.expression import Operator
-from ckconv_ort.problem import Dims, DType, OperandKind
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.ops.expression import Operator
+from ckconv_ort.ops.problem import Dims, DType, OperandKind
+from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.workbench import Array
-from ckconv_ort.workload import Workload
 
 NUMPY_TYPES: dict[DType, Any] = {
     DType.fp32: np.float32,

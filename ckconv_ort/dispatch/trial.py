@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from ckconv_ort import accuracy
-from ckconv_ort.dispatch import reference
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.dispatch import accuracy, reference
 from ckconv_ort.dispatch.runners import CpuRunner, GpuRunner
 from ckconv_ort.dispatch.tensors import (
     NUMPY_TYPES,
@@ -18,16 +18,15 @@ from ckconv_ort.dispatch.tensors import (
     output_type,
     seeded_inputs,
 )
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.kernels.candidates import Candidate
-from ckconv_ort.kernels.launch import Kernel
+from ckconv_ort.kernels.plan.launch import Kernel
+from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.problem import ConvProblem, DType
+from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime import simulator
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.workbench import Array
-from ckconv_ort.workload import Workload
 
 
 @dataclass(frozen=True)

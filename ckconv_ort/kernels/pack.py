@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ckconv_ort.kernels.cache import compile_all, digest, locked, publishing
-from ckconv_ort.kernels.choices import Choices
-from ckconv_ort.kernels.launch import MAX_NARROW_BYTES, Binary, Kernel, Variant
-from ckconv_ort.kernels.resources import resources
-from ckconv_ort.kernels.select import Use, select
+from ckconv_ort.base.paths import cache_dir, cache_dirs
+from ckconv_ort.kernels.jit.cache import compile_all, digest, locked, publishing
+from ckconv_ort.kernels.jit.resources import resources
+from ckconv_ort.kernels.plan.choices import Choices
+from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Binary, Kernel, Variant
+from ckconv_ort.kernels.selection.select import Use, select
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.ops import signature
-from ckconv_ort.paths import cache_dir, cache_dirs
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.txt"

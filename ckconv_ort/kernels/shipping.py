@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.files import drafting, real_path
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.base.files import drafting, real_path
+from ckconv_ort.base.staging import clear_leftovers, is_staging, sole_writer, staging
 from ckconv_ort.kernels.pack import MANIFEST, kernel_id
-from ckconv_ort.staging import clear_leftovers, is_staging, sole_writer, staging
 
 
 @contextmanager

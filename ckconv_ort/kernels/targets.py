@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from ckconv_ort.errors import CkConvError
+from ckconv_ort.base.errors import CkConvError
 
 
 @dataclass(frozen=True)

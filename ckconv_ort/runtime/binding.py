@@ -6,7 +6,7 @@ from functools import partial
 import onnx
 import onnxruntime as ort
 
-from ckconv_ort.errors import CkConvError
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.runtime import providers
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device

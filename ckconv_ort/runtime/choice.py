@@ -6,11 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import get_args
 
-from ckconv_ort.errors import CkConvError, MissingToolError
+from ckconv_ort.base.errors import CkConvError, MissingToolError
+from ckconv_ort.base.notices import say_once
 from ckconv_ort.kernels.ck.compiler import ck_compiler
+from ckconv_ort.kernels.jit.toolchain import triton_folder
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.kernels.toolchain import triton_folder
-from ckconv_ort.notices import say_once
 from ckconv_ort.runtime import providers
 from ckconv_ort.runtime.devices import Device, Kind, list_devices
 

@@ -9,7 +9,7 @@ import onnx
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from ckconv_ort.errors import CkConvError
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.providers import has_rocm_provider, listed_device, uses_rocm_provider
 

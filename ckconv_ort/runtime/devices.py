@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, cast, get_args
 
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.kernels.rocm import hip_of_this_python
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.kernels.jit.rocm import hip_of_this_python
 from ckconv_ort.runtime import library
 
 Kind = Literal["cpu", "hip", "cuda", "sim"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from onnx import TensorProto
 
-from ckconv_ort.errors import CkConvError
+from ckconv_ort.base.errors import CkConvError
 
 # DLDeviceType. Pinned memory (3 and 11) is the host's.
 _KINDS = {1: "cpu", 2: "cuda", 3: "cpu", 10: "hip", 11: "cpu"}

@@ -4,8 +4,8 @@ import ctypes
 import functools
 import itertools
 
-from ckconv_ort import paths
-from ckconv_ort.errors import CkConvError
+from ckconv_ort.base import paths
+from ckconv_ort.base.errors import CkConvError
 
 
 def get_library_path() -> str:

@@ -6,8 +6,8 @@ from typing import Any
 
 import onnxruntime as ort
 
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.files import utf8_name
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.base.files import utf8_name
 from ckconv_ort.runtime import library
 from ckconv_ort.runtime.devices import Device
 

@@ -6,9 +6,9 @@ import os
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 
-from ckconv_ort import paths
-from ckconv_ort.errors import MissingToolError
-from ckconv_ort.kernels.toolchain import find_toolchain
+from ckconv_ort.base import paths
+from ckconv_ort.base.errors import MissingToolError
+from ckconv_ort.kernels.jit.toolchain import find_toolchain
 from ckconv_ort.runtime import library
 
 
@@ -26,7 +26,7 @@ class Counters:
 
 
 @dataclass(frozen=True)
-class Launch:
+class ExecutedKernel:
     entry: str
     instructions: int
     matrix_instructions: int
@@ -50,12 +50,12 @@ def counters() -> Counters:
     return Counters(*values)
 
 
-def launch_log() -> list[Launch]:
+def launch_log() -> list[ExecutedKernel]:
     """The kernels that have run since the log was last cleared, in order."""
     read_log = _native().ckconvSimLaunchLog
     read_log.restype = ctypes.c_char_p
     rows = (line.split() for line in read_log().decode().splitlines())
-    return [Launch(entry, int(total), int(matrix)) for entry, total, matrix in rows]
+    return [ExecutedKernel(entry, int(total), int(matrix)) for entry, total, matrix in rows]
 
 
 def clear_launch_log() -> None:

@@ -8,16 +8,15 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.kernels import candidates
-from ckconv_ort.kernels.cache import compile_each
-from ckconv_ort.kernels.candidates import Candidate, KernelConfig
-from ckconv_ort.kernels.launch import Kernel
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.kernels.jit.cache import compile_each
+from ckconv_ort.kernels.plan.launch import Kernel
+from ckconv_ort.kernels.selection import candidates, database
+from ckconv_ort.kernels.selection.candidates import Candidate, KernelConfig
+from ckconv_ort.kernels.selection.lookup import Tuning
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.tuning import database
-from ckconv_ort.tuning.judge import Judge, Verdict
-from ckconv_ort.tuning.lookup import Tuning
-from ckconv_ort.workload import Workload
+from ckconv_ort.ops.workload import Workload
+from ckconv_ort.tuning.isolated_runner import IsolatedRunner, Verdict
 
 # Of each config. A split costs no compilation, but the cost model can rule most out.
 _SPLITS_TRIED = 3
@@ -56,7 +55,10 @@ def field_for(
 
 
 def run_races(
-    fields: Mapping[Workload, Sequence[Candidate]], judge: Judge, tuning: Tuning, path: Path
+    fields: Mapping[Workload, Sequence[Candidate]],
+    runner: IsolatedRunner,
+    tuning: Tuning,
+    path: Path,
 ) -> dict[Workload, Race]:
     """A winner replaces what `tuning` had for its workload."""
     kernels = {
@@ -78,8 +80,8 @@ def run_races(
                 heats[candidate] = Verdict("failed", reason=refusals[unbuilt.pop()])
             else:
                 ms_to_beat = min(_leaders(heats).values(), default=math.inf)
-                heats[candidate] = judge.verdict(workload, candidate, ms_to_beat)
-        races[workload] = race = Race(heats, _final(workload, [*_leaders(heats)], judge))
+                heats[candidate] = runner.verdict(workload, candidate, ms_to_beat)
+        races[workload] = race = Race(heats, _final(workload, [*_leaders(heats)], runner))
         if race.winner:
             outdated = [entry for entry, _ in tuning.winners(workload)]
             database.add(path, [tuning.entry(workload, *race.winner)], outdated)
@@ -91,14 +93,14 @@ def _leaders(verdicts: Mapping[Candidate, Verdict]) -> dict[Candidate, float]:
 
 
 def _final(
-    workload: Workload, finalists: Sequence[Candidate], judge: Judge
+    workload: Workload, finalists: Sequence[Candidate], runner: IsolatedRunner
 ) -> dict[Candidate, Verdict]:
     """They take turns, since one lucky burst or one disturbed timing can decide a heat."""
     times: dict[Candidate, list[float]] = {candidate: [] for candidate in finalists}
     failures = {}
     for _ in range(_TURNS_IN_THE_FINAL):
         for candidate in list(times):
-            if (verdict := judge.turn(workload, candidate)).ms is None:
+            if (verdict := runner.turn(workload, candidate)).ms is None:
                 failures[candidate] = verdict
                 del times[candidate]
             else:

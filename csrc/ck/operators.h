@@ -1,4 +1,4 @@
-// The operators of ckconv_ort/expression.py, on AMDGPU builtins: we link no device library.
+// The operators of ckconv_ort/ops/expression.py, on AMDGPU builtins: we link no device library.
 // ckconv_ort/kernels/triton/source/operators.py has the same formulas.
 #pragma once
 

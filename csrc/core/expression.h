@@ -1,4 +1,5 @@
-// Fused elementwise work: a short program over fp32 values. The twin of ckconv_ort/expression.py.
+// Fused elementwise work: a short program over fp32 values. The twin of
+// ckconv_ort/ops/expression.py.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// Where ROCm is installed. ckconv_ort/kernels/rocm.py seeks the compiler in the same folders.
+// Where ROCm is installed. ckconv_ort/kernels/jit/rocm.py seeks the compiler in the same folders.
 #pragma once
 
 #include <glob.h>

@@ -1,10 +1,12 @@
 add_library(ckconv_cpu STATIC
-  backward_data.cc backward_weight.cc buffers.cc conv.cc copies.cc dense.cc depthwise.cc
-  direct_filters.cc direct_pixels.cc elementwise.cc evaluator.cc fused_epilogue.cc gather.cc
-  gradient_structure.cc implicit_gemm.cc layout.cc norms.cc panels.cc patches.cc phases.cc
-  pixel_sum.cc pointwise.cc pool.cc resize.cc sliding.cc strided_depthwise.cc tasks.cc tiling.cc
-  vector_path.cc weight_structure.cc window_runs.cc winograd.cc
-  winograd_block.cc winograd_gradient.cc)
+  conv/backward_data.cc conv/backward_weight.cc conv/conv.cc conv/dense.cc conv/depthwise.cc
+  conv/fused_epilogue.cc conv/implicit_gemm.cc conv/panels.cc conv/patches.cc conv/phases.cc
+  conv/pixel_sum.cc conv/pointwise.cc conv/sliding.cc conv/strided_depthwise.cc ops/copies.cc
+  ops/elementwise.cc ops/evaluator.cc ops/gather.cc ops/layout.cc ops/norms.cc ops/pool.cc
+  ops/resize.cc support/buffers.cc support/tasks.cc support/vector_path.cc support/window_runs.cc
+  winograd/block.cc winograd/direct_filters.cc winograd/direct_pixels.cc winograd/gradient.cc
+  winograd/gradient_structure.cc winograd/tiling.cc winograd/weight_structure.cc
+  winograd/winograd.cc)
 target_link_libraries(ckconv_cpu PUBLIC ckconv_core)
 
 # Compiles the inner loops once more, with the flags that follow the path's name.

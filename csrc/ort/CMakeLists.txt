@@ -1,8 +1,9 @@
 add_library(ckconv_ort SHARED
-  arithmetic_ops.cc attributes.cc checks.cc conv_ops.cc domain.cc exports.cc expression_attribute.cc
-  gpu_executor.cc host.cc kernel.cc moving_ops.cc op.cc other_ops.cc plugin_device.cc
-  plugin_factory.cc plugin_kernels.cc plugin_provider.cc shape_inference.cc tensor_op.cc
-  dispatch_exports.cc plugin_allocator.cc plugin_options.cc plugin_stream.cc)
+  dispatch_exports.cc domain.cc exports.cc gpu_executor.cc host.cc kernel.cc ops/arithmetic_ops.cc
+  ops/attributes.cc ops/checks.cc ops/conv_ops.cc ops/expression_attribute.cc ops/moving_ops.cc
+  ops/op.cc ops/other_ops.cc ops/tensor_op.cc plugin/allocator.cc plugin/device.cc
+  plugin/factory.cc plugin/kernels.cc plugin/options.cc plugin/provider.cc plugin/stream.cc
+  shape_inference.cc)
 # The runtime refuses a provider whose version is not semantic, as "1.0rc1" is not. A bare CMake
 # build has no version at all.
 set(version 0.0.0)

@@ -4,7 +4,7 @@
 #include <thread>
 #include <vector>
 
-#include "cpu/strided_depthwise.h"
+#include "cpu/conv/strided_depthwise.h"
 #include "gpu/workbench.h"
 #include "ort/failure.h"
 

@@ -9,7 +9,7 @@
 
 #include "ort/gpu_executor.h"
 #include "ort/kernel.h"
-#include "ort/plugin_provider.h"
+#include "ort/plugin/provider.h"
 #include "ort/shape_inference.h"
 
 namespace ckconv::ort {

@@ -8,7 +8,7 @@
 #include "ort/domain.h"
 #include "ort/failure.h"
 #include "ort/host.h"
-#include "ort/plugin_factory.h"
+#include "ort/plugin/factory.h"
 
 using namespace ckconv;
 

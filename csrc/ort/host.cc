@@ -5,7 +5,7 @@
 #include <span>
 #include <utility>
 
-#include "ort/plugin_abi.h"
+#include "ort/plugin/abi.h"
 
 namespace ckconv::ort {
 namespace {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "ort/op.h"
+#include "ort/ops/op.h"
 
 namespace ckconv::ort {
 

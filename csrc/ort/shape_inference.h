@@ -1,7 +1,7 @@
 // Tells the runtime a node's output type and shape when the model is opened.
 #pragma once
 
-#include "ort/op.h"
+#include "ort/ops/op.h"
 
 namespace ckconv::ort {
 

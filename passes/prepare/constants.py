@@ -5,9 +5,8 @@ import itertools
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.passes.facts import Array, read_tensor
-from ckconv_ort.passes.graph_outputs import unlisted_outputs
-from ckconv_ort.passes.nodes import (
+from ckconv_ort.passes.analysis.facts import Array, read_tensor
+from ckconv_ort.passes.analysis.nodes import (
     Names,
     Refusal,
     get_int,
@@ -21,6 +20,7 @@ from ckconv_ort.passes.prepare.editing import remove_unread, stored_tensor
 from ckconv_ort.passes.prepare.evaluation import EVALUABLE, evaluate
 from ckconv_ort.passes.prepare.selection import Accepts, accept_all
 from ckconv_ort.passes.report import Report
+from ckconv_ort.passes.rewriting.graph_outputs import unlisted_outputs
 
 # The lowering reads a constant through these, so a weight that is shared stays stored once.
 _TRANSPARENT = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")

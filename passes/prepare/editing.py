@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.passes.nodes import is_used, standard_op
+from ckconv_ort.passes.analysis.nodes import is_used, standard_op
 
 _NUMBERS = {
     "value_float": np.float32,

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ckconv_ort.passes.facts import Array
-from ckconv_ort.passes.nodes import Refusal, label
+from ckconv_ort.passes.analysis.facts import Array
+from ckconv_ort.passes.analysis.nodes import Refusal, label
 
 # Ops that are deterministic, cheap in NumPy, and no part of a quantization pattern. The evaluator
 # of onnx 1.23 gets LpNormalization wrong.

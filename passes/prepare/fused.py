@@ -3,10 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.passes.builder import Builder
-from ckconv_ort.passes.facts import Facts
-from ckconv_ort.passes.graph_outputs import unlisted_outputs
-from ckconv_ort.passes.nodes import (
+from ckconv_ort.passes.analysis.facts import Facts
+from ckconv_ort.passes.analysis.nodes import (
     MICROSOFT,
     Names,
     Refusal,
@@ -21,6 +19,8 @@ from ckconv_ort.passes.nodes import (
 )
 from ckconv_ort.passes.prepare.selection import Accepts, accept_all
 from ckconv_ort.passes.report import Report
+from ckconv_ort.passes.rewriting.builder import Builder
+from ckconv_ort.passes.rewriting.graph_outputs import unlisted_outputs
 
 STAYS_WHOLE = "stays whole:"
 

@@ -3,12 +3,18 @@
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.passes.facts import Array, Facts
-from ckconv_ort.passes.graph_outputs import unlisted_outputs
-from ckconv_ort.passes.nodes import get_float, get_ints, get_string, optional_input, standard_op
+from ckconv_ort.passes.analysis.facts import Array, Facts
+from ckconv_ort.passes.analysis.nodes import (
+    get_float,
+    get_ints,
+    get_string,
+    optional_input,
+    standard_op,
+)
 from ckconv_ort.passes.prepare.editing import remove_unread
 from ckconv_ort.passes.prepare.selection import Accepts, accept_all
 from ckconv_ort.passes.report import Report
+from ckconv_ort.passes.rewriting.graph_outputs import unlisted_outputs
 
 
 class FoldPads(ir.passes.InPlacePass):

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 import onnx_ir as ir
 
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.passes.nodes import is_convolution, label, subgraphs
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.passes.analysis.nodes import is_convolution, label, subgraphs
 
 Accepts = Callable[[ir.Node], bool]
 

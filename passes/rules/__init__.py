@@ -5,11 +5,18 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from ckconv_ort.passes.formulas import Formula
-from ckconv_ort.passes.fusion import Product
-from ckconv_ort.passes.matches import Match
-from ckconv_ort.passes.nodes import MICROSOFT, Refusal, gradient_op, malformed, readers, standard_op
-from ckconv_ort.passes.rewriter import Rewriter
+from ckconv_ort.passes.analysis.nodes import (
+    MICROSOFT,
+    Refusal,
+    gradient_op,
+    malformed,
+    readers,
+    standard_op,
+)
+from ckconv_ort.passes.fusion.formulas import Formula
+from ckconv_ort.passes.fusion.products import Product
+from ckconv_ort.passes.rewriting.matches import Match
+from ckconv_ort.passes.rewriting.rewriter import Rewriter
 from ckconv_ort.passes.rules import (
     elementwise,
     gradients,
@@ -23,8 +30,8 @@ from ckconv_ort.passes.rules import (
 )
 
 # Products and formulas become matches once it is known what to fuse.
-Candidate = Match | Product | Formula
-Rule = Callable[[ir.Node, Rewriter], Candidate]
+RuleResult = Match | Product | Formula
+Rule = Callable[[ir.Node, Rewriter], RuleResult]
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(elementwise.TERMS, elementwise.formula),
@@ -57,7 +64,7 @@ PATTERNS: dict[str, tuple[Callable[[ir.Node, Rewriter], Match], ...]] = {
 }
 
 
-def match_node(node: ir.Node, rewriter: Rewriter) -> Candidate:
+def match_node(node: ir.Node, rewriter: Rewriter) -> RuleResult:
     if (rule := RULES.get(elementwise.full_name(node))) is None:
         raise Refusal(f"there is no kernel for {node.op_type}")
     if not gradient_op(node) and _is_quantized(node, rule in (products.conv, products.gemm)):

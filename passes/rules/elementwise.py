@@ -6,10 +6,9 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.expression import MAX_OPERANDS
-from ckconv_ort.passes.algebra import Algebra
-from ckconv_ort.passes.formulas import Formula
-from ckconv_ort.passes.nodes import (
+from ckconv_ort.ops.expression import MAX_OPERANDS
+from ckconv_ort.ops.problem import DType
+from ckconv_ort.passes.analysis.nodes import (
     MICROSOFT,
     Refusal,
     get_float,
@@ -20,12 +19,13 @@ from ckconv_ort.passes.nodes import (
     optional_input,
     required_input,
 )
-from ckconv_ort.passes.rewriter import Rewriter
-from ckconv_ort.passes.terms import Constant, Read, Term, leaves, scalar
-from ckconv_ort.problem import DType
+from ckconv_ort.passes.fusion.algebra import Algebra
+from ckconv_ort.passes.fusion.formulas import Formula
+from ckconv_ort.passes.fusion.terms import Constant, Read, Term, leaves, scalar
+from ckconv_ort.passes.rewriting.rewriter import Rewriter
 
 
-class Site:
+class NodeReader:
     """A node, as its term's builder sees it."""
 
     def __init__(self, node: ir.Node, rewriter: Rewriter) -> None:
@@ -50,19 +50,19 @@ class Site:
         return get_float(self.node, name, float(np.float32(default)))
 
 
-def _unary(name: str) -> Callable[[Site], Term]:
+def _unary(name: str) -> Callable[[NodeReader], Term]:
     return lambda s: s.op(name, s.x)
 
 
-def _chained(name: str) -> Callable[[Site], Term]:
-    def build(s: Site) -> Term:
+def _chained(name: str) -> Callable[[NodeReader], Term]:
+    def build(s: NodeReader) -> Term:
         others = map(s.input, range(1, len(s.node.inputs)))
         return functools.reduce(functools.partial(s.op, name), others, s.x)
 
     return build
 
 
-def _clip(s: Site) -> Term:
+def _clip(s: NodeReader) -> Term:
     term = s.x
     for index, name in ((1, "max"), (2, "min")):
         if s.has(index):
@@ -73,7 +73,7 @@ def _clip(s: Site) -> Term:
     return term
 
 
-def _power(s: Site) -> Term:
+def _power(s: NodeReader) -> Term:
     exponent = scalar(s.input(1))
     if exponent is None or abs(exponent) not in (0.5, 1, 2, 3, 4):
         raise Refusal("its exponent is not a constant 0.5, 1, 2, 3 or 4, or the negative of one")
@@ -83,33 +83,33 @@ def _power(s: Site) -> Term:
     return s.op("reciprocal", term) if exponent < 0 else term
 
 
-def _gelu(s: Site) -> Term:
+def _gelu(s: NodeReader) -> Term:
     approximation = get_string(s.node, "approximate", "none")
     if approximation not in ("none", "tanh"):
         raise malformed(s.node, f"approximate is {approximation!r}")
     return s.op("gelu_tanh" if approximation == "tanh" else "gelu", s.x)
 
 
-def _biased(s: Site) -> Term:
+def _biased(s: NodeReader) -> Term:
     return s.op("add", s.x, s.input(1)) if s.has(1) else s.x
 
 
-def _swish(s: Site, alpha: float) -> Term:
+def _swish(s: NodeReader, alpha: float) -> Term:
     return s.op("mul", s.x, s.op("sigmoid", s.op("mul", s.x, s.number("alpha", alpha))))
 
 
-def _selu(s: Site) -> Term:
+def _selu(s: NodeReader) -> Term:
     alpha, gamma = s.number("alpha", 1.6732632423543772), s.number("gamma", 1.0507009873554805)
     return s.op("mul", s.op("elu", s.x, alpha), gamma)
 
 
-def _celu(s: Site) -> Term:
+def _celu(s: NodeReader) -> Term:
     if (alpha := s.number("alpha", 1)) <= 0:
         raise Refusal("its alpha is not positive")
     return s.op("mul", s.op("elu", s.op("div", s.x, alpha), 1), alpha)
 
 
-def _dropout(s: Site) -> Term:
+def _dropout(s: NodeReader) -> Term:
     if (mode := optional_input(s.node, 2)) is not None:
         training = s.rewriter.facts.constant(mode)
         if training is None or training.any():
@@ -119,7 +119,7 @@ def _dropout(s: Site) -> Term:
     return s.x
 
 
-def _batch_norm(s: Site) -> Term:
+def _batch_norm(s: NodeReader) -> Term:
     node, op = s.node, s.op
     if get_int(node, "training_mode", 0) or any(value.name for value in node.outputs[1:]):
         raise Refusal("it is in training mode")
@@ -149,7 +149,7 @@ def _batch_norm(s: Site) -> Term:
 
 _OWN_OPERATOR = ("Abs", "Erf", "Exp", "Log", "Neg", "Reciprocal", "Relu", "Sigmoid", "Softplus")
 
-TERMS: dict[str, Callable[[Site], Term]] = {
+TERMS: dict[str, Callable[[NodeReader], Term]] = {
     **{name: _unary(name.lower()) for name in (*_OWN_OPERATOR, "Sqrt", "Tanh")},
     **{name: _chained(name.lower()) for name in ("Add", "Sub", "Mul", "Div", "Min", "Max")},
     **dict.fromkeys(("Cast", "CastLike", "Identity"), lambda s: s.x),
@@ -188,7 +188,7 @@ def formula(node: ir.Node, rewriter: Rewriter) -> Formula:
     source = rewriter.stored_dtype(x)
     if len(node.inputs) > MAX_OPERANDS:
         raise Refusal(f"it has more than {MAX_OPERANDS} inputs")
-    term = TERMS[full_name(node)](Site(node, rewriter))
+    term = TERMS[full_name(node)](NodeReader(node, rewriter))
     if not any(isinstance(leaf, Read) for leaf in leaves(term)):
         raise Refusal("its inputs are all constant")
     stored = rewriter.stored_dtype(y)

@@ -7,16 +7,23 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.passes.builder import Builder
-from ckconv_ort.passes.matches import Input, Layout, Match, Output
-from ckconv_ort.passes.nodes import Disagreement, is_used, label, malformed, required_input
-from ckconv_ort.passes.rewriter import Rewriter
+from ckconv_ort.ops.problem import (
+    BiasGradientProblem,
+    ConvProblem,
+    Dims,
+    DType,
+    Transposition,
+    Window,
+)
+from ckconv_ort.passes.analysis.nodes import Disagreement, is_used, label, malformed, required_input
+from ckconv_ort.passes.analysis.sizes import Shape, after_transposition, after_window
+from ckconv_ort.passes.analysis.transposition import transposed_window
+from ckconv_ort.passes.analysis.windows import conv_window
+from ckconv_ort.passes.fusion.weights import prepare_weight, weight_dims
+from ckconv_ort.passes.rewriting.builder import Builder
+from ckconv_ort.passes.rewriting.matches import Input, Layout, Match, Output
+from ckconv_ort.passes.rewriting.rewriter import Rewriter
 from ckconv_ort.passes.rules.operands import input_shape, read_weight
-from ckconv_ort.passes.sizes import Shape, after_transposition, after_window
-from ckconv_ort.passes.transposition import transposed_window
-from ckconv_ort.passes.weights import prepare_weight, weight_dims
-from ckconv_ort.passes.windows import conv_window
-from ckconv_ort.problem import BiasGradientProblem, ConvProblem, Dims, DType, Transposition, Window
 
 _LAST = Layout.channels_last
 

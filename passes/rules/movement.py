@@ -6,8 +6,9 @@ import itertools
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.passes.matches import Input, Layout, Match, Output, either, resolve
-from ckconv_ort.passes.nodes import (
+from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops.tensor_problems import ConcatProblem, PadProblem, SliceProblem
+from ckconv_ort.passes.analysis.nodes import (
     Refusal,
     get_int,
     is_used,
@@ -15,11 +16,10 @@ from ckconv_ort.passes.nodes import (
     optional_input,
     required_input,
 )
-from ckconv_ort.passes.rewriter import Name, Rewriter
+from ckconv_ort.passes.analysis.sizes import Shape, stamped
+from ckconv_ort.passes.rewriting.matches import Input, Layout, Match, Output, either, resolve
+from ckconv_ort.passes.rewriting.rewriter import Name, Rewriter
 from ckconv_ort.passes.rules.operands import axis_of, choice, integers
-from ckconv_ort.passes.sizes import Shape, stamped
-from ckconv_ort.problem import DType
-from ckconv_ort.tensor_problems import ConcatProblem, PadProblem, SliceProblem
 
 _MAX_PARTS = 32
 _INT32_MAX = 2**31 - 1

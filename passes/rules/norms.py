@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.passes.facts import Array
-from ckconv_ort.passes.formulas import in_fp32, per_channel
-from ckconv_ort.passes.matches import IMAGE_RANKS, Layout, Match
-from ckconv_ort.passes.nodes import (
+from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops.tensor_problems import GroupNormProblem, LayerNormProblem
+from ckconv_ort.passes.analysis.facts import Array
+from ckconv_ort.passes.analysis.nodes import (
     Refusal,
     get_float,
     get_int,
@@ -23,12 +23,12 @@ from ckconv_ort.passes.nodes import (
     sole_reader,
     standard_op,
 )
-from ckconv_ort.passes.rewriter import Rewriter
+from ckconv_ort.passes.analysis.sizes import Shape, stamped, static
+from ckconv_ort.passes.fusion.formulas import in_fp32, per_channel
+from ckconv_ort.passes.rewriting.matches import IMAGE_RANKS, Layout, Match
+from ckconv_ort.passes.rewriting.rewriter import Rewriter
 from ckconv_ort.passes.rules.operands import axis_of, image_shape
 from ckconv_ort.passes.rules.pools import reduced_axes
-from ckconv_ort.passes.sizes import Shape, stamped, static
-from ckconv_ort.problem import DType
-from ckconv_ort.tensor_problems import GroupNormProblem, LayerNormProblem
 
 _EPSILON = float(np.float32(1e-5))
 _NOT_A_NORM = "it is not a normalization"

@@ -5,12 +5,12 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ckconv_ort.passes.facts import Facts
-from ckconv_ort.passes.matches import IMAGE_RANKS
-from ckconv_ort.passes.nodes import Refusal, get_int, get_string, malformed, optional_input
-from ckconv_ort.passes.rewriter import Rewriter
-from ckconv_ort.passes.sizes import Shape, static
-from ckconv_ort.problem import ConvProblem, Dims
+from ckconv_ort.ops.problem import ConvProblem, Dims
+from ckconv_ort.passes.analysis.facts import Facts
+from ckconv_ort.passes.analysis.nodes import Refusal, get_int, get_string, malformed, optional_input
+from ckconv_ort.passes.analysis.sizes import Shape, static
+from ckconv_ort.passes.rewriting.matches import IMAGE_RANKS
+from ckconv_ort.passes.rewriting.rewriter import Rewriter
 
 
 def weight_shape(weight: ir.Value, facts: Facts) -> Dims:

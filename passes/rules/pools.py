@@ -2,14 +2,36 @@
 
 import onnx_ir as ir
 
-from ckconv_ort.passes.matches import IMAGE_RANKS, Free, Input, Layout, Match, Output, Port, resolve
-from ckconv_ort.passes.nodes import Refusal, get_int, get_ints, is_used, label, required_input
-from ckconv_ort.passes.rewriter import Rewriter
+from ckconv_ort.ops.problem import Dims, GlobalAverageProblem, PoolKind, PoolProblem
+from ckconv_ort.ops.tensor_problems import ReduceMeanProblem
+from ckconv_ort.passes.analysis.nodes import (
+    Refusal,
+    get_int,
+    get_ints,
+    is_used,
+    label,
+    required_input,
+)
+from ckconv_ort.passes.analysis.sizes import stamped
+from ckconv_ort.passes.analysis.windows import (
+    counts_pads,
+    overhung_axes,
+    pool_window,
+    rounds_up,
+    short_axes,
+)
+from ckconv_ort.passes.rewriting.matches import (
+    IMAGE_RANKS,
+    Free,
+    Input,
+    Layout,
+    Match,
+    Output,
+    Port,
+    resolve,
+)
+from ckconv_ort.passes.rewriting.rewriter import Rewriter
 from ckconv_ort.passes.rules.operands import axis_of, image_shape, integers
-from ckconv_ort.passes.sizes import stamped
-from ckconv_ort.passes.windows import counts_pads, overhung_axes, pool_window, rounds_up, short_axes
-from ckconv_ort.problem import Dims, GlobalAverageProblem, PoolKind, PoolProblem
-from ckconv_ort.tensor_problems import ReduceMeanProblem
 
 _LAST = Layout.channels_last
 

@@ -5,11 +5,9 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.passes.exactness import is_power_of_two
-from ckconv_ort.passes.facts import Array, Facts
-from ckconv_ort.passes.formulas import per_channel
-from ckconv_ort.passes.fusion import Product
-from ckconv_ort.passes.nodes import (
+from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.passes.analysis.facts import Array, Facts
+from ckconv_ort.passes.analysis.nodes import (
     Refusal,
     get_float,
     get_int,
@@ -17,12 +15,14 @@ from ckconv_ort.passes.nodes import (
     optional_input,
     required_input,
 )
-from ckconv_ort.passes.rewriter import Rewriter
+from ckconv_ort.passes.analysis.sizes import Shape, static
+from ckconv_ort.passes.analysis.transposition import transposed_window
+from ckconv_ort.passes.analysis.windows import conv_window
+from ckconv_ort.passes.fusion.exactness import is_power_of_two
+from ckconv_ort.passes.fusion.formulas import per_channel
+from ckconv_ort.passes.fusion.products import Product
+from ckconv_ort.passes.rewriting.rewriter import Rewriter
 from ckconv_ort.passes.rules.operands import input_shape, read_weight, weight_shape
-from ckconv_ort.passes.sizes import Shape, static
-from ckconv_ort.passes.transposition import transposed_window
-from ckconv_ort.passes.windows import conv_window
-from ckconv_ort.problem import ConvProblem
 
 
 def conv(node: ir.Node, rewriter: Rewriter) -> Product:

@@ -3,7 +3,17 @@
 import onnx_ir as ir
 
 from ckconv_ort.ops import to_first_perm, to_last_perm
-from ckconv_ort.passes.matches import (
+from ckconv_ort.ops.tensor_problems import ExactReshapeProblem, ReshapeProblem, TransposeProblem
+from ckconv_ort.passes.analysis.nodes import (
+    Refusal,
+    get_int,
+    get_ints,
+    malformed,
+    required_input,
+    sole_reader,
+)
+from ckconv_ort.passes.analysis.sizes import Dynamic, Shape, keeps_order, stamped
+from ckconv_ort.passes.rewriting.matches import (
     IMAGE_RANKS,
     Free,
     Input,
@@ -14,17 +24,7 @@ from ckconv_ort.passes.matches import (
     either,
     resolve,
 )
-from ckconv_ort.passes.nodes import (
-    Refusal,
-    get_int,
-    get_ints,
-    malformed,
-    required_input,
-    sole_reader,
-)
-from ckconv_ort.passes.rewriter import Rewriter
-from ckconv_ort.passes.sizes import Dynamic, Shape, keeps_order, stamped
-from ckconv_ort.tensor_problems import ExactReshapeProblem, ReshapeProblem, TransposeProblem
+from ckconv_ort.passes.rewriting.rewriter import Rewriter
 
 
 def reshape(node: ir.Node, rewriter: Rewriter) -> Match:

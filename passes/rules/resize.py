@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
-from ckconv_ort.passes.matches import IMAGE_RANKS, Layout, Match
-from ckconv_ort.passes.nodes import (
+from ckconv_ort.ops.tensor_problems import ResizeProblem
+from ckconv_ort.passes.analysis.nodes import (
     Refusal,
     get_int,
     get_ints,
@@ -11,10 +11,10 @@ from ckconv_ort.passes.nodes import (
     optional_input,
     required_input,
 )
-from ckconv_ort.passes.rewriter import Rewriter
+from ckconv_ort.passes.analysis.sizes import Shape, stamped
+from ckconv_ort.passes.rewriting.matches import IMAGE_RANKS, Layout, Match
+from ckconv_ort.passes.rewriting.rewriter import Rewriter
 from ckconv_ort.passes.rules.operands import choice
-from ckconv_ort.passes.sizes import Shape, stamped
-from ckconv_ort.tensor_problems import ResizeProblem
 
 
 def resize(node: ir.Node, rewriter: Rewriter) -> Match:

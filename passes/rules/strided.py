@@ -5,11 +5,11 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.passes.facts import Array, Facts
-from ckconv_ort.passes.matches import Layout, Match, either, resolve
-from ckconv_ort.passes.nodes import Refusal, required_input, sole_reader, standard_op
-from ckconv_ort.passes.rewriter import Rewriter
-from ckconv_ort.passes.sizes import static
+from ckconv_ort.passes.analysis.facts import Array, Facts
+from ckconv_ort.passes.analysis.nodes import Refusal, required_input, sole_reader, standard_op
+from ckconv_ort.passes.analysis.sizes import static
+from ckconv_ort.passes.rewriting.matches import Layout, Match, either, resolve
+from ckconv_ort.passes.rewriting.rewriter import Rewriter
 
 _DEPTH = 16
 _NOT_IN_ORDER = "it is not certain to gather every element in order"

@@ -2,14 +2,22 @@
 
 import onnx_ir as ir
 
-from ckconv_ort.passes.builder import Builder
-from ckconv_ort.passes.facts import Facts
-from ckconv_ort.passes.graph_outputs import unlisted_outputs
-from ckconv_ort.passes.nodes import Names, Refusal, is_training_op, is_used, label, opset, take_over
+from ckconv_ort.passes.analysis.facts import Facts
+from ckconv_ort.passes.analysis.nodes import (
+    Names,
+    Refusal,
+    is_training_op,
+    is_used,
+    label,
+    opset,
+    take_over,
+)
+from ckconv_ort.passes.prepare.versions import OLDEST_OPSET
 from ckconv_ort.passes.report import Fate, Report
+from ckconv_ort.passes.rewriting.builder import Builder
+from ckconv_ort.passes.rewriting.graph_outputs import unlisted_outputs
 from ckconv_ort.passes.training import accumulators, elementwise, normalization, pools, shapes
-from ckconv_ort.passes.training.site import Lowering, Site
-from ckconv_ort.passes.versions import OLDEST_OPSET
+from ckconv_ort.passes.training.site import Lowering, NodeLowering
 
 LOWERINGS: dict[str, Lowering] = (
     elementwise.LOWERINGS | normalization.LOWERINGS | pools.LOWERINGS | shapes.LOWERINGS
@@ -32,7 +40,7 @@ class LowerTrainingOps(ir.passes.InPlacePass):
                     facts.visit(node)  # Again, as its inputs may have been lowered since.
                 elif not accumulators.is_accumulator(node):
                     try:
-                        _lower(Site(node, Builder(node, names, opset(model)), facts))
+                        _lower(NodeLowering(node, Builder(node, names, opset(model)), facts))
                         lowered += 1
                     except Refusal as refusal:
                         fate = Fate(label(node), node.op_type, replaced=False, reason=str(refusal))
@@ -44,7 +52,7 @@ class LowerTrainingOps(ir.passes.InPlacePass):
         return ir.passes.PassResult(model, modified=bool(lowered or exposed))
 
 
-def _lower(site: Site) -> None:
+def _lower(site: NodeLowering) -> None:
     node, graph = site.node, site.node.graph
     assert graph is not None
     if node.op_type not in LOWERINGS:

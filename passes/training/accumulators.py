@@ -8,8 +8,8 @@ API hides outputs that are named like gradients, so one file serves both.
 import onnx.parser
 import onnx_ir as ir
 
-from ckconv_ort.passes.builder import Builder
-from ckconv_ort.passes.nodes import MICROSOFT, opset, required_input
+from ckconv_ort.passes.analysis.nodes import MICROSOFT, opset, required_input
+from ckconv_ort.passes.rewriting.builder import Builder
 
 _OP = "InPlaceAccumulatorV2"
 # The output says whether the buffer was updated.

@@ -4,32 +4,32 @@ import math
 
 import onnx_ir as ir
 
-from ckconv_ort.passes.nodes import Refusal, get_float, get_int, get_string, optional_input
-from ckconv_ort.passes.training.site import Lowering, Results, Site
+from ckconv_ort.passes.analysis.nodes import Refusal, get_float, get_int, get_string, optional_input
+from ckconv_ort.passes.training.site import Lowering, NodeLowering, Results
 
 
-def _relu(site: Site) -> Results:
+def _relu(site: NodeLowering) -> Results:
     op, (dy, y), zero = site.op, site.inputs(2), site.number(0)
     return [op("Where", op("Greater", y, zero), dy, zero)]
 
 
-def _leaky_relu(site: Site) -> Results:
+def _leaky_relu(site: NodeLowering) -> Results:
     op, (dy, y) = site.op, site.inputs(2)
     leaked = op("Mul", dy, site.number(get_float(site.node, "alpha", 0.01)))
     return [op("Where", op("Greater", y, site.number(0)), dy, leaked)]
 
 
-def _sigmoid(site: Site) -> Results:
+def _sigmoid(site: NodeLowering) -> Results:
     op, (dy, y) = site.op, site.inputs(2)
     return [op("Mul", op("Mul", dy, y), op("Sub", site.number(1), y))]
 
 
-def _tanh(site: Site) -> Results:
+def _tanh(site: NodeLowering) -> Results:
     op, (dy, y) = site.op, site.inputs(2)
     return [op("Mul", dy, op("Sub", site.number(1), op("Mul", y, y)))]
 
 
-def _quick_gelu(site: Site) -> Results:
+def _quick_gelu(site: NodeLowering) -> Results:
     """Of x * sigmoid(alpha * x), which is SiLU too."""
     op, (dy, x), one = site.op, site.inputs(2), site.number(1)
     scaled = op("Mul", x, site.number(get_float(site.node, "alpha", 1.702)))
@@ -38,7 +38,7 @@ def _quick_gelu(site: Site) -> Results:
     return [op("Mul", dy, slope)]
 
 
-def _gelu(site: Site) -> Results:
+def _gelu(site: NodeLowering) -> Results:
     op, (dy, x), number = site.op, site.inputs(2), site.number
     scaled = op("Mul", x, number(math.sqrt(0.5)))
     below = op("Mul", op("Add", op("Erf", scaled), number(1)), number(0.5))
@@ -47,19 +47,19 @@ def _gelu(site: Site) -> Results:
     return [op("Mul", dy, slope)]
 
 
-def _softmax(site: Site) -> Results:
+def _softmax(site: NodeLowering) -> Results:
     op, (dy, y) = site.op, site.inputs(2)
     total = op("ReduceSum", op("Mul", dy, y), [get_int(site.node, "axis", -1)])
     return [op("Mul", y, op("Sub", dy, total))]
 
 
-def _log_softmax(site: Site) -> Results:
+def _log_softmax(site: NodeLowering) -> Results:
     op, (dy, y) = site.op, site.inputs(2)
     total = op("ReduceSum", dy, [get_int(site.node, "axis", -1)])
     return [op("Sub", dy, op("Mul", op("Exp", y), total))]
 
 
-def _dropout(site: Site) -> Results:
+def _dropout(site: NodeLowering) -> Results:
     op, (dy, mask), one = site.op, site.inputs(2), site.number(1)
     ratio, training = optional_input(site.node, 2), optional_input(site.node, 3)
     if training is None:
@@ -69,14 +69,14 @@ def _dropout(site: Site) -> Results:
     return [op("Where", mask, op("Div", dy, share), site.number(0))]
 
 
-def _scale(site: Site) -> Results:
+def _scale(site: NodeLowering) -> Results:
     op, (x, factor) = site.op, site.inputs(2)
     scalar = op("Cast", op("Reshape", factor, []), to=int(site.wide_dtype))
     scaled = op("Div" if get_int(site.node, "scale_down", 0) else "Mul", site.widened(x), scalar)
     return [site.narrowed(scaled)]
 
 
-def _cross_entropy(site: Site) -> Results:
+def _cross_entropy(site: NodeLowering) -> Results:
     op, node, (dy, log_probability, labels) = site.op, site.node, site.inputs(3)
     reduction = get_string(node, "reduction", "mean")
     if reduction not in ("mean", "sum", "none"):

@@ -2,17 +2,17 @@
 
 import onnx_ir as ir
 
-from ckconv_ort.passes.builder import Builder
-from ckconv_ort.passes.nodes import Refusal, get_float, get_int, is_used
+from ckconv_ort.passes.analysis.nodes import Refusal, get_float, get_int, is_used
+from ckconv_ort.passes.rewriting.builder import Builder
 from ckconv_ort.passes.training.accumulators import store
-from ckconv_ort.passes.training.site import Lowering, Results, Site
+from ckconv_ort.passes.training.site import Lowering, NodeLowering, Results
 
 # Any rank as [N, C, pixels], and the axes that a channel's statistics run over.
 _BY_CHANNEL = (0, 0, -1)
 _SAMPLES = (0, 2)
 
 
-def _batch_norm(site: Site) -> Results:
+def _batch_norm(site: NodeLowering) -> Results:
     op, node, inputs = site.op, site.node, site.inputs(5)
     if not get_int(node, "training_mode", 1):
         raise Refusal("it is not in training mode")
@@ -37,7 +37,7 @@ def _batch_norm(site: Site) -> Results:
     return [*results[:3], *(saved if is_wide else map(site.narrowed, saved))]
 
 
-def _batch_norm_grad(site: Site) -> Results:
+def _batch_norm_grad(site: NodeLowering) -> Results:
     op, given = site.op, site.inputs(5)
     inputs = list(map(site.widened, given))
     dy, x = (op("Reshape", value, _BY_CHANNEL) for value in inputs[:2])
@@ -50,7 +50,7 @@ def _batch_norm_grad(site: Site) -> Results:
     return [dx, *(sums if is_wide else map(site.narrowed, sums))]
 
 
-def _layer_norm_grad(site: Site) -> Results:
+def _layer_norm_grad(site: NodeLowering) -> Results:
     op, axis = site.op, get_int(site.node, "axis", -1)
     inputs = list(map(site.widened, site.inputs(5)))
     dy, x = (op("Flatten", value, axis=axis) for value in inputs[:2])

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.passes.nodes import (
+from ckconv_ort.passes.analysis.nodes import (
     MICROSOFT,
     Refusal,
     get_int,
@@ -14,11 +14,11 @@ from ckconv_ort.passes.nodes import (
     required_input,
     standard_op,
 )
-from ckconv_ort.passes.training.site import Lowering, Results, Site
-from ckconv_ort.passes.windows import counts_pads, pool_window, stated_window
+from ckconv_ort.passes.analysis.windows import counts_pads, pool_window, stated_window
+from ckconv_ort.passes.training.site import Lowering, NodeLowering, Results
 
 
-def _max_pool(site: Site) -> Results:
+def _max_pool(site: NodeLowering) -> Results:
     op, (dy, indices) = site.op, site.inputs(2)
     pool = indices.producer()
     if pool is None or standard_op(pool) != "MaxPool":
@@ -45,7 +45,7 @@ def _max_pool(site: Site) -> Results:
     return [op("Reshape", op("Sum", *parts), op("Shape", x))]
 
 
-def _average_pool(site: Site) -> Results:
+def _average_pool(site: NodeLowering) -> Results:
     """The pool is a depthwise convolution and a division, so its gradient holds a ConvGrad."""
     op, (dy,), dtype = site.op, site.inputs(1), site.dtype
     pool = _forward_average_pool(site.node, dy)

@@ -2,24 +2,24 @@
 
 import onnx_ir as ir
 
-from ckconv_ort.passes.builder import Builder
-from ckconv_ort.passes.nodes import Refusal, get_int, get_string, optional_input
-from ckconv_ort.passes.training.site import Lowering, Results, Site
+from ckconv_ort.passes.analysis.nodes import Refusal, get_int, get_string, optional_input
+from ckconv_ort.passes.rewriting.builder import Builder
+from ckconv_ort.passes.training.site import Lowering, NodeLowering, Results
 
 
-def _concat(site: Site) -> Results:
+def _concat(site: NodeLowering) -> Results:
     op, axis = site.op, get_int(site.node, "axis", 0)
     inputs = site.inputs(len(site.node.inputs))
     lengths = [op("Gather", op("Shape", value), [axis]) for value in inputs]
     return [op("Concat", *inputs, axis=axis), op("Concat", *lengths, axis=0)]
 
 
-def _split(site: Site) -> Results:
+def _split(site: NodeLowering) -> Results:
     attributes = {"axis": get_int(site.node, "axis", 0)}
     return site.op.node("Split", site.inputs(2), attributes, len(site.node.outputs))
 
 
-def _reduce_sum(site: Site) -> Results:
+def _reduce_sum(site: NodeLowering) -> Results:
     keep, noop = get_int(site.node, "keepdims", 1), get_int(site.node, "noop_with_empty_axes", 0)
     return [site.op("ReduceSum", *site.inputs(2), keepdims=keep, noop_with_empty_axes=noop)]
 
@@ -31,13 +31,13 @@ def _broadcast_axes(op: Builder, shape: ir.Value, other: ir.Value) -> ir.Value:
     return op("Reshape", op("NonZero", op("Equal", aligned, 1)), [-1])
 
 
-def _broadcast_arguments(site: Site) -> Results:
+def _broadcast_arguments(site: NodeLowering) -> Results:
     """It also lists axes of size 1 in both operands, over which a sum changes nothing."""
     a, b = site.inputs(2)
     return [_broadcast_axes(site.op, a, b), _broadcast_axes(site.op, b, a)]
 
 
-def _divide(site: Site) -> Results:
+def _divide(site: NodeLowering) -> Results:
     op, (dy, a, b) = site.op, site.inputs(3)
 
     def summed(gradient: ir.Value, operand: ir.Value) -> ir.Value:
@@ -50,7 +50,7 @@ def _divide(site: Site) -> Results:
 
 
 def _scatter_back(
-    site: Site, dy: ir.Value, shape: ir.Value, positions: ir.Value, adds: bool = False
+    site: NodeLowering, dy: ir.Value, shape: ir.Value, positions: ir.Value, adds: bool = False
 ) -> Results:
     op = site.op
     if adds and op.opset < 16:
@@ -66,7 +66,7 @@ def _positions(op: Builder, shape: ir.Value) -> ir.Value:
     return op("Reshape", op("Range", 0, op("ReduceProd", shape, keepdims=0), 1), shape)
 
 
-def _slice(site: Site) -> Results:
+def _slice(site: NodeLowering) -> Results:
     op, (dy, shape, starts, ends) = site.op, site.inputs(4)
     axes, steps = optional_input(site.node, 4), optional_input(site.node, 5)
     if axes is None:
@@ -79,13 +79,13 @@ def _slice(site: Site) -> Results:
     return _scatter_back(site, dy, shape, op("Slice", _positions(op, shape), *bounds))
 
 
-def _gather(site: Site) -> Results:
+def _gather(site: NodeLowering) -> Results:
     op, (shape, indices, dy) = site.op, site.inputs(3)
     positions = op("Gather", _positions(op, shape), indices, axis=get_int(site.node, "axis", 0))
     return _scatter_back(site, dy, shape, positions, adds=True)
 
 
-def _resize(site: Site) -> Results:
+def _resize(site: NodeLowering) -> Results:
     op, node, (dy, x) = site.op, site.node, site.inputs(2)
     mode = get_string(node, "coordinate_transformation_mode", "half_pixel")
     if get_string(node, "mode", "nearest") != "nearest" or mode == "tf_crop_and_resize":

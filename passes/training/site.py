@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from ckconv_ort.passes.builder import Builder
-from ckconv_ort.passes.facts import Facts
-from ckconv_ort.passes.nodes import Refusal, required_input
+from ckconv_ort.passes.analysis.facts import Facts
+from ckconv_ort.passes.analysis.nodes import Refusal, required_input
+from ckconv_ort.passes.rewriting.builder import Builder
 
 
 @dataclass(frozen=True)
-class Site:
+class NodeLowering:
     node: ir.Node
     op: Builder
     facts: Facts
@@ -50,4 +50,4 @@ class Site:
 
 Results = Sequence[ir.Value]
 # Adds standard nodes, and returns a new value for each output that the op can have.
-Lowering = Callable[[Site], Results]
+Lowering = Callable[[NodeLowering], Results]

@@ -6,18 +6,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.describe import convolution
 from ckconv_ort.dispatch.tensors import seeded_inputs
 from ckconv_ort.dispatch.trial import Trial
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.kernels.cache import compile_all
-from ckconv_ort.kernels.candidates import Candidate, can_split, general_configs
 from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.ck.instance import CkInstance
-from ckconv_ort.kernels.config_json import name_of
-from ckconv_ort.kernels.resources import resources
+from ckconv_ort.kernels.jit.cache import compile_all
+from ckconv_ort.kernels.jit.resources import resources
+from ckconv_ort.kernels.selection.candidates import Candidate, can_split, general_configs
+from ckconv_ort.kernels.selection.config_json import name_of
+from ckconv_ort.kernels.selection.validation import why_not
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.kernels.validation import why_not
 from support import reference
 from support.ck_configs import sample, workload_for
 from support.devices import require_amd_compiler

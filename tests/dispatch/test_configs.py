@@ -17,13 +17,13 @@ from ckconv_ort.dispatch import (
     nearest_valid,
     why_not,
 )
-from ckconv_ort.kernels.candidates import configs_for
 from ckconv_ort.kernels.ck import catalog, plan
 from ckconv_ort.kernels.ck import plan as ck_plan
 from ckconv_ort.kernels.ck.instance import CkInstance
-from ckconv_ort.kernels.config_json import from_json, to_json
+from ckconv_ort.kernels.selection.candidates import configs_for
+from ckconv_ort.kernels.selection.config_json import from_json, to_json
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.problem import DType
+from ckconv_ort.ops.problem import DType
 from support.ck_configs import sample
 from support.layers import DIRECTIONS, GFX9, RADEON, TARGETS, in_direction
 

@@ -12,7 +12,7 @@ import pytest
 from ckconv_ort import CkConvError
 from ckconv_ort.cli import main
 from ckconv_ort.dispatch import CkConfig, Registry, TritonConfig, convolution, name_of
-from ckconv_ort.kernels.candidates import ranked
+from ckconv_ort.kernels.selection.candidates import ranked
 from ckconv_ort.kernels.targets import find_target
 from support.devices import require_amd_compiler
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from ckconv_ort import CkConvError, dispatch
-from ckconv_ort.kernels.cache import compile_all
-from ckconv_ort.kernels.candidates import Candidate, configs_for
+from ckconv_ort.kernels.jit.cache import compile_all
+from ckconv_ort.kernels.selection.candidates import Candidate, configs_for
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.kernels.triton import strided
 from ckconv_ort.kernels.triton.constants import Constants

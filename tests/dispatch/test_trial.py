@@ -9,16 +9,16 @@ from kernels.backward_cases import FORWARD, backward
 from kernels.cases import BF16, CONV_3D, CONVS, FP16, FP32, conv, random_conv, typed
 from kernels.tensor_cases import DENSE_EPILOGUES
 
-from ckconv_ort import accuracy
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.dispatch import accuracy
 from ckconv_ort.dispatch.tensors import seeded_inputs
 from ckconv_ort.dispatch.trial import Trial
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.expression import Operator, Step
-from ckconv_ort.kernels.candidates import Candidate, configs_for
+from ckconv_ort.kernels.selection.candidates import Candidate, configs_for
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.problem import Epilogue, OperandKind
+from ckconv_ort.ops.expression import Operator, Step
+from ckconv_ort.ops.problem import Epilogue, OperandKind
+from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.library import launch_counts
-from ckconv_ort.workload import Workload
 from support import reference
 from support.devices import require
 

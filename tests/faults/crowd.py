@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from ckconv_ort.kernels.cache import compile_all
-from ckconv_ort.kernels.launch import Binary, Launch, Variant
+from ckconv_ort.kernels.jit.cache import compile_all
 from ckconv_ort.kernels.pack import write_pack
+from ckconv_ort.kernels.plan.launch import Binary, Launch, Variant
 from ckconv_ort.kernels.targets import find_target
 
 

@@ -4,7 +4,7 @@ import ctypes
 import gc
 from pathlib import Path
 
-from ckconv_ort import paths
+from ckconv_ort.base import paths
 from ckconv_ort.runtime.choice import resolve_device
 
 

@@ -15,7 +15,7 @@ from runtime.nodes import model, node
 
 import ckconv_ort as ck
 from ckconv_ort.cli import main
-from ckconv_ort.problem import DType, LayoutProblem
+from ckconv_ort.ops.problem import DType, LayoutProblem
 from ckconv_ort.runtime.choice import resolve_device
 from support.graphs import parse
 
@@ -65,7 +65,7 @@ def damage(path, kind):
     ],
 )
 def test_a_model_that_cannot_be_read(name, kind, cause, folder, ckconv, monkeypatch):
-    monkeypatch.setattr("ckconv_ort.commands.tune.real_gpu", resolve_device)
+    monkeypatch.setattr("ckconv_ort.tuning.tune.real_gpu", resolve_device)
     damage(folder / name, kind)
     before, bad = contents(folder), "é m.onnx"
     for call in ck.optimize, ck.session, lambda path: ck.tune(path, "sim"):

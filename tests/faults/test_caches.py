@@ -16,11 +16,11 @@ from runtime import network
 from runtime.nodes import model, node, quiet_options
 
 import ckconv_ort as ck
-from ckconv_ort import paths
-from ckconv_ort.kernels.cache import digest
+from ckconv_ort.base import paths
 from ckconv_ort.kernels.ck.headers import ck_headers
-from ckconv_ort.problem import DType, LayoutProblem
-from ckconv_ort.tuning import database
+from ckconv_ort.kernels.jit.cache import digest
+from ckconv_ort.kernels.selection import database
+from ckconv_ort.ops.problem import DType, LayoutProblem
 from support.devices import require
 from support.graphs import parse
 

@@ -11,14 +11,14 @@ import pytest
 
 import ckconv_ort as ck
 from ckconv_ort.kernels.ck import compiler
-from ckconv_ort.sessions import runtime_errors
+from ckconv_ort.runtime.sessions import runtime_errors
 from support.graphs import parse
 
 # Each limit is above what the process holds, and short of what the call needs.
 UNDER_LIMITS = """
 import resource, sys, onnx
 from ckconv_ort.cli import main
-from ckconv_ort.optimizer import optimize
+from ckconv_ort.passes.optimizer import optimize
 
 def leave(megabytes):
     held = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()

@@ -17,7 +17,7 @@ from faults.processes import contents
 from faults.steps import at_step, before_each_step, is_killed_at
 
 import ckconv_ort as ck
-from ckconv_ort.files import write_text
+from ckconv_ort.base.files import write_text
 from ckconv_ort.kernels.pack import kernel_id
 from ckconv_ort.kernels.shipping import shipping
 from support.graphs import parse, run

@@ -15,11 +15,11 @@ from runtime.nodes import counting
 
 import ckconv_ort as ck
 from ckconv_ort import ops
-from ckconv_ort.kernels.select import select
+from ckconv_ort.kernels.selection.select import select
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.model_io import load_model
-from ckconv_ort.model_limits import MOST_NESTING
-from ckconv_ort.model_problems import expected_uses
+from ckconv_ort.model.limits import MOST_NESTING
+from ckconv_ort.model.loading import load_model
+from ckconv_ort.runtime.model_problems import expected_uses
 from support.devices import require
 from support.graphs import noise, parse, run
 

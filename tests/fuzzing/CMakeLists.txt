@@ -15,8 +15,8 @@ foreach(part core cpu gpu)
   add_subdirectory(${csrc}/${part} ${part})
 endforeach()
 
-file(GLOB ops ${csrc}/ort/*.cc)
-list(FILTER ops EXCLUDE REGEX "/(plugin_[^/]*|[^/]*exports|domain)\\.cc$")
+file(GLOB ops ${csrc}/ort/*.cc ${csrc}/ort/ops/*.cc)
+list(FILTER ops EXCLUDE REGEX "/([^/]*exports|domain)\\.cc$")
 add_executable(run_nodes run_nodes.cc host.cc ${ops})
 target_link_libraries(run_nodes PRIVATE ckconv_gpu ckconv_cpu)
 

@@ -3,8 +3,8 @@
 import re
 
 from ckconv_ort.kernels import pack
-from ckconv_ort.kernels.launch import Binary
-from ckconv_ort.kernels.select import Use, select
+from ckconv_ort.kernels.plan.launch import Binary
+from ckconv_ort.kernels.selection.select import Use, select
 from ckconv_ort.kernels.targets import find_target
 
 _WORDS = [

@@ -19,8 +19,8 @@ from kernels.vector_paths import runnable_paths
 from runtime.outside import ROOT, unavailable
 
 from ckconv_ort import ops
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.kernels.cache import locked
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.kernels.jit.cache import locked
 
 SEED = os.environ.get("CKCONV_FUZZ_SEED", "0")
 

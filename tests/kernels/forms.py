@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from ckconv_ort.dispatch.trial import Trial
-from ckconv_ort.kernels.candidates import Candidate
-from ckconv_ort.workload import Workload
+from ckconv_ort.kernels.selection.candidates import Candidate
+from ckconv_ort.ops.workload import Workload
 from kernels.cases import PLAIN
 from support import reference
 

@@ -5,9 +5,9 @@ import random
 import typing
 from dataclasses import replace
 
-from ckconv_ort.expression import Operator, Step
-from ckconv_ort.problem import Epilogue, OperandKind, Transposition
-from ckconv_ort.tensor_problems import (
+from ckconv_ort.ops.expression import Operator, Step
+from ckconv_ort.ops.problem import Epilogue, OperandKind, Transposition
+from ckconv_ort.ops.tensor_problems import (
     ConcatProblem,
     ElementwiseProblem,
     ExactReshapeProblem,

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ckconv_ort.problem import DType
+from ckconv_ort.ops.problem import DType
 from ckconv_ort.runtime.library import launch_counts
 from kernels.backward_cases import (
     BACKWARD,

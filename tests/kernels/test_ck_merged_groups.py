@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from ckconv_ort.dispatch.runners import target_of
-from ckconv_ort.kernels.cache import compile_all
-from ckconv_ort.kernels.candidates import configs_for, general_configs, option_of, untuned
 from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.ck.instance import CkInstance
-from ckconv_ort.kernels.resources import resources
+from ckconv_ort.kernels.jit.cache import compile_all
+from ckconv_ort.kernels.jit.resources import resources
+from ckconv_ort.kernels.selection.candidates import configs_for, general_configs, option_of, untuned
+from ckconv_ort.kernels.selection.validation import why_not
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.kernels.validation import why_not
-from ckconv_ort.problem import DType
+from ckconv_ort.ops.problem import DType
 from ckconv_ort.runtime.choice import resolve_device
 from kernels.backward_cases import backward
 from kernels.cases import ADD_CLAMP, FP16, PLAIN, conv, typed, with_epilogue

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ckconv_ort.expression import MAX_OPERANDS, MAX_STEPS, Operator
+from ckconv_ort.ops.expression import MAX_OPERANDS, MAX_STEPS, Operator
 from kernels.cases import FP16, parameters
 from kernels.tensor_cases import DENSE_EPILOGUES, DEPTHWISE_EPILOGUES, elementwise
 from support import reference

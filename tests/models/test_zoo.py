@@ -10,10 +10,10 @@ import onnx
 import pytest
 
 import ckconv_ort as ck
-from ckconv_ort.commands.inspect import inspect
-from ckconv_ort.commands.verify import verify
-from ckconv_ort.model_io import load_model
-from ckconv_ort.passes.nodes import is_convolution
+from ckconv_ort.model.loading import load_model
+from ckconv_ort.passes.analysis.nodes import is_convolution
+from ckconv_ort.tools.inspect import inspect
+from ckconv_ort.tools.verify import verify
 from models import zoo
 from models.published import WeightsUnavailableError
 from support.graphs import relative_error, run

@@ -5,10 +5,10 @@ import numpy as np
 import onnx
 import pytest
 
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.optimizer import optimize
-from ckconv_ort.passes.rounding import round_once
-from ckconv_ort.problem import DType
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.ops.problem import DType
+from ckconv_ort.passes.fusion.rounding import round_once
+from ckconv_ort.passes.optimizer import optimize
 from support.graphs import noise, op_types, parse, relative_error, rewritten, run, same_outputs
 
 EVERY_OP = """(float[2,4,6,6] x) => (float[2,5] y) {

@@ -8,8 +8,8 @@ import onnx
 import pytest
 
 from ckconv_ort import ops
-from ckconv_ort.expression import Operator
-from ckconv_ort.optimizer import optimize
+from ckconv_ort.ops.expression import Operator
+from ckconv_ort.passes.optimizer import optimize
 from support.graphs import noise, norm, op_types, parse, rewritten, run
 
 NUMBERS = {

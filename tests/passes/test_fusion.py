@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.optimizer import optimize
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.passes.optimizer import optimize
 from support.graphs import noise, norm, op_types, parse, rewritten, run, same_outputs
 
 ONE = {"x": np.ones((1, 1, 1), np.float32)}

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.optimizer import optimize
-from ckconv_ort.passes.sizes import Dynamic, after_window
-from ckconv_ort.problem import Window
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.ops.problem import Window
+from ckconv_ort.passes.analysis.sizes import Dynamic, after_window
+from ckconv_ort.passes.optimizer import optimize
 from support.graphs import noise, op_types, parse, rewritten, run, same_outputs
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from ckconv_ort.optimizer import optimize
+from ckconv_ort.passes.optimizer import optimize
 from models import resnet
 from support.graphs import noise, op_types, parse, rewritten, same_outputs
 

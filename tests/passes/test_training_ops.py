@@ -1,4 +1,4 @@
-"""Training-only ops in forms that tests/training does not meet, and those that stay."""
+"""Training-only ops in forms that tests/passes/training does not meet, and those that stay."""
 
 import numpy as np
 import pytest

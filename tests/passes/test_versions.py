@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ckconv_ort.optimizer import optimize
+from ckconv_ort.passes.optimizer import optimize
 from support.graphs import op_types, parse, same_outputs
 
 

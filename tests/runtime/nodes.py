@@ -8,10 +8,10 @@ import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 from ckconv_ort import ops
-from ckconv_ort.problem import ConvProblem, DType, Epilogue, Window
+from ckconv_ort.ops.problem import ConvProblem, DType, Epilogue, Window
 from ckconv_ort.runtime import library, providers
 from ckconv_ort.runtime.choice import resolve_device
-from ckconv_ort.sessions import open_session
+from ckconv_ort.runtime.sessions import open_session
 
 WINDOW = Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1))
 CONV = ConvProblem(DType.fp32, 8, 8, window=WINDOW, epilogue=Epilogue(clamp_min=0.0))

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from ckconv_ort.kernels.cache import locked, publishing
-from ckconv_ort.paths import cache_dir
+from ckconv_ort.base.paths import cache_dir
+from ckconv_ort.kernels.jit.cache import locked, publishing
 from support.devices import require_amd_compiler
 
 ROOT = Path(__file__).parents[2]

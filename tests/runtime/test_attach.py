@@ -6,15 +6,15 @@ import pytest
 from runtime.nodes import counting, model, node, open_on, quiet_options
 
 import ckconv_ort
-from ckconv_ort.errors import CkConvError
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.pack import build_pack
-from ckconv_ort.kernels.select import Use
+from ckconv_ort.kernels.selection.select import Use
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.problem import DType, LayoutProblem
+from ckconv_ort.ops.problem import DType, LayoutProblem
 from ckconv_ort.runtime import copies, providers
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import list_devices
-from ckconv_ort.sessions import open_session
+from ckconv_ort.runtime.sessions import open_session
 
 TO_LAST, TO_FIRST = (LayoutProblem(DType.fp32, DType.fp32, 8, 2, last) for last in (True, False))
 X = np.arange(512, dtype=np.float32).reshape(1, 8, 8, 8)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from runtime.nodes import CONV, WINDOW, counting, model, node, open_on
 
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.problem import (
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.ops.problem import (
     ConvProblem,
     DType,
     Epilogue,

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from runtime.nodes import model, node, open_on
 
-from ckconv_ort.errors import CkConvError
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.kernels.jit.toolchain import find_toolchain
 from ckconv_ort.kernels.pack import build_pack
-from ckconv_ort.kernels.select import Use
+from ckconv_ort.kernels.selection.select import Use
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.kernels.toolchain import find_toolchain
-from ckconv_ort.problem import DType, LayoutProblem
+from ckconv_ort.ops.problem import DType, LayoutProblem
 from ckconv_ort.runtime import simulator
 
 LAYOUT = LayoutProblem(DType.fp32, DType.fp32, 8, 2, True)

@@ -9,7 +9,7 @@ from kernels.tensor_cases import DENSE_EPILOGUES, EACH_OP, SHAPES
 from onnx import helper
 from runtime.nodes import model, node, open_on
 
-from ckconv_ort.errors import CkConvError
+from ckconv_ort.base.errors import CkConvError
 
 CASES = EACH_OP | SHAPES | {"conv": DENSE_EPILOGUES["grouped"]}
 LARGEST = 2**31 - 1

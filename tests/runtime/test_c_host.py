@@ -13,9 +13,9 @@ import pytest
 from runtime import network, outside
 
 from ckconv_ort import get_library_path
-from ckconv_ort.commands.build import build
-from ckconv_ort.paths import installed
+from ckconv_ort.base.paths import installed
 from ckconv_ort.runtime.choice import resolve_device
+from ckconv_ort.tools.build import build
 from support import manual
 
 X = network.images(3)

@@ -7,7 +7,7 @@ import pytest
 from runtime import outside
 
 from ckconv_ort import get_library_path
-from ckconv_ort.paths import installed
+from ckconv_ort.base.paths import installed
 
 CSRC = outside.ROOT / "csrc"
 
@@ -73,7 +73,7 @@ def assert_holds(folder, includes, lines, values, *flags):
 
 
 def test_onnx_runtime(tmp_path):
-    header = (CSRC / "ort/abi.h").read_text() + (CSRC / "ort/plugin_abi.h").read_text()
+    header = (CSRC / "ort/abi.h").read_text() + (CSRC / "ort/plugin/abi.h").read_text()
     ours = structs(header)
     lines = ["namespace ort = ckconv::ort;", *(f"MEANS(ort::{name}, Ort{name})" for name in ours)]
     for name, fields in ours.items():
@@ -90,7 +90,7 @@ def test_onnx_runtime(tmp_path):
             slots += 1
     assert slots == len(re.findall(r"constexpr (Plain|Fallible)<", header)) > 0
     values = [(f"ort::{name}", official) for name, official in constants(header)]
-    includes = ["#include <onnxruntime_c_api.h>", '#include "ort/plugin_abi.h"']
+    includes = ["#include <onnxruntime_c_api.h>", '#include "ort/plugin/abi.h"']
     values.append(("ort::kPluginApiVersion", "ORT_API_VERSION"))
     assert_holds(tmp_path, includes, lines, values, "-I", outside.runtime_headers())
 

@@ -139,7 +139,9 @@ def test_rocms_wheels_go_before_the_systems_rocm(machine):
     script = f'exec {require_amd_compiler().clang} "$@"'
     machine.add_program("opt/rocm/llvm/bin/clang++", script)
     clang = machine.add_program(core / "lib/llvm/bin/clang++", script)
-    finds = "from ckconv_ort.kernels.toolchain import find_toolchain; print(find_toolchain().clang)"
+    finds = (
+        "from ckconv_ort.kernels.jit.toolchain import find_toolchain; print(find_toolchain().clang)"
+    )
     assert output(machine.python(LOADED_HIP + finds)).split() == [str(library), str(clang)]
 
 

@@ -13,12 +13,12 @@ from sim import hip
 import ckconv_ort as ck
 from ckconv_ort.dispatch.runners import GpuRunner
 from ckconv_ort.dispatch.tensors import seeded_inputs
-from ckconv_ort.kernels.candidates import Candidate, configs_for
+from ckconv_ort.kernels.selection.candidates import Candidate, configs_for
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.problem import ConvProblem, DType
+from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime import copies
 from ckconv_ort.runtime.choice import resolve_device
-from ckconv_ort.workload import Workload
 from support.devices import require
 from support.single_op import window
 

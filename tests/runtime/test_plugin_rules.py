@@ -15,12 +15,12 @@ from sim import hip
 
 import ckconv_ort as ck
 from ckconv_ort.kernels.pack import build_pack
-from ckconv_ort.kernels.select import Use
+from ckconv_ort.kernels.selection.select import Use
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.problem import DType, LayoutProblem
+from ckconv_ort.ops.problem import DType, LayoutProblem
 from ckconv_ort.runtime import copies, providers
 from ckconv_ort.runtime.choice import resolve_device
-from ckconv_ort.sessions import open_session
+from ckconv_ort.runtime.sessions import open_session
 from support.devices import require
 
 STANDINS = Path(__file__).parent / "standins"

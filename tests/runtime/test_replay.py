@@ -9,9 +9,9 @@ from runtime import foreign
 from runtime.nodes import counting, quiet_options
 
 import ckconv_ort as ck
-from ckconv_ort.commands.timing import bind
 from ckconv_ort.runtime import copies
 from ckconv_ort.runtime.choice import resolve_device
+from ckconv_ort.tools.timing import bind
 from support.devices import require
 from support.graphs import noise, parse, relative_error, run
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ckconv_ort.paths import installed
+from ckconv_ort.base.paths import installed
 from support.devices import require_amd_compiler
 
 TARGETS = ["gfx942", "gfx90a", "gfx950"]  # by device number

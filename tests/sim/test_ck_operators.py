@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from sim.hip import load
 
-from ckconv_ort.expression import Operator, Step
-from ckconv_ort.paths import installed
+from ckconv_ort.base.paths import installed
+from ckconv_ort.ops.expression import Operator, Step
 from support.tensor_reference import apply
 
 SPECIAL = [np.nan, np.inf, -np.inf, 0, 1, -1, 0.25, -3, 50, -50, 1e30, -1e30]

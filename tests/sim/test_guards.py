@@ -19,7 +19,7 @@ from sim.hip import (
     use_target,
 )
 
-from ckconv_ort.paths import installed
+from ckconv_ort.base.paths import installed
 
 SOURCE = """
 KERNEL read(GLOBAL int* out, GLOBAL int* in, int skip) {

@@ -24,8 +24,8 @@ from sim.hip import (
     load,
 )
 
-from ckconv_ort.kernels.toolchain import triton_folder
-from ckconv_ort.paths import installed
+from ckconv_ort.base.paths import installed
+from ckconv_ort.kernels.jit.toolchain import triton_folder
 from support.devices import require_amd_compiler
 
 SOURCE = """

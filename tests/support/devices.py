@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.kernels.toolchain import find_toolchain
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.kernels.jit.toolchain import find_toolchain
 from ckconv_ort.runtime.choice import resolve_device
 
 

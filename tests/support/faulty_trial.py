@@ -5,8 +5,8 @@ import signal
 import time
 from collections import Counter
 
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.trial import Timing, Trial
-from ckconv_ort.errors import CkConvError
 
 
 class FaultyTrial(Trial):

@@ -6,7 +6,7 @@ import onnx.parser
 import onnxruntime
 
 from ckconv_ort.ops import base_name
-from ckconv_ort.optimizer import optimize
+from ckconv_ort.passes.optimizer import optimize
 
 
 def parse(text, opset=17, ir_version=8, functions="", **weights):

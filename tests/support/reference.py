@@ -8,7 +8,7 @@ import math
 import ml_dtypes
 import numpy as np
 
-from ckconv_ort.problem import (
+from ckconv_ort.ops.problem import (
     BiasGradientProblem,
     ConvProblem,
     DType,
@@ -17,7 +17,7 @@ from ckconv_ort.problem import (
     LayoutProblem,
     PoolProblem,
 )
-from ckconv_ort.tensor_problems import TensorProblem
+from ckconv_ort.ops.tensor_problems import TensorProblem
 from support import tensor_reference
 
 NUMPY_TYPE = {DType.fp32: np.float32, DType.fp16: np.float16, DType.bf16: ml_dtypes.bfloat16}

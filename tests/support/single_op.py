@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 import ckconv_ort
 from ckconv_ort import ops
 from ckconv_ort.ops import Problem
-from ckconv_ort.problem import (
+from ckconv_ort.ops.problem import (
     BiasGradientProblem,
     ConvProblem,
     FlattenProblem,
@@ -18,7 +18,7 @@ from ckconv_ort.problem import (
     OperandKind,
     Window,
 )
-from ckconv_ort.tensor_problems import GroupNormProblem, LayerNormProblem, TensorProblem
+from ckconv_ort.ops.tensor_problems import GroupNormProblem, LayerNormProblem, TensorProblem
 from support import reference
 from support.reference import NUMPY_TYPE
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ckconv_ort.tensor_problems import (
+from ckconv_ort.ops.tensor_problems import (
     ConcatProblem,
     ElementwiseProblem,
     GroupNormProblem,

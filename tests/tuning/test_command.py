@@ -9,12 +9,13 @@ import numpy as np
 import onnx
 import pytest
 
-from ckconv_ort import optimize, paths
-from ckconv_ort.commands.model_workloads import workloads_of
+from ckconv_ort import optimize
+from ckconv_ort.base import paths
 from ckconv_ort.dispatch import Registry, TritonConfig
-from ckconv_ort.model_io import load_model
+from ckconv_ort.kernels.selection import database
+from ckconv_ort.model.loading import load_model
 from ckconv_ort.runtime.choice import resolve_device
-from ckconv_ort.tuning import database
+from ckconv_ort.tuning.model_workloads import workloads_of
 from support.devices import require
 from support.graphs import noise, parse
 from support.networks import write_tiny
@@ -117,7 +118,7 @@ def test_what_cannot_be_tuned_is_named(arguments, message, model, ckconv):
     ],
 )
 def test_bad_input_is_named_before_any_work(arguments, message, model, ckconv, monkeypatch):
-    monkeypatch.setattr("ckconv_ort.commands.tune.real_gpu", resolve_device)
+    monkeypatch.setattr("ckconv_ort.tuning.tune.real_gpu", resolve_device)
     monkeypatch.setenv("CKCONV_TUNING_DB", str(model.with_name("tuning.json")))
     status, _, errors = ckconv("tune", model, "--device", "sim", *arguments)
     assert status == 2 and message in errors

@@ -4,17 +4,17 @@ from functools import partial
 
 import pytest
 
-from ckconv_ort.errors import KILLED
-from ckconv_ort.kernels.candidates import Candidate, configs_for, untuned
+from ckconv_ort.base.errors import KILLED
 from ckconv_ort.kernels.ck.config import CkConfig
+from ckconv_ort.kernels.selection.candidates import Candidate, configs_for, untuned
+from ckconv_ort.kernels.selection.lookup import Tuning
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.kernels.triton.constants import Tile
-from ckconv_ort.problem import ConvProblem, DType
+from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.choice import resolve_device
-from ckconv_ort.tuning.judge import Judge, Verdict
-from ckconv_ort.tuning.lookup import Tuning
+from ckconv_ort.tuning.isolated_runner import IsolatedRunner, Verdict
 from ckconv_ort.tuning.tuner import field_for, run_races
-from ckconv_ort.workload import Workload
 from support.devices import require
 from support.faulty_trial import FaultyTrial
 from support.single_op import window
@@ -36,9 +36,9 @@ def race(tmp_path):
     path, log = tmp_path / "tuning.json", tmp_path / "log"
 
     def run(script, timeout=120):
-        with Judge("sim", timeout, partial(FaultyTrial, script, log)) as judge:
+        with IsolatedRunner("sim", timeout, partial(FaultyTrial, script, log)) as runner:
             field = [Candidate(config) for config in script]
-            (result,) = run_races({WORKLOAD: field}, judge, stored(path), path).values()
+            (result,) = run_races({WORKLOAD: field}, runner, stored(path), path).values()
         winners = [candidate.config for _, candidate in stored(path).winners(WORKLOAD)]
         fates, reasons = zip(*((v.fate, v.reason) for v in result.verdicts.values()), strict=True)
         return fates, reasons, winners, [*map(float, log.read_text().split())]

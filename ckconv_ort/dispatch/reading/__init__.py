@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.describe import DIRECTIONS, in_direction, with_dtype
 from ckconv_ort.dispatch.reading.commands import holds_command, read_commands
 from ckconv_ort.dispatch.reading.request import Layer, Request
 from ckconv_ort.dispatch.reading.table import read_table
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.problem import Direction
-from ckconv_ort.workload import Workload
+from ckconv_ort.ops.problem import Direction
+from ckconv_ort.ops.workload import Workload
 
 __all__ = ["YARDSTICK", "Request", "read_requests", "requests_for"]
 

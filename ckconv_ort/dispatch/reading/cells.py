@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from ckconv_ort.errors import CkConvError
+from ckconv_ort.base.errors import CkConvError
 
 _WHOLE = re.compile(r"\+?([0-9]{1,18})([.,]00?)?")
 _EXPONENT = re.compile(r"([0-9])(?:[.,]([0-9]{1,17}))?[eE]\+?([0-9]{1,2})")

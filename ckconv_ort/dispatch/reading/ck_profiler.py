@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.describe import convolution
 from ckconv_ort.dispatch.reading.request import Layer, Request, SplitK, integer
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.problem import Direction
+from ckconv_ort.ops.problem import Direction
 
 _Option = TypeVar("_Option")
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ckconv_ort.errors import CkConvError
+from ckconv_ort.base.errors import CkConvError
 
 # Each field, with the other names that its column may have.
 COUNTS = {"batch": ["n"], "groups": ["g", "group"], "in_channels": ["c"], "out_channels": ["k"]}

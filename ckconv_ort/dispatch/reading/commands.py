@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.reading import ck_profiler, miopen
 from ckconv_ort.dispatch.reading.miopen_flags import FLAG
 from ckconv_ort.dispatch.reading.request import Layer, noted, skipped_lines
-from ckconv_ort.errors import CkConvError
 
 _TOOL = r"(?i:ckProfiler|MIOpenDriver)(?i:\.exe)?[\"']?\s+"
 _TYPED_CONV = r"conv(?:b?fp?\d+|int\d\w*|tf32)?"

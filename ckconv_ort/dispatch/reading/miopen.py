@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.describe import DIRECTIONS, convolution, lacking_type
 from ckconv_ort.dispatch.reading.miopen_flags import Flags
 from ckconv_ort.dispatch.reading.request import Layer, Request
-from ckconv_ort.errors import CkConvError
 
 _DTYPES = {"conv": "fp32", "convfp16": "fp16", "convbfp16": "bf16"}
 _CASTS = ("in_cast_type", "wei_cast_type", "out_cast_type")

@@ -4,8 +4,8 @@ import difflib
 import re
 from collections.abc import Iterator, Sequence
 
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.reading.request import integer
-from ckconv_ort.errors import CkConvError
 
 FLAG = re.compile(r"--?[A-Za-z_!@#$^%&]")
 

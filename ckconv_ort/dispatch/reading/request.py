@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.problem import Direction
-from ckconv_ort.workload import Workload
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.ops.problem import Direction
+from ckconv_ort.ops.workload import Workload
 
 SplitK = int | Literal["auto", "all"]
 

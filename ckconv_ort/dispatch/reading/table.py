@@ -5,6 +5,7 @@ import io
 import re
 from typing import Any
 
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.describe import DIRECTIONS, convolution
 from ckconv_ort.dispatch.reading.cells import count, pads, plain, sizes
 from ckconv_ort.dispatch.reading.columns import (
@@ -17,8 +18,7 @@ from ckconv_ort.dispatch.reading.columns import (
     read_header,
 )
 from ckconv_ort.dispatch.reading.request import Layer, Request, noted, skipped_lines
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.problem import Direction
+from ckconv_ort.ops.problem import Direction
 
 _OPS = {"conv": "forward", "convtranspose": "transposed"}
 _DIRECTIONS: dict[str, Direction] = {each: each for each in DIRECTIONS}

@@ -2,15 +2,15 @@
 
 import math
 
-from ckconv_ort.kernels import padding
-from ckconv_ort.kernels.choices import MAX_SPLIT_K
 from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.ck.merging import copy_fits
-from ckconv_ort.kernels.gemm import Gemm
-from ckconv_ort.kernels.launch import MAX_NARROW_BYTES, ceil_div
+from ckconv_ort.kernels.plan import padding
+from ckconv_ort.kernels.plan.choices import MAX_SPLIT_K
+from ckconv_ort.kernels.plan.gemm import Gemm
+from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, ceil_div
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.problem import ConvProblem, DType
-from ckconv_ort.workload import Workload
+from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops.workload import Workload
 
 _MAX_GRID_Y_OR_Z = 65535
 

@@ -9,17 +9,17 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from ckconv_ort.errors import KILLED, CkConvError, OutOfMemoryError, tells_of_no_memory
-from ckconv_ort.kernels.cache import digest
+from ckconv_ort.base.errors import KILLED, CkConvError, OutOfMemoryError, tells_of_no_memory
+from ckconv_ort.base.paths import cache_dir, cache_dirs, installed
 from ckconv_ort.kernels.ck.headers import TREE_SHA256, ck_headers
-from ckconv_ort.kernels.toolchain import (
+from ckconv_ort.kernels.jit.cache import digest
+from ckconv_ort.kernels.jit.toolchain import (
     Toolchain,
     UnfitCompilerError,
     find_toolchain,
     triton_folder,
     triton_version,
 )
-from ckconv_ort.paths import cache_dir, cache_dirs, installed
 
 _FLAGS = (
     *("-x", "hip", "-std=c++20", "-O3", "--cuda-device-only", "--no-gpu-bundle-output"),

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from ckconv_ort.errors import CkConvError
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.targets import Target, find_target
-from ckconv_ort.problem import Direction, DType
+from ckconv_ort.ops.problem import Direction, DType
 
 Mnk = tuple[int, int, int]
 CHANNELS_LAST = "nhwgc"

@@ -8,9 +8,9 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from ckconv_ort.errors import CkConvError, MissingToolError
-from ckconv_ort.kernels.cache import locked, publishing
-from ckconv_ort.paths import cache_dir, cache_dirs
+from ckconv_ort.base.errors import CkConvError, MissingToolError
+from ckconv_ort.base.paths import cache_dir, cache_dirs
+from ckconv_ort.kernels.jit.cache import locked, publishing
 
 # AMD's own wheel, and the only package that has all three directions. It is never installed.
 REQUIREMENT = "amd-aiter==0.1.7.post2.dev18"

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.expression import Expression
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.ck.compiler import (
     CompileError,
     ck_compiler,
@@ -12,9 +11,10 @@ from ckconv_ort.kernels.ck.compiler import (
     inputs_beside_the_source,
 )
 from ckconv_ort.kernels.ck.config import CkConfig, Mnk, spell
-from ckconv_ort.kernels.config_json import name_of
-from ckconv_ort.kernels.launch import Binary
-from ckconv_ort.problem import DType
+from ckconv_ort.kernels.plan.launch import Binary
+from ckconv_ort.kernels.selection.config_json import name_of
+from ckconv_ort.ops.expression import Expression
+from ckconv_ort.ops.problem import DType
 
 _ELEMENTS = {DType.fp32: "float", DType.fp16: "ck_tile::half_t", DType.bf16: "ck_tile::bf16_t"}
 

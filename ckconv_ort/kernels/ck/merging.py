@@ -3,12 +3,12 @@
 Forward and backward data then read a copy of W that is zero off the diagonal.
 """
 
-from ckconv_ort.kernels.gemm import Gemm
-from ckconv_ort.kernels.launch import MAX_NARROW_BYTES, Tensor, ceil_div
-from ckconv_ort.kernels.splitting import Option
+from ckconv_ort.kernels.plan.gemm import Gemm
+from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Tensor, ceil_div
+from ckconv_ort.kernels.plan.splitting import Option
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.kernels.triton.kernel import launch
-from ckconv_ort.problem import ConvProblem
+from ckconv_ort.ops.problem import ConvProblem
 
 
 def groups_to_fill(problem: ConvProblem, channels: int) -> int:

@@ -3,17 +3,17 @@
 from dataclasses import replace
 from functools import partial
 
-from ckconv_ort.kernels import padding
-from ckconv_ort.kernels.choices import Pipeline
 from ckconv_ort.kernels.ck.applicability import fills_loop, why_no_ck
 from ckconv_ort.kernels.ck.config import CkConfig, Mnk
 from ckconv_ort.kernels.ck.instance import CkInstance
 from ckconv_ort.kernels.ck.merging import groups_to_fill
-from ckconv_ort.kernels.gemm import MERGED_CHANNELS, Gemm
-from ckconv_ort.kernels.launch import SIZES, Launch, Tensor, three_axes
+from ckconv_ort.kernels.plan import padding
+from ckconv_ort.kernels.plan.choices import Pipeline
+from ckconv_ort.kernels.plan.gemm import MERGED_CHANNELS, Gemm
+from ckconv_ort.kernels.plan.launch import SIZES, Launch, Tensor, three_axes
+from ckconv_ort.kernels.plan.tiling import Tiling
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.tiling import Tiling
-from ckconv_ort.problem import ConvProblem, DType, OperandKind
+from ckconv_ort.ops.problem import ConvProblem, DType, OperandKind
 
 
 def supports(problem: ConvProblem, target: Target) -> bool:

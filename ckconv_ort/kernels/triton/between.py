@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from ckconv_ort.kernels.launch import Launch, Tensor, ceil_div
+from ckconv_ort.kernels.plan.launch import Launch, Tensor, ceil_div
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile, row_tile
 from ckconv_ort.kernels.triton.kernel import GEOMETRY, launch
-from ckconv_ort.problem import LayoutProblem, PoolProblem
+from ckconv_ort.ops.problem import LayoutProblem, PoolProblem
 
 
 def pool(problem: PoolProblem, target: Target, base: Constants) -> Launch:

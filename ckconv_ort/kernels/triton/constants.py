@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 
-from ckconv_ort.expression import Expression
-from ckconv_ort.kernels.launch import three_axes
-from ckconv_ort.problem import Dims, Window
+from ckconv_ort.kernels.plan.launch import three_axes
+from ckconv_ort.ops.expression import Expression
+from ckconv_ort.ops.problem import Dims, Window
 
 
 @dataclass(frozen=True)

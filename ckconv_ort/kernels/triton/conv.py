@@ -3,13 +3,13 @@
 from dataclasses import replace
 from functools import lru_cache
 
-from ckconv_ort.kernels.gemm import Gemm
-from ckconv_ort.kernels.launch import Launch, Tensor, ceil_div
+from ckconv_ort.kernels.plan.gemm import Gemm
+from ckconv_ort.kernels.plan.launch import Launch, Tensor, ceil_div
+from ckconv_ort.kernels.plan.tiling import Tiling
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.tiling import Tiling
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.kernels.triton.kernel import CLAMP, GEOMETRY, Argument, Fixed, launch
-from ckconv_ort.problem import ConvProblem, Dims, Direction, OperandKind, Window
+from ckconv_ort.ops.problem import ConvProblem, Dims, Direction, OperandKind, Window
 
 MOST_UNROLLED_STEPS = 6
 _TAP_BITS = 29

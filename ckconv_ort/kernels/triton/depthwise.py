@@ -3,17 +3,17 @@
 import math
 from dataclasses import replace
 
-from ckconv_ort.kernels import splitting
-from ckconv_ort.kernels.cost import Workgroup
-from ckconv_ort.kernels.gemm import Gemm
-from ckconv_ort.kernels.launch import Launch, Tensor, Variant, ceil_div
-from ckconv_ort.kernels.splitting import Option
+from ckconv_ort.kernels.plan import splitting
+from ckconv_ort.kernels.plan.cost import Workgroup
+from ckconv_ort.kernels.plan.gemm import Gemm
+from ckconv_ort.kernels.plan.launch import Launch, Tensor, Variant, ceil_div
+from ckconv_ort.kernels.plan.splitting import Option
+from ckconv_ort.kernels.plan.tiling import Tiling
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.tiling import Tiling
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.kernels.triton.kernel import CLAMP, GEOMETRY, launch
 from ckconv_ort.kernels.triton.strips import lane_channels, with_strip
-from ckconv_ort.problem import ConvProblem
+from ckconv_ort.ops.problem import ConvProblem
 
 # Each step of a weight gradient waits for memory, which takes as long as so many cached loads.
 _MEMORY_WAITS = 3

@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Sequence
 from typing import Literal
 
-from ckconv_ort.kernels.launch import Launch, Variant
-from ckconv_ort.kernels.sizes import ONE, Size, product, sizes_of
+from ckconv_ort.kernels.plan.launch import Launch, Variant
+from ckconv_ort.kernels.plan.sizes import ONE, Size, product, sizes_of
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants
 from ckconv_ort.kernels.triton.kernel import Fixed, launch
 from ckconv_ort.kernels.triton.vectors import Vectors
-from ckconv_ort.tensor_problems import ElementwiseProblem
+from ckconv_ort.ops.tensor_problems import ElementwiseProblem
 
 # What an operand has for each vector of the result: a vector of its own, one that it repeats, one
 # element, or always the same element.

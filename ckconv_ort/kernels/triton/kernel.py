@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.kernels.launch import MAX_NARROW_BYTES, SIZES, Binary, Grid, Launch, Tensor
-from ckconv_ort.kernels.sizes import Size
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.kernels.jit.toolchain import triton_version
+from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, SIZES, Binary, Grid, Launch, Tensor
+from ckconv_ort.kernels.plan.sizes import Size
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.toolchain import triton_version
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 
 

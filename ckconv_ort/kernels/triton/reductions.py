@@ -3,14 +3,14 @@
 import math
 from dataclasses import replace
 
-from ckconv_ort.kernels.cost import Workgroup
-from ckconv_ort.kernels.gemm import Gemm
-from ckconv_ort.kernels.launch import Launch, Tensor, ceil_div
+from ckconv_ort.kernels.plan.cost import Workgroup
+from ckconv_ort.kernels.plan.gemm import Gemm
+from ckconv_ort.kernels.plan.launch import Launch, Tensor, ceil_div
+from ckconv_ort.kernels.plan.tiling import Tiling, Totals
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.tiling import Tiling, Totals
 from ckconv_ort.kernels.triton.constants import Constants, Tile, row_tile
 from ckconv_ort.kernels.triton.kernel import CLAMP, launch
-from ckconv_ort.problem import BiasGradientProblem, ConvProblem, DType
+from ckconv_ort.ops.problem import BiasGradientProblem, ConvProblem, DType
 
 FINISHING_TILE = Tile(1, 512, 8)
 _FEW_SPLITS = 16

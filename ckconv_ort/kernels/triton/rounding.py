@@ -3,13 +3,13 @@
 The product's kernel then neither rounds nor turns it, and on NVIDIA it passes no register.
 """
 
-from ckconv_ort.kernels.gemm import Gemm
-from ckconv_ort.kernels.launch import Launch, Tensor, ceil_div
-from ckconv_ort.kernels.splitting import Option
+from ckconv_ort.kernels.plan.gemm import Gemm
+from ckconv_ort.kernels.plan.launch import Launch, Tensor, ceil_div
+from ckconv_ort.kernels.plan.splitting import Option
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile, side_for
 from ckconv_ort.kernels.triton.kernel import launch
-from ckconv_ort.problem import ConvProblem
+from ckconv_ort.ops.problem import ConvProblem
 
 
 def takes_a_copy(problem: ConvProblem, constants: Constants) -> bool:

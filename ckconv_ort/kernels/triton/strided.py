@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 
-from ckconv_ort.kernels import splitting
-from ckconv_ort.kernels.candidates import Candidate
-from ckconv_ort.kernels.gemm import Gemm
-from ckconv_ort.kernels.launch import Launch, Tensor, Variant, ceil_div
+from ckconv_ort.kernels.plan import splitting
+from ckconv_ort.kernels.plan.gemm import Gemm
+from ckconv_ort.kernels.plan.launch import Launch, Tensor, Variant, ceil_div
+from ckconv_ort.kernels.plan.tiling import Tiling
+from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.tiling import Tiling
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.kernels.triton.conv import conv_constants
 from ckconv_ort.kernels.triton.kernel import GEOMETRY, Argument, Fixed, launch
 from ckconv_ort.kernels.triton.reductions import row_workgroup
-from ckconv_ort.problem import ConvProblem, Dims
+from ckconv_ort.ops.problem import ConvProblem, Dims
 
 
 def variant(

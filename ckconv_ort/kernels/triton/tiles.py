@@ -7,14 +7,14 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from ckconv_ort.kernels import padding
-from ckconv_ort.kernels.gemm import MERGED_CHANNELS, Gemm
-from ckconv_ort.kernels.launch import ceil_div
+from ckconv_ort.kernels.plan import padding
+from ckconv_ort.kernels.plan.gemm import MERGED_CHANNELS, Gemm
+from ckconv_ort.kernels.plan.launch import ceil_div
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import depthwise_tiles
 from ckconv_ort.kernels.triton.constants import Tile, power_of_two
 from ckconv_ort.kernels.triton.conv import MOST_UNROLLED_STEPS
-from ckconv_ort.problem import ConvProblem
+from ckconv_ort.ops.problem import ConvProblem
 
 # Rows, columns, the bytes of a row's depth, warps and stages.
 _Shape = tuple[int, int, int, int, int]

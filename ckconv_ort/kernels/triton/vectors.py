@@ -5,11 +5,11 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ckconv_ort.kernels.launch import Grid, Tensor
-from ckconv_ort.kernels.sizes import Size, grid_of, product
+from ckconv_ort.kernels.plan.launch import Grid, Tensor
+from ckconv_ort.kernels.plan.sizes import Size, grid_of, product
 from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.triton.kernel import Argument, Fixed, Multiple
-from ckconv_ort.problem import DType
+from ckconv_ort.ops.problem import DType
 
 _VECTOR_BYTES = 16
 

@@ -1,10 +1,10 @@
 // Ops that never mix channels, with the channels on the lanes: depthwise convolution and pools.
 #pragma once
 
+#include "cpu/support/vector_path.h"
 #include "cpu/vector/epilogue.h"
 #include "cpu/vector/move.h"
 #include "cpu/vector/simd.h"
-#include "cpu/vector_path.h"
 
 namespace ckconv::cpu {
 namespace {

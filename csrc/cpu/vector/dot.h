@@ -2,10 +2,10 @@
 // the lanes instead, and each sum is gathered from them at the end.
 #pragma once
 
+#include "cpu/support/vector_path.h"
 #include "cpu/vector/move.h"
 #include "cpu/vector/multiply.h"
 #include "cpu/vector/simd.h"
-#include "cpu/vector_path.h"
 
 namespace ckconv::cpu {
 namespace {

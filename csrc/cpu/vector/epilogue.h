@@ -1,8 +1,8 @@
 // What happens to a convolution's sums on their way to memory.
 #pragma once
 
+#include "cpu/support/vector_path.h"
 #include "cpu/vector/simd.h"
-#include "cpu/vector_path.h"
 
 namespace ckconv::cpu {
 namespace {

@@ -1,10 +1,10 @@
 // An expression over a tile in registers, and a block's way in and out.
 #pragma once
 
+#include "cpu/support/vector_path.h"
 #include "cpu/vector/activations.h"
 #include "cpu/vector/math.h"
 #include "cpu/vector/move.h"
-#include "cpu/vector_path.h"
 
 namespace ckconv::cpu {
 namespace {

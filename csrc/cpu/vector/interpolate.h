@@ -1,8 +1,8 @@
 // Linear resizing, with the channels on the lanes.
 #pragma once
 
+#include "cpu/support/vector_path.h"
 #include "cpu/vector/simd.h"
-#include "cpu/vector_path.h"
 
 namespace ckconv::cpu {
 namespace {

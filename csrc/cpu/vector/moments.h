@@ -2,8 +2,8 @@
 // corrects it, so a mean that is large beside the deviation costs no accuracy.
 #pragma once
 
+#include "cpu/support/vector_path.h"
 #include "cpu/vector/simd.h"
-#include "cpu/vector_path.h"
 
 namespace ckconv::cpu {
 namespace {

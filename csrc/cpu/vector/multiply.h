@@ -1,9 +1,9 @@
 // The register-tiled matrix product. It knows nothing of convolutions.
 #pragma once
 
+#include "cpu/support/vector_path.h"
 #include "cpu/vector/epilogue.h"
 #include "cpu/vector/simd.h"
-#include "cpu/vector_path.h"
 
 namespace ckconv::cpu {
 namespace {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cpu/vector/multiply.h"
-#include "cpu/winograd_forms.h"
+#include "cpu/winograd/forms.h"
 
 namespace ckconv::cpu {
 namespace {

@@ -1,4 +1,5 @@
 // One vector path. The table below is the only symbol that this file may give to the linker.
+#include "cpu/support/vector_path.h"
 #include "cpu/vector/channelwise.h"
 #include "cpu/vector/dot.h"
 #include "cpu/vector/expression.h"
@@ -12,7 +13,6 @@
 #include "cpu/vector/sliding.h"
 #include "cpu/vector/sums.h"
 #include "cpu/vector/winograd.h"
-#include "cpu/vector_path.h"
 
 namespace ckconv::cpu {
 

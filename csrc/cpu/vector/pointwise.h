@@ -2,10 +2,10 @@
 // written in order, and a tile costs little beyond its multiplications.
 #pragma once
 
+#include "cpu/support/vector_path.h"
 #include "cpu/vector/math.h"
 #include "cpu/vector/multiply.h"
 #include "cpu/vector/simd.h"
-#include "cpu/vector_path.h"
 
 namespace ckconv::cpu {
 namespace {

@@ -2,10 +2,10 @@
 // stays in registers, and each input is loaded once for all the pixels that it reaches.
 #pragma once
 
+#include "cpu/support/vector_path.h"
 #include "cpu/vector/math.h"
 #include "cpu/vector/multiply.h"
 #include "cpu/vector/simd.h"
-#include "cpu/vector_path.h"
 
 namespace ckconv::cpu {
 namespace {

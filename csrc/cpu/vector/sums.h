@@ -1,9 +1,9 @@
 // Sums over pixels. Each starts a short sum from zero, and adds that to the one in memory.
 #pragma once
 
+#include "cpu/support/vector_path.h"
 #include "cpu/vector/channelwise.h"
 #include "cpu/vector/simd.h"
-#include "cpu/vector_path.h"
 
 namespace ckconv::cpu {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "cpu/vector/simd.h"
 #include "cpu/vector/toom_cook.h"
-#include "cpu/winograd_forms.h"
+#include "cpu/winograd/forms.h"
 
 namespace ckconv::cpu {
 namespace {

@@ -9,12 +9,12 @@ import pytest
 
 from ckconv_ort import dispatch
 from ckconv_ort.dispatch.trial import Trial
-from ckconv_ort.kernels.candidates import Candidate, configs_for
+from ckconv_ort.kernels.selection.candidates import Candidate, configs_for
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.problem import ConvProblem, DType
+from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import driver_version
-from ckconv_ort.workload import Workload
 from support.single_op import window
 
 driver = ctypes.CDLL("libcuda.so.1")

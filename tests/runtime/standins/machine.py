@@ -8,14 +8,14 @@ from pathlib import Path
 
 from runtime import outside
 
-from ckconv_ort import paths
-from ckconv_ort.kernels.toolchain import triton_folder
+from ckconv_ort.base import paths
+from ckconv_ort.kernels.jit.toolchain import triton_folder
 
 # What the test cannot make in /dev and /opt, it makes in its own folder.
 _START = """
 import sys
 from pathlib import Path
-from ckconv_ort.kernels import rocm
+from ckconv_ort.kernels.jit import rocm
 from ckconv_ort.runtime import choice
 rocm.USUAL_PREFIX = Path("opt/rocm").absolute()
 choice.DEVICE_FILES.update(hip=Path("dev/kfd"), cuda=Path("dev/nvidiactl"))

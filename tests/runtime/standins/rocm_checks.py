@@ -9,9 +9,9 @@ from runtime import foreign, network
 from runtime.nodes import counting, model, node, placement, profiling_options, quiet_options
 
 import ckconv_ort
-from ckconv_ort.errors import CkConvError
-from ckconv_ort.kernels.toolchain import find_toolchain
-from ckconv_ort.problem import DType, LayoutProblem
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.kernels.jit.toolchain import find_toolchain
+from ckconv_ort.ops.problem import DType, LayoutProblem
 from ckconv_ort.runtime import simulator
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.copies import device_value, to_numpy

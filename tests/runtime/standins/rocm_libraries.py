@@ -10,7 +10,7 @@ from collections import defaultdict
 
 from runtime import outside
 
-from ckconv_ort import paths
+from ckconv_ort.base import paths
 
 # The first that matches a symbol owns it.
 LIBRARIES = {

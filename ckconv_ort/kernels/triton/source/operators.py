@@ -1,4 +1,4 @@
-"""The operators of `ckconv_ort.expression`. csrc/ck/operators.h has the same formulas."""
+"""The operators of `ckconv_ort.ops.expression`. csrc/ck/operators.h has the same formulas."""
 
 import triton
 import triton.language as tl

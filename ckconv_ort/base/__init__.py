@@ -1,0 +1,1 @@
+"""What every layer uses: errors, paths, and files that are written whole or not at all."""

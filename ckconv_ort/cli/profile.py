@@ -1,0 +1,117 @@
+"""The options of `ckconv profile` and `ckconv report`. Their work loads on first use."""
+
+import difflib
+import json
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+import click
+
+from ckconv_ort.cli.options import device_option, json_option
+from ckconv_ort.ops.problem import Direction
+
+if TYPE_CHECKING:
+    from ckconv_ort.dispatch.reading import Request
+
+
+def _split_k(_context: click.Context, _option: click.Parameter, text: str | None) -> object:
+    if text is None or text in ("auto", "all"):
+        return text
+    if not text.isdecimal():
+        raise click.BadParameter(f"{text!r} is not all, auto or a count.")
+    return int(text)
+
+
+# It has no short options, and passes on the long ones that it does not know: those are the line's.
+@click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@click.argument("words", nargs=-1, required=True, type=click.UNPROCESSED, metavar="PROBLEM...")
+@device_option
+@click.option("--registry", metavar="FILE", help="Try these configs, not the built-in ones.")
+@click.option("--correct", is_flag=True, help="Take the nearest valid config for an invalid one.")
+@click.option("--instance", metavar="N|NAME", help="Only this one. The valid ones count from 0.")
+@click.option("--split-k", metavar="K", callback=_split_k, help="all, auto or a count.")
+@click.option("--dtype", metavar="T", help="fp32, tf32, fp16 or bf16. A table's default is fp16.")
+@click.option(
+    "--direction",
+    "directions",
+    multiple=True,
+    type=click.Choice([*get_args(Direction), "all"]),
+    help="A table's default is forward.",
+)
+@click.option("--warmup", type=click.IntRange(0), default=5, help="Untimed runs. Default: 5.")
+@click.option("--repeats", type=click.IntRange(1), help="Timed samples. Default: 50.")
+@click.option("--flush", is_flag=True, help="Flush the cache before each sample.")
+@json_option
+@click.pass_context
+def profile(context: click.Context, /, words: tuple[str, ...], **options: Any) -> int:  # noqa: ANN401
+    """Check and time the kernels for convolutions, and show the best.
+
+    PROBLEM is a ckProfiler or MIOpenDriver line, files of such lines, CSV files, or - for the
+    standard input. An option here replaces what a line says.
+    """
+    if words == ("-h",):
+        click.echo(context.get_help())
+        return 0
+    from ckconv_ort.dispatch.measuring import Runs
+    from ckconv_ort.dispatch.profiling import Profile, each_profile
+    from ckconv_ort.tools.profile import load_registry, text_of
+
+    _refuse_misspelled(words, context)
+    requests = _requests(words, options["dtype"], options["directions"])
+    registry = load_registry(options["registry"], options["correct"])
+    chosen = {name: options[name] for name in ("instance", "split_k", "repeats")}
+    runs = Runs(options["warmup"], flush=options["flush"])
+    profiles: list[Profile] = []
+    for each in each_profile(requests, options["device"], registry, chosen, runs):
+        if not options["as_json"]:
+            click.echo("\n" * bool(profiles) + text_of(each))
+        profiles.append(each)
+    passed = all(each.passed for each in profiles)
+    if options["as_json"]:
+        fields = {"passed": passed, "profiles": [each.to_dict() for each in profiles]}
+        click.echo(json.dumps(fields, indent=2))
+    return 0 if passed else 1
+
+
+def _refuse_misspelled(words: Sequence[str], context: click.Context) -> None:
+    """A line's unknown flags are ignored, so a slip in one of ours would be too."""
+    ours = [name for each in context.command.params for name in each.opts if name.startswith("--")]
+    for word in (word.partition("=")[0] for word in words if word.startswith("--")):
+        if close := difflib.get_close_matches(word, ours, 1, 0.8):
+            raise click.NoSuchOption(word, possibilities=close)
+
+
+def _requests(words: Sequence[str], dtype: str | None, names: Sequence[Any]) -> list["Request"]:
+    from ckconv_ort.dispatch.reading import read_requests
+
+    directions = get_args(Direction) if "all" in names else tuple(dict.fromkeys(names))
+    if words == ("-",):
+        return read_requests(sys.stdin.buffer.read(), dtype, directions)
+    # The first word of a pasted line may be a file too: the tool itself.
+    sources = words if all(map(os.path.exists, words)) else [" ".join(words)]
+    return [request for source in sources for request in read_requests(source, dtype, directions)]
+
+
+@click.command()
+@device_option
+@click.option("-o", "--output", default="ckconv-report.txt", show_default=True, metavar="FILE")
+@click.option(
+    "--only", multiple=True, metavar="PATTERN", help="The cases to run, such as 'check/*'."
+)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    default=300.0,
+    help="Seconds for one case. Default: 300.",
+)
+@json_option
+def report(device: str, output: str, only: tuple[str, ...], timeout: float, as_json: bool) -> int:
+    """Check and time our kernels on your GPU, and write a report that you can send us."""
+    from ckconv_ort.tools.report import write_report
+
+    result = write_report(device, Path(output), only, timeout)
+    click.echo(json.dumps(result.to_dict(), indent=2) if as_json else f"{result}\nwrote {output}")
+    return 0 if result.passed else 1

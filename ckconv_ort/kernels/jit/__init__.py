@@ -1,0 +1,1 @@
+"""Finds the compilers, runs them in parallel, and caches what they build."""

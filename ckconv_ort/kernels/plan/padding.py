@@ -1,0 +1,71 @@
+"""A forward convolution of few or odd channels, run on a copy whose channels fill whole vectors.
+
+The copies of X and W are filled up with zeros, so the result is the same.
+"""
+
+import math
+from dataclasses import replace
+
+from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Launch, Tensor, Variant, ceil_div
+from ckconv_ort.kernels.plan.splitting import Option
+from ckconv_ort.kernels.plan.tiling import Tiling, Totals
+from ckconv_ort.kernels.targets import Target
+from ckconv_ort.kernels.triton.constants import Constants, Tile
+from ckconv_ort.kernels.triton.kernel import launch
+from ckconv_ort.ops.problem import ConvProblem, Dims
+
+LARGEST_MULTIPLE = 8
+STEM_CHANNELS = 4
+
+
+def may_pad(problem: ConvProblem) -> bool:
+    """A copy pays only where several taps read each pixel."""
+    window = problem.window
+    weights = problem.out_channels * window.taps * (problem.in_channels + LARGEST_MULTIPLE)
+    is_plain = problem.direction == "forward" and problem.groups == 1 and window.taps > 1
+    return is_plain and weights * problem.dtype.size <= MAX_NARROW_BYTES
+
+
+def is_stem(problem: ConvProblem) -> bool:
+    """Whether it reads a colour image, which padding widens by a third at most."""
+    return may_pad(problem) and STEM_CHANNELS - 1 <= problem.in_channels <= STEM_CHANNELS
+
+
+def padded(problem: ConvProblem, multiple: int) -> ConvProblem:
+    if not may_pad(problem):
+        return problem
+    return replace(problem, in_channels=ceil_div(problem.in_channels, multiple) * multiple)
+
+
+def copy_may_be_huge(problem: ConvProblem, image: Dims) -> bool:
+    """Whether the copy of one image may reach 2 GiB."""
+    channels = padded(problem, LARGEST_MULTIPLE).in_channels
+    return may_pad(problem) and math.prod(image) * channels * problem.dtype.size > MAX_NARROW_BYTES
+
+
+def option(
+    problem: ConvProblem, wider: ConvProblem, tiling: Tiling, target: Target, totals: Totals
+) -> Option:
+    """`tiling` is that of `wider`. The copy of X takes the scratch memory, so nothing is split."""
+    dtype, row_bytes = problem.dtype, wider.in_channels * problem.dtype.size
+    x_bytes = f"batch*in_pixels*{row_bytes}"
+    w_bytes = problem.out_channels * problem.window.taps * row_bytes
+    copies = {"x": Tensor("scratch", dtype, 16), "w": Tensor.packed(dtype)}
+
+    def pad(name: str, size: str) -> Launch:
+        tile, constants = Tile(1, 1024), Constants(C=problem.in_channels, K=wider.in_channels)
+        grid = f"{size}*/{tile.columns * dtype.size}", 1, 1
+        tensors = Tensor(name, dtype, dtype.size), copies[name]
+        return launch(target, "packing.pad_channels", constants, tile, grid, tensors, [size])
+
+    def variant(_splits: int) -> Variant:
+        product = tiling.launch(1).reading(**copies)
+        return Variant(
+            (replace(pad("w", str(w_bytes)), stage="prepare"), pad("x", x_bytes), product),
+            scratch_bytes=x_bytes,
+            packed_bytes=w_bytes,
+            conditions=(f"in_pixels*{row_bytes}<={MAX_NARROW_BYTES}",),
+        )
+
+    copied = math.prod(problem.window.strides) * (row_bytes + problem.in_channels * dtype.size)
+    return Option(target, replace(tiling, totals=totals, copied_row_bytes=copied), variant)

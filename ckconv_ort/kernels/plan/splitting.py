@@ -1,0 +1,111 @@
+"""A tiling with the passes around it, for each number of splits of its reduction.
+
+A split reduction writes fp32 partial sums, which a second kernel adds in a fixed order.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+from ckconv_ort.kernels.plan import cost
+from ckconv_ort.kernels.plan.choices import MAX_SPLIT_K
+from ckconv_ort.kernels.plan.gemm import Gemm
+from ckconv_ort.kernels.plan.launch import Kernel, Launch, Tensor, Variant
+from ckconv_ort.kernels.plan.tiling import Tiling
+from ckconv_ort.kernels.targets import Target
+from ckconv_ort.kernels.triton import reductions
+from ckconv_ort.kernels.triton.constants import Constants
+from ckconv_ort.ops.problem import ConvProblem, DType
+
+MAX_PARTIAL_BYTES = 128 << 20
+# A kernel without a matrix product needs more workgroups in flight than split-K would give it.
+_MOST_SPLITS_OF_A_PLAIN_SUM = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Option:
+    """One kernel for one problem."""
+
+    target: Target
+    tiling: Tiling
+    variant: Callable[[int], Variant]  # Given the number of splits.
+    most_splits: int = 1
+    splits_added_at_once: int = 1
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return self.tiling.launch(1).kernel
+
+    def splits(self, rows: int) -> list[int]:
+        """Those worth trying: the powers of two, and the counts that just fill the GPU."""
+        tiles, steps = self.tiling.tiles_and_steps(max(rows, 1))
+        if tiles >= self.target.card.compute_units and not self.tiling.sums_rows:
+            return [1]
+        most = min(self.most_splits, steps)
+        counts = {1 << exponent for exponent in range(most.bit_length())}
+        fills = (1, 2, 3, 4, 5, 8) if self.tiling.sums_rows else (1,)
+        counts |= {int(self.target.card.compute_units * each / tiles) for each in fills}
+        affordable = (n for n in counts if self.tiling.partial_bytes(rows, n) <= MAX_PARTIAL_BYTES)
+        return sorted({1, *(n for n in affordable if 1 < n <= most)})
+
+    @cached_property
+    def seconds(self) -> Callable[[int, int], float]:
+        """Of the estimate for rows and splits, which selection asks for again and again."""
+        return cache(lambda rows, splits: self.estimate(rows, splits).seconds)
+
+    def estimate(self, rows: int, splits: int) -> cost.Estimate:
+        work = self.tiling.work(max(rows, 1), splits, self.splits_added_at_once)
+        return cost.estimate(work, self.target)
+
+    def with_packed_weights(self, pack: Launch, dtype: DType, size: int) -> "Option":
+        """In place of W, the product reads the copy of `size` bytes that `pack` makes."""
+
+        def variant(splits: int) -> Variant:
+            plain = self.variant(splits)
+            product, *others = plain.launches
+            first = replace(pack, stage="prepare"), product.reading(w=Tensor.packed(dtype))
+            return replace(plain, launches=(*first, *others), packed_bytes=size)
+
+        return replace(self, variant=variant)
+
+
+def row_sums(problem: ConvProblem, tiling: Tiling, target: Target, constants: Constants) -> Option:
+    """For a forward or backward-data product."""
+    gemm = Gemm(problem)
+
+    def variant(splits: int) -> Variant:
+        if splits == 1:
+            return Variant((tiling.launch(1),))
+        finish = reductions.finish_rows(problem, target, constants, splits)
+        scratch = f"{gemm.result_rows}*{gemm.result_channels}*{splits}*4"
+        return Variant((tiling.launch(splits), finish), scratch_bytes=scratch)
+
+    return Option(
+        target,
+        tiling,
+        variant,
+        1 if tiling.resident else MAX_SPLIT_K,
+        reductions.FINISHING_TILE.depth,
+    )
+
+
+def batch_sum(dtype: DType, tiling: Tiling, target: Target, constants: Constants) -> Option:
+    """For a gradient that sums over the batch."""
+
+    def variant(splits: int) -> Variant:
+        slabs = 1 if constants.atomics else splits
+        clear = (reductions.clear_partials(target, constants),) if constants.atomics else ()
+        finish = reductions.sum_partials(dtype, target, constants, slabs)
+        scratch = f"{constants.result_size}*{slabs}*4"
+        shortcut = None
+        if splits == 1 and tiling.whole_sum and not constants.atomics:
+            shortcut = Variant((tiling.whole_sum(),), conditions=("1<=rows", "batch=x.0"))
+        launches = *clear, tiling.launch(splits), finish
+        return Variant(launches, scratch_bytes=scratch, shortcut=shortcut)
+
+    most = MAX_SPLIT_K
+    if not tiling.workgroup.operations:
+        affordable = max(MAX_PARTIAL_BYTES // tiling.partial_bytes(1, 1), 1)
+        most = min(affordable, _MOST_SPLITS_OF_A_PLAIN_SUM)
+    tile = reductions.partials_tile(constants, most)
+    return Option(target, tiling, variant, most, tile.rows * tile.depth)

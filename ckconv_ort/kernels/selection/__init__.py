@@ -1,0 +1,1 @@
+"""Chooses each problem's kernels, by the cost model or from the tuning database."""

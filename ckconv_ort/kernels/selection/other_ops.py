@@ -1,0 +1,68 @@
+"""The kernels of the ops between convolutions, for which there is nothing to choose."""
+
+from dataclasses import replace
+
+from ckconv_ort.kernels.plan.launch import Variant
+from ckconv_ort.kernels.selection import tensor_checks
+from ckconv_ort.kernels.targets import Target
+from ckconv_ort.kernels.triton import between, elementwise, moves, statistics
+from ckconv_ort.kernels.triton.constants import Constants
+from ckconv_ort.ops import tensor_problems
+from ckconv_ort.ops.problem import FlattenProblem, GlobalAverageProblem, LayoutProblem, PoolProblem
+
+OtherProblem = (
+    PoolProblem
+    | GlobalAverageProblem
+    | LayoutProblem
+    | FlattenProblem
+    | tensor_problems.TensorProblem
+)
+
+
+def variants(problem: OtherProblem, target: Target, may_be_huge: bool) -> list[Variant]:
+    """Together they run any size. An op that moves no data has none."""
+    narrow = _variants(problem, target, Constants())
+    if narrow and (narrow[-1].conditions or may_be_huge):
+        return [*narrow, replace(_variants(problem, target, Constants(wide=True))[-1], wide=True)]
+    return narrow
+
+
+def _variants(problem: OtherProblem, target: Target, base: Constants) -> list[Variant]:
+    match problem:
+        case PoolProblem():
+            return [Variant((between.pool(problem, target, base),))]
+        case GlobalAverageProblem():
+            return statistics.global_average(problem, target, base)
+        case LayoutProblem():
+            return [Variant((between.layout(problem, target, base),))]
+        case FlattenProblem():
+            return []
+    return _tensor_variants(problem, target, base)
+
+
+def _tensor_variants(
+    problem: tensor_problems.TensorProblem, target: Target, base: Constants
+) -> list[Variant]:
+    tensor_checks.check(problem)
+    match problem:
+        case tensor_problems.ElementwiseProblem():
+            return [elementwise.variant(problem, target, base)]
+        case tensor_problems.ReduceMeanProblem():
+            return statistics.reduce_mean(problem, target, base)
+        case tensor_problems.GroupNormProblem():
+            return [statistics.group_norm(problem, target, base)]
+        case tensor_problems.LayerNormProblem():
+            launch = statistics.layer_norm(problem, target, base)
+        case tensor_problems.ConcatProblem():
+            launch = moves.concat(problem, target, base)
+        case tensor_problems.SliceProblem():
+            launch = moves.slice_(problem, target, base)
+        case tensor_problems.PadProblem():
+            launch = moves.pad(problem, target, base)
+        case tensor_problems.TransposeProblem():
+            launch = moves.transpose(problem, target, base)
+        case tensor_problems.ResizeProblem():
+            launch = moves.resize(problem, target, base)
+        case tensor_problems.ReshapeProblem():
+            return []
+    return [Variant((launch,))]

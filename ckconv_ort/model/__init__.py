@@ -1,0 +1,1 @@
+"""Model files in and out: loading, limits, saving and sample inputs."""

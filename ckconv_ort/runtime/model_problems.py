@@ -1,0 +1,77 @@
+"""Reads the problems out of an optimized model, with the sizes that they are expected to have."""
+
+import math
+from collections.abc import Iterator
+
+import onnx_ir as ir
+from onnx_ir.passes.common import ShapeInferencePass
+
+from ckconv_ort import ops
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES
+from ckconv_ort.kernels.selection.select import Use
+from ckconv_ort.model.inputs import Shapes, check_shapes, fed_inputs
+from ckconv_ort.ops import Problem
+from ckconv_ort.ops.problem import ConvProblem, DType, ImageProblem
+
+
+def our_nodes(model: ir.Model) -> Iterator[ir.Node]:
+    """The nodes of our domain, in subgraphs and the model's own functions too."""
+    functions = (f.graph for f in model.functions.values() if f.domain != ops.DOMAIN)
+    for graph in (model.graph, *functions):
+        yield from (node for node in graph.all_nodes() if node.domain == ops.DOMAIN)
+
+
+def problem_of(node: ir.Node) -> Problem:
+    attributes = {name: attribute.value for name, attribute in node.attributes.items()}
+    try:
+        return ops.decode(node.op_type, attributes)
+    except CkConvError as error:
+        raise CkConvError(f"node {node.name!r}: {error}") from None
+
+
+def index_of_x(problem: Problem) -> int:
+    """Among a node's inputs."""
+    return -1 if isinstance(problem, ConvProblem) and problem.is_gradient else 0
+
+
+def expected_uses(model: ir.Model, shapes: Shapes | None) -> list[Use]:
+    """What each node needs of a pack. Writes `shapes` into `model`."""
+    # Other sizes than `shapes` have to run too, so this goes by the model's own.
+    huge = {node: _may_be_huge(node) for node in our_nodes(model)}
+    if given := check_shapes(model, shapes):
+        for name, shape in given.items():
+            fed_inputs(model)[name].shape = ir.Shape(shape)
+        ShapeInferencePass(strict_mode=False)(model)
+    return [_use(node, may_be_huge) for node, may_be_huge in huge.items()]
+
+
+def _use(node: ir.Node, may_be_huge: bool) -> Use:
+    problem = problem_of(node)
+    x = node.inputs[index_of_x(problem)] if node.inputs else None
+    if x is None or x.shape is None or len(x.shape) < 2:
+        return Use(problem, may_be_huge=may_be_huge)
+    batch, *image, _ = (n if isinstance(n, int) and n >= 0 else None for n in x.shape)
+    known = tuple(size for size in image if size is not None)
+    # The library reports a tensor of the wrong rank.
+    fits = not isinstance(problem, ConvProblem) or problem.window.rank in (0, len(image))
+    return Use(problem, batch, known if fits and len(known) == len(image) else None, may_be_huge)
+
+
+def _may_be_huge(node: ir.Node) -> bool:
+    """Counts a tensor of fixed sizes whole, and another by the least that a launch takes of it."""
+    problem = problem_of(node)
+    piece = slice(1, None) if isinstance(problem, ImageProblem) else slice(None)
+    if isinstance(problem, ConvProblem) and not problem.window.rank:
+        piece = slice(-1, None)
+    tensors = (*node.inputs, *node.outputs)
+    counts = (_product(tensor, slice(None)) or _product(tensor, piece) for tensor in tensors)
+    return any(count is None or count * DType.fp32.size > MAX_NARROW_BYTES for count in counts)
+
+
+def _product(value: ir.Value | None, axes: slice) -> int | None:
+    if value is None or value.shape is None:
+        return None
+    sizes = value.shape[axes]
+    known = [size for size in sizes if isinstance(size, int) and size >= 0]
+    return math.prod(known) if len(known) == len(sizes) else None

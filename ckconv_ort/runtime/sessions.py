@@ -1,0 +1,128 @@
+"""Opens an optimized model in ONNX Runtime, on a device, with the kernels that it needs."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+import onnxruntime as ort
+
+from ckconv_ort.base.errors import CkConvError, MissingToolError, naming_memory_faults
+from ckconv_ort.base.files import utf8_name
+from ckconv_ort.kernels.pack import is_cached_pack, pack_target
+from ckconv_ort.kernels.plan.choices import Choices
+from ckconv_ort.kernels.selection.lookup import Tuning
+from ckconv_ort.model.inputs import Shapes, check_shapes
+from ckconv_ort.model.loading import ModelSource, load_model
+from ckconv_ort.runtime import providers, simulator
+from ckconv_ort.runtime.binding import GpuSession
+from ckconv_ort.runtime.choice import resolve_device
+from ckconv_ort.runtime.devices import Device
+from ckconv_ort.runtime.model_problems import expected_uses, our_nodes
+
+_MODEL_SETTINGS = "ORT_LOAD_CONFIG_FROM_MODEL"
+
+
+@naming_memory_faults()
+def session(
+    model: ModelSource,
+    device: str = "auto",
+    sess_options: ort.SessionOptions | None = None,
+    shapes: Shapes | None = None,
+) -> ort.InferenceSession:
+    """An inference session that runs an optimized model on `device`.
+
+    `device` is auto, cpu, hip, cuda or sim, with `:N` for a GPU's index or `sim:gfx90a` for another
+    architecture. `shapes` gives the expected sizes of dynamic inputs; other sizes still run.
+    Kernels that the cache lacks are compiled here, never in a run, unless the options name a pack.
+    """
+    options = ort.SessionOptions() if sess_options is None else sess_options
+    return open_session(model, options, register(options, model, device, shapes))
+
+
+@naming_memory_faults()
+def register(
+    sess_options: ort.SessionOptions,
+    model: ModelSource | None = None,
+    device: str | None = None,
+    shapes: Shapes | None = None,
+) -> providers.Providers | None:
+    """Adds our ops to `sess_options`, for code that makes its own session.
+
+    A GPU needs `model`, to build its kernels; `device` defaults to auto with one, and to the CPU
+    without. Returns the `providers` argument for the session. It is None where the options
+    carry the provider, and only ROCMExecutionProvider cannot do without it.
+    """
+    loaded = None if model is None else _checked(model, shapes)
+    spec = device or ("cpu" if model is None else "auto")
+    chosen, pack = _device_and_pack(sess_options, loaded, spec, shapes)
+    if chosen.kind == "sim":
+        simulator.use_the_compilers_disassembler()
+    return providers.attach(sess_options, chosen, pack)
+
+
+def device_for(optimized: ir.Model, spec: str, shapes: Shapes | None) -> Device:
+    """The device that a session of the model would take."""
+    return _device_and_pack(ort.SessionOptions(), optimized, spec, shapes)[0]
+
+
+def _checked(model: ModelSource, shapes: Shapes | None) -> ir.Model:
+    loaded = load_model(model)
+    check_shapes(loaded, shapes)
+    if os.environ.get(_MODEL_SETTINGS) == "1" and "ort_config" in loaded.metadata_props:
+        raise CkConvError(
+            f"the model's ort_config would replace the options: unset {_MODEL_SETTINGS}"
+        )
+    if next(our_nodes(loaded), None) is None:
+        warnings.warn("the model holds no ckconv op; has it been optimized?", stacklevel=3)
+    return loaded
+
+
+def _device_and_pack(
+    options: ort.SessionOptions, model: ir.Model | None, spec: str, shapes: Shapes | None
+) -> tuple[Device, Path | None]:
+    """There is no pack for the CPU, or where the one that the options name is to stay."""
+    choices = Choices.from_entries(partial(providers.config_entry, options))
+    named = providers.config_entry(options, providers.PACK_ENTRY)
+
+    @cache
+    def pack_for(gpu: Device) -> Path | None:
+        # Options that are used again name the pack that we built for the model before.
+        if model is not None and (not named or is_cached_pack(Path(named))):
+            return Tuning.of_device(gpu).build_pack(expected_uses(model, shapes), choices)
+        target = pack_target(Path(named)) if spec == "auto" and named else None
+        if target not in (None, gpu.target):
+            raise MissingToolError(f"the pack {named} is for {target}, not {gpu.target}")
+        return None
+
+    chosen = resolve_device(spec, pack_for)
+    return chosen, pack_for(chosen) if chosen.target else None
+
+
+def open_session(
+    model: ModelSource, options: ort.SessionOptions, provider_list: providers.Providers | None
+) -> ort.InferenceSession:
+    """A session that reports a provider's failure, where the runtime would retry on the CPU."""
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else utf8_name(model)
+    device = providers.config_entry(options, providers.DEVICE_ENTRY) or "cpu"
+    kind = ort.InferenceSession if device == "cpu" else GpuSession
+    with runtime_errors("cannot open the model"):
+        opened = kind(source, options, provider_list, enable_fallback=False)
+    opened.disable_fallback()
+    return opened
+
+
+@contextmanager
+def runtime_errors(what: str) -> Iterator[None]:
+    """Turns ONNX Runtime's exceptions, which share no base class of their own, into ours."""
+    try:
+        with naming_memory_faults():
+            yield
+    except Exception as error:
+        if isinstance(error, RuntimeError) or type(error).__module__.startswith("onnxruntime"):
+            raise CkConvError(f"{what}: {' '.join(str(error).split())}") from error
+        raise

@@ -1,0 +1,200 @@
+"""Times a model on our ops and on the stock runtime, alternately, in one run."""
+
+import os
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import onnxruntime as ort
+
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.model.inputs import Feeds, Shapes, feeds_for, shapes_of
+from ckconv_ort.model.loading import ModelSource, load_model
+from ckconv_ort.ops.problem import Dims
+from ckconv_ort.passes.optimizer import optimize
+from ckconv_ort.runtime import copies, providers
+from ckconv_ort.runtime.choice import resolve_device
+from ckconv_ort.runtime.devices import Device
+from ckconv_ort.runtime.model_problems import our_nodes
+from ckconv_ort.runtime.probing import scratch_file
+from ckconv_ort.runtime.sessions import device_for, open_session, register, runtime_errors
+from ckconv_ort.tools.layer_times import LayerTime, Side, time_layers
+from ckconv_ort.tools.timing import bind as bind
+from ckconv_ort.tools.timing import session_options
+from ckconv_ort.tools.timing import time_alternately as time_alternately
+
+_STOCK_GPU_PROVIDERS = {"cuda": "CUDAExecutionProvider", "hip": "ROCMExecutionProvider"}
+_CPU_PROVIDER = "CPUExecutionProvider"
+# A smaller gain is within the noise of a timing.
+_LEAST_SPEEDUP = 1.05
+_PROFILER = "the runtime's profiler, over whole runs"
+_ALONE = (
+    "on the GPU each as a session of its own with bound tensors, so each time includes one launch "
+    f"and wait, and none a host copy; on the CPU {_PROFILER}"
+)
+
+Opener = Callable[[ModelSource, ort.SessionOptions], ort.InferenceSession]
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    device: str
+    device_name: str
+    shapes: dict[str, Dims]
+    stock_provider: str
+    stock_runs_fallback: bool
+    stock_ms: float
+    ckconv_ms: float
+    ckconv_bound_ms: float | None  # With inputs and outputs on the GPU.
+    rewritten: bool
+    layers: list[LayerTime]
+    layer_method: str
+
+    @property
+    def speedup(self) -> float:
+        return self.stock_ms / self.ckconv_ms
+
+    @property
+    def helps(self) -> bool | None:
+        """None where the stock runtime had no original to run, and still lost."""
+        if not self.rewritten or self.speedup < _LEAST_SPEEDUP:
+            return False
+        return None if self.stock_runs_fallback else True
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"speedup": self.speedup, "helps": self.helps}
+
+    def __str__(self) -> str:
+        sizes = {name: "x".join(map(str, shape)) or "scalar" for name, shape in self.shapes.items()}
+        lines = [
+            *_table(self.layers),
+            f"layers   timed by {self.layer_method}",
+            *(f"input    {name}: {size}" for name, size in sizes.items()),
+            f"stock    {self.stock_ms:9.3f} ms  {self.stock_provider}, all graph optimizations",
+            f"ckconv   {self.ckconv_ms:9.3f} ms  {self.device} ({self.device_name})",
+        ]
+        if self.ckconv_bound_ms is not None:
+            lines.append(f"         {self.ckconv_bound_ms:9.3f} ms  with I/O binding")
+        lines.append(f"speed    {self.speedup:.2f}x the stock runtime's")
+        if self.stock_runs_fallback:
+            lines.append(
+                "note     the stock runtime ran this optimized model's fallback functions, which "
+                "are slower than the original: bench the original for a fair ratio"
+            )
+        if self.helps is False:
+            slow = f"it is under {_LEAST_SPEEDUP}x as fast on this device at this size"
+            why = slow if self.rewritten else "nothing was replaced (`ckconv inspect` says why)"
+            lines.append(f"Rewriting does not help: {why}. Keep the original.")
+        return "\n".join(lines)
+
+
+def bench(
+    model: ModelSource,
+    device: str,
+    dtype: str | None,
+    shapes: Shapes | None,
+    threads: int,
+    seconds: float,
+    inputs: str | os.PathLike[str] | None = None,
+) -> Benchmark:
+    if device != "auto" and resolve_device(device).kind == "sim":
+        raise CkConvError(
+            "the simulator's time says nothing of a GPU's: use `ckconv verify` on sim"
+        )
+    loaded = load_model(model)
+    feeds = feeds_for(loaded, shapes, inputs)
+    sizes = shapes_of(loaded, feeds)
+    optimized_already = next(our_nodes(loaded), None) is not None
+    if optimized_already and dtype:
+        raise CkConvError("the model is optimized already, so --dtype cannot change its type")
+    made_up = "" if inputs else " on made-up inputs (see --inputs and --shape)"
+
+    with scratch_file() as path, runtime_errors(f"cannot run the model{made_up}"):
+        optimized = model if optimized_already else path
+        if not optimized_already:
+            optimize(model, dtype).save(path)
+        after = load_model(optimized)
+        chosen = device_for(after, device, sizes)
+        rewritten = next(our_nodes(after), None) is not None
+        open_stock = _stock_opener(chosen)
+        stock_session = open_stock(model, session_options(threads))
+        provider = stock_session.get_providers()[0]
+        open_ours = our_opener(optimized, chosen, sizes) if rewritten else open_stock
+        times = _time_models(
+            stock_session,
+            open_ours(optimized, session_options(threads)),
+            feeds,
+            chosen if rewritten and chosen.kind != "cpu" else None,
+            seconds,
+        )
+        # Both of the stock GPU providers spell their device "cuda".
+        to_stock = partial(
+            ort.OrtValue.ortvalue_from_numpy, device_type="cuda", device_id=chosen.index
+        )
+        to_ours = partial(copies.device_value, device=chosen)
+        stock = Side(loaded, open_stock, None if provider == _CPU_PROVIDER else to_stock)
+        ours = Side(after, open_ours, None if chosen.kind == "cpu" else to_ours)
+        layers = time_layers(None if optimized_already else stock, ours, feeds, threads)
+    return Benchmark(
+        device=str(chosen),
+        device_name=chosen.name,
+        shapes=sizes,
+        stock_provider=provider,
+        stock_runs_fallback=optimized_already,
+        stock_ms=times["stock"],
+        ckconv_ms=times["ckconv"],
+        ckconv_bound_ms=times.get("bound"),
+        rewritten=rewritten,
+        layers=layers,
+        layer_method=_PROFILER if chosen.kind == "cpu" else _ALONE,
+    )
+
+
+def our_opener(optimized: ModelSource, device: Device, shapes: Shapes) -> Opener:
+    """Opens the model or any part of it, always with the whole model's kernels."""
+    first = ort.SessionOptions()
+    register(first, optimized, str(device), shapes)
+    pack = providers.config_entry(first, providers.PACK_ENTRY)
+
+    def opener(model: ModelSource, options: ort.SessionOptions) -> ort.InferenceSession:
+        if pack is not None:
+            options.add_session_config_entry(providers.PACK_ENTRY, pack)
+        return open_session(model, options, register(options, device=str(device)))
+
+    return opener
+
+
+def _stock_opener(device: Device) -> Opener:
+    provider = _STOCK_GPU_PROVIDERS.get(device.kind, "")
+    if provider in ort.get_available_providers():
+        on_gpu: providers.Providers = [(provider, {"device_id": str(device.index)})]
+        return partial(open_session, provider_list=on_gpu)
+    return partial(open_session, provider_list=[_CPU_PROVIDER])
+
+
+def _time_models(
+    stock: ort.InferenceSession,
+    ours: ort.InferenceSession,
+    feeds: Feeds,
+    gpu: Device | None,
+    seconds: float,
+) -> dict[str, float]:
+    runs = {"stock": partial(stock.run, None, feeds), "ckconv": partial(ours.run, None, feeds)}
+    if gpu is not None:
+        runs["bound"] = partial(ours.run_with_iobinding, bind(ours, feeds, gpu))
+    return time_alternately(runs, seconds)
+
+
+def _table(layers: list[LayerTime]) -> list[str]:
+    rows = [("layer", "op", "stock ms", "ckconv ms", "speed")]
+    for layer in layers:
+        stock = "-" if layer.stock_ms is None else f"{layer.stock_ms:.3f}"
+        speed = layer.stock_ms / layer.ckconv_ms if layer.stock_ms and layer.ckconv_ms else None
+        ratio = "-" if speed is None else f"{speed:.2f}x"
+        rows.append((layer.name, layer.op_type, stock, f"{layer.ckconv_ms:.3f}", ratio))
+    name_width, op_width = (max(len(row[column]) for row in rows) for column in (0, 1))
+    return [
+        f"{name:{name_width}}  {op:{op_width}}  {stock:>9}  {ours:>9}  {ratio:>8}"
+        for name, op, stock, ours, ratio in rows
+    ]

@@ -1,0 +1,155 @@
+"""Finds the first layer at which an optimized model leaves its original.
+
+Each layer of the original is given the inputs that ours had. So rounding that the model amplifies
+on the way neither accuses a later layer nor hides a fault in it.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.model.inputs import Feeds
+from ckconv_ort.ops import DOMAIN
+from ckconv_ort.passes.analysis.nodes import Names, is_convolution, label
+from ckconv_ort.runtime.probing import (
+    Opener,
+    in_source_layout,
+    probe,
+    probing,
+    source_name,
+    take_branches,
+)
+from ckconv_ort.tools.comparison import Channel, Value, is_blank, relative_error
+from ckconv_ort.tools.sensitivity import Bounds, Suspect, jittered, jitters, open_stock
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    op_type: str
+    source: str
+    """The original's value that it computes."""
+    error: float
+    channel: Channel | None = None
+    """The worst one, where the error of the whole hides it."""
+
+
+@dataclass(frozen=True)
+class LayerCheck:
+    count: int
+    fault: Layer | None
+    """The first that is wrong for the inputs that it had."""
+    drift: Layer | None
+    """The first of ours at which the errors so far add up to more than the tolerance."""
+    blank: list[str]
+    """Our convolutions whose results are empty or constant."""
+
+
+class _Pair(NamedTuple):
+    node: ir.Node
+    source: ir.Value
+    actual: Value
+
+    def layer(self, expected: Value, channel: Channel | None = None) -> Layer:
+        error = relative_error(self.actual, expected)
+        return Layer(label(self.node), self.node.op_type, str(self.source.name), error, channel)
+
+
+def check_layers(
+    original: ir.Model, optimized: ir.Model, feeds: Feeds, ours: Opener, bounds: Bounds
+) -> LayerCheck:
+    """Checks each node that has a counterpart in the original. Both models lose their Ifs."""
+    take_branches(original, feeds, open_stock)
+    take_branches(optimized, feeds, ours)
+    pairs = _pairs(original, optimized, feeds, ours)
+    expected = probe(original, [pair.source for pair in pairs], feeds, open_stock)
+    layers = [pair.layer(reference) for pair, reference in zip(pairs, expected, strict=True)]
+    far = [(p.node, x) for p, x in zip(pairs, layers, strict=True) if x.error > bounds.tolerance]
+    given = {
+        pair.source: pair.actual.astype(reference.dtype, order="C", copy=False)
+        for pair, reference in zip(pairs, expected, strict=True)
+        if isinstance(reference, np.ndarray) and reference.dtype.kind in "biuf"
+    }
+    del expected
+    try:
+        with _fed_from_outside(original, given) as inner_feeds:
+            fault = _first_fault(original, pairs, feeds | inner_feeds, bounds)
+    except CkConvError:
+        # The original cannot go on from a value of the wrong shape.
+        fault = next((layer for layer in layers if math.isinf(layer.error)), None)
+        if fault is None:
+            raise
+    return LayerCheck(
+        count=len({pair.node for pair in pairs}),
+        fault=fault,
+        drift=next((layer for node, layer in far if node.domain == DOMAIN), None),
+        blank=[label(p.node) for p in pairs if is_convolution(p.node) and is_blank(p.actual)],
+    )
+
+
+def _pairs(original: ir.Model, optimized: ir.Model, feeds: Feeds, ours: Opener) -> list[_Pair]:
+    computed = {value.name: value for node in original.graph for value in node.outputs}
+    shared = [
+        (node, value, computed[source])
+        for node in optimized.graph
+        for value in node.outputs
+        if (node.inputs or value.is_graph_output())
+        and (source := source_name(value))
+        and source in computed
+    ]
+    actual = probe(optimized, [value for _, value, _ in shared], feeds, ours)
+    return [
+        _Pair(node, source, in_source_layout(value, data))
+        for (node, value, source), data in zip(shared, actual, strict=True)
+    ]
+
+
+@contextmanager
+def _fed_from_outside(model: ir.Model, given: dict[ir.Value, Value]) -> Iterator[Feeds]:
+    """The readers of these values read new inputs instead, and this gives the feeds for those."""
+    names, inputs = Names(model), list(model.graph.inputs)
+    fed = {
+        value: ir.val(names.fresh("given"), ir.DataType.from_numpy(data.dtype))
+        for value, data in given.items()
+        if value.uses()
+    }
+    uses = [(use, value) for value in fed for use in value.uses()]
+    model.graph.inputs.extend(fed.values())
+    for use, value in uses:
+        use.node.replace_input_with(use.idx, fed[value])
+    try:
+        yield {str(new.name): given[value] for value, new in fed.items()}
+    finally:
+        for use, value in uses:
+            use.node.replace_input_with(use.idx, value)
+        model.graph.inputs[:] = inputs
+
+
+def _first_fault(
+    original: ir.Model, pairs: Sequence[_Pair], feeds: Feeds, bounds: Bounds
+) -> Layer | None:
+    with probing(original, [pair.source for pair in pairs], open_stock) as run:
+        expected = run(feeds)
+        suspects = {
+            index: suspect
+            for index, (pair, reference) in enumerate(zip(pairs, expected, strict=True))
+            if (suspect := Suspect(pair.actual, reference, pair.source, bounds)).is_wrong
+        }
+        for jitter in jitters(bounds.tolerance):
+            if not suspects:
+                break
+            control = run(jittered(feeds, jitter))
+            for index, suspect in suspects.items():
+                suspect.add_control(control[index])
+            suspects = {index: suspect for index, suspect in suspects.items() if suspect.is_wrong}
+    if not suspects:
+        return None
+    index, first = next(iter(suspects.items()))
+    channel = None if first.is_wrong_as_a_whole else first.wrong_channel
+    return pairs[index].layer(expected[index], channel)

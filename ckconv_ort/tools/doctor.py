@@ -1,0 +1,178 @@
+"""Says what this machine has, tries it as the README's commands would, and says what to mend."""
+
+import contextlib
+import importlib.metadata
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from onnx import helper, numpy_helper
+
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.base.paths import cache_dir
+from ckconv_ort.kernels.ck.compiler import ck_compiler
+from ckconv_ort.kernels.ck.headers import REQUIREMENT, present_headers
+from ckconv_ort.kernels.jit.toolchain import installed_triton, triton_folder, triton_version
+from ckconv_ort.kernels.plan.launch import Kernel
+from ckconv_ort.kernels.selection.select import select
+from ckconv_ort.kernels.targets import find_target
+from ckconv_ort.model.loading import load_model
+from ckconv_ort.passes.optimizer import optimize
+from ckconv_ort.runtime import library, providers
+from ckconv_ort.runtime.choice import DEVICE_FILES, resolve_device, why_no_gpu, why_unserved
+from ckconv_ort.runtime.devices import Device, list_devices
+from ckconv_ort.runtime.model_problems import expected_uses
+from ckconv_ort.tools.verify import verify
+
+_CHANNELS, _SIDE = 64, 8
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    required: bool  # For the CPU, or for a GPU of this machine that we serve.
+    detail: str
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    checks: list[Check]
+
+    @property
+    def passed(self) -> bool:
+        return all(check.ok for check in self.checks if check.required)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"passed": self.passed} | asdict(self)
+
+    def __str__(self) -> str:
+        return "\n".join(
+            f"{'ok' if c.ok else 'FAILED' if c.required else 'absent':7}{c.name:15}{c.detail}"
+            for c in self.checks
+        )
+
+
+def doctor() -> Diagnosis:
+    served = [gpu for gpu in _gpus() if not why_unserved(gpu)]
+    # An install without Triton is meant for the CPU alone.
+    wants_gpu = bool(served) and installed_triton() is not None
+    amd_targets = list(dict.fromkeys(str(gpu.target) for gpu in served if gpu.kind == "hip"))
+    wants_amd = wants_gpu and bool(amd_targets)
+    return Diagnosis(
+        [
+            _check("onnxruntime", _runtime, required=True),
+            _check("library", library.get_library_path, required=True),
+            _check("cpu", library.cpu_vector_path, required=True),
+            _check("gpu provider", _gpu_provider, wants_gpu),
+            *(_check(kind, partial(_devices, kind)) for kind in ("hip", "cuda", "sim")),
+            _check("triton", _triton, wants_gpu),
+            _check("amd compiler", partial(_compiler, amd_targets or ["gfx942"]), wants_amd),
+            _check("ck headers", _headers),
+            _check("cache", lambda: str(cache_dir()), wants_gpu),
+            _check("auto device", lambda: str(resolve_device("auto")), required=True),
+            _check("first run", _first_run, required=True),
+        ]
+    )
+
+
+def _check(name: str, probe: Callable[[], str], required: bool = False) -> Check:
+    try:
+        return Check(name, True, required, probe())
+    except CkConvError as error:
+        return Check(name, False, required, str(error))
+
+
+def _gpus() -> Iterator[Device]:
+    for kind in DEVICE_FILES:
+        with contextlib.suppress(CkConvError):
+            yield from list_devices(kind)
+
+
+def _owner(module: str) -> str:
+    owners = sorted(set(importlib.metadata.packages_distributions().get(module, [])))
+    if len(owners) > 1:
+        raise CkConvError(
+            f"{' and '.join(owners)} overwrite each other's files: uninstall all of them, "
+            "then install the one that you want"
+        )
+    return owners[0] if owners else "not from pip"
+
+
+def _runtime() -> str:
+    return f"{ort.__version__} ({_owner('onnxruntime')})"
+
+
+def _gpu_provider() -> str:
+    if providers.has_rocm_provider():
+        return providers.ROCM_PROVIDER
+    if not providers.takes_plugins():
+        raise CkConvError("a GPU needs onnxruntime 1.24 or later, or a ROCm build up to 1.22")
+    return f"{library.get_ep_name()} (our plugin)"
+
+
+def _devices(kind: str) -> str:
+    if kind == "sim":
+        return "; ".join(f"{device} {device.name}" for device in list_devices(kind))
+    try:
+        gpus = list_devices(kind)
+    except CkConvError as error:
+        raise CkConvError(why_no_gpu(kind, error)) from None
+    listing = "; ".join(map(_described, gpus))
+    if all(map(why_unserved, gpus)):
+        raise CkConvError(listing)
+    return listing
+
+
+def _described(gpu: Device) -> str:
+    facts = f"{gpu.target}, {gpu.compute_units} compute units{', integrated' * gpu.integrated}"
+    return f"{gpu} {gpu.name} ({facts}): {'not served' if why_unserved(gpu) else 'served'}"
+
+
+def _triton() -> str:
+    return f"{triton_version()} ({_owner('triton')}, {triton_folder()})"
+
+
+def _compiler(targets: list[str]) -> str:
+    """It compiles past the cache, which would hide a compiler that has broken since."""
+    lines = []
+    for target in targets:
+        toolchain = ck_compiler(target)
+        _ck_kernel(target).compile()
+        lines.append(f"{toolchain.version} ({toolchain.clang}) built a CK Tile kernel for {target}")
+    return "; ".join(lines)
+
+
+def _ck_kernel(target: str) -> Kernel:
+    uses = expected_uses(load_model(optimize(_convolution(), "fp16").model), None)
+    variants = itertools.chain(*select(uses, find_target(target)).values())
+    return next(k for variant in variants for k in variant.kernels if k.family == "ck_tile")
+
+
+def _headers() -> str:
+    if folder := present_headers():
+        return str(folder)
+    raise CkConvError(f"they are fetched on first use, from {REQUIREMENT}")
+
+
+def _first_run() -> str:
+    original = _convolution()
+    result = verify(original, optimize(original, "fp16").model, "auto", None)
+    if not result.passed:
+        found = f"{result.reason}; the error is {result.errors['y']:.1e}"
+        raise CkConvError(f"a convolution in fp16 is wrong on {result.device}: {found}")
+    return f"a convolution in fp16 matches the stock runtime on {result.device}"
+
+
+def _convolution() -> onnx.ModelProto:
+    shape = 1, _CHANNELS, _SIDE, _SIDE
+    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape) for name in "xy")
+    weights = np.random.default_rng(0).standard_normal((_CHANNELS, _CHANNELS, 3, 3), np.float32)
+    node = helper.make_node("Conv", ["x", "w"], ["y"], pads=[1] * 4)
+    graph = helper.make_graph([node], "doctor", [x], [y], [numpy_helper.from_array(weights, "w")])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)

@@ -1,0 +1,53 @@
+"""What `ckconv kernels` prints."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ckconv_ort.kernels.jit.resources import Resources
+from ckconv_ort.kernels.selection.candidates import KernelConfig
+from ckconv_ort.kernels.selection.config_json import name_of, to_json
+from ckconv_ort.kernels.selection.correction import Correction
+
+_HEADINGS = ("registers", "LDS bytes", "spilled bytes")
+
+
+@dataclass(frozen=True)
+class ConfigListing:
+    fields: dict[str, Any]
+    lines: list[str]
+    passed: bool = True
+
+
+@dataclass(frozen=True)
+class Row:
+    config: KernelConfig
+    resources: Resources | None
+    remark: str = ""
+
+    def to_dict(self) -> dict[str, Any]:
+        return to_json(self.config) | {"resources": self.resources and asdict(self.resources)}
+
+
+def table(rows: Sequence[Row]) -> list[str]:
+    width = max((len(name_of(row.config)) for row in rows), default=0)
+    lines = ["  ".join((f"{'':>3}", f"{'config':{width}}", *_HEADINGS))] if rows else []
+    for index, row in enumerate(rows):
+        taken = row.resources
+        figures = (taken.registers, taken.shared_bytes, taken.spilled_bytes) if taken else "---"
+        cells = (f"{figure:>{len(head)}}" for figure, head in zip(figures, _HEADINGS, strict=True))
+        name = f"{name_of(row.config):{width}}"
+        lines.append("  ".join((f"{index:3}", name, *cells, row.remark)).rstrip())
+    return lines
+
+
+def correction_fields(correction: Correction[Any]) -> dict[str, Any]:
+    return {
+        "original": to_json(correction.original),
+        "config": to_json(correction.config),
+        "changes": str(correction),
+    }
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,193 @@
+"""Times each of our nodes beside the nodes of the original that it stands for."""
+
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+from ckconv_ort.model.inputs import Feeds
+from ckconv_ort.model.saving import save_model
+from ckconv_ort.ops import DOMAIN
+from ckconv_ort.passes.analysis.nodes import label
+from ckconv_ort.runtime.probing import (
+    name_nodes,
+    probe,
+    profile_nodes,
+    scratch_file,
+    source_name,
+    take_branches,
+)
+from ckconv_ort.tools.timing import session_options, time_alternately
+
+_PROFILED_RUNS = 7
+_TURN_SECONDS = 0.002
+# The runtime names a node in its blocked layout after the value that it computes.
+_BLOCKED_SUFFIX = re.compile(r"(_bn|_mul)?_nchwc(_token_\d+)?$")
+
+Group = Sequence[ir.Node]
+
+
+@dataclass(frozen=True)
+class Side:
+    """One of the two models, and how to run it."""
+
+    model: ir.Model
+    open: Callable[[Path, ort.SessionOptions], ort.InferenceSession]
+    to_device: Callable[[NDArray[Any]], ort.OrtValue] | None
+    """None on the CPU."""
+
+
+@dataclass(frozen=True)
+class LayerTime:
+    name: str
+    op_type: str
+    stock_ms: float | None
+    ckconv_ms: float
+
+
+def time_layers(stock: Side | None, ours: Side, feeds: Feeds, threads: int) -> list[LayerTime]:
+    """A row for each of our nodes, then one for all the others. Both models lose their Ifs."""
+    for side in filter(None, (stock, ours)):
+        take_branches(side.model, feeds, partial(_open, side, threads))
+        name_nodes(side.model)  # The profiler knows a node by its name.
+    layers = [node for node in ours.model.graph if node.domain == DOMAIN]
+    *ours_ms, ours_rest = _times(ours, [[node] for node in layers], feeds, threads)
+    stock_ms: Sequence[float | None] = [None] * (len(layers) + 1)
+    if stock is not None:
+        stock_ms = _times(stock, list(_originals(stock.model, ours.model)), feeds, threads)
+    rows = [
+        LayerTime(label(node), node.op_type, theirs, mine or 0.0)
+        for node, theirs, mine in zip(layers, stock_ms, ours_ms, strict=False)
+    ]
+    return [*rows, LayerTime("all other nodes", "", stock_ms[-1], ours_rest or 0.0)]
+
+
+def _open(side: Side, threads: int, path: Path) -> ort.InferenceSession:
+    return side.open(path, session_options(threads))
+
+
+def _originals(original: ir.Model, optimized: ir.Model) -> Iterator[Group]:
+    """For each of our nodes, those of the original that lead to its value from earlier ones."""
+    producers = {value.name: node for node in original.graph for value in node.outputs}
+    places = {node: place for place, node in enumerate(original.graph)}
+    kept = {source_name(value) for node in optimized.graph for value in node.outputs}
+    claimed: set[ir.Node] = set()
+    for layer in (node for node in optimized.graph if node.domain == DOMAIN):
+        group, pending = [], [source_name(layer.outputs[0])]
+        while pending:
+            node = producers.get(pending.pop())
+            if node is not None and node not in claimed:
+                claimed.add(node)
+                group.append(node)
+                pending += [v.name for v in node.inputs if v is not None and v.name not in kept]
+        yield sorted(group, key=places.__getitem__)
+
+
+def _times(side: Side, groups: list[Group], feeds: Feeds, threads: int) -> list[float | None]:
+    """Each group's milliseconds, None for an empty one; then those of the host's other nodes."""
+    profile = _profile(side, feeds, threads)
+    times: list[float | None] = [
+        sum(profile.pop(node, 0.0) for node in group) if group else None for group in groups
+    ]
+    if side.to_device is not None:
+        times = list(_time_alone(side, side.to_device, groups, feeds, threads))
+    return [*times, sum(profile.values())]
+
+
+def _profile(side: Side, feeds: Feeds, threads: int) -> dict[ir.Node | None, float]:
+    """The host's milliseconds by node. None has those of the nodes that the runtime added."""
+    events = profile_nodes(side.model, side.open, session_options(threads), feeds, _PROFILED_RUNS)
+    microseconds = defaultdict(list)
+    for name, event in events:
+        microseconds[name].append(event["dur"])
+    graph = side.model.graph
+    by_name = {node.name: node for node in graph}
+    by_value = {value.name: node for node in graph for value in node.outputs}
+    # A Loop's own time holds that of its body.
+    nested = {node.name for node in graph.all_nodes()} - by_name.keys()
+    times: dict[ir.Node | None, float] = defaultdict(float)
+    for name, samples in microseconds.items():
+        if name not in nested:
+            node = _fused_from(name, by_name) or by_value.get(_BLOCKED_SUFFIX.sub("", name))
+            times[node] += statistics.median(samples) / 1e3
+    return times
+
+
+def _fused_from(name: str, nodes: dict[str | None, ir.Node]) -> ir.Node | None:
+    """A node that the runtime fuses keeps the name of one part, with or without an addition."""
+    name = name.removeprefix("fused ")
+    while name and name not in nodes:
+        name = name.rpartition("/")[0]
+    return nodes.get(name)
+
+
+def _time_alone(
+    side: Side,
+    to_device: Callable[[NDArray[Any]], ort.OrtValue],
+    groups: list[Group],
+    feeds: Feeds,
+    threads: int,
+) -> Iterator[float | None]:
+    """Each group as a session of its own, on the tensors that it meets in the model."""
+    ends = [v for group in groups if group for v in (*_inputs(group), group[-1].outputs[0])]
+    computed = [value for value in dict.fromkeys(ends) if value.producer() is not None]
+    arrays = probe(side.model, computed, feeds, partial(_open, side, threads))
+    data = feeds | {str(value.name): array for value, array in zip(computed, arrays, strict=True)}
+    for group in groups:
+        if not group:
+            yield None
+            continue
+        part = _extract(side.model, group, data)
+        with scratch_file() as path:
+            save_model(part, path)
+            opened = _open(side, 1, path)
+        binding = opened.io_binding()
+        for value in part.graph.inputs:
+            binding.bind_ortvalue_input(value.name, to_device(data[str(value.name)]))
+        for value in part.graph.outputs:
+            binding.bind_ortvalue_output(value.name, to_device(data[str(value.name)]))
+        run = partial(opened.run_with_iobinding, binding)
+        yield time_alternately({"alone": run}, 0, _TURN_SECONDS)["alone"]
+
+
+def _inputs(group: Group) -> list[ir.Value]:
+    values = (value for node in group for value in node.inputs if value is not None)
+    return [value for value in dict.fromkeys(values) if value.producer() not in group]
+
+
+def _extract(model: ir.Model, group: Group, data: Feeds) -> ir.Model:
+    copies: dict[ir.Value | None, ir.Value] = {}
+    for value in _inputs(group):
+        tensor = value.const_value if value.is_initializer() else ir.tensor(data[str(value.name)])
+        assert tensor is not None
+        copies[value] = ir.val(value.name, tensor.dtype, tensor.shape.numpy())
+        # The integers are sizes and axes, which the host reads.
+        if value.is_initializer() or tensor.dtype.is_integer():
+            copies[value].const_value = tensor
+    sources, nodes = list(copies.values()), []
+    for node in group:
+        outputs = [ir.Value(name=value.name) for value in node.outputs]
+        copies |= zip(node.outputs, outputs, strict=True)
+        inputs, attributes = map(copies.get, node.inputs), node.attributes.values()
+        nodes.append(ir.Node(node.domain, node.op_type, inputs, attributes, outputs=outputs))
+    result = nodes[-1].outputs[0]
+    result.dtype = ir.tensor(data[str(result.name)]).dtype
+    graph = ir.Graph(
+        [value for value in sources if value.const_value is None],
+        [result],
+        nodes=nodes,
+        initializers=[value for value in sources if value.const_value is not None],
+        opset_imports=model.opset_imports,
+        name="layer",
+    )
+    called = {node.op_identifier() for node in group}
+    functions = [function for key, function in model.functions.items() if key in called]
+    return ir.Model(graph, ir_version=max(model.ir_version, 4), functions=functions)

@@ -1,0 +1,79 @@
+"""What `ckconv profile` adds to dispatch.profile: its registry file, and its tables."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.dispatch.describe import summary_of
+from ckconv_ort.dispatch.profiling import Profile
+from ckconv_ort.dispatch.registry import Registry
+from ckconv_ort.kernels.selection.config_json import name_of
+
+_TIMES = ("least ms", "mean ms", "TFLOP/s", "GB/s")
+_COUNTS = ("instructions", "matrix", "bytes loaded", "bytes stored")
+
+
+def load_registry(path: str | None, correct: bool) -> Registry | None:
+    """Each correction is shown on stderr."""
+    if path is None:
+        if correct:
+            raise CkConvError("--correct needs a --registry")
+        return None
+    registry = Registry.load(path, correct=correct)
+    for correction in registry.corrections:
+        print(f"corrected {name_of(correction.original)}: {correction}", file=sys.stderr)
+    for reason in registry.dropped:
+        print(f"dropped {reason}", file=sys.stderr)
+    return registry
+
+
+def text_of(profile: Profile) -> str:
+    title = f"{summary_of(profile.convolution)} on {profile.device}"
+    lines = [f"{profile.name}: {title}" if profile.name else title]
+    lines += [f"note: {note}" for note in profile.notes]
+    if not profile.measurements:
+        return "\n".join(lines)
+    simulated = profile.device.startswith("sim")
+    rows = [["#", "instance", "split-K", "error", *figure_titles(simulated)]]
+    for each in profile.measurements:
+        outcome = (
+            [f"{each.error:.1e}", *figure_cells(each.to_dict())] if each.failure is None else []
+        )
+        rows.append([str(each.instance), each.name, str(each.split_k), *outcome])
+    header, *body = aligned(rows, left={1})
+    lines.append(header)
+    for line, each in zip(body, profile.measurements, strict=True):
+        lines.append(line if each.failure is None else f"{line}  FAILED: {each.failure}")
+
+    if (best := profile.best) is None:
+        return "\n".join([*lines, "no instance passed"])
+    winner = f"#{best.instance} {best.name}, split-K {best.split_k}"
+    if simulated:
+        return "\n".join([*lines, f"fewest instructions: {winner} (the simulator gives no time)"])
+    figures = "{1} ms, {2} TFLOP/s, {3} GB/s".format(*figure_cells(best.to_dict()))
+    return "\n".join([*lines, f"best: {winner}: {figures}"])
+
+
+def figure_titles(simulated: bool) -> Sequence[str]:
+    return _COUNTS if simulated else _TIMES
+
+
+def figure_cells(fields: Mapping[str, Any]) -> list[str]:
+    """Of a measurement's `to_dict`."""
+    if "counts" in fields:
+        return [f"{count:,}" for count in fields["counts"].values()]
+    formats = {"least_ms": ".4f", "mean_ms": ".4f", "tflops": ".3f", "gbps": ".1f"}
+    return [format(fields[key], spec) if key in fields else "" for key, spec in formats.items()]
+
+
+def aligned(rows: Sequence[Sequence[str]], left: set[int]) -> list[str]:
+    """Columns are set to the right, but for those in `left`. A row may be short."""
+    widths = [max(len(row[i]) for row in rows if i < len(row)) for i in range(len(rows[0]))]
+    return [
+        "  ".join(
+            cell.ljust(widths[i]) if i in left else cell.rjust(widths[i])
+            for i, cell in enumerate(row)
+        ).rstrip()
+        for row in rows
+    ]

@@ -1,0 +1,26 @@
+"""Finds a model's random ops, and makes them repeat."""
+
+import onnx_ir as ir
+
+from ckconv_ort.passes.analysis.nodes import label, optional_input, standard_op
+
+_SEED = 1
+_TRAINING_MODE_INPUT = 2
+
+
+def seed_random_ops(model: ir.Model) -> list[str]:
+    """Gives them one seed, so that each new session draws the same numbers. Returns their names."""
+    graphs = (model.graph, *(function.graph for function in model.functions.values()))
+    nodes = [node for graph in graphs for node in graph.all_nodes() if _is_random(node)]
+    for node in nodes:
+        typed = ir.AttrInt64 if node.op_type == "Dropout" else ir.AttrFloat32
+        node.attributes["seed"] = typed("seed", _SEED)
+    return [f"{label(node)} ({node.op_type})" for node in nodes]
+
+
+def _is_random(node: ir.Node) -> bool:
+    op = standard_op(node)
+    if op == "Dropout" and (training := optional_input(node, _TRAINING_MODE_INPUT)) is not None:
+        fixed = None if training.is_graph_input() else ir.convenience.get_const_tensor(training)
+        return fixed is None or bool(fixed.numpy().any())
+    return op.startswith("Random") or op in ("Multinomial", "Bernoulli")

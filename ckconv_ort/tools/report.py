@@ -1,0 +1,151 @@
+"""Runs the checks and the yardstick on the owner's GPU, and writes a report to send."""
+
+import os
+from collections.abc import Generator, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import closing
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import loky
+from tqdm import tqdm
+
+from ckconv_ort.base.errors import CkConvError, memory_fault
+from ckconv_ort.base.files import write_text
+from ckconv_ort.dispatch.measuring import compile_ahead
+from ckconv_ort.kernels.jit.workers import crash_reason
+from ckconv_ort.runtime.choice import resolve_device
+from ckconv_ort.runtime.devices import Device
+from ckconv_ort.tools.profile import aligned, figure_cells, figure_titles
+from ckconv_ort.tools.report_cases import SIMULATED_SIDE, Case, Outcome, cases_for
+from ckconv_ort.tools.report_system import describe_system, without_private
+
+_TITLE, _FORMAT_VERSION = "ckconv-ort device report, format", 1
+_SIMULATED = (
+    f"This is the simulator, and no GPU. Every shape is shrunk to at most 2 images and "
+    f"{SIMULATED_SIDE} pixels an axis, and there are no times."
+)
+
+
+@dataclass
+class MachineReport:
+    system: dict[str, str]
+    simulated: bool
+    planned: int
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+
+    @property
+    def failures(self) -> dict[str, str]:
+        return {name: each["failure"] for name, each in self.outcomes.items() if "failure" in each}
+
+    @property
+    def passed(self) -> bool:
+        return len(self.outcomes) == self.planned and not self.failures
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {"format": _FORMAT_VERSION, "passed": self.passed, "system": self.system}
+        return fields | ({"note": _SIMULATED} if self.simulated else {}) | {"cases": self.outcomes}
+
+    def __str__(self) -> str:
+        done, failed = len(self.outcomes), len(self.failures)
+        verdict = "PASSED" if self.passed else "FAILED" if failed else "UNFINISHED"
+        tally = f"{verdict}: {done - failed} of {self.planned} cases passed"
+        blocks = [
+            [f"{_TITLE} {_FORMAT_VERSION}"],
+            aligned(list(self.system.items()), left={0, 1}),
+            [tally + f", and {self.planned - done} have not run" * (done < self.planned)],
+            [_SIMULATED] * self.simulated,
+            [f"{name}: {failure}" for name, failure in self.failures.items()],
+            self._table(),
+        ]
+        return "\n\n".join("\n".join(block) for block in blocks if block)
+
+    def _table(self) -> list[str]:
+        titles = figure_titles(self.simulated)
+        rows = [["case", "result", "error", *titles, "split-K", "kernel", "problem"]]
+        for name, each in self.outcomes.items():
+            result = "FAILED" if "failure" in each else "ok"
+            error = f"{each['error']:.1e}" if "error" in each else ""
+            rest = (str(each.get(key, "")) for key in ("split_k", "kernel", "problem"))
+            rows.append([name, result, error, *figure_cells(each), *rest])
+        return aligned(rows, left={0, 1, 8, 9})
+
+
+def write_report(device: str, path: Path, only: Sequence[str], timeout: float) -> MachineReport:
+    """The file is written anew after each case, so it outlasts an interrupt or a hung machine."""
+    chosen = _gpu_unless_named(device)
+    cases = _matching(cases_for(chosen), only)
+    report = MachineReport(describe_system(chosen), chosen.kind == "sim", len(cases))
+    _save(report, path)
+    with closing(_outcomes(cases, chosen, timeout)) as outcomes:
+        for name, outcome in tqdm(outcomes, "running cases", len(cases), unit="case", disable=None):
+            if "failure" in outcome:
+                outcome["failure"] = without_private(outcome["failure"])
+            report.outcomes[name] = outcome
+            _save(report, path)
+    return report
+
+
+def _gpu_unless_named(spec: str) -> Device:
+    if (device := resolve_device(spec)).kind == "cpu" and spec == "auto":
+        raise CkConvError(
+            "found no GPU that can be used (see `ckconv doctor`); --device sim runs without one"
+        )
+    return device
+
+
+def _matching(cases: list[Case], patterns: Sequence[str]) -> list[Case]:
+    def matches(case: Case, pattern: str) -> bool:
+        return fnmatchcase(case.name, pattern) or fnmatchcase(case.name, f"{pattern}/*")
+
+    for pattern in patterns:
+        if not any(matches(case, pattern) for case in cases):
+            raise CkConvError(f"no case matches {pattern!r}; the first is {cases[0].name}")
+    return [case for case in cases if not patterns or any(matches(case, p) for p in patterns)]
+
+
+def _outcomes(
+    cases: list[Case], device: Device, timeout: float
+) -> Generator[tuple[str, Outcome], None, None]:
+    """A kernel that faults ruins its process, so they run in another, and a new one after that."""
+    uncompiled = compile_ahead({case.name: case.kernels(device) for case in cases})
+    worker = None
+    try:
+        for case in cases:
+            if case.name in uncompiled:
+                yield case.name, {"failure": uncompiled[case.name]}
+                continue
+            worker = worker or loky.ProcessPoolExecutor(1, env=dict(os.environ))
+            if "failure" in (outcome := _outcome(worker, case, device, timeout)):
+                worker.shutdown(kill_workers=True)
+                worker = None
+            yield case.name, outcome
+    finally:
+        if worker is not None:
+            worker.shutdown(kill_workers=True)
+
+
+def _outcome(worker: loky.Executor, case: Case, device: Device, timeout: float) -> Outcome:
+    try:
+        return dict(worker.submit(case.run, device).result(timeout))
+    except TimeoutError:
+        return {"failure": f"it had not ended after {timeout:g} s"}
+    except BrokenExecutor as error:
+        return {"failure": crash_reason(error)}
+    except CkConvError as error:
+        return {"failure": str(error)}
+    except Exception as error:  # A fault of ours, which is what a report is for.
+        return {"failure": str(memory_fault(error) or f"{type(error).__name__}: {error}")}
+
+
+def _save(report: MachineReport, path: Path) -> None:
+    try:
+        if path.is_file() and path.stat().st_size:
+            with path.open("rb") as file:
+                if not file.readline(100).startswith(_TITLE.encode()):
+                    raise CkConvError(f"{path} is not a report, and is left as it is: use -o")
+        write_text(path, f"{report}\n")
+    except OSError as error:
+        raise CkConvError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,176 @@
+"""What `ckconv report` runs: checks of each kind of kernel, and the yardstick."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+import onnx
+import onnx.parser
+from onnx import numpy_helper
+
+from ckconv_ort.dispatch import choosing
+from ckconv_ort.dispatch.describe import DIRECTIONS, convolution, summary_of
+from ckconv_ort.dispatch.layouts import AxisOrder
+from ckconv_ort.dispatch.measuring import Runs, measure
+from ckconv_ort.dispatch.reading import YARDSTICK, read_requests
+from ckconv_ort.dispatch.runners import target_of
+from ckconv_ort.dispatch.tensors import seeded_inputs
+from ckconv_ort.dispatch.trial import Trial
+from ckconv_ort.kernels.plan.launch import Kernel
+from ckconv_ort.kernels.selection.candidates import Candidate, variant_of
+from ckconv_ort.model.inputs import seeded_feeds
+from ckconv_ort.model.loading import load_model
+from ckconv_ort.ops.problem import Epilogue
+from ckconv_ort.ops.workload import Workload
+from ckconv_ort.passes.optimizer import optimize
+from ckconv_ort.runtime.devices import Device
+from ckconv_ort.runtime.sessions import runtime_errors, session
+from ckconv_ort.tools.verify import verify
+
+# The fields of a case's row. It has failed if there is a "failure".
+Outcome = dict[str, Any]
+
+SIMULATED_SIDE = 8
+_RUNS = Runs(warmup=2, repeats=20)
+_DIFFERENT_BITS = "two runs gave different bits"
+
+
+class Case(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def kernels(self, device: Device) -> set[Kernel]:
+        """Those that can be compiled ahead."""
+
+    def run(self, device: Device) -> Outcome: ...
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """On the kernel that a model would get."""
+
+    name: str
+    workload: Workload
+    split_k: int | None = None
+    layout: str = "channels_last"
+    timed: bool = False
+
+    def kernels(self, device: Device) -> set[Kernel]:
+        if (candidate := self._candidate(device)) is None:
+            return set()
+        return variant_of(self.workload.problem, target_of(device), candidate).kernels
+
+    def run(self, device: Device) -> Outcome:
+        candidate, inputs = self._candidate(device), seeded_inputs(self.workload)
+        if not (layout := AxisOrder.of_images(self.layout)).is_channels_last:
+            groups = self.workload.problem.groups
+            inputs = {name: layout.relaid(array, groups) for name, array in inputs.items()}
+        with Trial(self.workload, device, inputs) as trial:
+            outcome = measure(trial, candidate, _RUNS if self.timed else None).to_dict()
+            if "failure" not in outcome:
+                first, second = (trial.output(candidate).tobytes() for _ in range(2))
+                outcome |= {} if first == second else {"failure": _DIFFERENT_BITS}
+        del outcome["instance"]
+        outcome["kernel"] = outcome.pop("name")
+        return {"problem": summary_of(self.workload)} | outcome
+
+    def _candidate(self, device: Device) -> Candidate | None:
+        return choosing.candidate_for(self.workload, device, split_k=self.split_k)
+
+
+@dataclass(frozen=True)
+class Network:
+    """A small residual network in fp16, through the passes and ONNX Runtime."""
+
+    name: str
+
+    def kernels(self, device: Device) -> set[Kernel]:
+        return set()
+
+    def run(self, device: Device) -> Outcome:
+        original = _network()
+        optimized = optimize(original, "fp16", strict=True).model
+        checked = verify(original, optimized, str(device))
+        outcome: Outcome = {"launches": checked.launches}
+        if not checked.passed:
+            wrong = f"{checked.reason}; its error is {checked.errors['y']:.1e}"
+            return outcome | {"failure": f"wrong result: {wrong}"}
+        opened, feeds = session(optimized, str(device)), seeded_feeds(load_model(original), None)
+        with runtime_errors("cannot run the network"):
+            first, second = (opened.run(None, feeds)[0].tobytes() for _ in range(2))
+        outcome["error"] = checked.errors["y"]
+        return outcome if first == second else outcome | {"failure": _DIFFERENT_BITS}
+
+
+def cases_for(device: Device) -> list[Case]:
+    listed = [*_checks(), *_yardstick()]
+    if device.kind == "cpu":
+        listed = [case for case in listed if case.split_k is None]
+    if device.kind == "sim":
+        listed = [replace(case, workload=_shrunk(case.workload)) for case in listed]
+    checks = [case for case in listed if not case.timed]
+    return [*checks, Network("check/network"), *(case for case in listed if case.timed)]
+
+
+def _checks() -> Iterator[Convolution]:
+    """The sizes fill no tile evenly, and give a GPU many workgroups to race."""
+    plain: dict[str, Any] = {"batch": 7, "in_channels": 40, "out_channels": 56, "image": (29, 31)}
+    plain |= {"filter": 3, "pads": 1}
+    kinds = {
+        "2d-fp16": plain,
+        "1d-fp16": plain | {"image": (1001,), "filter": 5, "dilations": 2},
+        "3d-bf16": plain | {"dtype": "bf16", "image": (9, 11, 13), "strides": (1, 2, 1)},
+        "grouped-fp32": plain | {"dtype": "fp32", "groups": 8, "strides": 2, "pads_end": 0},
+        "2d-tf32": plain | {"dtype": "tf32"},
+        "depthwise-fp16": plain | {"in_channels": 56, "groups": 56},
+    }
+    for kind, words in kinds.items():
+        for direction in DIRECTIONS:
+            yield Convolution(
+                f"check/{kind}/{direction}", convolution(**words, direction=direction)
+            )
+    for direction in DIRECTIONS[1:]:
+        yield Convolution(
+            f"check/split-k/{direction}", convolution(**plain, direction=direction), 4
+        )
+    transposed = convolution(**plain, direction="transposed", strides=2, output_padding=1)
+    yield Convolution("check/transposed", transposed)
+    layer = convolution(**plain)
+    fused = replace(layer.problem, epilogue=Epilogue(residual=True, clamp_min=0, clamp_max=1.5))
+    yield Convolution("check/residual-and-clamp", replace(layer, problem=fused))
+    gradient = convolution(**kinds["depthwise-fp16"], direction="backward_weight")
+    yield Convolution("check/strided-depthwise", gradient, layout="channels_first")
+
+
+def _yardstick() -> Iterator[Convolution]:
+    for request in read_requests(YARDSTICK, "fp16", DIRECTIONS):
+        name = f"yardstick/{request.name}/{request.workload.problem.direction}"
+        yield Convolution(name, request.workload, timed=True)
+
+
+def _shrunk(workload: Workload) -> Workload:
+    image = tuple(min(size, SIMULATED_SIDE) for size in workload.image)
+    return replace(workload, batch=min(workload.batch, 2), image=image)
+
+
+def _network() -> onnx.ModelProto:
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        network (float[2,8,16,16] x) => (float[2,16] y) {
+            stem = Conv <pads = [1, 1, 1, 1]> (x, w1, b)
+            active = Relu (stem)
+            pooled = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (active)
+            spatial = Conv <pads = [1, 1, 1, 1], group = 16> (pooled, w2, b)
+            mixed = Conv (spatial, w3, b)
+            sum = Add (mixed, pooled)
+            mean = GlobalAveragePool (sum)
+            flat = Flatten (mean)
+            y = Gemm <transB = 1> (flat, w4, b)
+        }""")
+    shapes = {"w1": (16, 8, 3, 3), "w2": (16, 1, 3, 3), "w3": (16, 16, 1, 1), "w4": (16, 16)}
+    generator = np.random.default_rng(0)
+    for name, shape in (shapes | {"b": (16,)}).items():
+        weights = generator.normal(0, 0.2, shape).astype(np.float32)
+        model.graph.initializer.append(numpy_helper.from_array(weights, name))
+    return model

@@ -1,0 +1,176 @@
+"""Tunes the convolutions of a model on a GPU, and merges tuning databases."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ckconv_ort.base.errors import CkConvError, naming_memory_faults
+from ckconv_ort.dispatch.describe import summary_of
+from ckconv_ort.kernels.selection import database as store
+from ckconv_ort.kernels.selection.candidates import KernelConfig
+from ckconv_ort.kernels.selection.database import DatabasePath
+from ckconv_ort.kernels.selection.lookup import Tuning
+from ckconv_ort.model.inputs import Shapes, feeds_for, shapes_of, with_free_sizes
+from ckconv_ort.model.loading import ModelSource, load_model
+from ckconv_ort.ops.problem import Dims
+from ckconv_ort.ops.workload import Workload
+from ckconv_ort.passes.optimizer import optimize
+from ckconv_ort.runtime.choice import resolve_device
+from ckconv_ort.runtime.devices import Device
+from ckconv_ort.runtime.model_problems import our_nodes
+from ckconv_ort.runtime.probing import scratch_file
+from ckconv_ort.runtime.sessions import runtime_errors
+from ckconv_ort.tuning.isolated_runner import IsolatedRunner
+from ckconv_ort.tuning.model_workloads import workloads_of
+from ckconv_ort.tuning.tuner import Race, field_for, run_races
+
+_File = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class TunedLayer:
+    problem: str
+    count: int  # How often one run of the model meets it.
+    winner: str | None
+    ms: float | None
+    untuned_ms: float | None  # Known only where this run timed it.
+    fates: dict[str, int]  # Empty where the database had the winner already.
+    faults: dict[str, str]
+
+
+@dataclass(frozen=True)
+class TuneResult:
+    device: str
+    device_name: str
+    database: str
+    shapes: dict[str, Dims]
+    layers: list[TunedLayer]
+    not_run: int  # Convolutions in a branch or a loop that these inputs do not enter.
+
+    @property
+    def passed(self) -> bool:
+        """No candidate was wrong, and each problem has a winner."""
+        return all(layer.winner and "wrong" not in layer.fates for layer in self.layers)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"passed": self.passed}
+
+    def __str__(self) -> str:
+        def microseconds(ms: float | None) -> str:
+            return f"{'-':>10}" if ms is None else f"{ms * 1e3:10.1f}"
+
+        lines = [f"{'untuned us':>10} {'tuned us':>10} count  problem, and its winner"]
+        for layer in self.layers:
+            times = f"{microseconds(layer.untuned_ms)} {microseconds(layer.ms)}"
+            fates = ", ".join(f"{count} {fate}" for fate, count in layer.fates.items())
+            notes = [f"{layer.winner or 'no winner'} ({fates or 'tuned before'})"]
+            notes += [f"{name}: {reason}" for name, reason in layer.faults.items()]
+            lines += [f"{times} {layer.count:5}  {layer.problem}", *(" " * 31 + n for n in notes)]
+        lines += [f"input    {n}: {'x'.join(map(str, size))}" for n, size in self.shapes.items()]
+        if self.not_run:
+            lines.append(f"left out {self.not_run} convolutions that these inputs do not reach")
+        return "\n".join([*lines, f"stored   in {self.database}, for {self.device_name}"])
+
+
+@naming_memory_faults()
+def tune(
+    model: ModelSource,
+    device: str = "auto",
+    *,
+    dtype: str | None = None,
+    shapes: Shapes | None = None,
+    inputs: _File | None = None,
+    database: DatabasePath | None = None,
+    configs: int = 10,
+    extra: Iterable[KernelConfig] = (),
+    again: bool = False,
+    timeout: float = 120,
+) -> TuneResult:
+    """Finds the fastest right kernel for each convolution, and stores it for later builds.
+
+    It tries the `configs` built-in ones that the cost model ranks first, and all of `extra` that
+    apply. A problem that the database has is skipped, unless `again`. `timeout` is the seconds
+    that one candidate may take. A model that is not optimized yet is optimized to `dtype` first.
+    """
+    if configs < 1 or not timeout > 0:
+        raise CkConvError(f"cannot tune with {configs} configs and a timeout of {timeout} s")
+    gpu, path, extra = real_gpu(device), store.locate(database), list(extra)
+    tuning = Tuning.of_device(gpu, path)
+    store.add(path, ())  # A file that cannot be written is reported before any work is done.
+    sizes, workloads, not_run = _survey(model, dtype, shapes, inputs)
+
+    fields = {
+        workload: field_for(workload, tuning.target, configs, extra)
+        for workload in workloads
+        if again or not tuning.winners(workload)
+    }
+    with IsolatedRunner(str(gpu), timeout) as runner:
+        races = run_races(fields, runner, tuning, path)
+    layers = [_layer(each, count, races.get(each), tuning) for each, count in workloads.items()]
+    return TuneResult(str(gpu), gpu.name, str(path), sizes, layers, not_run)
+
+
+def real_gpu(device: str) -> Device:
+    chosen = resolve_device(device)
+    if chosen.kind == "sim":
+        raise CkConvError("tuning needs a real GPU: the simulator gives no times")
+    if chosen.kind == "cpu":
+        found = "none can be used here (see `ckconv doctor`)" if device == "auto" else "not the CPU"
+        raise CkConvError(f"tuning needs a GPU, and {found}; the CPU picks its own kernels")
+    return chosen
+
+
+def _survey(
+    model: ModelSource, dtype: str | None, shapes: Shapes | None, inputs: _File | None
+) -> tuple[dict[str, Dims], Counter[Workload], int]:
+    loaded = load_model(model)
+    feeds = feeds_for(loaded, shapes, inputs)
+    # Kernels that were tuned for a made-up image size would serve nobody.
+    if inputs is None and (unsized := with_free_sizes(loaded) - (shapes or {}).keys()):
+        raise CkConvError(f"the size of {min(unsized)!r} is not fixed: give --shape or --inputs")
+    with scratch_file() as path, runtime_errors("cannot run the model"):
+        if next(our_nodes(loaded), None) is None:
+            optimize(model, dtype).save(path)
+            loaded = load_model(path)
+        elif dtype:
+            raise CkConvError("the model is optimized already, so --dtype cannot change its type")
+        return shapes_of(loaded, feeds), *workloads_of(loaded, feeds)
+
+
+def _layer(workload: Workload, count: int, race: Race | None, tuning: Tuning) -> TunedLayer:
+    if race is None:
+        entry, winner = tuning.winners(workload)[0]
+        return TunedLayer(summary_of(workload), count, str(winner), entry.ms, None, {}, {})
+    untuned, *_ = verdicts = race.verdicts.values()
+    fates = Counter(str(v.fate) for v in verdicts if v.fate not in ("fastest", "slower"))
+    return TunedLayer(
+        summary_of(workload),
+        count,
+        str(race.winner[0]) if race.winner else None,
+        race.winner[1] if race.winner else None,
+        untuned.ms if untuned.fate == "fastest" else None,
+        {"tried": len(verdicts), **fates},
+        {str(candidate): v.reason for candidate, v in race.verdicts.items() if v.reason},
+    )
+
+
+@dataclass(frozen=True)
+class Merged:
+    database: str
+    read: int
+    taken: int
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        return f"{self.database}: took {self.taken} of {self.read} entries, the new and the faster"
+
+
+def merge(files: Sequence[DatabasePath], database: DatabasePath | None) -> Merged:
+    """Nothing is written unless every file can be read."""
+    entries = [entry for file in files for entry in store.read(store.locate(file))]
+    path = store.locate(database)
+    return Merged(str(path), len(entries), store.add(path, entries))

@@ -1,0 +1,106 @@
+// Concat, Slice, Pad and Transpose.
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/ops/gather.h"
+#include "cpu/ops/layout.h"
+#include "cpu/support/buffers.h"
+#include "cpu/support/tasks.h"
+#include "cpu/tensor_kernels.h"
+
+namespace ckconv::cpu {
+namespace {
+
+// The padding for the `count` indices from `first` on, which lie outside an axis of `size`.
+void add_padding(GatherAxis& axis, PadMode mode, int64_t size, int64_t stride, int64_t first,
+                 int64_t count) {
+  if (count == 0) return;
+  if (mode == PadMode::constant) return axis.push_back({count, Stretch::kFill, 0});
+  const int64_t last = size - 1;
+  if (mode == PadMode::edge || last == 0) {
+    return axis.push_back({count, first < 0 ? 0 : last * stride, 0});
+  }
+  // A reflection runs up and down the axis.
+  const int64_t period = 2 * last;
+  for (const int64_t end = first + count; first < end; first += axis.back().count) {
+    const int64_t phase = (first % period + period) % period;
+    const int64_t length = std::min(last - phase % last, end - first);
+    axis.push_back(phase < last ? Stretch{length, phase * stride, stride}
+                                : Stretch{length, (period - phase) * stride, -stride});
+  }
+}
+
+}  // namespace
+
+void concat(std::span<const TensorView> inputs, size_t axis, void* y,
+            const ParallelFor& parallel_for) {
+  const DType dtype = inputs[0].dtype;
+  // A row of y is a row of each input in turn.
+  Shape widths;
+  int64_t row_size = 0;
+  for (const TensorView& input : inputs) {
+    row_size += widths.emplace_back(product(std::span(input.shape).subspan(axis)));
+  }
+  const int64_t rows = product(std::span(inputs[0].shape).first(axis));
+  run_ranges(parallel_for, rows * row_size, 1, [&](int64_t first, int64_t end) {
+    for (int64_t row = first / row_size, start = row * row_size; start < end; ++row) {
+      for (size_t i = 0; i < inputs.size(); start += widths[i++]) {
+        const int64_t from = std::max(start, first), to = std::min(start + widths[i], end);
+        if (from >= to) continue;
+        std::memcpy(element(y, dtype, from),
+                    element(inputs[i].data, dtype, row * widths[i] + from - start),
+                    (to - from) * size_of(dtype));
+      }
+    }
+  });
+}
+
+void slice(const TensorView& x, std::span<const SlicedAxis> axes, void* y,
+           const ParallelFor& parallel_for) {
+  const Shape strides = dense_strides(x.shape);
+  std::vector<GatherAxis> picked;
+  for (size_t axis = 0; axis < axes.size(); ++axis) {
+    const auto [first, count, step] = axes[axis];
+    // A step that is never taken may be large enough to overflow.
+    picked.push_back({{count, first * strides[axis], count > 1 ? step * strides[axis] : 0}});
+  }
+  gather(x.dtype, picked, 0, x.data, y, parallel_for);
+}
+
+void pad(const TensorView& x, const Shape& pads, PadMode mode, float fill, void* y,
+         const ParallelFor& parallel_for) {
+  const size_t rank = x.shape.size();
+  const Shape strides = dense_strides(x.shape);
+  std::vector<GatherAxis> axes(rank);
+  for (size_t axis = 0; axis < rank; ++axis) {
+    const int64_t size = x.shape[axis], stride = strides[axis];
+    add_padding(axes[axis], mode, size, stride, -pads[axis], pads[axis]);
+    if (size > 0) axes[axis].push_back({size, 0, stride});
+    add_padding(axes[axis], mode, size, stride, size, pads[rank + axis]);
+  }
+  gather(x.dtype, axes, fill, x.data, y, parallel_for);
+}
+
+void permute_axes(const TensorView& x, const Shape& perm, void* y,
+                  const ParallelFor& parallel_for) {
+  // Where two runs of trailing axes swap places, a batch of matrices is transposed in registers.
+  const auto turn = std::ranges::is_sorted_until(perm);
+  if (turn != perm.end() && std::is_sorted(turn, perm.end())) {
+    const std::span sizes(x.shape);
+    const int64_t first = *turn, middle = first + (perm.end() - turn);
+    const int64_t rows = product(sizes.subspan(first, middle - first));
+    const int64_t columns = product(sizes.subspan(middle));
+    constexpr int64_t kLeastSide = 8;
+    const bool has_rows = rows >= kLeastSide || interleaves(x.dtype, x.dtype, rows);
+    if (perm.back() == middle - 1 && has_rows && columns >= kLeastSide) {
+      return change_layout({x.dtype, x.dtype, rows, true}, product(sizes.first(first)), columns,
+                           x.data, y, parallel_for);
+    }
+  }
+  const Shape strides = dense_strides(x.shape);
+  std::vector<GatherAxis> axes;
+  for (const int64_t axis : perm) axes.push_back({{x.shape[axis], 0, strides[axis]}});
+  gather(x.dtype, axes, 0, x.data, y, parallel_for);
+}
+
+}  // namespace ckconv::cpu

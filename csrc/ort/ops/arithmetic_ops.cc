@@ -1,0 +1,138 @@
+// The tensor ops that compute: expressions, means and norms.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "ort/ops/checks.h"
+#include "ort/ops/expression_attribute.h"
+#include "ort/ops/tensor_op.h"
+
+namespace ckconv::ort {
+namespace {
+
+class Elementwise : public TensorOp {
+ public:
+  explicit Elementwise(Attributes& attributes) : TensorOp(attributes) {
+    declare_shapes(attributes, 1, kMaxOperands);
+    for (const DType type : attributes.dtypes("in_dtypes", shapes_.size())) {
+      operands.push_back({operand_name(operands.size()), static_cast<TypeRule>(type)});
+    }
+    expression_ = read_expression(attributes, shapes_.size());
+  }
+
+  Shape output_shape(std::span<const Tensor> inputs) const override {
+    Shape y(rank(), 1);
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      const Shape& shape = inputs[index].shape;
+      for (size_t axis = 0; axis < rank(); ++axis) {
+        const int64_t size = shape[axis];
+        if (size == 1 || size == y[axis]) continue;
+        if (y[axis] == 1 || y[axis] == kUnknown) {
+          y[axis] = size;
+        } else if (size != kUnknown) {
+          refuse_shape(operands[index].name.c_str(), shape,
+                       "which does not broadcast with [" + joined(y) + "]");
+        }
+      }
+    }
+    return y;
+  }
+
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+               const cpu::ParallelFor& parallel_for) const override {
+    cpu::elementwise(expression_, views(inputs), dtype, plan.y, y, parallel_for);
+  }
+
+ private:
+  Expression expression_;
+};
+
+class ReduceMean : public TensorOp {
+ public:
+  explicit ReduceMean(Attributes& attributes) : TensorOp(attributes) {
+    declare_shape(attributes);
+    const Shape axes =
+        attributes.integers("axes", attributes.length("axes", 1, rank()), 0, rank() - 1);
+    Shape rising(axes.size());
+    std::iota(rising.begin(), rising.end(), axes[0]);
+    attributes.expect("axes", rising);
+    first_axis_ = axes.front();
+    end_axis_ = axes.back() + 1;
+  }
+
+  Shape output_shape(std::span<const Tensor> inputs) const override {
+    Shape y = inputs[0].shape;
+    std::fill(y.begin() + first_axis_, y.begin() + end_axis_, 1);
+    return y;
+  }
+
+  void run_cpu(const Plan&, std::span<const Tensor> inputs, void* y,
+               const cpu::ParallelFor& parallel_for) const override {
+    cpu::reduce_mean(view(inputs[0]), first_axis_, end_axis_, y, parallel_for);
+  }
+
+ private:
+  size_t first_axis_;
+  size_t end_axis_;
+};
+
+class Norm : public TensorOp {
+ public:
+  Norm(Attributes& attributes, bool by_group) : TensorOp(attributes) {
+    declare_shape(attributes, by_group ? 2 : 1);
+    channels_ = shapes_[0].back();
+    if (channels_ < 1) throw std::invalid_argument("the attribute shape must end in a fixed size");
+    epsilon_ = attributes.real("epsilon");
+    if (!std::isfinite(epsilon_) || epsilon_ < 0) {
+      throw std::invalid_argument("the attribute epsilon is negative or not finite");
+    }
+    if (by_group) groups_ = attributes.integer("groups");
+    if (groups_ && channels_ % *groups_ != 0) {
+      throw std::invalid_argument("groups is " + std::to_string(*groups_) +
+                                  ", which does not divide the channels");
+    }
+  }
+
+  Shape output_shape(std::span<const Tensor> inputs) const override { return inputs[0].shape; }
+
+  void check_input(size_t index, const Shape& shape, const Plan&) const override {
+    expect_shape(operands[index].name.c_str(), shape, {channels_});
+  }
+
+  void run_cpu(const Plan&, std::span<const Tensor> inputs, void* y,
+               const cpu::ParallelFor& parallel_for) const override {
+    const auto* scale = static_cast<const float*>(inputs[1].data);
+    const auto* bias = static_cast<const float*>(inputs[2].data);
+    if (groups_) {
+      cpu::group_norm(view(inputs[0]), *groups_, scale, bias, epsilon_, y, parallel_for);
+    } else {
+      cpu::layer_norm(view(inputs[0]), scale, bias, epsilon_, y, parallel_for);
+    }
+  }
+
+ private:
+  int64_t channels_;
+  float epsilon_;
+  std::optional<int64_t> groups_;
+};
+
+}  // namespace
+
+std::vector<OpType> arithmetic_op_types() {
+  const Operand x{"x0", TypeRule::dtype}, scale{"x1", TypeRule::f32}, bias{"x2", TypeRule::f32};
+  return {
+      {.name = "CkElementwise",
+       .inputs = {},
+       .create = make_op<Elementwise>,
+       .casts = true,
+       .aliases = 128},
+      {.name = "CkReduceMean",
+       .inputs = {x},
+       .create = make_op<ReduceMean>,
+       .zeros_if_empty = true},
+      {"CkLayerNorm", {x, scale, bias}, make_op<Norm, false>},
+      {"CkGroupNorm", {x, scale, bias}, make_op<Norm, true>},
+  };
+}
+
+}  // namespace ckconv::ort

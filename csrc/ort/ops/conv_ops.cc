@@ -1,0 +1,253 @@
+// Convolutions in every direction, and the classifier's product.
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <string>
+
+#include "ort/ops/checks.h"
+#include "ort/ops/expression_attribute.h"
+#include "ort/ops/op.h"
+
+namespace ckconv::ort {
+namespace {
+
+// The places of the inputs. A gradient has dY first.
+constexpr size_t kX = 0, kDy = 0, kW = 1, kB = 2, kZ = 3;
+
+enum class Form { plain, with_residual, gemm, gradient };
+
+// The attributes that all directions share.
+class ConvOp : public ImageOp {
+ protected:
+  ConvOp(Attributes& attributes, Form form) {
+    x_dtype = dtype = attributes.dtype("dtype");
+    if (form != Form::gradient) read_epilogue(attributes, form);
+    problem_ = {.dtype = dtype,
+                .in_channels = attributes.integer("in_channels"),
+                .out_channels = attributes.integer("out_channels"),
+                .groups = form == Form::gemm ? 1 : attributes.integer("group"),
+                .window = form == Form::gemm ? Window{} : read_window(attributes),
+                .epilogue = epilogue};
+    if (problem_.in_channels % problem_.groups != 0 ||
+        problem_.out_channels % problem_.groups != 0) {
+      throw std::invalid_argument("group is " + std::to_string(problem_.groups) +
+                                  ", which does not divide in_channels and out_channels");
+    }
+    // It only picks a kernel of a pack. The CPU multiplies in fp32.
+    if (attributes.has("tf32")) {
+      attributes.integer("tf32", 1, 1);
+      if (dtype != DType::f32) throw std::invalid_argument("the attribute tf32 needs fp32 tensors");
+    }
+    const Window& window = problem_.window;
+    x_rank = form == Form::gemm ? 0 : window.rank + 2;
+    weight_shape_ = activation_shape(problem_.out_channels, window.filter, window.rank,
+                                     problem_.in_channels / problem_.groups);
+    element_count(weight_shape_);
+  }
+
+  Plan forward_plan(const Shape& x) const {
+    return slide(problem_.window, x, problem_.in_channels, problem_.out_channels);
+  }
+
+  void check_dy(const Shape& dy, const Geometry& geometry) const {
+    expect_shape("dY", dy,
+                 activation_shape(geometry.batch, geometry.out, x_rank - 2, problem_.out_channels));
+  }
+
+  ConvProblem problem_;
+  Shape weight_shape_;
+
+ private:
+  void read_epilogue(Attributes& attributes, Form form) {
+    epilogue = {form == Form::with_residual, attributes.bound("clamp_min"),
+                attributes.bound("clamp_max")};
+    if (attributes.has("operands")) {
+      const size_t count = attributes.length("operands", 1, kMaxOperands - 1);
+      for (const int64_t code : attributes.integers("operands", count, 0, 1)) {
+        const bool full = epilogue.operands.emplace_back(OperandKind(code)) == OperandKind::full;
+        operands.push_back(
+            {'e' + std::to_string(operands.size()), full ? TypeRule::dtype : TypeRule::f32, full});
+      }
+    }
+    epilogue.expression = read_expression(attributes, 1 + epilogue.operands.size());
+  }
+};
+
+// An op that applies W to its first input. Constant weights are packed once, others in every run.
+template <class CpuKernel>
+class WeightedOp : public ConvOp {
+ public:
+  WeightedOp(Attributes& attributes, Form form)
+      : ConvOp(attributes, form), has_bias_(form != Form::gradient) {}
+
+  void check_input(size_t index, const Shape& shape, const Plan& plan) const override {
+    if (index == kW) expect_shape("W", shape, weight_shape_);
+    if (index == kB) expect_shape("B", shape, {plan.y.back()});
+    if (index >= first_operand()) {
+      const Operand& operand = operands[index];
+      expect_shape(operand.name.c_str(), shape, operand.batched ? plan.y : Shape{plan.y.back()});
+    } else if (index == kZ) {
+      expect_shape("Z", shape, plan.y);
+    }
+  }
+
+  void prepare_cpu(size_t index, const Tensor& constant) override {
+    if (index != kW) return;
+    expect_shape("W", constant.shape, weight_shape_);
+    packed_.emplace(problem_, constant.data, cpu::serial_for);
+  }
+
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+               const cpu::ParallelFor& parallel_for) const override {
+    std::optional<CpuKernel> packed_now;
+    const CpuKernel& kernel =
+        packed_ ? *packed_ : packed_now.emplace(problem_, inputs[kW].data, parallel_for);
+    std::array<const void*, kMaxOperands> addresses;
+    std::ranges::transform(inputs.subspan(first_operand()), addresses.begin(), &Tensor::data);
+    const cpu::EpilogueInputs rest{has_bias_ ? static_cast<const float*>(inputs[kB].data) : nullptr,
+                                   epilogue.residual ? inputs[kZ].data : nullptr,
+                                   {addresses.data(), epilogue.operands.size()}};
+    kernel.run(plan.geometry, inputs[kX].data, rest, y, parallel_for);
+  }
+
+ private:
+  // The place of the expression's first operand.
+  size_t first_operand() const { return operands.size() - epilogue.operands.size(); }
+
+  bool has_bias_;
+  std::optional<CpuKernel> packed_;
+};
+
+class Conv : public WeightedOp<cpu::Conv> {
+ public:
+  using WeightedOp::WeightedOp;
+
+  Plan plan_for(const Shape& x) const override { return forward_plan(x); }
+};
+
+class Gemm : public WeightedOp<cpu::Conv> {
+ public:
+  explicit Gemm(Attributes& attributes) : WeightedOp(attributes, Form::gemm) {}
+
+  Plan plan_for(const Shape& x) const override {
+    if (x.size() < 2 || x.size() > kMaxRank) refuse_shape("X", x, "but needs 2 to 6 axes");
+    check_activation("X", x, x.size(), x.size() - 1, problem_.in_channels);
+    Plan plan{x, {.batch = element_count(std::span(x).first(x.size() - 1))}};
+    plan.y.back() = problem_.out_channels;
+    element_count(plan.y);
+    return plan;
+  }
+};
+
+class ConvTranspose : public WeightedOp<cpu::BackwardData> {
+ public:
+  ConvTranspose(Attributes& attributes, Form form) : WeightedOp(attributes, form) {
+    const size_t rank = problem_.window.rank;
+    transposition_.output_padding = to_dims(attributes.integers("output_padding", rank, 0), 0);
+    if (problem_.window.auto_pad != AutoPad::none) {
+      transposition_.output_shape = to_dims(attributes.integers("output_shape", rank, 1), 1);
+    } else if (attributes.has("output_shape")) {
+      throw std::invalid_argument("the attribute output_shape needs an auto_pad in place of pads");
+    }
+  }
+
+  Plan plan_for(const Shape& x) const override {
+    return slide_back(problem_.window, transposition_, x, problem_.out_channels,
+                      problem_.in_channels);
+  }
+
+ private:
+  Transposition transposition_;
+};
+
+class GradData : public WeightedOp<cpu::BackwardData> {
+ public:
+  explicit GradData(Attributes& attributes) : WeightedOp(attributes, Form::gradient) {
+    x_index = 2;
+  }
+
+  Plan plan_for(const Shape& x) const override {
+    Plan plan{x, forward_plan(x).geometry};
+    plan.y.back() = problem_.in_channels;
+    return plan;
+  }
+
+  void check_input(size_t index, const Shape& shape, const Plan& plan) const override {
+    if (index == kDy) check_dy(shape, plan.geometry);
+    if (index == kW) expect_shape("W", shape, weight_shape_);
+  }
+};
+
+class GradWeight : public ConvOp {
+ public:
+  explicit GradWeight(Attributes& attributes) : ConvOp(attributes, Form::gradient) { x_index = 1; }
+
+  Plan plan_for(const Shape& x) const override { return {weight_shape_, forward_plan(x).geometry}; }
+
+  void check_input(size_t, const Shape& dy, const Plan& plan) const override {
+    check_dy(dy, plan.geometry);
+  }
+
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+               const cpu::ParallelFor& parallel_for) const override {
+    cpu::weight_gradient(problem_, plan.geometry, inputs[kDy].data, inputs[x_index].data, y,
+                         parallel_for);
+  }
+};
+
+class GradBias : public ImageOp {
+ public:
+  explicit GradBias(Attributes& attributes) : channels_(attributes.integer("channels")) {
+    x_dtype = dtype = attributes.dtype("dtype");
+    x_rank = attributes.length("to_last", 3, 5);
+    check_permutations(attributes, x_rank - 2);
+  }
+
+  Plan plan_for(const Shape& dy) const override {
+    check_activation("dY", dy, x_rank, x_rank - 1, channels_);
+    check_image_is_not_empty("dY", dy);
+    return {{channels_}, {.batch = dy[0], .in = image_of(dy), .out = image_of(dy)}};
+  }
+
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+               const cpu::ParallelFor& parallel_for) const override {
+    cpu::bias_gradient(dtype, plan.geometry.batch * volume(plan.geometry.out), channels_,
+                       inputs[kDy].data, y, parallel_for);
+  }
+
+ private:
+  int64_t channels_;
+};
+
+}  // namespace
+
+std::vector<OpType> conv_op_types() {
+  const Operand x{"x", TypeRule::x_dtype, true};
+  const Operand dy{"dy", TypeRule::x_dtype, true};
+  const Operand w{"w", TypeRule::dtype, false};
+  const Operand b{"b", TypeRule::f32, false};
+  const Operand z{"z", TypeRule::dtype, true};
+  const auto fusing = [](const char* name, std::vector<Operand> inputs, auto create) {
+    const bool has_residual = inputs.size() > kZ;
+    return OpType{.name = name,
+                  .inputs = std::move(inputs),
+                  .create = create,
+                  .overwrites_residual = has_residual,
+                  .aliases = 32};
+  };
+  return {
+      fusing("CkConv", {x, w, b}, make_op<Conv, Form::plain>),
+      fusing("CkConvAdd", {x, w, b, z}, make_op<Conv, Form::with_residual>),
+      fusing("CkGemm", {x, w, b}, make_op<Gemm>),
+      fusing("CkConvTranspose", {x, w, b}, make_op<ConvTranspose, Form::plain>),
+      fusing("CkConvTransposeAdd", {x, w, b, z}, make_op<ConvTranspose, Form::with_residual>),
+      {"CkConvGradData", {dy, w, x}, make_op<GradData>},
+      {.name = "CkConvGradWeight",
+       .inputs = {dy, x},
+       .create = make_op<GradWeight>,
+       .sums_batch = true},
+      {.name = "CkConvGradBias", .inputs = {dy}, .create = make_op<GradBias>, .sums_batch = true},
+  };
+}
+
+}  // namespace ckconv::ort

@@ -1,0 +1,296 @@
+// The tensor ops that move elements: Concat, Slice, Pad, Transpose, Reshape and Resize.
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "ort/ops/checks.h"
+#include "ort/ops/tensor_op.h"
+
+namespace ckconv::ort {
+namespace {
+
+class Concat : public TensorOp {
+ public:
+  explicit Concat(Attributes& attributes) : TensorOp(attributes) {
+    constexpr size_t kMostInputs = 32;
+    declare_shapes(attributes, 2, kMostInputs);
+    for (size_t index = 1; index < shapes_.size(); ++index) {
+      operands.push_back({operand_name(index), TypeRule::dtype});
+    }
+    axis_ = attributes.integer("axis", 0, rank() - 1);
+    keeps_batch = axis_ != 0;
+  }
+
+  Shape output_shape(std::span<const Tensor> inputs) const override {
+    Shape y = inputs[0].shape;
+    for (size_t index = 1; index < inputs.size(); ++index) {
+      const Shape& shape = inputs[index].shape;
+      for (size_t axis = 0; axis < rank(); ++axis) {
+        const int64_t size = shape[axis];
+        const bool known = size != kUnknown && y[axis] != kUnknown;
+        if (axis != axis_ && known && size != y[axis]) {
+          refuse_shape(operands[index].name.c_str(), shape,
+                       "but needs " + std::to_string(y[axis]) + " on axis " + std::to_string(axis));
+        }
+        y[axis] = axis != axis_ ? std::max(y[axis], size) : known ? y[axis] + size : kUnknown;
+      }
+    }
+    return y;
+  }
+
+  void run_cpu(const Plan&, std::span<const Tensor> inputs, void* y,
+               const cpu::ParallelFor& parallel_for) const override {
+    cpu::concat(views(inputs), axis_, y, parallel_for);
+  }
+
+ private:
+  size_t axis_;
+};
+
+class Slice : public TensorOp {
+ public:
+  explicit Slice(Attributes& attributes) : TensorOp(attributes) {
+    declare_shape(attributes);
+    starts_ = attributes.integers("starts", rank(), -kLargestSize - 1);
+    ends_ = attributes.integers("ends", rank(), -kLargestSize - 1);
+    steps_ = attributes.integers("steps", rank(), -kLargestSize - 1);
+    if (std::ranges::count(steps_, 0)) throw std::invalid_argument("the attribute steps holds 0");
+    keeps_batch = sliced(0, kLargestSize).count == kLargestSize;
+  }
+
+  Shape output_shape(std::span<const Tensor> inputs) const override {
+    Shape y = inputs[0].shape;
+    for (size_t axis = 0; axis < rank(); ++axis) {
+      if (y[axis] != kUnknown) y[axis] = sliced(axis, y[axis]).count;
+    }
+    return y;
+  }
+
+  void run_cpu(const Plan&, std::span<const Tensor> inputs, void* y,
+               const cpu::ParallelFor& parallel_for) const override {
+    std::vector<SlicedAxis> axes;
+    for (const int64_t size : inputs[0].shape) axes.push_back(sliced(axes.size(), size));
+    cpu::slice(view(inputs[0]), axes, y, parallel_for);
+  }
+
+ private:
+  SlicedAxis sliced(size_t axis, int64_t size) const {
+    return SlicedAxis::of(size, starts_[axis], ends_[axis], steps_[axis]);
+  }
+
+  Shape starts_, ends_, steps_;
+};
+
+class Pad : public TensorOp {
+ public:
+  explicit Pad(Attributes& attributes) : TensorOp(attributes) {
+    declare_shape(attributes);
+    pads_ = attributes.integers("pads", 2 * rank(), 0);
+    mode_ = static_cast<PadMode>(attributes.choice("mode", {"constant", "reflect", "edge"}));
+    fill_ = attributes.real("fill");
+    keeps_batch = padding(0) == 0;
+  }
+
+  Shape output_shape(std::span<const Tensor> inputs) const override {
+    Shape y = inputs[0].shape;
+    for (size_t axis = 0; axis < rank(); ++axis) {
+      if (y[axis] == 0 && padding(axis) > 0 && mode_ != PadMode::constant) {
+        refuse_shape("x0", inputs[0].shape,
+                     "with nothing to repeat on axis " + std::to_string(axis));
+      }
+      if (y[axis] != kUnknown) y[axis] += padding(axis);
+    }
+    return y;
+  }
+
+  void run_cpu(const Plan&, std::span<const Tensor> inputs, void* y,
+               const cpu::ParallelFor& parallel_for) const override {
+    cpu::pad(view(inputs[0]), pads_, mode_, fill_, y, parallel_for);
+  }
+
+ private:
+  int64_t padding(size_t axis) const { return pads_[axis] + pads_[rank() + axis]; }
+
+  Shape pads_;
+  PadMode mode_;
+  float fill_;
+};
+
+class Transpose : public TensorOp {
+ public:
+  explicit Transpose(Attributes& attributes) : TensorOp(attributes) {
+    declare_shape(attributes);
+    perm_ = attributes.integers("perm", rank(), 0, rank() - 1);
+    if (std::ranges::any_of(perm_,
+                            [&](int64_t axis) { return std::ranges::count(perm_, axis) > 1; })) {
+      throw std::invalid_argument("the attribute perm names an axis twice");
+    }
+    keeps_batch = perm_[0] == 0;
+  }
+
+  Shape output_shape(std::span<const Tensor> inputs) const override {
+    Shape y;
+    for (const int64_t axis : perm_) y.push_back(inputs[0].shape[axis]);
+    return y;
+  }
+
+  void run_cpu(const Plan&, std::span<const Tensor> inputs, void* y,
+               const cpu::ParallelFor& parallel_for) const override {
+    cpu::permute_axes(view(inputs[0]), perm_, y, parallel_for);
+  }
+
+ private:
+  Shape perm_;
+};
+
+class Reshape : public Op {
+ public:
+  Reshape(Attributes& attributes, bool copies_zeros) : copies_zeros_(copies_zeros) {
+    x_dtype = dtype = attributes.dtype("dtype");
+    keeps_batch = false;
+  }
+
+  Plan plan(std::span<const Tensor> inputs) const override {
+    constexpr int64_t kMostAxes = 64;
+    const Shape &x = inputs[0].shape, &length = inputs[1].shape;
+    if (length.size() != 1 || length[0] == kUnknown || length[0] > kMostAxes) {
+      refuse_shape("x1", length, "but must list up to 64 sizes");
+    }
+    if (!inputs[1].has_values) return {Shape(length[0], kUnknown), {}};
+    const auto* sizes = static_cast<const int64_t*>(inputs[1].data);
+    return {resolve(x, Shape(sizes, sizes + length[0])), {}};
+  }
+
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+               const cpu::ParallelFor&) const override {
+    std::memcpy(y, inputs[0].data, element_count(plan.y) * size_of(dtype));
+  }
+
+ private:
+  // A size of -1 takes what is left.
+  Shape resolve(const Shape& x, const Shape& sizes) const {
+    const auto refuse = [&] {
+      refuse_shape("x0", x, "which cannot become [" + joined(sizes) + "]");
+    };
+    Shape y = sizes;
+    int64_t* rest = nullptr;
+    for (size_t axis = 0; axis < y.size(); ++axis) {
+      if (y[axis] == 0 && copies_zeros_ && axis < x.size()) {
+        y[axis] = x[axis];
+      } else if (y[axis] == -1 && !rest) {
+        rest = &y[axis];
+        *rest = 1;
+      } else if (y[axis] < (copies_zeros_ ? 1 : 0)) {
+        refuse();
+      }
+    }
+    const int64_t count = element_count(x), given = element_count(y);
+    if (rest && given == 0) refuse();
+    if (rest) *rest = count / given;
+    if (element_count(y) != count) refuse();
+    return y;
+  }
+
+  bool copies_zeros_;  // Whether a size of 0 stands for that of X.
+};
+
+class Resize : public TensorOp {
+ public:
+  Resize(Attributes& attributes, bool by_scales) : TensorOp(attributes) {
+    declare_shape(attributes, 3, 5);
+    mode_ = static_cast<ResizeMode>(attributes.choice("mode", {"nearest", "linear"}));
+    coordinates_ = static_cast<Coordinates>(attributes.choice(
+        "coordinates", {"half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"}));
+    nearest_mode_ = static_cast<NearestMode>(attributes.choice(
+        "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}));
+    if (!by_scales) return;
+    scales_ = attributes.reals("scales", rank());
+    if (!std::ranges::all_of(scales_,
+                             [](float scale) { return std::isfinite(scale) && scale > 0; })) {
+      throw std::invalid_argument("the attribute scales must be positive and finite");
+    }
+    if (scales_.front() != 1 || scales_.back() != 1) {
+      throw std::invalid_argument("the attribute scales must start and end with 1");
+    }
+  }
+
+  Shape output_shape(std::span<const Tensor> inputs) const override {
+    return scales_.empty() ? given_sizes(inputs[0].shape, inputs[1]) : scaled(inputs[0].shape);
+  }
+
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+               const cpu::ParallelFor& parallel_for) const override {
+    const Shape& x = inputs[0].shape;
+    // Like ONNX Runtime, this copies where no size changes, whatever the scales.
+    const bool copies = x == plan.y;
+    std::vector<ResizedAxis> axes;
+    for (size_t axis = 0; axis < rank(); ++axis) {
+      const float ratio = float(plan.y[axis]) / float(x[axis]);
+      axes.push_back({x[axis], plan.y[axis], scales_.empty() || copies ? ratio : scales_[axis]});
+    }
+    if (mode_ == ResizeMode::nearest || copies) {
+      cpu::resize_nearest(view(inputs[0]), axes, coordinates_, nearest_mode_, y, parallel_for);
+    } else {
+      cpu::resize_linear(view(inputs[0]), axes, coordinates_, y, parallel_for);
+    }
+  }
+
+ private:
+  Shape scaled(const Shape& x) const {
+    Shape y = x;
+    for (size_t axis = 1; axis + 1 < rank(); ++axis) {
+      if (x[axis] == kUnknown) continue;
+      const float size = scales_[axis] * float(x[axis]);
+      if (size >= 0x1p31f) refuse_shape("x0", x, "with an axis that grows to 2^31 or more");
+      y[axis] = int64_t(size);
+    }
+    return y;
+  }
+
+  Shape given_sizes(const Shape& x, const Tensor& sizes) const {
+    Shape y = x;
+    if (!sizes.has_values) {
+      std::fill(y.begin() + 1, y.end() - 1, kUnknown);
+      return y;
+    }
+    expect_shape("x1", sizes.shape, {std::ssize(x)});
+    std::copy_n(static_cast<const int64_t*>(sizes.data), rank(), y.begin());
+    for (size_t axis = 0; axis < rank(); ++axis) {
+      const bool fixed = axis == 0 || axis + 1 == rank() || x[axis] == 0;
+      if (y[axis] < 0 || (fixed && y[axis] != x[axis])) {
+        refuse_shape("x0", x, "which cannot be resized to [" + joined(y) + "]");
+      }
+    }
+    return y;
+  }
+
+  ResizeMode mode_;
+  Coordinates coordinates_;
+  NearestMode nearest_mode_;
+  std::vector<float> scales_;  // Empty where an input gives the sizes.
+};
+
+}  // namespace
+
+std::vector<OpType> moving_op_types() {
+  const Operand x{"x0", TypeRule::dtype};
+  const Operand sizes{.name = "x1", .type = TypeRule::i64, .on_host = true};
+  return {
+      {.name = "CkConcat", .inputs = {x}, .create = make_op<Concat>, .aliases = 32},
+      {"CkSlice", {x}, make_op<Slice>},
+      {"CkPad", {x}, make_op<Pad>},
+      {"CkTranspose", {x}, make_op<Transpose>},
+      {.name = "CkReshape",
+       .inputs = {x, sizes},
+       .create = make_op<Reshape, true>,
+       .is_view = true},
+      {.name = "CkReshapeExact",
+       .inputs = {x, sizes},
+       .create = make_op<Reshape, false>,
+       .is_view = true},
+      {"CkResize", {x}, make_op<Resize, true>},
+      {"CkResizeTo", {x, sizes}, make_op<Resize, false>},
+  };
+}
+
+}  // namespace ckconv::ort

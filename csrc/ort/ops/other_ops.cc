@@ -1,0 +1,137 @@
+// The ops between convolutions: pools, the layout change and Flatten.
+#include <algorithm>
+#include <cstring>
+
+#include "ort/ops/checks.h"
+#include "ort/ops/op.h"
+
+namespace ckconv::ort {
+namespace {
+
+class Pool : public ImageOp {
+ public:
+  Pool(Attributes& attributes, PoolKind kind) {
+    x_dtype = dtype = attributes.dtype("dtype");
+    if (kind == PoolKind::average && attributes.flag("count_include_pad")) {
+      kind = PoolKind::average_with_pads;
+    }
+    problem_ = {dtype, attributes.integer("channels"), kind, read_window(attributes)};
+    if (attributes.has("ceil_mode")) {
+      overhang_ = attributes.flag("ceil_mode") ? Overhang::rounded_down : Overhang::rounded_to_zero;
+    }
+    const Window& window = problem_.window;
+    x_rank = window.rank + 2;
+    for (size_t axis = 0; axis < 3; ++axis) {
+      if (window.dilations[axis] != 1) throw std::invalid_argument("a pool's dilations must be 1");
+      if (std::max(window.pads_begin[axis], window.pads_end[axis]) >= window.filter[axis]) {
+        throw std::invalid_argument("a pool's pads must be smaller than its window");
+      }
+    }
+  }
+
+  Plan plan_for(const Shape& x) const override {
+    return slide(problem_.window, x, problem_.channels, problem_.channels, overhang_);
+  }
+
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+               const cpu::ParallelFor& parallel_for) const override {
+    cpu::pool(problem_, plan.geometry, inputs[0].data, y, parallel_for);
+  }
+
+ private:
+  PoolProblem problem_;
+  Overhang overhang_ = Overhang::refused;
+};
+
+class GlobalAveragePool : public ImageOp {
+ public:
+  explicit GlobalAveragePool(Attributes& attributes) : channels_(attributes.integer("channels")) {
+    x_dtype = dtype = attributes.dtype("dtype");
+    x_rank = attributes.length("to_last", 3, 5);
+    check_permutations(attributes, x_rank - 2);
+  }
+
+  Plan plan_for(const Shape& x) const override {
+    check_activation("X", x, x_rank, x_rank - 1, channels_);
+    check_image_is_not_empty("X", x);
+    Shape y(x_rank, 1);
+    y.front() = x[0];
+    y.back() = channels_;
+    return {y, {.batch = x[0], .in = image_of(x)}};
+  }
+
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+               const cpu::ParallelFor& parallel_for) const override {
+    cpu::global_average_pool(dtype, plan.geometry.batch, volume(plan.geometry.in), channels_,
+                             inputs[0].data, y, parallel_for);
+  }
+
+ private:
+  int64_t channels_;
+};
+
+class Layout : public ImageOp {
+ public:
+  explicit Layout(Attributes& attributes) {
+    x_dtype = attributes.dtype("in_dtype");
+    dtype = attributes.dtype("dtype");
+    x_rank = attributes.length("perm", 2, 5);
+    problem_ = {x_dtype, dtype, attributes.integer("channels"), attributes.flag("channels_last")};
+    perm_ = attributes.integers("perm", x_rank, 0);
+    attributes.expect("perm",
+                      (problem_.to_channels_last ? to_last_perm : to_first_perm)(x_rank - 2));
+  }
+
+  Plan plan_for(const Shape& x) const override {
+    const bool to_last = problem_.to_channels_last;
+    check_activation("X", x, x_rank, to_last ? 1 : x_rank - 1, problem_.channels);
+    Shape y(x_rank);
+    std::ranges::transform(perm_, y.begin(), [&](int64_t axis) { return x[axis]; });
+    y[to_last ? x_rank - 1 : 1] = problem_.channels;
+    const Dims image = to_dims(std::span(x).subspan(to_last ? 2 : 1, x_rank - 2), 1);
+    return {y, {.batch = x[0], .in = image, .out = image}};
+  }
+
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+               const cpu::ParallelFor& parallel_for) const override {
+    cpu::change_layout(problem_, plan.geometry.batch, volume(plan.geometry.in), inputs[0].data, y,
+                       parallel_for);
+  }
+
+ private:
+  LayoutProblem problem_;
+  Shape perm_;
+};
+
+class Flatten : public ImageOp {
+ public:
+  explicit Flatten(Attributes& attributes) {
+    x_dtype = dtype = attributes.dtype("dtype");
+    x_rank = 2;
+  }
+
+  Plan plan_for(const Shape& x) const override {
+    if (x.size() < x_rank) refuse_shape("X", x, "but needs 2 axes or more");
+    return {{x[0], element_count(std::span(x).subspan(1))}, {.batch = x[0]}};
+  }
+
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+               const cpu::ParallelFor&) const override {
+    std::memcpy(y, inputs[0].data, element_count(plan.y) * size_of(dtype));
+  }
+};
+
+}  // namespace
+
+std::vector<OpType> other_op_types() {
+  const Operand x{"x", TypeRule::x_dtype, true};
+  return {
+      {"CkMaxPool", {x}, make_op<Pool, PoolKind::max>},
+      {"CkAveragePool", {x}, make_op<Pool, PoolKind::average>},
+      {"CkGlobalAveragePool", {x}, make_op<GlobalAveragePool>},
+      {.name = "CkLayout", .inputs = {x}, .create = make_op<Layout>, .casts = true},
+      {.name = "CkFlatten", .inputs = {x}, .create = make_op<Flatten>, .is_view = true},
+  };
+}
+
+}  // namespace ckconv::ort

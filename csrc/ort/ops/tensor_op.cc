@@ -1,0 +1,68 @@
+#include "ort/ops/tensor_op.h"
+
+#include <algorithm>
+
+#include "ort/ops/checks.h"
+
+namespace ckconv::ort {
+namespace {
+
+void check_declared(const std::string& name, const Shape& shape, const Shape& declared) {
+  const auto agrees = [](int64_t size, int64_t fixed) {
+    return size == fixed || size == kUnknown || fixed == kUnknown;
+  };
+  if (!std::ranges::equal(shape, declared, agrees)) {
+    refuse_shape(name.c_str(), shape, "but the attributes call for [" + joined(declared) + "]");
+  }
+  check_limits(name.c_str(), shape);
+}
+
+}  // namespace
+
+std::string operand_name(size_t index) { return 'x' + std::to_string(index); }
+
+TensorOp::TensorOp(Attributes& attributes) { x_dtype = dtype = attributes.dtype("dtype"); }
+
+void TensorOp::declare_shape(Attributes& attributes, size_t least_rank, size_t most_rank) {
+  shapes_ = {
+      attributes.integers("shape", attributes.length("shape", least_rank, most_rank), kUnknown)};
+}
+
+void TensorOp::declare_shapes(Attributes& attributes, size_t least_count, size_t most_count) {
+  const size_t axes = attributes.integer("rank", 1, kMaxRank);
+  const size_t length = attributes.length("shapes", least_count * axes, most_count * axes);
+  if (length % axes != 0) {
+    throw std::invalid_argument("the attribute shapes does not hold shapes of the rank " +
+                                std::to_string(axes));
+  }
+  const Shape sizes = attributes.integers("shapes", length, kUnknown);
+  for (auto first = sizes.begin(); first != sizes.end(); first += axes) {
+    shapes_.emplace_back(first, first + axes);
+  }
+}
+
+Plan TensorOp::plan(std::span<const Tensor> inputs) const {
+  for (size_t index = 0; index < shapes_.size(); ++index) {
+    check_declared(operands[index].name, inputs[index].shape, shapes_[index]);
+  }
+  Shape y = output_shape(inputs);
+  check_limits("the output", y);
+  return {std::move(y), {}};
+}
+
+Shape TensorOp::assumed_shape(size_t index) const {
+  return index < shapes_.size() ? shapes_[index] : Shape{};
+}
+
+cpu::TensorView TensorOp::view(const Tensor& tensor) {
+  return {static_cast<DType>(tensor.element_type), tensor.shape, tensor.data};
+}
+
+std::vector<cpu::TensorView> TensorOp::views(std::span<const Tensor> tensors) {
+  std::vector<cpu::TensorView> all;
+  all.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) all.push_back(view(tensor));
+  return all;
+}
+
+}  // namespace ckconv::ort

@@ -1,0 +1,1 @@
+"""What is known of a graph's nodes, values and sizes. Nothing here edits it."""

@@ -1,0 +1,159 @@
+"""Reading nodes, and the two ways to turn one down."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import onnx_ir as ir
+
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.ops import DOMAIN
+
+MICROSOFT = "com.microsoft"
+_TRAINING_ONLY = re.compile("Grad|Training$|Internal$|^InPlaceAccumulator|^Scale$")
+
+
+class Refusal(Exception):
+    """A valid node that stays as it is. The message is the reason that the report shows."""
+
+
+class Disagreement(Refusal):
+    """Runtimes give different results for the node."""
+
+
+def label(node: ir.Node) -> str:
+    """The node's name or, as it need not have one, its output's."""
+    return next(filter(None, [node.name, *(value.name for value in node.outputs)]), node.op_type)
+
+
+def malformed(node: ir.Node, fault: str) -> CkConvError:
+    return CkConvError(f"{node.op_type} node {label(node)!r} is malformed: {fault}")
+
+
+def standard_op(node: ir.Node) -> str:
+    """The op type of a node of ONNX's own domain, and "" for any other node."""
+    return "" if node.domain else node.op_type
+
+
+def gradient_op(node: ir.Node) -> str:
+    """The op type of a ConvGrad or a ConvTransposeGrad, and "" for any other node."""
+    known = node.domain == MICROSOFT and node.op_type in ("ConvGrad", "ConvTransposeGrad")
+    return node.op_type if known else ""
+
+
+def is_training_op(node: ir.Node) -> bool:
+    """Whether only the runtime's training build has this op, convolution gradients aside."""
+    named = _TRAINING_ONLY.search(node.op_type) is not None
+    return named and node.domain in ("", MICROSOFT) and not gradient_op(node)
+
+
+def opset(model: ir.Model) -> int:
+    return model.opset_imports.get("", 0)
+
+
+def is_convolution(node: ir.Node) -> bool:
+    """Whether the report owes the user this node's fate."""
+    if node.domain == DOMAIN:
+        return node.op_type.startswith("CkConv")
+    known_domain = standard_op(node) or node.domain.startswith(MICROSOFT)
+    return bool(known_domain) and "Conv" in node.op_type
+
+
+def optional_input(node: ir.Node, index: int) -> ir.Value | None:
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def required_input(node: ir.Node, index: int) -> ir.Value:
+    if (value := optional_input(node, index)) is None:
+        raise malformed(node, f"input {index} is missing")
+    return value
+
+
+def is_used(value: ir.Value) -> bool:
+    return value.is_graph_output() or bool(value.uses())
+
+
+def _reads_no_data(node: ir.Node, index: int) -> bool:
+    """Whether the node needs no more of that input than its shape or its type."""
+    return (standard_op(node), index) in (("Shape", 0), ("CastLike", 1))
+
+
+def readers(value: ir.Value) -> list[ir.Node]:
+    """The nodes that read a value's elements, each once."""
+    return list(dict.fromkeys(use.node for use in value.uses() if not _reads_no_data(*use)))
+
+
+def is_exposed(value: ir.Value) -> bool:
+    """Whether the value has to exist even if all its `readers` are fused with its producer."""
+    return value.is_graph_output() or any(standard_op(n) == "Shape" for n in value.consumers())
+
+
+def sole_reader(value: ir.Value, op_type: str) -> ir.Node:
+    """The next node of a pattern."""
+    nodes = readers(value)
+    if is_exposed(value) or len(nodes) != 1 or standard_op(nodes[0]) != op_type:
+        raise Refusal(f"{value.name!r} is not read by one {op_type} alone")
+    if nodes[0].graph is not value.graph or len(nodes[0].outputs) != 1:
+        raise Refusal(f"the {op_type} after {value.name!r} does not fit")
+    return nodes[0]
+
+
+def take_over(original: ir.Value, successor: ir.Value) -> None:
+    """Gives a new value the name, the notes and the readers of the one that it replaces."""
+    successor.name, successor.doc_string = original.name, original.doc_string
+    successor.metadata_props.update(original.metadata_props)
+    if original.is_graph_output():
+        successor.type, successor.shape = original.type or successor.type, original.shape
+    original.replace_all_uses_with(successor, replace_graph_outputs=True)
+
+
+def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH:
+            yield attribute.as_graph()
+        elif attribute.type == ir.AttributeType.GRAPHS:
+            yield from attribute.as_graphs()
+
+
+def get_int(node: ir.Node, name: str, default: int) -> int:
+    return int(_get(node, name, ir.AttributeType.INT, default))
+
+
+def get_float(node: ir.Node, name: str, default: float) -> float:
+    return float(_get(node, name, ir.AttributeType.FLOAT, default))
+
+
+def get_string(node: ir.Node, name: str, default: str) -> str:
+    return str(_get(node, name, ir.AttributeType.STRING, default))
+
+
+def get_ints(node: ir.Node, name: str, default: tuple[int, ...] = ()) -> tuple[int, ...]:
+    return tuple(_get(node, name, ir.AttributeType.INTS, default)) or default
+
+
+def _get(node: ir.Node, name: str, kind: ir.AttributeType, default: object) -> Any:  # noqa: ANN401
+    if (attribute := node.attributes.get(name)) is None:
+        return default
+    if attribute.type != kind:
+        raise malformed(node, f"{name} is of type {attribute.type.name}, not {kind.name}")
+    return attribute.value
+
+
+class Names:
+    """Hands out names that no value or node of the model has, in any subgraph."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._taken: set[str | None] = set()
+        self._next_suffix: dict[str, int] = {}
+        for graph in model.graphs():
+            self._taken.update(graph.initializers, (value.name for value in graph.inputs))
+            for node in graph:
+                self._taken.update([node.name], (value.name for value in node.outputs))
+
+    def fresh(self, wish: str) -> str:
+        name = wish
+        while name in self._taken:
+            self._next_suffix[wish] = self._next_suffix.get(wish, 0) + 1
+            name = f"{wish}_{self._next_suffix[wish]}"
+        self._taken.add(name)
+        return name

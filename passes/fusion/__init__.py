@@ -1,0 +1,1 @@
+"""Joins elementwise nodes to products and to each other, and chooses their types."""

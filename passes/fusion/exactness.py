@@ -1,0 +1,49 @@
+"""Where the last bit of a result counts, and which factors change no bit."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import onnx_ir as ir
+
+from ckconv_ort.passes.analysis.facts import Array, Facts
+from ckconv_ort.passes.analysis.nodes import is_convolution, standard_op, subgraphs
+
+_STEP_FUNCTIONS = {
+    *("Ceil", "Floor", "Mod", "NonZero", "Round", "Shrink", "Sign", "ThresholdedRelu"),
+    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
+}
+
+
+def is_power_of_two(data: Array) -> bool:
+    """Of either sign, and with a reciprocal that is a normal fp32 too."""
+    fractions, exponents = np.frexp(np.abs(data.astype(np.float64)))
+    return bool(((fractions == 0.5) & (np.abs(exponents) < 126)).all())
+
+
+def ahead_of_steps(nodes: Iterable[ir.Node], facts: Facts) -> set[ir.Value]:
+    """The values that lead to a step function with no product on the way.
+
+    One bit in them may change the result by a whole step, so their nodes are not regrouped.
+    """
+    found: set[ir.Value] = set()
+    pending: list[ir.Value | None] = []
+    owners: dict[ir.Value, ir.Node] = {}
+    for each in nodes:
+        pending += each.inputs if _is_step(each, facts) else ()
+        owners |= {value: each for body in subgraphs(each) for value in body.inputs}
+    while pending:
+        if (value := pending.pop()) is None or value in found:
+            continue
+        found.add(value)
+        if (node := owners.get(value, value.producer())) is None or is_convolution(node):
+            continue
+        if standard_op(node) not in ("Gemm", "MatMul", "Shape"):
+            pending += [*node.inputs, *(v for body in subgraphs(node) for v in body.outputs)]
+    return found
+
+
+def _is_step(node: ir.Node, facts: Facts) -> bool:
+    if standard_op(node) in ("Cast", "CastLike") and node.outputs:
+        dtype = facts.dtype(node.outputs[0])
+        return dtype is not None and not dtype.is_floating_point()
+    return standard_op(node) in _STEP_FUNCTIONS

@@ -1,0 +1,360 @@
+"""Which values may be stored in 16 bits. All others are stored in fp32, or stay inside a kernel.
+
+A product reads and writes 16 bits. Beyond that, a value is *narrow* if
+
+1. that loses nothing, as it only moves or selects narrow values; or
+2. all its readers would round it anyway; or
+3. it is an activation on its way from one product to another: every step before it and every reader
+   is gentle (see magnitudes.py), and it has the size of what a product reads or writes.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx_ir as ir
+
+from ckconv_ort.ops.expression import Operator
+from ckconv_ort.ops.problem import DType
+from ckconv_ort.passes.analysis.facts import Array
+from ckconv_ort.passes.analysis.nodes import get_string, readers, standard_op, subgraphs
+from ckconv_ort.passes.fusion.formulas import Formula
+from ckconv_ort.passes.fusion.magnitudes import Magnitude, Magnitudes, measure, slopes, widest
+from ckconv_ort.passes.fusion.products import Product
+from ckconv_ort.passes.fusion.terms import Apply, Constant, Read, Term, walk
+from ckconv_ort.passes.fusion.weights import gain_of
+from ckconv_ort.passes.rewriting.matches import Match
+from ckconv_ort.passes.rewriting.rewriter import Rewriter
+from ckconv_ort.passes.rules import RuleResult
+
+_MOVES = {
+    *("Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements", "GatherND"),
+    *("GlobalMaxPool", "Identity", "MaxPool", "Pad", "ReduceMax", "ReduceMin", "Reshape", "Slice"),
+    *("SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "Where"),
+}
+_SELECTIONS = (Operator.abs, Operator.max, Operator.min, Operator.neg, Operator.relu)
+_MEANS = ("GlobalAveragePool", "ReduceMean")
+# Two sizes within this factor count as the same.
+_SAME_SIZE = 1.5
+# A larger constant, such as a table to gather from, is not copied to see whether it rounds.
+_LARGEST_CHECKED = 1 << 20
+
+
+@dataclass(slots=True)
+class _Demand:
+    """What is asked of a value, by its readers and by those of values that it is moved into."""
+
+    by_product: bool = False
+    gently: bool = False
+    in_full: bool = False
+    leads_to_product: bool = False
+    """By any way."""
+    gains: dict[str, float] = field(default_factory=dict)
+    """The factor nearest to 1 on a gentle way to a "product", or to a "norm" ahead of one."""
+
+    def reach(self, goal: str, gain: float) -> None:
+        known = self.gains.get(goal)
+        if 0 < gain < math.inf and (not known or abs(math.log(gain)) < abs(math.log(known))):
+            self.gains[goal] = gain
+
+    def reaches(self, goal: str) -> bool:
+        return 1 / _SAME_SIZE < self.gains.get(goal, 0) < _SAME_SIZE
+
+    @property
+    def is_rounded(self) -> bool:
+        return not self.gently and not self.in_full
+
+
+class Precision:
+    """`nodes` are all of the model, in running order, and `candidates` those that we take."""
+
+    def __init__(
+        self, nodes: Iterable[ir.Node], candidates: Sequence[RuleResult], rewriter: Rewriter
+    ) -> None:
+        self._rewriter, self._facts = rewriter, rewriter.facts
+        self._taken = {node: each for each in candidates for node in each.nodes}
+        self._steps = [n for n in nodes if n not in self._taken or n is self._taken[n].nodes[-1]]
+        self._magnitudes: dict[ir.Value, Magnitude | None] = {}
+        self._terms: dict[ir.Node, Magnitudes] = {}
+        self._demands: defaultdict[ir.Value, _Demand] = defaultdict(_Demand)
+        self._narrow: set[ir.Value] = set()
+        if not any(map(self._half, self._values())):
+            return
+        for node in self._steps:
+            self._magnitudes |= dict.fromkeys(node.outputs, self._measure(node))
+        for node in reversed(self._steps):
+            self._ask(node)
+        for node in self._steps:
+            self._narrow.update(value for value in node.outputs if self._may_narrow(value, node))
+
+    def dtypes(self) -> dict[ir.Value, DType]:
+        """The values of our nodes that need not be held in fp32, and their types."""
+        return {v: dtype for v in self._values() if (dtype := self._dtype(v)) is not DType.fp32}
+
+    def _values(self) -> Iterator[ir.Value]:
+        return (v for node in self._taken for v in filter(None, [*node.inputs, *node.outputs]))
+
+    def _dtype(self, value: ir.Value) -> DType:
+        formula = self._taken.get(value.producer())  # type: ignore[arg-type]
+        if isinstance(formula, Formula) and formula.rounds and not self._demands[value].is_rounded:
+            return formula.stored
+        return self._rewriter.compute_dtype(value) if self._is_narrow(value) else DType.fp32
+
+    def spare_share(self, value: ir.Value) -> float:
+        """The share of a product's channels that may be dead, as later sums do not miss them."""
+        demand = self._demands[value]
+        if not demand.leads_to_product:
+            return 0
+        return 1 / 2 if demand.reaches("product") or demand.reaches("norm") else 1 / 32
+
+    def left_to_the_runtime(self) -> set[ir.Node]:
+        """Our nodes that would exchange a value in fp16 with a node that stays, and so lose it.
+
+        The runtime's CPU computes a chain of fp16 nodes in fp32, if all of them are its own.
+        """
+        left: set[ir.Node] = set()
+        pending = [node for node in self._steps if node not in self._taken]
+        while pending:
+            node = pending.pop()
+            for value in filter(None, [*node.inputs, *node.outputs]):
+                if self._facts.dtype(value) != ir.DataType.FLOAT16 or self._may_cross(value):
+                    continue
+                if value.producer() is not node and node not in readers(value):
+                    continue
+                for other in filter(None, [value.producer(), *readers(value)]):
+                    if other in self._taken and other not in left and not self._is_product(other):
+                        left.update(self._taken[other].nodes)
+                        pending += self._taken[other].nodes
+        return left
+
+    def _may_cross(self, value: ir.Value) -> bool:
+        node = value.producer()
+        if node is None or self._facts.tensor(value) is not None or self._is_given(node, value):
+            return True
+        return value in self._narrow or (
+            node not in self._taken and self._demands[value].by_product
+        )
+
+    def _half(self, value: ir.Value) -> DType | None:
+        """The 16-bit type that is in question for a value."""
+        if (stored := self._facts.dtype(value)) not in [int(each) for each in DType]:
+            return None
+        choices = self._rewriter.compute_dtype(value), DType(stored)
+        return next((each for each in choices if each is not DType.fp32), None)
+
+    def _comes_narrow(self, value: ir.Value) -> bool:
+        return (half := self._half(value)) is not None and self._facts.dtype(value) == int(half)
+
+    def _is_narrow(self, value: ir.Value) -> bool:
+        if self._comes_narrow(value) and value.producer() not in self._taken:
+            return True
+        return value in self._narrow
+
+    def _is_product(self, node: ir.Node) -> bool:
+        taken = self._taken.get(node)
+        return isinstance(taken, Product) or (isinstance(taken, Match) and taken.is_product)
+
+    def _is_given(self, node: ir.Node, value: ir.Value) -> bool:
+        """Whether the original rounds the value to its own type, on any runtime."""
+        if isinstance(formula := self._taken.get(node), Formula):
+            return formula.rounds
+        types = (self._facts.dtype(each) for each in filter(None, node.inputs))
+        return any(True for _ in subgraphs(node)) or self._facts.dtype(value) not in types
+
+    def _moved(self, node: ir.Node) -> list[ir.Value]:
+        """The inputs among whose elements a node only picks. None, for any other node."""
+        taken = self._taken.get(node)
+        nodes = taken.nodes if taken else [node]
+        if isinstance(taken, Formula):
+            steps = (each.operator for each in walk(taken.term) if isinstance(each, Apply))
+            picks = all(operator in _SELECTIONS for operator in steps) and not self._casts(taken)
+            return [each.value for each in taken.inputs] if picks else []
+        if standard_op(node) == "Resize" and get_string(node, "mode", "nearest") == "nearest":
+            return list(filter(None, node.inputs[:1]))
+        if not node.outputs or any(standard_op(each) not in _MOVES for each in nodes):
+            return []
+        dtype = self._facts.dtype(node.outputs[0])
+        return [v for v in filter(None, nodes[0].inputs) if self._facts.dtype(v) == dtype]
+
+    def _casts(self, formula: Formula) -> bool:
+        source = formula.nodes[0].inputs[0]
+        is_cast = formula.nodes[0].op_type in ("Cast", "CastLike")
+        return is_cast and source is not None and self._facts.dtype(source) != int(formula.stored)
+
+    def _magnitude(self, value: ir.Value) -> Magnitude | None:
+        if self._half(value) and (data := self._facts.constant(value)) is not None:
+            return Magnitude.of_constant(data)
+        if value.producer() is None and self._comes_narrow(value):
+            return Magnitude()
+        return self._magnitudes.get(value)
+
+    def _measure(self, node: ir.Node) -> Magnitude | None:
+        taken = self._taken.get(node)
+        if not node.outputs or self._is_product(node) or _is_norm(taken):
+            return Magnitude()
+        if self._comes_narrow(node.outputs[0]) and self._is_given(node, node.outputs[0]):
+            return Magnitude()
+        if isinstance(taken, Formula):
+            self._terms[node] = measure(taken.term, self._magnitude)
+            if self._casts(taken):
+                return None
+            return Magnitude() if self._ends_product(taken) else self._terms[node][taken.term]
+        sources = self._moved(node)
+        if taken and not sources and node.op_type not in _MEANS:
+            sources = [each.value for each in taken.inputs]
+        known = list(filter(None, map(self._magnitude, sources)))
+        return widest(known) if sources and len(known) == len(sources) else None
+
+    def _ends_product(self, formula: Formula) -> bool:
+        """Whether its result has a better claim to be a product's own than the sum that it reads.
+
+        That holds for a bias spelled as an Add, and for a scale that undoes the weights' own.
+        """
+        scale, shift, term = np.ones(1), np.zeros(1), formula.term
+        match term:
+            case Apply(Operator.add, (inner, Constant(shift))):
+                term = inner
+        match term:
+            case Apply(Operator.mul | Operator.div as operator, (inner, Constant(data))):
+                with np.errstate(all="ignore"):
+                    scale = np.abs(data.astype(np.float64)) ** (
+                        -1 if operator is Operator.div else 1
+                    )
+                term = inner
+        if not isinstance(term, Read) or formula.output in self._rewriter.ahead_of_steps:
+            return False
+        product = self._taken.get(term.value.producer())  # type: ignore[arg-type]
+        if not isinstance(product, Product) or readers(term.value) != list(formula.nodes):
+            return False
+        if not Magnitude(1, Magnitude.of_constant(shift).bound).is_ordinary:
+            return False
+        if (scale == 1).all():
+            return (
+                shift.size > 1 and isinstance(product.bias, np.ndarray) and not product.bias.any()
+            )
+        problem = product.problem
+        channels = problem.in_channels if problem.transposition else problem.out_channels
+        gain = gain_of(product.weight, channels, self._facts)
+        with np.errstate(all="ignore"):
+            return bool((np.abs(np.log(gain * scale)) < np.abs(np.log(gain)) - 1).all())
+
+    def _ask(self, node: ir.Node) -> None:
+        """Passes what is asked of a node's results on to the values that it reads."""
+        taken, after = self._taken.get(node), _Demand()
+        for value in node.outputs:
+            demand = self._demands[value]
+            if value.is_graph_output() and self._comes_narrow(value):
+                demand.reach("product", 1)
+            elif value.is_graph_output():
+                demand.in_full = True
+            _inherit(after, demand)
+        unserved = {
+            value
+            for each in (taken.nodes if taken else [node])
+            for index, value in enumerate(each.inputs)
+            if value and (standard_op(each), index) not in (("Shape", 0), ("CastLike", 1))
+        }
+        for value in unserved if after.leads_to_product or self._is_product(node) else ():
+            self._demands[value].leads_to_product = True
+        if moved := self._moved(node):
+            for value in moved:
+                _inherit(self._demands[value], after)
+            unserved -= set(moved)
+        elif taken:
+            for value in self._serve(node, taken, after):
+                unserved.discard(value)
+        for value in unserved:
+            # A node that stays reads the value's own type, and only fp16 is computed in fp32.
+            if self._facts.dtype(value) != ir.DataType.BFLOAT16 or taken:
+                self._demands[value].in_full = True
+
+    def _serve(self, node: ir.Node, taken: RuleResult, after: _Demand) -> Iterator[ir.Value]:
+        """Notes what one of our nodes asks of its inputs, and gives those inputs."""
+        normalizes = _is_norm(taken) or node.op_type == "BatchNormalization"
+        reads: Iterable[tuple[ir.Value, float | None]] = ((e.value, 1.0) for e in taken.inputs)
+        if isinstance(taken, Formula):
+            reads = [] if self._casts(taken) else slopes(taken.term, self._terms[node])
+        for value, slope in reads:
+            demand = self._demands[value]
+            if self._is_product(node):
+                demand.by_product = True
+                demand.reach("product", 1)
+            elif slope is None:
+                demand.in_full = True
+            elif normalizes:
+                demand.gently = True
+                demand.reach("norm", 1 if after.gains else 0)
+            else:
+                demand.gently = True
+                for goal, gain in after.gains.items():
+                    demand.reach(goal, gain * slope)
+            yield value
+
+    def _may_narrow(self, value: ir.Value, node: ir.Node) -> bool:
+        if (half := self._half(value)) is None:
+            return False
+        demand, taken = self._demands[value], self._taken.get(node)
+        if self._is_product(node) or self._is_lossless(value, node, half):
+            return True
+        if demand.is_rounded or (isinstance(taken, Formula) and self._ends_product(taken)):
+            return True
+        if (magnitude := self._magnitudes[value]) is None:
+            return False
+        if demand.in_full:
+            return demand.by_product and magnitude.is_ordinary and magnitude.gain > 0
+        return demand.reaches("product") or (demand.reaches("norm") and magnitude.is_ordinary)
+
+    def _is_lossless(self, value: ir.Value, node: ir.Node, half: DType) -> bool:
+        if self._comes_narrow(value) and self._is_given(node, value):
+            return True
+        if isinstance(taken := self._taken.get(node), Formula) and not _bounds_fit(
+            taken.term, half
+        ):
+            return False
+
+        def fits(source: ir.Value) -> bool:
+            if self._comes_narrow(source) and source.producer() is None:
+                return True
+            data = self._facts.constant(source)
+            return source in self._narrow if data is None else _is_exact(data, half)
+
+        return bool(moved := self._moved(node)) and all(map(fits, moved))
+
+
+def _is_norm(taken: RuleResult | None) -> bool:
+    """As one node, or spelled out."""
+    if not isinstance(taken, Match):
+        return False
+    return any(
+        node.op_type.endswith("Normalization") or node.op_type == "Sqrt" for node in taken.nodes
+    )
+
+
+def _inherit(demand: _Demand, later: _Demand) -> None:
+    demand.by_product |= later.by_product
+    demand.leads_to_product |= later.leads_to_product
+    demand.gently |= later.gently
+    demand.in_full |= later.in_full
+    for goal, gain in later.gains.items():
+        demand.reach(goal, gain)
+
+
+def _is_exact(data: Array, half: DType) -> bool:
+    if data.size > _LARGEST_CHECKED:
+        return False
+    with np.errstate(over="ignore"):
+        return bool((data.astype(ir.DataType(half).numpy()).astype(data.dtype) == data).all())
+
+
+def _bounds_fit(term: Term, half: DType) -> bool:
+    """Whether each constant of a selection is a number of that type, or is never reached."""
+    largest = np.float64(ir.DataType(half).max)
+    for step in walk(term):
+        match step:
+            case Apply(operator, (_, Constant(data))):
+                is_reached = data < largest if operator is Operator.min else data > -largest
+                if not _is_exact(data[is_reached], half):
+                    return False
+    return True

@@ -1,0 +1,127 @@
+"""`optimize`: a model in, the same maths in our ops out."""
+
+import functools
+import gc
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from ckconv_ort import passes
+from ckconv_ort.base.errors import CkConvError, naming_memory_faults
+from ckconv_ort.model import loading, saving
+from ckconv_ort.model.external_data import Checksums
+from ckconv_ort.model.tensors import external_files, is_large, slots
+from ckconv_ort.ops import DOMAIN
+from ckconv_ort.ops.problem import DType
+from ckconv_ort.passes.analysis.nodes import get_int, is_convolution, label
+from ckconv_ort.passes.prepare.fused import STAYS_WHOLE
+from ckconv_ort.passes.prepare.selection import Accepts
+
+_DTYPES = {**DType.__members__, "tf32": DType.fp32}
+# A collection walks over every object of the caller's program, which may take tenths of a second.
+_WORTH_COLLECTING_BYTES = 16 << 20
+
+
+class OptimizeResult:
+    """The optimized model, and in `report` each convolution's fate."""
+
+    def __init__(
+        self, model: ir.Model, report: passes.Report, source: Path | None, data_files: Checksums
+    ) -> None:
+        self.report = report
+        self._model = model
+        self._data_files = data_files
+        self._model_files = [source] if source else []
+
+    @functools.cached_property
+    def model(self) -> onnx.ModelProto:
+        """Holds all its weights, also where the source's were external. Past 2 GB, use `save`."""
+        return saving.to_proto(self._model, self._data_files)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the model, never over the input. External weights go to `path`.data."""
+        saving.save_model(self._model, path, sources=self._data_files, keep=self._model_files)
+
+
+@naming_memory_faults()
+def optimize(
+    model: loading.ModelSource,
+    dtype: str | None = None,
+    *,
+    include: Iterable[str] | None = None,
+    exclude: Iterable[str] | None = None,
+    strict: bool = False,
+) -> OptimizeResult:
+    """Replaces the convolutions of a file or a ModelProto, which is left untouched.
+
+    `dtype` is "fp32", "tf32", "fp16" or "bf16", and defaults to the model's own. The model's inputs
+    and outputs keep their types. A model in which nothing can be replaced comes back as it was.
+
+    `include` names the only convolutions to replace, and `exclude` nodes of any kind that stay.
+    With `strict`, it is an error if any other convolution is left. See docs/scripting.md.
+    """
+    if dtype is not None and dtype not in _DTYPES:
+        raise CkConvError(f"the dtype {dtype!r} is unknown; choose from {', '.join(_DTYPES)}")
+    loaded, report = loading.load_model(model), passes.Report()
+    data_files = Checksums(external_files(loaded))
+    earlier_dtypes = _dtypes_of_our_convolutions(loaded)
+    passes.InlineConvolutions()(loaded)
+    accepts = passes.select_nodes(loaded, include, exclude)
+    wanted = {label(n) for n in loaded.graph.all_nodes() if is_convolution(n) and accepts(n)}
+    is_rewritten = _rewrite(loaded, dtype, report, accepts)
+    if strict:
+        _require_replaced(wanted, report)
+    if not is_rewritten:
+        # What prepares a model is a price worth paying only for a replaced convolution.
+        weight_bytes = sum(slot.tensor.nbytes for slot in slots(loaded) if is_large(slot.tensor))
+        del loaded, accepts
+        if weight_bytes > _WORTH_COLLECTING_BYTES:
+            gc.collect()  # A graph is full of cycles, so its weights would stay beside the new.
+        loaded = loading.load_model(model)
+        refusals = [note for note in report.notes if STAYS_WHOLE in note]
+        report.notes[:] = [*refusals, "The model is unchanged."]
+    if earlier_dtypes:
+        report.notes.append(
+            f"It was already optimized, in {' and '.join(earlier_dtypes)}. "
+            "For another type, optimize the original."
+        )
+    source = None if isinstance(model, onnx.ModelProto) else Path(model).absolute()
+    return OptimizeResult(loaded, report, source, data_files)
+
+
+def _rewrite(model: ir.Model, dtype: str | None, report: passes.Report, accepts: Accepts) -> bool:
+    try:
+        passes.RaiseVersions(report)(model)
+    except passes.Refusal as refusal:
+        report.convolutions += [
+            passes.Fate(label(node), node.op_type, replaced=False, reason=str(refusal))
+            for node in filter(is_convolution, model.graph.all_nodes())
+        ]
+        return False
+    for prepare in (passes.SplitFusedOps, passes.FoldConstants, passes.FoldPads):
+        prepare(report, accepts=accepts)(model)
+    lowered = passes.LowerTrainingOps(report)(model).modified
+    lowering = passes.LowerToCkOps(
+        _DTYPES.get(dtype or ""), report, tf32=dtype == "tf32", accepts=accepts
+    )
+    if not lowering(model).modified:
+        return lowered
+    passes.AddFallbackFunctions()(model)
+    return True
+
+
+def _require_replaced(names: set[str], report: passes.Report) -> None:
+    left = [fate for fate in report.convolutions if not fate.replaced and fate.name in names]
+    if left:
+        count = "1 convolution is" if len(left) == 1 else f"{len(left)} convolutions are"
+        reasons = "; ".join(f"{fate.name!r}: {fate.reason}" for fate in left)
+        raise CkConvError(f"{count} left in strict mode: {reasons}")
+
+
+def _dtypes_of_our_convolutions(model: ir.Model) -> list[str]:
+    ours = [n for n in model.graph.all_nodes() if n.domain == DOMAIN and is_convolution(n)]
+    used = {(get_int(node, "dtype", 0), "tf32" in node.attributes) for node in ours}
+    return [name for name, dtype in _DTYPES.items() if (dtype, name == "tf32") in used]

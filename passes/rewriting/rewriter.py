@@ -1,0 +1,312 @@
+"""The edits that rules make.
+
+Our nodes are added beside the original ones, which stay until the end: a rule always matches the
+graph as it arrived. An original value that one of our nodes computes is *held* by a tensor, in one
+of the two layouts and in any of our types.
+"""
+
+import contextlib
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from ckconv_ort.ops import DOMAIN, Problem, encode, to_first_perm, to_last_perm
+from ckconv_ort.ops.expression import Expression
+from ckconv_ort.ops.problem import ConvProblem, Dims, DType, FlattenProblem, LayoutProblem
+from ckconv_ort.ops.tensor_ops import Attribute
+from ckconv_ort.ops.tensor_problems import (
+    MAX_RANK,
+    ElementwiseProblem,
+    ExactReshapeProblem,
+    ReshapeProblem,
+    TransposeProblem,
+)
+from ckconv_ort.passes.analysis.facts import Array, Facts
+from ckconv_ort.passes.analysis.nodes import Names, Refusal, label, opset, required_input
+from ckconv_ort.passes.analysis.sizes import Shape, keeps_order, stamped
+from ckconv_ort.passes.fusion.exactness import ahead_of_steps
+from ckconv_ort.passes.rewriting.aliases import Aliases
+from ckconv_ort.passes.rewriting.builder import Builder
+from ckconv_ort.passes.rewriting.matches import IMAGE_RANKS, Layout, Match, resolve
+
+SOURCE_KEY, LAYOUT_KEY = "ckconv.source", "ckconv.layout"
+# A new name, or the node whose name and notes to take.
+Name = str | ir.Node
+
+
+class Rewriter:
+    def __init__(self, model: ir.Model, dtype: DType | None, tf32: bool) -> None:
+        self.tf32 = tf32
+        self.facts = Facts(model)
+        self.aliases = Aliases(model.graph.all_nodes())
+        self.packed_weights: dict[Hashable, Array] = {}
+        self.held: dict[ir.Value, tuple[ir.Value, Layout]] = {}
+        self.ahead_of_steps = ahead_of_steps(model.graph.all_nodes(), self.facts)
+        self.planned_dtypes: dict[ir.Value, DType] = {}
+        self.added: set[ir.Node] = set()
+        self._dtype = dtype
+        self.opset = opset(model)
+        self.names = Names(model)
+        self._shared: dict[tuple[ir.Graph | None, Hashable], ir.Value] = {}
+        self._attributes: dict[tuple[str, str], ir.Attr] = {}
+        self._place: ir.Node
+
+    def stored_dtype(self, value: ir.Value) -> DType:
+        if (dtype := self.facts.dtype(value)) is None:
+            raise Refusal(f"the type of {value.name!r} is not known")
+        if dtype not in [int(known) for known in DType]:
+            raise Refusal(f"its type is {dtype.name.lower()}, not fp32, fp16 or bf16")
+        return DType(dtype)
+
+    def compute_dtype(self, value: ir.Value) -> DType:
+        stored = self.stored_dtype(value)
+        return self._dtype or stored
+
+    def shape(self, value: ir.Value) -> Shape:
+        if (shape := self.facts.shape(value)) is None:
+            raise Refusal(f"the shape of {value.name!r} is not known")
+        return shape
+
+    def tensor_shape(self, value: ir.Value, least_rank: int = 1) -> Shape:
+        """The shape of a value, if the ops between convolutions can take it."""
+        self.stored_dtype(value)
+        shape = self.shape(value)
+        if not least_rank <= len(shape) <= MAX_RANK:
+            raise Refusal(f"{value.name!r} has rank {len(shape)}, not {least_rank} to {MAX_RANK}")
+        if 0 in shape:
+            raise Refusal(f"{value.name!r} is empty")
+        return shape
+
+    def held_dtype(self, value: ir.Value) -> DType:
+        return self.stored_dtype(self.held[value][0] if value in self.held else value)
+
+    def planned_dtype(self, value: ir.Value) -> DType:
+        """The narrowest type in which a value may be held, by the rule of precision.py."""
+        return self.planned_dtypes.get(value, DType.fp32)
+
+    def working_dtype(self, x: ir.Value, y: ir.Value) -> DType:
+        """The type of an op that computes y from x, and has one type for both."""
+        held = self.held_dtype(x)
+        return held if held is self.planned_dtype(y) else DType.fp32
+
+    def held_layout(self, value: ir.Value) -> Layout:
+        return self.held[value][1] if value in self.held else Layout.same
+
+    def fetch(self, value: ir.Value, layout: Layout, dtype: DType | None = None) -> ir.Value:
+        """The value in that layout and type, converted once for all its readers."""
+        source = self.held_dtype(value)
+        return self._convert(value, self.shape(value), source, layout, dtype or source)
+
+    def twin(self, value: ir.Value, like: Shape, stored: DType) -> ir.Value:
+        """A product's operand, whose shape the product may know better than the graph does."""
+        if value in self.held:
+            return self.fetch(value, Layout.channels_last, self._dtype or stored)
+        return self._convert(value, like, stored, Layout.channels_last, self._dtype or stored)
+
+    def in_fp32(self, value: ir.Value, stored: DType) -> ir.Value:
+        return self.cast(value, stored, DType.fp32)
+
+    def cast(self, value: ir.Value, source: DType, target: DType) -> ir.Value:
+        """A standard Cast."""
+        if source is target:
+            return value
+        cast = ir.node("Cast", [value], {"to": int(target)})
+        cast.name = self.names.fresh(f"{value.name}.to_{target.name}")
+        return self._insert(cast, target, self.facts.shape(value))
+
+    def copy(self, x: ir.Value, shape: Shape, source: DType, dtype: DType, name: Name) -> ir.Value:
+        return self.add(ElementwiseProblem(dtype, (source,), (stamped(shape),)), [x], shape, name)
+
+    def transpose(
+        self, x: ir.Value, shape: Shape, perm: Dims, source: DType, dtype: DType, name: Name
+    ) -> ir.Value:
+        """Permutes and casts a tensor of `shape`, with no node if there is nothing to do."""
+        rank, result = len(shape), tuple(shape[axis] for axis in perm)
+        is_moved = perm != tuple(range(rank))
+        if not is_moved and source is dtype:
+            return x
+        to_last = perm == to_last_perm(rank - 2) and isinstance(shape[1], int)
+        to_first = perm == to_first_perm(rank - 2) and isinstance(shape[-1], int)
+        if rank in (2, *IMAGE_RANKS) and (to_last or to_first):
+            channels = stamped(shape)[1 if to_last else -1]
+            problem = LayoutProblem(source, dtype, channels, rank - 2, to_last)
+            return self.add(problem, [x], result, name)
+        if source is not dtype:
+            x = self.copy(x, shape, source, dtype, f"{x.name}.cast" if is_moved else name)
+        if is_moved:
+            x = self.add(TransposeProblem(dtype, stamped(shape), perm), [x], result, name)
+        return x
+
+    def reshape(self, x: ir.Value, shape: Shape, to: Shape, dtype: DType, name: Name) -> ir.Value:
+        """At most one dynamic size of `to` may be missing from `shape`."""
+        if shape == to:
+            return x
+        if len(to) == 2 <= len(shape) and to[0] == shape[0]:
+            return self.add(FlattenProblem(dtype), [x], to, name)
+        # A 0 copies the size on that axis, and a -1 is ambiguous beside an empty axis.
+        sizes = [
+            size if isinstance(size, int) else 0 if shape[axis : axis + 1] == (size,) else -1
+            for axis, size in enumerate(to)
+        ]
+        moved = [axis for axis, size in enumerate(sizes) if size == -1]
+        empty = self._possibly_empty_axes(shape, to)
+        if not moved or (len(moved) == 1 and empty in ([], moved)):
+            target = self.initializer(np.array(sizes, np.int64), f"{x.name}.shape")
+            return self.add(ReshapeProblem(dtype), [x, target], to, name)
+        kind = ExactReshapeProblem if set(moved) & set(empty) else ReshapeProblem
+        return self.add(kind(dtype), [x, self._computed_target(x, shape, to)], to, name)
+
+    def _possibly_empty_axes(self, shape: Shape, to: Shape) -> list[int]:
+        doubtful = [size for size in shape if self.facts.may_be_empty(size, self._place)]
+        # A new size is made of those that `to` lacks.
+        is_new_doubtful = bool(Counter(doubtful) - Counter(to))
+        return [
+            axis
+            for axis, size in enumerate(to)
+            if not isinstance(size, int)
+            and (size in doubtful if size in shape else is_new_doubtful)
+        ]
+
+    def _computed_target(self, x: ir.Value, shape: Shape, to: Shape) -> ir.Value:
+        """The sizes of `to` from those of x, with no division by a size that may be 0."""
+        op, rank = self.builder(), len(shape)
+        stated = self.initializer(np.array(stamped(to), np.int64), f"{x.name}.shape")
+        sources, picks = [op("Shape", x), stated], list(range(rank, rank + len(to)))
+        spare, new, is_repeated = dict(enumerate(shape)), None, False
+        for axis, size in enumerate(to):
+            if isinstance(size, int):
+                continue
+            if size not in shape:
+                new = axis
+                continue
+            unused = [source for source, each in spare.items() if each == size]
+            picks[axis] = shape.index(size)
+            if unused:
+                del spare[unused[0]]
+            else:
+                is_repeated = True  # So the new size does not follow from the spare ones.
+        if new is not None and not is_repeated:
+            known = math.prod(size for size in to if isinstance(size, int))
+            elements = op("ReduceProd", op("Gather", sources[0], list(spare))) if spare else [1]
+            sources.append(op("Div", elements, [known]))
+            picks[new] = rank + len(to)
+        return op("Gather", op("Concat", *sources, axis=0), picks)
+
+    def builder(self) -> Builder:
+        return Builder(self._place, self.names, self.opset)
+
+    def initializer(self, array: Array, wish: str) -> ir.Value:
+        def register() -> ir.Value:
+            name = self.names.fresh(wish)
+            tensor = ir.Tensor(array, name=name)
+            value = ir.val(name, tensor.dtype, tensor.shape, const_value=tensor)
+            graph_of(self._place).register_initializer(value)
+            return value
+
+        return self._once(id(array), register)
+
+    def add(
+        self, problem: Problem, inputs: Sequence[ir.Value], shape: Shape, name: Name
+    ) -> ir.Value:
+        op_type, attributes = encode(problem)
+        alias = self.aliases.name(op_type, _expression(problem), len(inputs))
+        shared = [self._shared_attribute(*each) for each in attributes.items()]
+        node = ir.Node(DOMAIN, alias, inputs, shared)
+        if isinstance(name, str):
+            node.name = self.names.fresh(name)
+        else:
+            node.name = name.name or self.names.fresh(f"{label(name)}.{op_type}")
+            node.doc_string = name.doc_string
+            node.metadata_props.update(name.metadata_props)
+        self.added.add(node)
+        return self._insert(node, problem.dtype, shape)
+
+    def apply(self, match: Match, chosen: Layout) -> None:
+        # At the last node every input exists, so a fused operand cannot make a cycle.
+        self._place = last = match.nodes[-1]
+        for output in match.outputs:
+            dtype = self.facts.dtype(output.value) or self.facts.dtype(required_input(last, 0))
+            self.facts.learn(output.value, dtype, output.shape)
+            tensor = output.emit(chosen)
+            layout = resolve(output.port, chosen) if len(output.shape) > 2 else Layout.same
+            self.held[output.value] = tensor, layout
+            self.mark(tensor, output.value, layout)
+
+    def mark(self, tensor: ir.Value, original: ir.Value, layout: Layout) -> None:
+        """Notes on our node which value it computes, for tools that compare layer by layer."""
+        node = tensor.producer()
+        if node is not None and node in self.added and SOURCE_KEY not in node.metadata_props:
+            node.metadata_props.update({SOURCE_KEY: original.name or "", LAYOUT_KEY: layout.value})
+
+    @contextlib.contextmanager
+    def before(self, node: ir.Node | None) -> Iterator[None]:
+        """Adds nodes at another place for a while. None is the present one."""
+        place = self._place
+        self._place = node or place
+        yield
+        self._place = place
+
+    def _convert(
+        self, value: ir.Value, shape: Shape, source: DType, layout: Layout, dtype: DType
+    ) -> ir.Value:
+        tensor, held = self.held.get(value, (value, Layout.same))
+        rank, is_ours = len(shape), value in self.held
+        layout = layout if rank > 2 else Layout.same
+        perm = tuple(held.position(axis, rank) for axis in layout.perm(rank))
+        name = f"{value.name}.to_{'first' if layout is Layout.same else 'last'}"
+
+        def convert() -> ir.Value:
+            before, after = held.arrange(shape), layout.arrange(shape)
+            is_view = keeps_order(before, perm) and -1 not in stamped(shape)[1:]
+            if is_ours and is_view and source is dtype:
+                result = self.reshape(tensor, before, after, dtype, name)
+            else:
+                result = self.transpose(tensor, before, perm, source, dtype, name)
+            self.mark(result, value, layout)
+            return result
+
+        # Right behind its source, a conversion serves every later reader.
+        with self.before(value.producer() if is_ours else None):
+            return self._once((value, layout, dtype), convert)
+
+    def _insert(self, node: ir.Node, dtype: DType, shape: Shape | None) -> ir.Value:
+        output = node.outputs[0]
+        output.name = self.names.fresh(f"{node.name}.ck")
+        output.dtype = ir.DataType(dtype)
+        output.shape = None if shape is None else self.facts.declaration(shape)
+        graph_of(self._place).insert_before(self._place, node)
+        return output
+
+    def _shared_attribute(self, name: str, value: Attribute) -> ir.Attr:
+        key = name, repr(value)  # Unlike ==, it tells 0 from 0.0 and -0.0.
+        if key not in self._attributes:
+            self._attributes[key] = _attribute(name, value)
+        return self._attributes[key]
+
+    def _once(self, key: Hashable, make: Callable[[], ir.Value]) -> ir.Value:
+        # What one branch of an If makes, the other cannot see.
+        scoped = self._place.graph, key
+        if scoped not in self._shared:
+            self._shared[scoped] = make()
+        return self._shared[scoped]
+
+
+def graph_of(node: ir.Node) -> ir.Graph:
+    assert node.graph is not None
+    return node.graph
+
+
+def _attribute(name: str, value: Attribute) -> ir.Attr:
+    """Left to guess the type, onnx-ir takes a third of the whole pass for it."""
+    first, plural = (value[0], "S") if isinstance(value, tuple) else (value, "")
+    kind = "STRING" if isinstance(first, str) else "FLOAT" if isinstance(first, float) else "INT"
+    return ir.Attr(name, ir.AttributeType[kind + plural], value)
+
+
+def _expression(problem: Problem) -> Expression:
+    if isinstance(problem, ConvProblem):
+        return problem.epilogue.expression
+    return problem.expression if isinstance(problem, ElementwiseProblem) else ()
