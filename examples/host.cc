@@ -1,4 +1,4 @@
-// Runs an optimized model with no Python. docs/hosts.md says how to build it.
+// Runs an optimized model with no Python. docs/guides/hosts.md says how to build it.
 //
 //   host LIBRARY MODEL [DEVICE PACK] < input > output
 //

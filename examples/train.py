@@ -1,6 +1,6 @@
 """Trains a small CNN through onnxruntime.training on our kernels, beside PyTorch.
 
-It needs onnxruntime-training-cpu in the place of onnxruntime: see docs/training.md. Takes the
+It needs onnxruntime-training-cpu in place of onnxruntime: see docs/guides/training.md. Takes the
 folder to work in.
 """
 

@@ -1,4 +1,4 @@
-"""Fourteen real models by name, and their test inputs. See docs/models.md."""
+"""Fourteen real models by name, and their test inputs. See docs/internals/models.md."""
 
 import os
 import shutil

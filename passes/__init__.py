@@ -1,4 +1,4 @@
-"""Graph in, graph out: passes over an onnx-ir model. See docs/scripting.md."""
+"""Graph in, graph out: passes over an onnx-ir model. See docs/guides/scripting.md."""
 
 from ckconv_ort.passes.analysis.nodes import Refusal
 from ckconv_ort.passes.fallback import AddFallbackFunctions

@@ -61,7 +61,7 @@ def optimize(
     and outputs keep their types. A model in which nothing can be replaced comes back as it was.
 
     `include` names the only convolutions to replace, and `exclude` nodes of any kind that stay.
-    With `strict`, it is an error if any other convolution is left. See docs/scripting.md.
+    With `strict`, it is an error if any other convolution is left. See docs/guides/scripting.md.
     """
     if dtype is not None and dtype not in _DTYPES:
         raise CkConvError(f"the dtype {dtype!r} is unknown; choose from {', '.join(_DTYPES)}")

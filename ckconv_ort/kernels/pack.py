@@ -1,4 +1,4 @@
-"""Builds a kernel pack in the user's cache. The format is in docs/packs.md."""
+"""Builds a kernel pack in the user's cache. The format is in docs/reference/packs.md."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping

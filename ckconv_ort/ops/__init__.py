@@ -1,4 +1,4 @@
-"""How a problem is spelled as a node of our domain, and read back. See docs/ops.md."""
+"""How a problem is spelled as a node of our domain, and read back. See docs/reference/ops.md."""
 
 import struct
 from collections.abc import Mapping

@@ -161,7 +161,7 @@ class PoolProblem:
     kind: PoolKind
     window: Window
     ceil_mode: bool | None = None
-    """How an image smaller than the window is sized, or None if it is an error. See docs/ops.md."""
+    """How an image smaller than the window is sized (docs/reference/ops.md); None is an error."""
 
 
 @dataclass(frozen=True, slots=True)

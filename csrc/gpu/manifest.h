@@ -1,4 +1,4 @@
-// A kernel pack's manifest, parsed. The format is in docs/packs.md.
+// A kernel pack's manifest, parsed. The format is in docs/reference/packs.md.
 #pragma once
 
 #include <array>

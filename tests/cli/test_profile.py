@@ -1,4 +1,4 @@
-"""`ckconv profile` and dispatch.profile, and the examples of docs/profiling.md."""
+"""`ckconv profile` and dispatch.profile, and the examples of docs/guides/profiling.md."""
 
 import io
 import json
@@ -21,7 +21,7 @@ MIOPEN = "convfp16 -n 4 -c 16 -H 10 -W 11 -k 24 -y 3 -x 3 -p 1 -q 1 -u 2 -v 2"
 SIZES = "2 1 4 24 16 3 3 10 11 2 2 1 1 1 1 1 1"
 WEIGHT = f"ckProfiler grouped_conv_bwd_weight 1 2 1 2 0 1 {SIZES}"
 TIMES = {"least_ms", "mean_ms", "tflops", "gbps"}
-DOCS = (Path(__file__).parents[2] / "docs/profiling.md").read_text()
+DOCS = (Path(__file__).parents[2] / "docs/guides/profiling.md").read_text()
 
 
 def profiles(ckconv, *arguments, status=0):

@@ -223,7 +223,7 @@ def test_bad_input_gets_one_line(arguments, message, kernels):
 
 def test_the_examples_of_the_manual_run(kernels):
     require_amd_compiler()
-    manual = (Path(__file__).parents[2] / "docs/registry.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/registry.md").read_text()
     exec("".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), {})
     commands = re.findall(r"^ckconv kernels (.*)", manual, re.MULTILINE)
     assert [kernels(*shlex.split(command))[0] for command in commands] == [0] * 6

@@ -1,4 +1,4 @@
-"""The zoo, rewritten and run on each device. See docs/models.md for a machine with no network."""
+"""The zoo, rewritten and run on each device. With no network, see docs/internals/models.md."""
 
 import itertools
 import os

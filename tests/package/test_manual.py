@@ -19,7 +19,7 @@ from support import manual
 from support.devices import require
 from support.graphs import noise, parse, relative_error, run
 
-PAGES = ["README", *sorted(path.stem for path in (manual.ROOT / "docs").glob("*.md"))]
+PAGES = list(manual.PAGES)
 TESTED_ELSEWHERE = {"models", "profiling", "registry", "scripting", "training"}
 X = noise(2, 3, 224, 224)
 
@@ -115,7 +115,7 @@ def test_links_and_paths_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert set(re.findall(r"\(docs/([\w-]+)\.md\)", manual.text("README"))) == set(PAGES[1:])
+    assert set(re.findall(r"\(docs/\w+/([\w-]+)\.md\)", manual.text("README"))) == set(PAGES[1:])
 
 
 def test_every_public_name_and_command_is_described():

@@ -4,10 +4,13 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+PAGES = {"README": ROOT / "README.md"} | {
+    page.stem: page for page in sorted(ROOT.glob("docs/*/*.md"))
+}
 
 
 def path(page):
-    return ROOT / ("README.md" if page == "README" else f"docs/{page}.md")
+    return PAGES[page]
 
 
 def text(page):

@@ -1,4 +1,4 @@
-"""Estimates a kernel's time on a GPU that need not be present. docs/tuning.md explains it."""
+"""Estimates a kernel's time on a GPU that need not be present. See docs/guides/tuning.md."""
 
 from typing import NamedTuple
 

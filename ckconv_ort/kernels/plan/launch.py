@@ -1,4 +1,4 @@
-"""What a pack says of one op: the kernels to launch, with grids and arguments (docs/packs.md)."""
+"""The kernels that one op launches, with grids and arguments. See docs/reference/packs.md."""
 
 import math
 from dataclasses import dataclass, replace

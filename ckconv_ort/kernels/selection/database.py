@@ -1,4 +1,4 @@
-"""The file that holds the tuner's results. docs/tuning.md has its format."""
+"""The file that holds the tuner's results. docs/guides/tuning.md has its format."""
 
 import json
 import math

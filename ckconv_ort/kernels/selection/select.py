@@ -1,4 +1,4 @@
-"""Which kernels run a model's problems on a target. docs/tuning.md explains the choice."""
+"""Which kernels run a model's problems on a target. docs/guides/tuning.md explains the choice."""
 
 import math
 import warnings

@@ -1,4 +1,4 @@
-// An op of docs/ops.md, apart from any provider. A new op is one class and one row of a table.
+// An op of docs/reference/ops.md, apart from any provider: one class, and one row of a table.
 #pragma once
 
 #include <map>

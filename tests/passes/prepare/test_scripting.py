@@ -13,7 +13,7 @@ from ckconv_ort import passes
 from models import resnet
 from support.graphs import noise, parse, relative_error, run
 
-MANUAL = Path(__file__).parents[3] / "docs" / "scripting.md"
+MANUAL = Path(__file__).parents[3] / "docs/guides/scripting.md"
 FEED = {"x": noise(2, 4, 5), "flag": np.array(True)}
 EVERY = {"first", "fused", "block/conv", "inside"}
 
