@@ -20,10 +20,13 @@ from ckconv_ort.passes.rewriting.shields import shield
 
 
 class LowerToCkOps(ir.passes.InPlacePass):
-    """Applies the rules to a sorted graph and its subgraphs, and records each fate in `report`.
+    """Replaces the convolutions of a sorted graph and its subgraphs, and the nodes around them.
 
-    `dtype` is the type to compute in; None keeps each node's own. `tf32` goes with fp32. A node
-    that `accepts` rejects is neither replaced nor fused.
+    Args:
+        dtype: The type to compute in; None keeps each node's own.
+        report: Gets each node's fate.
+        tf32: Lets a GPU multiply fp32 tensors in tf32.
+        accepts: A node that it rejects is neither replaced nor fused.
     """
 
     def __init__(

@@ -42,7 +42,11 @@ class OptimizeResult:
         return saving.to_proto(self._model, self._data_files)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the model, never over the input. External weights go to `path`.data."""
+        """Writes the model to `path`, and any external weights to `path`.data.
+
+        Raises:
+            CkConvError: `path` is the input or cannot be written, or the input's data has changed.
+        """
         saving.save_model(self._model, path, sources=self._data_files, keep=self._model_files)
 
 
@@ -55,13 +59,21 @@ def optimize(
     exclude: Iterable[str] | None = None,
     strict: bool = False,
 ) -> OptimizeResult:
-    """Replaces the convolutions of a file or a ModelProto, which is left untouched.
+    """Replaces a model's convolutions, and the nodes around them, with our ops.
 
-    `dtype` is "fp32", "tf32", "fp16" or "bf16", and defaults to the model's own. The model's inputs
-    and outputs keep their types. A model in which nothing can be replaced comes back as it was.
+    Args:
+        model: A path or a ModelProto. It is left untouched.
+        dtype: "fp32", "tf32", "fp16" or "bf16"; by default the model's own type. The model's
+            inputs and outputs keep their types.
+        include: The names of the only convolutions to replace.
+        exclude: The names of nodes of any kind that stay. It wins over `include`.
+        strict: Whether it is an error to leave any other convolution.
 
-    `include` names the only convolutions to replace, and `exclude` nodes of any kind that stay.
-    With `strict`, it is an error if any other convolution is left. See docs/guides/scripting.md.
+    Returns:
+        The new model and its report. If nothing can be replaced, the model is unchanged.
+
+    Raises:
+        CkConvError: The model is malformed, a name or the type is unknown, or `strict` fails.
     """
     if dtype is not None and dtype not in _DTYPES:
         raise CkConvError(f"the dtype {dtype!r} is unknown; choose from {', '.join(_DTYPES)}")

@@ -11,6 +11,8 @@ _SLOWER_WITHOUT_LIBRARY = (
 
 @dataclass(frozen=True, slots=True)
 class Fate:
+    """What became of one node."""
+
     name: str
     op_type: str
     replaced: bool
@@ -27,6 +29,8 @@ class Fate:
 
 @dataclass
 class Report:
+    """What the passes did. It prints as text, and `to_dict` gives it for JSON."""
+
     convolutions: list[Fate] = field(default_factory=list)
     others: list[Fate] = field(default_factory=list)
     """The other nodes that we took, and those that stay next to ours."""

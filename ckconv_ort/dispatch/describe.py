@@ -31,11 +31,21 @@ def convolution(
     dtype: str = "fp16",
     direction: str = "forward",
 ) -> Workload:
-    """One convolution with its sizes. An integer stands for every axis of `image`.
+    """Describes one convolution. An integer stands for every axis of `image`.
 
-    The channels are totals over all groups. They and `image` are those of the layer, also for its
-    gradients. `dtype` is fp32, tf32, fp16 or bf16. `direction` is forward, backward_data,
-    backward_weight or transposed. `pads` are on both sides, unless there are `pads_end`.
+    Args:
+        in_channels, out_channels: The layer's totals over all `groups`, also for its gradients.
+        image: The one to three spatial sizes of the layer's input.
+        filter, strides, dilations, output_padding: As in ONNX.
+        pads, pads_end: The padding before and after each axis; `pads` alone serves for both.
+        dtype: "fp32", "tf32", "fp16" or "bf16".
+        direction: "forward", "backward_data", "backward_weight" or "transposed".
+
+    Returns:
+        The problem that `run`, `profile` and a `Registry` take.
+
+    Raises:
+        CkConvError: A value is out of range, or the sizes do not fit together.
     """
     if direction not in (*DIRECTIONS, "transposed"):
         raise CkConvError(f"direction is {direction!r}, not {', '.join(DIRECTIONS)} or transposed")

@@ -75,11 +75,22 @@ def profile(
     repeats: int | None = None,
     flush: bool = False,
 ) -> list[Profile]:
-    """Checks every valid instance against a reference, and times those that are right.
+    """Checks every valid instance against a reference, and times those that are correct.
 
-    `problems` is a ckProfiler or MIOpenDriver line, a file of them, a CSV file, or convolutions.
-    `instance` is a name or a number. `split_k` is a count, "auto" or "all". An argument that is
-    given replaces what a line says.
+    Args:
+        problems: A ckProfiler or MIOpenDriver line, a file of them, a CSV file, or convolutions.
+        device: As for `ckconv_ort.session`.
+        registry: The configs to try in place of the built-in ones.
+        instance: The name or number of the only one to try.
+        split_k: A count, "auto" or "all".
+        dtype, directions: Like every argument that is given, these replace what a line says.
+        warmup, repeats, flush: How to time each instance.
+
+    Returns:
+        A profile for each problem. An instance that fails is recorded there, and raises nothing.
+
+    Raises:
+        CkConvError: A problem cannot be read, no config can run any, or the device is missing.
     """
     if isinstance(problems, str | os.PathLike):
         requests = reading.read_requests(problems, dtype, directions)

@@ -50,15 +50,20 @@ class Registry:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, correct: bool = False) -> Self:
-        """A config that cannot be built is an error, unless `correct` is set.
+        """Reads a registry file, ours or the CK dispatcher's.
 
-        Then the nearest valid one takes its place and `corrections` says so; where there is none,
-        `dropped` does.
+        Args:
+            correct: Replaces a config that cannot be built by the nearest valid one, and notes that
+                in `corrections`. Where none is near, `dropped` says so.
+
+        Raises:
+            CkConvError: The file is malformed, or without `correct`, a config cannot be built.
         """
         return cls._of(registry_file.read(Path(path)), str(path), correct)
 
     @classmethod
     def from_json(cls, text: str | bytes, *, correct: bool = False) -> Self:
+        """As `load`, from the text of a file."""
         try:
             document = registry_file.parse(text)
         except CkConvError as error:
@@ -66,13 +71,19 @@ class Registry:
         return cls._of(document, "the registry", correct)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the file that `load` reads. Raises a CkConvError if it cannot."""
         registry_file.write(registry_file.new_document(self.name, self), Path(path))
 
     def to_json(self) -> str:
+        """The text that `save` writes."""
         return registry_file.spelled(registry_file.new_document(self.name, self))
 
     def add(self, config: KernelConfig, *, correct: bool = False) -> KernelConfig:
-        """Returns what was added, which with `correct` is the nearest valid config."""
+        """Adds `config`, or with `correct` the nearest valid one, and returns what was added.
+
+        Raises:
+            CkConvError: It cannot be built, and was not or cannot be corrected.
+        """
         if not isinstance(config, CkConfig | Tile):
             raise CkConvError(f"{config!r:.60} is neither a CkConfig nor a TritonConfig")
         if found := faults(config):
@@ -109,7 +120,11 @@ class Registry:
         target: Target | str | None = None,
         heuristic: Callable[[Workload, KernelConfig], Any] | None = None,
     ) -> KernelConfig:
-        """The valid config to which `heuristic`, or else the cost model, gives the least cost."""
+        """Returns the valid config to which `heuristic`, or else the cost model, gives least cost.
+
+        Raises:
+            CkConvError: No config can run `problem`. The message has the commonest reasons.
+        """
         gpu = self._target(target)
         if not (valid := self.valid(problem, gpu)):
             reasons = Counter(why_not(config, problem, gpu) for config in self).most_common(3)
@@ -127,9 +142,14 @@ class Registry:
         executor: Executor | None = None,
         progress: bool = True,
     ) -> list[building.Built]:
-        """Compiles into the cache, in parallel, what it lacks. One failure stops no other kernel.
+        """Compiles what the cache lacks, in parallel.
 
-        Given `problems`, it builds the configs that run one of them. A Triton config needs them.
+        Args:
+            problems: Builds only the configs that run one of these. A Triton config needs them.
+            executor: Where to compile; by default in a process for each core.
+
+        Returns:
+            For each kernel its `resources`, or its `error`: one failure stops no other kernel.
         """
         if executor is not None and not isinstance(executor, Executor):
             raise CkConvError(

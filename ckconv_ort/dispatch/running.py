@@ -41,11 +41,23 @@ def run(
     repeats: int = 50,
     flush: bool = False,
 ) -> RunResult:
-    """Computes `convolution`, and times it unless `repeats` is 0 or the device is `sim`.
+    """Computes one convolution on NumPy arrays, and times it.
 
-    Forward and transposed ones read `x`, `w` and any `bias`; backward data reads `dy` and `w`;
-    backward weight reads `dy` and `x`. The arrays may be any views, and the output is dense, in
-    the same layout. `config` is a config, or a valid one's name or number; the default is the best.
+    Args:
+        convolution: What `dispatch.convolution` returns.
+        x, w, dy, bias: Any views. Forward and transposed read `x`, `w` and any `bias`; backward
+            data reads `dy` and `w`; backward weight reads `dy` and `x`.
+        layout, weight_layout: The order of the arrays' axes, such as "NCHW" and "KCYX".
+        device: As for `ckconv_ort.session`.
+        config, split_k: A config, or a valid one's name or number, and the parts of the reduction.
+            The defaults are the tuned ones, or else the cost model's.
+        warmup, repeats, flush: How to time it. With no repeats, or on `sim`, it is not timed.
+
+    Returns:
+        The dense `output` in the same layout, the kernel that ran, and its times or counts.
+
+    Raises:
+        CkConvError: An array or the config does not suit the convolution, or the device is missing.
     """
     images = AxisOrder.of_images(layout)
     weights = AxisOrder.of_weights(weight_layout, images)

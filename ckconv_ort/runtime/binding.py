@@ -66,10 +66,18 @@ class GpuSession(ort.InferenceSession):  # type: ignore[misc]
 
 
 def bind(session: ort.InferenceSession, tensors: Mapping[str, object]) -> ort.IOBinding:
-    """A binding for `session.run_with_iobinding` that reads and writes `tensors` in place.
+    """Lets a session read and write the caller's tensors in place.
 
-    They are inputs and outputs by name: contiguous tensors with `__dlpack__`, such as PyTorch's,
-    on the host or on the session's GPU. The binding keeps them alive.
+    Args:
+        session: A session from `session`, or one whose options `register` prepared.
+        tensors: Inputs and outputs by name. Each has `__dlpack__`, is contiguous, and lies on the
+            host or on the session's GPU.
+
+    Returns:
+        A binding for `session.run_with_iobinding`. It keeps the tensors alive.
+
+    Raises:
+        CkConvError: The model lacks a name, or a tensor is strided or on another device.
     """
     options = session.get_session_options()
     device = resolve_device(providers.config_entry(options, providers.DEVICE_ENTRY) or "cpu")

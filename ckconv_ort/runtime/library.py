@@ -14,6 +14,7 @@ def get_library_path() -> str:
 
 
 def get_ep_name() -> str:
+    """The name of the plugin execution provider, as ONNX Runtime lists it."""
     return "CkConvExecutionProvider"
 
 

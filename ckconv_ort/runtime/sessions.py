@@ -34,11 +34,19 @@ def session(
     sess_options: ort.SessionOptions | None = None,
     shapes: Shapes | None = None,
 ) -> ort.InferenceSession:
-    """An inference session that runs an optimized model on `device`.
+    """Opens an optimized model, and compiles the kernels that the cache lacks. A run never does.
 
-    `device` is auto, cpu, hip, cuda or sim, with `:N` for a GPU's index or `sim:gfx90a` for another
-    architecture. `shapes` gives the expected sizes of dynamic inputs; other sizes still run.
-    Kernels that the cache lacks are compiled here, never in a run, unless the options name a pack.
+    Args:
+        model: A path or a ModelProto.
+        device: "auto", "cpu", "hip", "cuda" or "sim"; also "hip:1" or "sim:gfx90a".
+        sess_options: Options to start from. If they name a kernel pack, nothing is compiled.
+        shapes: The expected sizes of dynamic inputs, by name. Other sizes still run.
+
+    Returns:
+        An ordinary inference session.
+
+    Raises:
+        CkConvError: The model cannot be opened, or the device or its compiler is missing.
     """
     options = ort.SessionOptions() if sess_options is None else sess_options
     return open_session(model, options, register(options, model, device, shapes))
@@ -51,11 +59,19 @@ def register(
     device: str | None = None,
     shapes: Shapes | None = None,
 ) -> providers.Providers | None:
-    """Adds our ops to `sess_options`, for code that makes its own session.
+    """Adds our ops to session options, for code that makes its own session.
 
-    A GPU needs `model`, to build its kernels; `device` defaults to auto with one, and to the CPU
-    without. Returns the `providers` argument for the session. It is None where the options
-    carry the provider, and only ROCMExecutionProvider cannot do without it.
+    Args:
+        sess_options: The options to change.
+        model: The optimized model. A GPU needs it, to build its kernels.
+        device: As for `session`. The default is "auto" with a model, and "cpu" without.
+        shapes: As for `session`.
+
+    Returns:
+        The session's `providers` argument, or None where the options carry the provider.
+
+    Raises:
+        CkConvError: The model cannot be read, or the device or its compiler is missing.
     """
     loaded = None if model is None else _checked(model, shapes)
     spec = device or ("cpu" if model is None else "auto")

@@ -88,11 +88,25 @@ def tune(
     again: bool = False,
     timeout: float = 120,
 ) -> TuneResult:
-    """Finds the fastest right kernel for each convolution, and stores it for later builds.
+    """Finds the fastest correct kernel for each convolution, and stores it for later sessions.
 
-    It tries the `configs` built-in ones that the cost model ranks first, and all of `extra` that
-    apply. A problem that the database has is skipped, unless `again`. `timeout` is the seconds
-    that one candidate may take. A model that is not optimized yet is optimized to `dtype` first.
+    Args:
+        model: A path or a ModelProto.
+        device: A real GPU, named as for `session`.
+        dtype: The type to optimize to first, if the model is not optimized yet.
+        shapes: The input sizes to tune for. A dynamic batch is 1 otherwise.
+        inputs: A .npz file of inputs, for a model whose sizes or branches depend on its data.
+        database: Another file than the one that sessions read.
+        configs: How many built-in configs to try, in the cost model's order.
+        extra: Further configs to try wherever they apply.
+        again: Whether to tune the convolutions that the database already has.
+        timeout: The seconds after which a candidate counts as hung.
+
+    Returns:
+        Each layer's winner and time. `passed` is false if a candidate was wrong or none won.
+
+    Raises:
+        CkConvError: There is no GPU, or the model, the inputs or the database cannot be used.
     """
     if configs < 1 or not timeout > 0:
         raise CkConvError(f"cannot tune with {configs} configs and a timeout of {timeout} s")

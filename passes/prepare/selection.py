@@ -21,11 +21,18 @@ def accept_all(_node: ir.Node) -> bool:
 def select_nodes(
     model: ir.Model, include: Iterable[str] | None = None, exclude: Iterable[str] | None = None
 ) -> Accepts:
-    """The `accepts` argument of the passes. Call it after `InlineConvolutions`.
+    """Chooses nodes by name. Call it after `InlineConvolutions`.
 
-    `include` names the only convolutions to replace; the nodes around them follow as usual.
-    `exclude` names nodes of any kind that stay, and wins. The name of an If, a Loop, a Scan or an
-    inlined call stands for the nodes inside it too. Nodes that a later pass adds are accepted.
+    Args:
+        model: The name of an If, a Loop, a Scan or an inlined call stands for its nodes too.
+        include: The only convolutions to replace; the nodes around them follow as usual.
+        exclude: Nodes of any kind that stay. It wins over `include`.
+
+    Returns:
+        The `accepts` argument of the passes. It accepts nodes that a later pass adds.
+
+    Raises:
+        CkConvError: A name matches no node.
     """
     included, excluded = _names("include", include), _names("exclude", exclude)
     if include is None and not excluded:
