@@ -11,6 +11,7 @@ from ckconv_ort.kernels.jit.cache import compile_all, digest, locked, publishing
 from ckconv_ort.kernels.jit.resources import resources
 from ckconv_ort.kernels.plan.choices import Choices
 from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Binary, Kernel, Variant
+from ckconv_ort.kernels.plan.sizes import IMAGE_BYTES, ROWS
 from ckconv_ort.kernels.selection.select import Use, select
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.ops import signature
@@ -106,9 +107,9 @@ def _variant_records(variant: Variant, ids: Mapping[Kernel, str]) -> Iterator[st
             shortcut, max_rows=variant.max_rows, wide=variant.wide, conditions=conditions
         )
         yield from _variant_records(limits, ids)
-    narrow = "" if variant.wide else f" image_bytes<={MAX_NARROW_BYTES}"
-    limit = "" if variant.max_rows is None else f" rows<={variant.max_rows}"
-    yield " ".join((f"variant{narrow}{limit}", *variant.conditions))
+    narrow = () if variant.wide else (IMAGE_BYTES <= MAX_NARROW_BYTES,)
+    limit = () if variant.max_rows is None else (variant.max_rows >= ROWS,)
+    yield " ".join(map(str, ("variant", *narrow, *limit, *variant.conditions)))
     if variant.scratch_bytes:
         yield f"scratch {variant.scratch_bytes}"
     if variant.packed_bytes:

@@ -7,7 +7,8 @@ from ckconv_ort.kernels.ck.merging import copy_fits
 from ckconv_ort.kernels.plan import padding
 from ckconv_ort.kernels.plan.choices import MAX_SPLIT_K
 from ckconv_ort.kernels.plan.gemm import Gemm
-from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, ceil_div
+from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES
+from ckconv_ort.kernels.plan.sizes import Condition, ceil_div
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.ops.problem import ConvProblem, DType
 from ckconv_ort.ops.workload import Workload
@@ -65,15 +66,12 @@ def size_mismatch(config: CkConfig, workload: Workload) -> str | None:
     return _ragged("M", rows, config.tile[0])
 
 
-def size_conditions(config: CkConfig, problem: ConvProblem) -> tuple[str, ...]:
-    """What a run's sizes must meet, as a manifest spells it."""
+def size_conditions(config: CkConfig, problem: ConvProblem) -> tuple[Condition, ...]:
+    """What a run's sizes must meet."""
     if config.padding[0] or problem.direction == "backward_weight":
         return ()
-    rows = "rows"
-    if problem.direction == "backward_data":
-        axes = zip("whd", reversed(problem.window.strides), strict=False)
-        rows = "*".join(("batch", *(f"in_{axis}/{stride}" for axis, stride in axes)))
-    return (f"{rows}*/{config.tile[0]}*{config.tile[0]}={rows}",)
+    rows, side = Gemm(problem).rows, config.tile[0]
+    return ((rows.in_tiles(side) * side).equals(rows),)
 
 
 def widened(problem: ConvProblem, config: CkConfig) -> ConvProblem:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ckconv_ort.kernels.ck.config import CHANNELS_LAST, CkConfig, Mnk, spell
 from ckconv_ort.kernels.plan.faults import Fault, is_power_of_two
-from ckconv_ort.kernels.plan.launch import ceil_div
+from ckconv_ort.kernels.plan.sizes import ceil_div
 from ckconv_ort.ops.problem import DType
 
 PIPELINES = ("compv3", "compv4", "mem")

@@ -4,7 +4,8 @@ Forward and backward data then read a copy of W that is zero off the diagonal.
 """
 
 from ckconv_ort.kernels.plan.gemm import Gemm
-from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Tensor, ceil_div
+from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Tensor
+from ckconv_ort.kernels.plan.sizes import ceil_div
 from ckconv_ort.kernels.plan.splitting import Option
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.kernels.triton.kernel import launch

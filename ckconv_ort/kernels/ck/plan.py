@@ -1,4 +1,4 @@
-"""Chooses CK Tile instances for a convolution, and spells their launches."""
+"""Chooses CK Tile instances for a convolution, and plans their launches."""
 
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,17 @@ from ckconv_ort.kernels.ck.merging import groups_to_fill
 from ckconv_ort.kernels.plan import padding
 from ckconv_ort.kernels.plan.choices import Pipeline
 from ckconv_ort.kernels.plan.gemm import MERGED_CHANNELS, Gemm
-from ckconv_ort.kernels.plan.launch import SIZES, Launch, Tensor, three_axes
+from ckconv_ort.kernels.plan.launch import (
+    CLAMP,
+    NULL,
+    Integer,
+    Launch,
+    LaunchArgument,
+    Scalar,
+    Tensor,
+    three_axes,
+)
+from ckconv_ort.kernels.plan.sizes import BATCH, IN_IMAGE, OUT_IMAGE, PADS
 from ckconv_ort.kernels.plan.tiling import Tiling
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.ops.problem import ConvProblem, DType, OperandKind
@@ -96,15 +106,15 @@ def _merging_config(gemm: Gemm, target: Target, pipeline: Pipeline) -> CkConfig 
 def _launch(gemm: Gemm, instance: CkInstance, splits: int) -> Launch:
     problem, window = gemm.problem, gemm.problem.window
     partial_sums = splits > 1 or problem.direction == "backward_weight"
-    results = ("null",) * 3 if partial_sums else gemm.epilogue_tensors()
+    results = (NULL,) * 3 if partial_sums else gemm.epilogue_tensors()
     config, product = instance.config, gemm.merged(instance.config.merged_groups)
     if not config.padding[2] and not fills_loop(config, product, splits):
         # Without K's bounds checks, a short part would add the tiles of the next one too.
         instance = replace(instance, config=replace(config, padding=(*config.padding[:2], True)))
     # The fields of ConvArguments, then of each Operand, in csrc/ck/arguments.h.
-    arguments: tuple[str | int, ...] = (
-        *map(str, (*gemm.factors(), *results, Tensor.scratch(partial_sums))),
-        *SIZES,
+    arguments: tuple[LaunchArgument, ...] = (
+        *(*gemm.factors(), *results, Tensor.scratch(partial_sums)),
+        *map(Integer, (BATCH, *IN_IMAGE, *OUT_IMAGE, *PADS)),
         product.problem.groups,
         *product.channels,
         *gemm.channels,
@@ -112,11 +122,10 @@ def _launch(gemm: Gemm, instance: CkInstance, splits: int) -> Launch:
         *three_axes(window.strides),
         *three_axes(window.dilations),
         splits,
-        "piece",
-        "clamp_min",
-        "clamp_max",
+        Scalar.piece,
+        *CLAMP,
     )
     for kind, operand in zip(problem.epilogue.operands, gemm.operands(), strict=True):
-        arguments += (int(kind is OperandKind.full), str(operand))
+        arguments += (int(kind is OperandKind.full), operand)
     grid = product.tiles(*config.tile[:2]), product.problem.groups, gemm.phases * splits
     return Launch(instance, grid, arguments)

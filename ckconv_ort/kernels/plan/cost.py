@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ckconv_ort.kernels.plan.launch import ceil_div
+from ckconv_ort.kernels.plan.sizes import ceil_div
 from ckconv_ort.kernels.targets import Target
 
 # Fitted to timings on an H200, and assumed for every other GPU. Times are in nanoseconds.

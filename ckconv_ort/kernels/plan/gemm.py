@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ckconv_ort.kernels.plan.cost import Workgroup
-from ckconv_ort.kernels.plan.launch import Launch, Tensor, ceil_div
+from ckconv_ort.kernels.plan.launch import Launch, Tensor
+from ckconv_ort.kernels.plan.sizes import BATCH, IN_IMAGE, IN_PIXELS, ROWS, Size, ceil_div, product
 from ckconv_ort.kernels.plan.tiling import Tiling, Totals
 from ckconv_ort.ops.problem import ConvProblem, DType, OperandKind
 
@@ -48,9 +49,19 @@ class Gemm:
         return problem.out_channels if problem.direction == "forward" else problem.in_channels
 
     @property
-    def result_rows(self) -> str:
-        """Of a forward or backward-data result, as a manifest spells them."""
-        return "rows" if self.problem.direction == "forward" else "batch*in_pixels"
+    def result_rows(self) -> Size:
+        """Of a forward or backward-data result."""
+        return ROWS if self.problem.direction == "forward" else BATCH * IN_PIXELS
+
+    @property
+    def rows(self) -> Size:
+        """Of the product of one group and phase."""
+        if self.problem.direction == "backward_weight":
+            return Size(self.channels[1])
+        if self.problem.direction == "forward":
+            return ROWS
+        axes = zip(reversed(IN_IMAGE), reversed(self.problem.window.strides), strict=False)
+        return BATCH * product(size.in_tiles(stride) for size, stride in axes)
 
     @property
     def weights(self) -> int:
@@ -75,16 +86,9 @@ class Gemm:
         """About how many steps of `depth` a forward or backward-data reduction takes."""
         return ceil_div(ceil_div(self.taps, self.phases) * self.reduced_channels, depth)
 
-    def tiles(self, rows: int, columns: int, copies: int = 1) -> str:
-        """The tiles of so many results of one group and phase, as a manifest spells it."""
-        problem, column_tiles = self.problem, ceil_div(self.columns, columns) * copies
-        if problem.direction == "backward_weight":
-            return str(ceil_div(self.channels[1], rows) * column_tiles)
-        if problem.direction == "forward":
-            return f"rows/{rows}*{column_tiles}"
-        axes = zip("whd", reversed(problem.window.strides), strict=False)
-        phase_rows = "*".join(f"in_{axis}/{stride}" for axis, stride in axes)
-        return f"batch*{phase_rows}*/{rows}*{column_tiles}"
+    def tiles(self, rows: int, columns: int) -> Size:
+        """Of one group and phase."""
+        return self.rows.in_tiles(rows) * ceil_div(self.columns, columns)
 
     @property
     def totals(self) -> Totals:

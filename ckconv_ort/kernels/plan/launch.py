@@ -2,15 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
+from enum import StrEnum, auto
 from typing import ClassVar, Literal, Protocol
 
+from ckconv_ort.kernels.plan.sizes import Condition, Grid, Size
 from ckconv_ort.ops.problem import Dims, DType
 
-SIZES = ("batch", "in_d", "in_h", "in_w", "out_d", "out_h", "out_w", "pad_d", "pad_h", "pad_w")
 # The most bytes that signed 32-bit offsets reach.
 MAX_NARROW_BYTES = 2**31 - 1
-
-Grid = tuple[str | int, str | int, str | int]
 
 
 @dataclass(frozen=True)
@@ -64,17 +63,43 @@ class Tensor:
         return f"{self.name}@{self.alignment}" if self.present else "null"
 
 
+NULL = Tensor.scratch(present=False)
+
+
+@dataclass(frozen=True)
+class Integer:
+    """A size as an argument."""
+
+    size: Size
+    bits: Literal[32, 64] = 32
+
+    def __str__(self) -> str:
+        return f"i64:{self.size}" if self.bits == 64 else str(self.size)
+
+
+class Scalar(StrEnum):
+    """An argument that the library provides, and that is no size."""
+
+    piece = auto()  # How many pieces of the batch have run, as an integer.
+    clamp_min = auto()
+    clamp_max = auto()
+
+
+CLAMP = Scalar.clamp_min, Scalar.clamp_max
+LaunchArgument = Tensor | Integer | Scalar | int
+
+
 @dataclass(frozen=True)
 class Launch:
     kernel: Kernel
     grid: Grid
-    arguments: tuple[str | int, ...]
+    arguments: tuple[LaunchArgument, ...]
     stage: Literal["prepare", "launch", "finish"] = "launch"
 
     def reading(self, **copies: Tensor) -> "Launch":
         """The same, with copies in place of the tensors that they are named after."""
-        arguments = (copies.get(str(each).partition("@")[0], each) for each in self.arguments)
-        return replace(self, arguments=tuple(map(str, arguments)))
+        arguments = (copies.get(a.name, a) if isinstance(a, Tensor) else a for a in self.arguments)
+        return replace(self, arguments=tuple(arguments))
 
 
 @dataclass(frozen=True)
@@ -83,9 +108,9 @@ class Variant:
 
     launches: tuple[Launch, ...]
     max_rows: int | None = None
-    scratch_bytes: str | None = None
+    scratch_bytes: Size | None = None
     wide: bool = False  # It admits tensors of 2 GiB and more.
-    conditions: tuple[str, ...] = ()  # Any others, as a manifest spells them.
+    conditions: tuple[Condition, ...] = ()  # Any others.
     packed_bytes: int = 0
     shortcut: "Variant | None" = None  # A faster one, for the runs that meet its conditions too.
 
@@ -93,10 +118,6 @@ class Variant:
     def kernels(self) -> set[Kernel]:
         own = {launch.kernel for launch in self.launches}
         return own | self.shortcut.kernels if self.shortcut else own
-
-
-def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
 
 
 def three_axes(values: Dims) -> Dims:

@@ -6,7 +6,8 @@ The copies of X and W are filled up with zeros, so the result is the same.
 import math
 from dataclasses import replace
 
-from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Launch, Tensor, Variant, ceil_div
+from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Launch, Tensor, Variant
+from ckconv_ort.kernels.plan.sizes import BATCH, IN_PIXELS, Size, ceil_div, grid_of
 from ckconv_ort.kernels.plan.splitting import Option
 from ckconv_ort.kernels.plan.tiling import Tiling, Totals
 from ckconv_ort.kernels.targets import Target
@@ -48,23 +49,23 @@ def option(
 ) -> Option:
     """`tiling` is that of `wider`. The copy of X takes the scratch memory, so nothing is split."""
     dtype, row_bytes = problem.dtype, wider.in_channels * problem.dtype.size
-    x_bytes = f"batch*in_pixels*{row_bytes}"
+    x_bytes = BATCH * IN_PIXELS * row_bytes
     w_bytes = problem.out_channels * problem.window.taps * row_bytes
     copies = {"x": Tensor("scratch", dtype, 16), "w": Tensor.packed(dtype)}
 
-    def pad(name: str, size: str) -> Launch:
+    def pad(name: str, size: Size) -> Launch:
         tile, constants = Tile(1, 1024), Constants(C=problem.in_channels, K=wider.in_channels)
-        grid = f"{size}*/{tile.columns * dtype.size}", 1, 1
+        grid = grid_of((size, tile.columns * dtype.size))
         tensors = Tensor(name, dtype, dtype.size), copies[name]
         return launch(target, "packing.pad_channels", constants, tile, grid, tensors, [size])
 
     def variant(_splits: int) -> Variant:
         product = tiling.launch(1).reading(**copies)
         return Variant(
-            (replace(pad("w", str(w_bytes)), stage="prepare"), pad("x", x_bytes), product),
+            (replace(pad("w", Size(w_bytes)), stage="prepare"), pad("x", x_bytes), product),
             scratch_bytes=x_bytes,
             packed_bytes=w_bytes,
-            conditions=(f"in_pixels*{row_bytes}<={MAX_NARROW_BYTES}",),
+            conditions=(IN_PIXELS * row_bytes <= MAX_NARROW_BYTES,),
         )
 
     copied = math.prod(problem.window.strides) * (row_bytes + problem.in_channels * dtype.size)

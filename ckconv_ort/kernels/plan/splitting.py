@@ -11,7 +11,8 @@ from ckconv_ort.kernels.plan import cost
 from ckconv_ort.kernels.plan.choices import MAX_SPLIT_K
 from ckconv_ort.kernels.plan.gemm import Gemm
 from ckconv_ort.kernels.plan.launch import Kernel, Launch, Tensor, Variant
-from ckconv_ort.kernels.plan.tiling import Tiling
+from ckconv_ort.kernels.plan.sizes import BATCH, ROWS, Size
+from ckconv_ort.kernels.plan.tiling import PARTIAL_SIZE, Tiling
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import reductions
 from ckconv_ort.kernels.triton.constants import Constants
@@ -77,7 +78,7 @@ def row_sums(problem: ConvProblem, tiling: Tiling, target: Target, constants: Co
         if splits == 1:
             return Variant((tiling.launch(1),))
         finish = reductions.finish_rows(problem, target, constants, splits)
-        scratch = f"{gemm.result_rows}*{gemm.result_channels}*{splits}*4"
+        scratch = gemm.result_rows * gemm.result_channels * splits * PARTIAL_SIZE
         return Variant((tiling.launch(splits), finish), scratch_bytes=scratch)
 
     return Option(
@@ -96,10 +97,11 @@ def batch_sum(dtype: DType, tiling: Tiling, target: Target, constants: Constants
         slabs = 1 if constants.atomics else splits
         clear = (reductions.clear_partials(target, constants),) if constants.atomics else ()
         finish = reductions.sum_partials(dtype, target, constants, slabs)
-        scratch = f"{constants.result_size}*{slabs}*4"
+        scratch = Size(constants.result_size * slabs * PARTIAL_SIZE)
         shortcut = None
         if splits == 1 and tiling.whole_sum and not constants.atomics:
-            shortcut = Variant((tiling.whole_sum(),), conditions=("1<=rows", "batch=x.0"))
+            in_one_piece = ROWS >= 1, BATCH.equals(Size.named("x.0"))
+            shortcut = Variant((tiling.whole_sum(),), conditions=in_one_piece)
         launches = *clear, tiling.launch(splits), finish
         return Variant(launches, scratch_bytes=scratch, shortcut=shortcut)
 

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ckconv_ort.kernels.plan.cost import Work, Workgroup
-from ckconv_ort.kernels.plan.launch import Launch, ceil_div
+from ckconv_ort.kernels.plan.launch import Launch
+from ckconv_ort.kernels.plan.sizes import ceil_div
 
-_PARTIAL_SIZE = 4
+PARTIAL_SIZE = 4
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ class Tiling:
 
     def partial_bytes(self, rows: int, splits: int) -> int:
         if self.sums_rows and not (splits == 1 and self.whole_sum):
-            return splits * self.totals.results * _PARTIAL_SIZE
-        return splits * rows * self.totals.results * _PARTIAL_SIZE if splits > 1 else 0
+            return splits * self.totals.results * PARTIAL_SIZE
+        return splits * rows * self.totals.results * PARTIAL_SIZE if splits > 1 else 0
 
     def work(self, rows: int, splits: int, splits_added_at_once: int) -> Work:
         tiles, steps = self.tiles_and_steps(rows)

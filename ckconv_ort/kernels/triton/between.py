@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from ckconv_ort.kernels.plan.launch import Launch, Tensor, ceil_div
+from ckconv_ort.kernels.plan.launch import Integer, Launch, Tensor
+from ckconv_ort.kernels.plan.sizes import IN_PIXELS, ROWS, Grid, Size, grid_of
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile, row_tile
 from ckconv_ort.kernels.triton.kernel import GEOMETRY, launch
@@ -26,9 +27,9 @@ def layout(problem: LayoutProblem, target: Target, base: Constants) -> Launch:
     constants = replace(base, C=problem.channels, to_channels_last=problem.to_channels_last)
     # The caller may have bound either tensor, so neither is taken to be aligned.
     tensors = Tensor.of_rows("x", problem.in_dtype, 1), Tensor.of_rows("y", problem.dtype, 1)
-    grid, scalars = _grid(problem, tile), ("rows", "in_pixels")
+    grid, scalars = _grid(problem, tile), (Integer(ROWS), Integer(IN_PIXELS))
     return launch(target, "layout.change_layout", constants, tile, grid, tensors, scalars)
 
 
-def _grid(problem: PoolProblem | LayoutProblem, tile: Tile) -> tuple[str, int, int]:
-    return f"rows/{tile.rows}*{ceil_div(problem.channels, tile.columns)}", 1, 1
+def _grid(problem: PoolProblem | LayoutProblem, tile: Tile) -> Grid:
+    return grid_of((ROWS, tile.rows), (Size(problem.channels), tile.columns))

@@ -4,18 +4,24 @@ from dataclasses import replace
 from functools import lru_cache
 
 from ckconv_ort.kernels.plan.gemm import Gemm
-from ckconv_ort.kernels.plan.launch import Launch, Tensor, ceil_div
+from ckconv_ort.kernels.plan.launch import CLAMP, Integer, Launch, Scalar, Tensor
+from ckconv_ort.kernels.plan.sizes import ROWS, ceil_div
 from ckconv_ort.kernels.plan.tiling import Tiling
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile
-from ckconv_ort.kernels.triton.kernel import CLAMP, GEOMETRY, Argument, Fixed, launch
+from ckconv_ort.kernels.triton.kernel import GEOMETRY, Argument, Fixed, launch
 from ckconv_ort.ops.problem import ConvProblem, Dims, Direction, OperandKind, Window
 
 MOST_UNROLLED_STEPS = 6
 _TAP_BITS = 29
 _RUN = 16  # The rows of a warp, and the columns that are interleaved.
 # The geometry of a plain matrix product, which needs no divisions.
-_ROWS_ALONE: tuple[Argument, ...] = ("rows", (Fixed(1),) * 3, (Fixed(1),) * 3, (Fixed(0),) * 3)
+_ROWS_ALONE: tuple[Argument, ...] = (
+    Integer(ROWS),
+    (Fixed(1),) * 3,
+    (Fixed(1),) * 3,
+    (Fixed(0),) * 3,
+)
 
 
 @lru_cache
@@ -45,7 +51,7 @@ def interleaves(problem: ConvProblem, tile: Tile) -> bool:
 def dense_tiling(problem: ConvProblem, target: Target, constants: Constants, tile: Tile) -> Tiling:
     gemm, direction = Gemm(problem).merged(tile.merged_groups), problem.direction
     constants, geometry = _fitted(constants, gemm, tile)
-    tiles = gemm.tiles(tile.rows, tile.columns, constants.groups * gemm.phases)
+    tiles = gemm.tiles(tile.rows, tile.columns) * constants.groups * gemm.phases
     resident = tile.resident * target.card.compute_units
 
     def launched(own: Constants, splits: int, results: list[Argument], *last: Argument) -> Launch:
@@ -55,13 +61,14 @@ def dense_tiling(problem: ConvProblem, target: Target, constants: Constants, til
 
     def with_splits(splits: int) -> Launch:
         if direction == "backward_weight":
-            return launched(constants, splits, [Tensor.scratch()], splits, "piece")
+            return launched(constants, splits, [Tensor.scratch()], splits, Scalar.piece)
         results: list[Argument] = [
             gemm.epilogue_tensors() + gemm.operands(),
             Tensor.scratch(splits > 1),
         ]
         own = replace(constants, is_split=True, unroll=1) if splits > 1 else constants
-        return launched(own, splits, results, CLAMP, splits, *[tiles] * (direction == "forward"))
+        count = [Integer(tiles)] * (direction == "forward")
+        return launched(own, splits, results, CLAMP, splits, *count)
 
     def whole_sum() -> Launch:
         in_order = replace(constants, interleaved=False)

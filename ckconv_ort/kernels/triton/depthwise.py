@@ -6,12 +6,13 @@ from dataclasses import replace
 from ckconv_ort.kernels.plan import splitting
 from ckconv_ort.kernels.plan.cost import Workgroup
 from ckconv_ort.kernels.plan.gemm import Gemm
-from ckconv_ort.kernels.plan.launch import Launch, Tensor, Variant, ceil_div
+from ckconv_ort.kernels.plan.launch import CLAMP, Launch, Scalar, Tensor, Variant
+from ckconv_ort.kernels.plan.sizes import BATCH, IN_IMAGE, OUT_IMAGE, ceil_div, grid_of
 from ckconv_ort.kernels.plan.splitting import Option
 from ckconv_ort.kernels.plan.tiling import Tiling
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile
-from ckconv_ort.kernels.triton.kernel import CLAMP, GEOMETRY, launch
+from ckconv_ort.kernels.triton.kernel import GEOMETRY, launch
 from ckconv_ort.kernels.triton.strips import lane_channels, with_strip
 from ckconv_ort.ops.problem import ConvProblem
 
@@ -38,14 +39,15 @@ def option(problem: ConvProblem, target: Target, constants: Constants, tile: Til
 
 def _image_tiling(problem: ConvProblem, target: Target, constants: Constants, tile: Tile) -> Tiling:
     gemm, vectors = Gemm(problem), ceil_div(lane_channels(problem), tile.columns)
-    side = "out" if problem.direction == "forward" else "in"
-    programs = f"batch*{side}_d*{side}_h/{tile.lines}*{side}_w/{tile.depth}*{vectors}*/{tile.rows}"
+    depth, height, width = OUT_IMAGE if problem.direction == "forward" else IN_IMAGE
+    strips = BATCH * depth * height.in_tiles(tile.lines) * width.in_tiles(tile.depth)
+    grid = grid_of((strips * vectors, tile.rows))
 
     def whole(_splits: int) -> Launch:
         epilogue = gemm.epilogue_tensors() + gemm.operands()
         tensors = gemm.factors()[0], Tensor.packed(problem.dtype), epilogue
         function, scalars = f"depthwise.depthwise_{problem.direction}", [*GEOMETRY, CLAMP]
-        return launch(target, function, constants, tile, (programs, 1, 1), tensors, scalars)
+        return launch(target, function, constants, tile, grid, tensors, scalars)
 
     copies = 1 if problem.direction == "forward" else constants.K
     rows = tile.rows * len(constants.strip) / (vectors * gemm.phases)
@@ -61,7 +63,7 @@ def _sum_tiling(problem: ConvProblem, target: Target, constants: Constants, tile
     def with_splits(splits: int) -> Launch:
         function = "depthwise.depthwise_backward_weight"
         grid = ceil_div(splits * columns, tile.columns), 1, 1
-        tensors, scalars = [*gemm.factors(), Tensor.scratch()], [*GEOMETRY, splits, "piece"]
+        tensors, scalars = [*gemm.factors(), Tensor.scratch()], [*GEOMETRY, splits, Scalar.piece]
         return launch(target, function, constants, tile, grid, tensors, scalars)
 
     workgroup = _workgroup(problem, target, constants, tile, pixels)

@@ -25,10 +25,10 @@ def variant(problem: ElementwiseProblem, target: Target, base: Constants) -> Var
     for axis, sizes in enumerate(zip(*inputs, strict=True)):
         spanning = [size for size in sizes if size != ONE]
         fixed = (size for size in spanning if size.fixed is not None)
-        y.append(next(fixed, Size(1, (f"y.{axis}",)) if spanning else ONE))
+        y.append(next(fixed, Size.named(f"y.{axis}") if spanning else ONE))
         for operand in inputs:
             if operand[axis].fixed is None and not (base.wide and len(spanning) > 1):
-                conditions += [f"{operand[axis]}={y[axis]}"] * (len(spanning) > 1)
+                conditions += [operand[axis].equals(y[axis])] * (len(spanning) > 1)
                 operand[axis] = y[axis]
     return Variant((_launch(problem, target, base, y, inputs),), conditions=tuple(conditions))
 

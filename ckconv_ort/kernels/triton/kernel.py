@@ -1,21 +1,29 @@
 """A Triton kernel with its constants fixed, and its compilation for a target."""
 
-import functools
 import importlib
-import re
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass, make_dataclass, replace
 from typing import Any, ClassVar
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.jit.toolchain import triton_version
-from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, SIZES, Binary, Grid, Launch, Tensor
-from ckconv_ort.kernels.plan.sizes import Size
+from ckconv_ort.kernels.plan.launch import (
+    CLAMP,
+    MAX_NARROW_BYTES,
+    NULL,
+    Binary,
+    Integer,
+    Launch,
+    LaunchArgument,
+    Scalar,
+    Tensor,
+)
+from ckconv_ort.kernels.plan.sizes import BATCH, IN_IMAGE, OUT_IMAGE, PADS, Grid, Size
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile
+from ckconv_ort.kernels.triton.dependencies import SOURCE_PACKAGE, dependencies
 
 
 @dataclass(frozen=True)
@@ -39,12 +47,14 @@ class _Variable:
     divisor: int = 1
 
 
-# A string is a manifest's name. It and an integer have 32 bits; a Size is as wide as an offset.
-Argument = Tensor | str | int | Size | Multiple | Fixed | tuple["Argument", ...]
+# An `int` has 32 bits, and a Size is as wide as an offset.
+Argument = LaunchArgument | Size | Multiple | Fixed | tuple["Argument", ...]
 _Parameter = _Variable | Fixed | tuple["_Parameter", ...]
 
-GEOMETRY: tuple[Argument, ...] = (SIZES[0], SIZES[1:4], SIZES[4:7], SIZES[7:])
-CLAMP = ("clamp_min", "clamp_max")
+GEOMETRY: tuple[Argument, ...] = (
+    Integer(BATCH),
+    *(tuple(map(Integer, sizes)) for sizes in (IN_IMAGE, OUT_IMAGE, PADS)),
+)
 _GATHERING_REGISTERS = 80
 # Triton's settings are the process's, and an executor may compile in threads.
 _SETTINGS_LOCK = threading.Lock()
@@ -71,7 +81,9 @@ class TritonKernel:
         return f"Triton's {self.function} with the tile {'x'.join(map(str, sizes))}"
 
     def fingerprint(self) -> str:
-        return repr((self, _sources(self.function.split(".")[0])))
+        target, source = self.target, dependencies(self.function).definitions
+        inputs = self.parameters, self._read_constants(), self._options()
+        return repr((target.name, target.wave_size, source, *inputs))
 
     def compiler(self) -> str:
         return triton_version(self.target.vendor)
@@ -84,9 +96,6 @@ class TritonKernel:
             gpu = GPUTarget("hip", self.target.name, self.target.wave_size)
         else:
             gpu = GPUTarget("cuda", int(self.target.name.removeprefix("sm_")), 32)
-        options = {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": True}
-        if self.constants.gathers and self.target.vendor == "nvidia":
-            options["maxnreg"] = _GATHERING_REGISTERS
         # Triton's own cache needs a home folder, and would hand us a damaged entry unchecked.
         with (
             _SETTINGS_LOCK,
@@ -96,7 +105,7 @@ class TritonKernel:
         ):
             triton.knobs.cache.dir = scratch
             triton.knobs.compilation.disable_line_info = True  # It is most of a binary.
-            compiled = triton.compile(self._specialized(), gpu, options)
+            compiled = triton.compile(self._specialized(), gpu, self._options())
         if compiled.metadata.shared > self.target.shared_bytes:
             raise CkConvError(
                 f"{self} needs {compiled.metadata.shared} bytes of shared memory, "
@@ -108,6 +117,15 @@ class TritonKernel:
         return Binary(
             compiled.kernel, compiled.metadata.name, threads, compiled.metadata.shared, overlaps
         )
+
+    def _options(self) -> dict[str, int]:
+        options = {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": True}
+        if self.constants.gathers and self.target.vendor == "nvidia":
+            options["maxnreg"] = _GATHERING_REGISTERS
+        return options
+
+    def _read_constants(self) -> dict[str, object]:
+        return {f: getattr(self.constants, f) for f in dependencies(self.function).constants}
 
     def _specialized(self) -> object:
         import triton
@@ -121,8 +139,10 @@ class TritonKernel:
                 else tl.constexpr(value)
             )
 
-        fields = {field: wrapped(value) for field, value in vars(self.constants).items()}
-        constants: dict[object, object] = {"OP": replace(self.constants, **fields)}
+        # OP has no other fields, so a read that the fingerprint misses does not compile.
+        fields = {field: wrapped(value) for field, value in self._read_constants().items()}
+        op = make_dataclass("Constants", fields, frozen=True)(**fields)
+        constants: dict[object, object] = {"OP": op}
         hints = {}
 
         def declare(parameter: _Parameter, path: tuple[int, ...]) -> object:
@@ -136,7 +156,7 @@ class TritonKernel:
             return parameter.type
 
         module, name = self.function.split(".")
-        function = getattr(importlib.import_module(f"{__package__}.source.{module}"), name)
+        function = getattr(importlib.import_module(f"{SOURCE_PACKAGE}.{module}"), name)
         types = (*(declare(each, (i,)) for i, each in enumerate(self.parameters)), "constexpr")
         signature = dict(zip(function.arg_names, types, strict=True))
         return triton.compiler.ASTSource(function, signature, constants, hints)
@@ -168,7 +188,7 @@ def launch(
         tile.stages,
     )
     # Triton appends two pointers to scratch memory of its own, which our kernels do not use.
-    return Launch(kernel, grid, (*_spelled(arguments, constants.wide), "null", "null"))
+    return Launch(kernel, grid, (*_passed(arguments, constants.wide), NULL, NULL))
 
 
 def _parameter(argument: Argument, wide: bool) -> _Parameter:
@@ -183,28 +203,22 @@ def _parameter(argument: Argument, wide: bool) -> _Parameter:
             return _Variable("i64" if wide else "i32")
         case Multiple():
             return _Variable("i64" if wide else "i32", argument.of)
+        case Integer():
+            return _Variable(f"i{argument.bits}")
     return _Variable("fp32" if argument in CLAMP else "i32")
 
 
-def _spelled(argument: Argument, wide: bool) -> Iterator[str]:
+def _passed(argument: Argument, wide: bool) -> Iterator[LaunchArgument]:
     match argument:
         case tuple():
             for each in argument:
-                yield from _spelled(each, wide)
+                yield from _passed(each, wide)
         case Size() if wide:
-            yield f"i64:{argument}"
+            yield Integer(argument, 64)
         case Size():
             # A manifest cannot spell a larger one, whose tensor only a wide variant would admit.
-            yield str(replace(argument, factor=min(argument.factor, MAX_NARROW_BYTES)))
+            yield Integer(replace(argument, factor=min(argument.factor, MAX_NARROW_BYTES)))
         case Multiple():
-            yield from _spelled(argument.size, wide)
-        case Tensor() | str() | int():
-            yield str(argument)
-
-
-@functools.cache
-def _sources(module: str) -> tuple[str, ...]:
-    """The text of a module under `source`, and of those that it imports."""
-    text = (Path(__file__).parent / f"source/{module}.py").read_text()
-    imported = re.findall(rf"^from {__package__}\.source\.(\w+) import", text, re.MULTILINE)
-    return (text, *(source for name in imported for source in _sources(name)))
+            yield from _passed(argument.size, wide)
+        case Tensor() | Integer() | Scalar() | int():
+            yield argument

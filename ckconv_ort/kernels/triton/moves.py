@@ -45,7 +45,7 @@ def slice_(problem: SliceProblem, target: Target, base: Constants) -> Launch:
         longest = size if size >= 0 else math.inf if base.wide else _LONGEST_NARROW_AXIS
         if (start, step) == (0, 1) and end >= longest:
             continue
-        axes[a] = replace(axes[a], size=Size(1, (f"y.{a}",)), kind="slice", start=start, step=step)
+        axes[a] = replace(axes[a], size=Size.named(f"y.{a}"), kind="slice", start=start, step=step)
         if size >= 0 and step == 1:
             kept = range(size)[start:end]
             axes[a] = replace(axes[a], size=Size(len(kept)), start=kept.start)
@@ -57,7 +57,7 @@ def pad(problem: PadProblem, target: Target, base: Constants) -> Launch:
     for a, size in enumerate(problem.shape):
         before, after = problem.pads[a :: len(axes)]
         if before or after:
-            padded = Size(1, (f"y.{a}",)) if size < 0 else Size(before + size + after)
+            padded = Size.named(f"y.{a}") if size < 0 else Size(before + size + after)
             axes[a] = replace(axes[a], size=padded, kind=problem.mode, start=-before)
     return _gather(problem.dtype, axes, target, base, problem.fill)
 
@@ -106,7 +106,7 @@ def concat(problem: ConcatProblem, target: Target, base: Constants) -> Launch:
     widths += [Size(0)] * (slots - count)
     scalars = tuple(width // vectors.width for width in widths), rows, y_width // vectors.width
     # Each input may end in a tile that is not full.
-    grid = f"{vectors.grid([rows, y_width])[0]}*+{count - 1}", 1, 1
+    grid = vectors.grid([rows, y_width])[0] + (count - 1), 1, 1
     tensors = vectors.tensor("y"), inputs
     return launch(target, "moves.concat", base, vectors.tile, grid, tensors, scalars)
 

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from ckconv_ort.kernels.plan.cost import Workgroup
 from ckconv_ort.kernels.plan.gemm import Gemm
-from ckconv_ort.kernels.plan.launch import Launch, Tensor, ceil_div
+from ckconv_ort.kernels.plan.launch import CLAMP, Integer, Launch, Scalar, Tensor
+from ckconv_ort.kernels.plan.sizes import ROWS, ceil_div, grid_of
 from ckconv_ort.kernels.plan.tiling import Tiling, Totals
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile, row_tile
-from ckconv_ort.kernels.triton.kernel import CLAMP, launch
+from ckconv_ort.kernels.triton.kernel import launch
 from ckconv_ort.ops.problem import BiasGradientProblem, ConvProblem, DType
 
 FINISHING_TILE = Tile(1, 512, 8)
@@ -23,7 +24,8 @@ def bias_tiling(problem: BiasGradientProblem, target: Target, constants: Constan
 
     def with_splits(splits: int) -> Launch:
         function, grid = "backward_weight.bias_gradient", (workgroups, splits, 1)
-        return launch(target, function, constants, tile, grid, tensors, ("rows", splits, "piece"))
+        scalars = Integer(ROWS), splits, Scalar.piece
+        return launch(target, function, constants, tile, grid, tensors, scalars)
 
     workgroup = row_workgroup(tile, target, problem.dtype, problem.channels, tensors=1)
     totals = Totals(0, problem.channels * problem.dtype.size, problem.channels)
@@ -43,7 +45,7 @@ def clear_partials(target: Target, constants: Constants) -> Launch:
     tile = Tile(1, 1024)
     grid = ceil_div(constants.result_size, tile.columns), 1, 1
     function, tensors = "partials.clear_partials", [Tensor.scratch()]
-    return launch(target, function, _sizes_only(constants), tile, grid, tensors, ["piece"])
+    return launch(target, function, _sizes_only(constants), tile, grid, tensors, [Scalar.piece])
 
 
 def partials_tile(constants: Constants, splits: int) -> Tile:
@@ -60,13 +62,15 @@ def sum_partials(dtype: DType, target: Target, constants: Constants, splits: int
     grid = ceil_div(constants.result_size, tile.columns), 1, 1
     y = Tensor.of_rows("y", dtype, math.gcd(constants.result_size, 4))
     function, tensors = "partials.sum_partials", (Tensor.scratch(), y)
-    last = launch(target, function, _sizes_only(constants), tile, grid, tensors, (splits, "piece"))
+    last = launch(
+        target, function, _sizes_only(constants), tile, grid, tensors, (splits, Scalar.piece)
+    )
     return replace(last, stage="finish")
 
 
 def finish_rows(problem: ConvProblem, target: Target, constants: Constants, splits: int) -> Launch:
     gemm, tile = Gemm(problem), FINISHING_TILE
-    grid = f"{gemm.result_rows}*{gemm.result_channels}*/{tile.columns}", 1, 1
+    grid = grid_of((gemm.result_rows * gemm.result_channels, tile.columns))
     tensors = Tensor.scratch(), gemm.epilogue_tensors() + gemm.operands()
     # So that results with the same channels and epilogue share a kernel.
     own = Constants(
@@ -77,7 +81,7 @@ def finish_rows(problem: ConvProblem, target: Target, constants: Constants, spli
         residual=constants.residual,
         is_full=constants.is_full,
     ).with_expression(problem.epilogue.expression)
-    scalars = gemm.result_rows, CLAMP, splits
+    scalars = Integer(gemm.result_rows), CLAMP, splits
     return launch(target, "partials.finish_rows", own, tile, grid, tensors, scalars)
 
 

@@ -4,7 +4,8 @@ The product's kernel then neither rounds nor turns it, and on NVIDIA it passes n
 """
 
 from ckconv_ort.kernels.plan.gemm import Gemm
-from ckconv_ort.kernels.plan.launch import Launch, Tensor, ceil_div
+from ckconv_ort.kernels.plan.launch import Launch, Tensor
+from ckconv_ort.kernels.plan.sizes import ceil_div
 from ckconv_ort.kernels.plan.splitting import Option
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile, side_for

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ckconv_ort.kernels.plan.launch import Launch, Tensor, Variant
-from ckconv_ort.kernels.plan.sizes import ONE, Size, grid_of, product, sizes_of
+from ckconv_ort.kernels.plan.sizes import BATCH, IN_PIXELS, ONE, Size, grid_of, product, sizes_of
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile, row_tile, side_for
 from ckconv_ort.kernels.triton.kernel import Fixed, launch
@@ -27,7 +27,7 @@ def reduce_mean(problem: ReduceMeanProblem, target: Target, base: Constants) -> 
 
 
 def global_average(problem: GlobalAverageProblem, target: Target, base: Constants) -> list[Variant]:
-    sizes = Size(1, ("batch",)), Size(1, ("in_pixels",)), Size(problem.channels)
+    sizes = BATCH, IN_PIXELS, Size(problem.channels)
     x, y = (Tensor.of_rows(name, problem.dtype, problem.channels) for name in "xy")
     return _middle_mean(x, y, sizes, target, base)
 
@@ -58,11 +58,9 @@ def _middle_mean(
     parts, scratch = length.in_tiles(run), Tensor.scratch()
     split = Variant(
         (mean(x, scratch, length, parts, ONE), mean(scratch, y, parts, ONE, length)),
-        scratch_bytes=str(parts * outer * inner * Size(4)),
+        scratch_bytes=parts * outer * inner * 4,
     )
-    return (
-        [split] if length.fixed else [replace(whole, conditions=(f"{length}<={longest}",)), split]
-    )
+    return [split] if length.fixed else [replace(whole, conditions=(length <= longest,)), split]
 
 
 def layer_norm(problem: LayerNormProblem, target: Target, base: Constants) -> Launch:
@@ -93,5 +91,5 @@ def group_norm(problem: GroupNormProblem, target: Target, base: Constants) -> Va
     terms = launch(target, "group_norm.group_terms", base, Tile(1, 512), grid, tensors, scalars)
     grid = grid_of((images, 1), (pixels, tile.rows), (channels, tile.columns))
     last = launch(target, "group_norm.group_normalize", base, tile, grid, (x, scratch, y), sizes)
-    scratch_bytes = f"{runs}*+1*{images * channels * Size(2 * 8)}"
+    scratch_bytes = (runs + 1) * images * channels * 2 * 8
     return Variant((moments, terms, last), scratch_bytes=scratch_bytes)

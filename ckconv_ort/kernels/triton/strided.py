@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from ckconv_ort.kernels.plan import splitting
 from ckconv_ort.kernels.plan.gemm import Gemm
-from ckconv_ort.kernels.plan.launch import Launch, Tensor, Variant, ceil_div
+from ckconv_ort.kernels.plan.launch import Launch, Scalar, Tensor, Variant
+from ckconv_ort.kernels.plan.sizes import ceil_div
 from ckconv_ort.kernels.plan.tiling import Tiling
 from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.targets import Target
@@ -35,7 +36,7 @@ def variant(
 
     def with_splits(splits: int) -> Launch:
         function, grid = "strided.strided_depthwise_backward_weight", (workgroups, splits, 1)
-        scalars = [*GEOMETRY, *strides, splits, "piece"]
+        scalars = [*GEOMETRY, *strides, splits, Scalar.piece]
         return launch(
             target, function, constants, tile, grid, [*tensors, Tensor.scratch()], scalars
         )

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ckconv_ort.kernels.plan import padding
 from ckconv_ort.kernels.plan.gemm import MERGED_CHANNELS, Gemm
-from ckconv_ort.kernels.plan.launch import ceil_div
+from ckconv_ort.kernels.plan.sizes import ceil_div
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import depthwise_tiles
 from ckconv_ort.kernels.triton.constants import Tile, power_of_two

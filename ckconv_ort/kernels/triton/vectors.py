@@ -5,7 +5,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ckconv_ort.kernels.plan.launch import Grid, Tensor
+from ckconv_ort.kernels.plan.launch import Tensor
 from ckconv_ort.kernels.plan.sizes import Size, grid_of, product
 from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.triton.kernel import Argument, Fixed, Multiple
@@ -36,7 +36,7 @@ class Vectors:
         """The sizes, with the last in vectors."""
         return [*sizes[:-1], sizes[-1] // self.width]
 
-    def grid(self, sizes: Sequence[Size]) -> Grid:
+    def grid(self, sizes: Sequence[Size]) -> tuple[Size, int, int]:
         return grid_of((product(self.counted(sizes)), self.tile.rows))
 
     def walk(self, sizes: Sequence[Size]) -> tuple[Size, tuple[Argument, ...]]:

@@ -80,8 +80,7 @@ def test_only_a_long_reduction_with_few_rows_is_split(direction):
 def test_depthwise_partial_sums_stay_within_128_mib(split_k):
     wide = ConvProblem(DType.fp16, 4096, 8192, 4096, window((31, 31)), direction="backward_weight")
     for variant in variants(wide, "gfx942", split_k=split_k, atomics=True):
-        weights, splits, size = map(int, variant.scratch_bytes.split("*"))
-        assert weights * splits * size <= 128 << 20
+        assert variant.scratch_bytes.fixed <= 128 << 20
         assert not any(launch.kernel.constants.atomics for launch in variant.launches)
 
 
