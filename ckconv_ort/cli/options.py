@@ -1,12 +1,59 @@
 """The options that several commands take."""
 
+import re
+
 import click
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-device_option = click.option(
+from ckconv_ort.cli.output import log_to_stderr
+from ckconv_ort.model.inputs import Shapes
+
+
+def _parse_shapes(_context: click.Context, _option: click.Parameter, texts: list[str]) -> Shapes:
+    shapes = {}
+    for text in texts:
+        name, _, sizes = text.rpartition("=")
+        if not name or not re.fullmatch(r"[0-9]+([x,][0-9]+)*", sizes):
+            raise click.BadParameter(f"{text!r} is not of the form x=8x3x224x224")
+        shapes[name] = [int(size) for size in re.split("[x,]", sizes)]
+    return shapes
+
+
+dtype = click.option(
+    "--dtype", metavar="T", help="fp32, tf32, fp16 or bf16. Default: the model's own."
+)
+shapes = click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    callback=_parse_shapes,
+    metavar="x=8x3x224x224",
+    help="The size of a dynamic input. A run without it has a batch of 1, and 64 on other axes.",
+)
+database = click.option(
+    "--database", metavar="FILE", help="The tuning database. Default: CKCONV_TUNING_DB, or yours."
+)
+inputs = click.option(
+    "--inputs", metavar="FILE.npz", help="Your own inputs, from numpy.savez. Default: seeded noise."
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+device = click.option(
     "--device",
     default="auto",
     show_default=True,
     metavar="D",
     help="auto, cpu, hip, cuda or sim; also cuda:1 or sim:gfx90a.",
 )
+
+
+def add_verbose(command: click.Command) -> None:
+    """To its subcommands too. One that passes on unknown options leaves -v to those."""
+    passes_on = command.context_settings.get("ignore_unknown_options")
+    click.option(
+        *(["--verbose"] if passes_on else ["-v", "--verbose"]),
+        is_flag=True,
+        expose_value=False,
+        callback=lambda context, _, given: log_to_stderr(context) if given else None,
+        help="Print each node's kernel, and each compile, on stderr.",
+    )(command)
+    for subcommand in getattr(command, "commands", {}).values():
+        add_verbose(subcommand)

@@ -1,16 +1,14 @@
-"""The options of `ckconv profile` and `ckconv report`. Their work loads on first use."""
-
 import difflib
 import json
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from ckconv_ort.cli.options import device_option, json_option
+from ckconv_ort.cli import options
+from ckconv_ort.cli.output import log_to_stderr
 from ckconv_ort.ops.problem import Direction
 
 if TYPE_CHECKING:
@@ -26,9 +24,11 @@ def _split_k(_context: click.Context, _option: click.Parameter, text: str | None
 
 
 # It has no short options, and passes on the long ones that it does not know: those are the line's.
-@click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@click.command(
+    "profile", context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]}
+)
 @click.argument("words", nargs=-1, required=True, type=click.UNPROCESSED, metavar="PROBLEM...")
-@device_option
+@options.device
 @click.option("--registry", metavar="FILE", help="Try these configs, not the built-in ones.")
 @click.option("--correct", is_flag=True, help="Take the nearest valid config for an invalid one.")
 @click.option("--instance", metavar="N|NAME", help="Only this one. The valid ones count from 0.")
@@ -44,9 +44,9 @@ def _split_k(_context: click.Context, _option: click.Parameter, text: str | None
 @click.option("--warmup", type=click.IntRange(0), default=5, help="Untimed runs. Default: 5.")
 @click.option("--repeats", type=click.IntRange(1), help="Timed samples. Default: 50.")
 @click.option("--flush", is_flag=True, help="Flush the cache before each sample.")
-@json_option
+@options.as_json
 @click.pass_context
-def profile(context: click.Context, /, words: tuple[str, ...], **options: Any) -> int:  # noqa: ANN401
+def command(context: click.Context, /, words: tuple[str, ...], **given: Any) -> int:
     """Check and time the kernels for convolutions, and show the best.
 
     PROBLEM is a ckProfiler or MIOpenDriver line, files of such lines, CSV files, or - for the
@@ -60,20 +60,29 @@ def profile(context: click.Context, /, words: tuple[str, ...], **options: Any) -
     from ckconv_ort.tools.profile import load_registry, text_of
 
     _refuse_misspelled(words, context)
-    requests = _requests(words, options["dtype"], options["directions"])
-    registry = load_registry(options["registry"], options["correct"])
-    chosen = {name: options[name] for name in ("instance", "split_k", "repeats")}
-    runs = Runs(options["warmup"], flush=options["flush"])
+    words = _without_verbose(words, context)
+    requests = _requests(words, given["dtype"], given["directions"])
+    registry = load_registry(given["registry"], given["correct"])
+    chosen = {name: given[name] for name in ("instance", "split_k", "repeats")}
+    runs = Runs(given["warmup"], flush=given["flush"])
     profiles: list[Profile] = []
-    for each in each_profile(requests, options["device"], registry, chosen, runs):
-        if not options["as_json"]:
+    for each in each_profile(requests, given["device"], registry, chosen, runs):
+        if not given["as_json"]:
             click.echo("\n" * bool(profiles) + text_of(each))
         profiles.append(each)
     passed = all(each.passed for each in profiles)
-    if options["as_json"]:
+    if given["as_json"]:
         fields = {"passed": passed, "profiles": [each.to_dict() for each in profiles]}
         click.echo(json.dumps(fields, indent=2))
     return 0 if passed else 1
+
+
+def _without_verbose(words: tuple[str, ...], context: click.Context) -> tuple[str, ...]:
+    """-v is ours before or after the problem. Within a MIOpenDriver line, it is the stride."""
+    if len(words) < 2 or "-v" not in (words[0], words[-1]):
+        return words
+    log_to_stderr(context)
+    return words[1:] if words[0] == "-v" else words[:-1]
 
 
 def _refuse_misspelled(words: Sequence[str], context: click.Context) -> None:
@@ -93,25 +102,3 @@ def _requests(words: Sequence[str], dtype: str | None, names: Sequence[Any]) -> 
     # The first word of a pasted line may be a file too: the tool itself.
     sources = words if all(map(os.path.exists, words)) else [" ".join(words)]
     return [request for source in sources for request in read_requests(source, dtype, directions)]
-
-
-@click.command()
-@device_option
-@click.option("-o", "--output", default="ckconv-report.txt", show_default=True, metavar="FILE")
-@click.option(
-    "--only", multiple=True, metavar="PATTERN", help="The cases to run, such as 'check/*'."
-)
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0, min_open=True),
-    default=300.0,
-    help="Seconds for one case. Default: 300.",
-)
-@json_option
-def report(device: str, output: str, only: tuple[str, ...], timeout: float, as_json: bool) -> int:
-    """Check and time our kernels on your GPU, and write a report that you can send us."""
-    from ckconv_ort.tools.report import write_report
-
-    result = write_report(device, Path(output), only, timeout)
-    click.echo(json.dumps(result.to_dict(), indent=2) if as_json else f"{result}\nwrote {output}")
-    return 0 if result.passed else 1

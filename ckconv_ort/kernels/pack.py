@@ -1,5 +1,6 @@
 """Builds a kernel pack in the user's cache. The format is in docs/reference/packs.md."""
 
+import logging
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -20,9 +21,16 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.txt"
 _PACKS = "packs"
 
+_log = logging.getLogger(__name__)
+
 
 def build_pack(uses: Collection[Use], target: Target, choices: Choices = Choices()) -> Path:
-    return _stored(_files(*compiled_plans(uses, target, choices), target))
+    plans, binaries = compiled_plans(uses, target, choices)
+    if _log.isEnabledFor(logging.INFO):
+        for use in uses:
+            chosen = dict.fromkeys(_kernel_names(use, plans.get(signature(use.problem), [])))
+            _log.info("%s on %s: %s", use.node, target.name, ", or ".join(chosen) or "no kernel")
+    return _stored(_files(plans, binaries, target))
 
 
 def compiled_plans(
@@ -62,6 +70,17 @@ def pack_target(folder: Path) -> str | None:
         if found := re.search(r"^target (\S+)", (folder / MANIFEST).read_text(), re.MULTILINE):
             return found[1]
     return None
+
+
+def _kernel_names(use: Use, variants: list[Variant]) -> Iterator[str]:
+    """Of each variant that the node's expected sizes may reach. A run takes the first that fits."""
+    rows = set(use.expected_rows())
+    for variant in variants:
+        if admitted := {n for n in rows if variant.max_rows is None or n <= variant.max_rows}:
+            for each in filter(None, (variant.shortcut, variant)):
+                yield " then ".join(str(launch.kernel) for launch in each.launches)
+        if not variant.conditions and (variant.wide or not use.needs_wide_variant):
+            rows -= admitted
 
 
 def _kernels(*plans: list[Variant]) -> set[Kernel]:

@@ -1,6 +1,7 @@
 """Reads models. Every fault of a file is one line."""
 
 import copy
+import logging
 import os
 from pathlib import Path
 
@@ -18,6 +19,8 @@ ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
 # FlatBuffers name their format after a first word.
 _ORT_FORMAT, _ORT_FORMAT_OFFSET = b"ORTM", 4
+
+_log = logging.getLogger(__name__)
 
 
 @naming_memory_faults()
@@ -59,6 +62,7 @@ def load_model(source: ModelSource) -> ir.Model:
                 slot.put(_detached(slot.tensor, small_tensors))
     except (ir.serde.SerdeError, IndexError, TypeError, ValueError) as error:
         raise CkConvError(f"{label} is not a valid ONNX model: {root_cause(error)}") from None
+    _log.debug("read %s: %d nodes", label, len(model.graph))
     return model
 
 

@@ -1,6 +1,7 @@
 """Writes models. Every fault is one line, and no write is left half done."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -21,6 +22,8 @@ from ckconv_ort.model.tensors import Slot, external_files, is_large, slots
 _LARGEST_EMBEDDED_BYTES = (2 << 30) - (64 << 20)
 _ALIGNMENT = 64
 _NO_SOURCES = Checksums(())
+
+_log = logging.getLogger(__name__)
 
 
 @naming_memory_faults()
@@ -54,6 +57,7 @@ def save_model(
             data = DataPlace.of(path)
             _refuse_input(data.file, inputs)
             _save_split(model, path, target, data, sources)
+            _log.info("the weights of %s are in %s", path, data.file)
         else:
             _save_whole(model, target, sources)
         clear_leftovers(path.parent)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
@@ -13,6 +14,7 @@ from ckconv_ort.kernels.selection.select import Use
 from ckconv_ort.model.inputs import Shapes, check_shapes, fed_inputs
 from ckconv_ort.ops import Problem
 from ckconv_ort.ops.problem import ConvProblem, DType, ImageProblem
+from ckconv_ort.passes.analysis.nodes import label
 
 
 def our_nodes(model: ir.Model) -> Iterator[ir.Node]:
@@ -43,7 +45,7 @@ def expected_uses(model: ir.Model, shapes: Shapes | None) -> list[Use]:
         for name, shape in given.items():
             fed_inputs(model)[name].shape = ir.Shape(shape)
         ShapeInferencePass(strict_mode=False)(model)
-    return [_use(node, may_be_huge) for node, may_be_huge in huge.items()]
+    return [replace(_use(node, huge[node]), node=label(node)) for node in huge]
 
 
 def _use(node: ir.Node, may_be_huge: bool) -> Use:

@@ -1,5 +1,6 @@
 """Opens an optimized model in ONNX Runtime, on a device, with the kernels that it needs."""
 
+import logging
 import os
 import warnings
 from collections.abc import Iterator
@@ -18,13 +19,16 @@ from ckconv_ort.kernels.plan.choices import Choices
 from ckconv_ort.kernels.selection.lookup import Tuning
 from ckconv_ort.model.inputs import Shapes, check_shapes
 from ckconv_ort.model.loading import ModelSource, load_model
-from ckconv_ort.runtime import providers, simulator
+from ckconv_ort.passes.analysis.nodes import label
+from ckconv_ort.runtime import library, providers, simulator
 from ckconv_ort.runtime.binding import GpuSession
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.model_problems import expected_uses, our_nodes
 
 _MODEL_SETTINGS = "ORT_LOAD_CONFIG_FROM_MODEL"
+
+_log = logging.getLogger(__name__)
 
 
 @naming_memory_faults()
@@ -76,6 +80,10 @@ def register(
     loaded = None if model is None else _checked(model, shapes)
     spec = device or ("cpu" if model is None else "auto")
     chosen, pack = _device_and_pack(sess_options, loaded, spec, shapes)
+    if loaded is not None and _log.isEnabledFor(logging.INFO):
+        _log_device(
+            loaded, chosen, pack or providers.config_entry(sess_options, providers.PACK_ENTRY)
+        )
     if chosen.kind == "sim":
         simulator.use_the_compilers_disassembler()
     return providers.attach(sess_options, chosen, pack)
@@ -84,6 +92,15 @@ def register(
 def device_for(optimized: ir.Model, spec: str, shapes: Shapes | None) -> Device:
     """The device that a session of the model would take."""
     return _device_and_pack(ort.SessionOptions(), optimized, spec, shapes)[0]
+
+
+def _log_device(model: ir.Model, device: Device, pack: Path | str | None) -> None:
+    """A GPU's kernels are logged where they are chosen."""
+    if device.kind != "cpu":
+        _log.info("running on %s (%s), with the kernel pack %s", device, device.name, pack)
+        return
+    for node in our_nodes(model):
+        _log.info("%s on cpu: %s for %s", label(node), node.op_type, library.cpu_vector_path())
 
 
 def _checked(model: ModelSource, shapes: Shapes | None) -> ir.Model:

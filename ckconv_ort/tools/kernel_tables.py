@@ -18,6 +18,12 @@ class ConfigListing:
     lines: list[str]
     passed: bool = True
 
+    def to_dict(self) -> dict[str, Any]:
+        return self.fields
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
+
 
 @dataclass(frozen=True)
 class Row:

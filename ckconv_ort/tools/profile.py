@@ -1,6 +1,6 @@
 """What `ckconv profile` adds to dispatch.profile: its registry file, and its tables."""
 
-import sys
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,18 +13,20 @@ from ckconv_ort.kernels.selection.config_json import name_of
 _TIMES = ("least ms", "mean ms", "TFLOP/s", "GB/s")
 _COUNTS = ("instructions", "matrix", "bytes loaded", "bytes stored")
 
+_log = logging.getLogger(__name__)
+
 
 def load_registry(path: str | None, correct: bool) -> Registry | None:
-    """Each correction is shown on stderr."""
+    """Each correction is logged."""
     if path is None:
         if correct:
             raise CkConvError("--correct needs a --registry")
         return None
     registry = Registry.load(path, correct=correct)
     for correction in registry.corrections:
-        print(f"corrected {name_of(correction.original)}: {correction}", file=sys.stderr)
+        _log.warning("corrected %s: %s", name_of(correction.original), correction)
     for reason in registry.dropped:
-        print(f"dropped {reason}", file=sys.stderr)
+        _log.warning("dropped %s", reason)
     return registry
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import loky
-from tqdm import tqdm
 
 from ckconv_ort.base.errors import CkConvError, memory_fault
 from ckconv_ort.base.files import write_text
+from ckconv_ort.base.notices import with_progress
 from ckconv_ort.dispatch.measuring import compile_ahead
 from ckconv_ort.kernels.jit.workers import crash_reason
 from ckconv_ort.runtime.choice import resolve_device
@@ -80,7 +80,7 @@ def write_report(device: str, path: Path, only: Sequence[str], timeout: float) -
     report = MachineReport(describe_system(chosen), chosen.kind == "sim", len(cases))
     _save(report, path)
     with closing(_outcomes(cases, chosen, timeout)) as outcomes:
-        for name, outcome in tqdm(outcomes, "running cases", len(cases), unit="case", disable=None):
+        for name, outcome in with_progress(outcomes, "running cases", len(cases)):
             if "failure" in outcome:
                 outcome["failure"] = without_private(outcome["failure"])
             report.outcomes[name] = outcome

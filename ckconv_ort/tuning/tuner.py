@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tqdm import tqdm
-
 from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.base.notices import with_progress
 from ckconv_ort.kernels.jit.cache import compile_each
 from ckconv_ort.kernels.plan.launch import Kernel
 from ckconv_ort.kernels.selection import candidates, database
@@ -73,7 +72,7 @@ def run_races(
     refusals: dict[Kernel, str] = {k: str(e) for k, e in outcomes if isinstance(e, CkConvError)}
 
     races = {}
-    for workload, field in tqdm(fields.items(), "tuning", unit="problem", disable=not fields):
+    for workload, field in with_progress(fields.items(), "tuning problems", len(fields)):
         heats: dict[Candidate, Verdict] = {}
         for candidate in field:
             if unbuilt := kernels[workload, candidate] & refusals.keys():

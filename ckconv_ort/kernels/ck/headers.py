@@ -1,6 +1,7 @@
 """CK's headers. They are pinned, since upstream's template parameters keep changing."""
 
 import hashlib
+import logging
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 from ckconv_ort.base.errors import CkConvError, MissingToolError
+from ckconv_ort.base.notices import say_once
 from ckconv_ort.base.paths import cache_dir, cache_dirs
 from ckconv_ort.kernels.jit.cache import locked, publishing
 
@@ -60,7 +62,7 @@ def _is_pinned(folder: Path) -> bool:
 
 
 def _download(folder: Path) -> Path:
-    print(f"fetching the CK Tile headers ({REQUIREMENT}, 40 MB)", file=sys.stderr)
+    say_once(logging.getLogger(__name__), f"fetching the CK Tile headers ({REQUIREMENT}, 40 MB)")
     # The wheel is wanted for its headers, so it need not suit this Python.
     pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:"]
     pip += ["--ignore-requires-python", "--dest", str(folder), REQUIREMENT]

@@ -5,10 +5,10 @@ A kernel's folder is named for its fingerprint, and holds an entry for each comp
 
 import hashlib
 import json
+import logging
 import os
 import shutil
 import tempfile
-import warnings
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Executor
@@ -17,14 +17,16 @@ from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
-from tqdm import tqdm
 
 from ckconv_ort.base.errors import CkConvError, OutOfMemoryError, memory_fault
+from ckconv_ort.base.notices import say_once, with_progress
 from ckconv_ort.base.paths import cache_dir, cache_dirs, usual_cache_dir
 from ckconv_ort.kernels.jit.workers import run_each
 from ckconv_ort.kernels.plan.launch import Binary, Kernel
 
 _LAUNCH_FIELDS = ("entry", "threads", "shared_bytes", "overlaps")
+
+_log = logging.getLogger(__name__)
 
 
 def digest(content: str | bytes) -> str:
@@ -91,6 +93,7 @@ def compile_each(
     found = {key: binary for key, same in alike.items() if (binary := _find(same[0], key))}
     jobs = {key: partial(_build, same[0], key) for key, same in alike.items() if key not in found}
     for key, binary in found.items():
+        _log.info("in the cache: %s", alike[key][0])
         yield from ((kernel, binary) for kernel in alike[key])
     if executor is None:
         for key in list(jobs):
@@ -102,17 +105,14 @@ def compile_each(
     if not jobs:
         return
     if (folder := cache_dir()) != usual_cache_dir():
-        warnings.warn(
-            f"the home folder cannot be written, so kernels are kept in {folder}; "
-            "CKCONV_CACHE_DIR names a folder that lasts",
-            stacklevel=1,
-        )
-    with (
-        closing(run_each(jobs, executor)) as results,
-        tqdm(results, "compiling kernels", len(jobs), unit="kernel", disable=not progress) as shown,
-    ):
+        advice = "CKCONV_CACHE_DIR names a folder that lasts"
+        say_once(_log, f"the home folder cannot be written, so kernels go to {folder}; {advice}")
+    with closing(run_each(jobs, executor)) as results:
+        shown = with_progress(results, "compiling kernels", len(jobs)) if progress else results
         for key, result in shown:
             outcome = _outcome(alike[key][0], key, result)
+            verb = "compiled" if isinstance(outcome, Binary) else "did not compile"
+            _log.info("%s: %s", verb, alike[key][0])
             yield from ((kernel, outcome) for kernel in alike[key])
 
 

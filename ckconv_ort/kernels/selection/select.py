@@ -4,7 +4,7 @@ import math
 import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from ckconv_ort.kernels.plan import padding, splitting
@@ -34,6 +34,7 @@ class Use:
     image: Dims | None = None
     may_be_huge: bool = False  # A tensor, or one image where it has a batch, may reach 2 GiB.
     tuned: tuple[tuple[Workload, Candidate], ...] = ()
+    node: str = field(default="", compare=False)  # Its name, for the log.
 
     def workload(self, batch: int) -> Workload:
         assert isinstance(self.problem, ConvProblem) and self.image is not None
