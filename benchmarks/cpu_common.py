@@ -9,7 +9,7 @@ import onnxruntime as ort
 
 from benchmarks.table import figure, print_head
 from ckconv_ort.runtime.choice import resolve_device
-from ckconv_ort.tools.timing import time_alternately
+from ckconv_ort.tools.bench.timing import time_alternately
 
 _NAP_SECONDS = 0.005
 _MOST_NAPS = 200

@@ -29,7 +29,7 @@ from benchmarks import cudnn
 from benchmarks.table import print_head, print_row
 from ckconv_ort.ops.problem import DType
 from ckconv_ort.runtime.choice import resolve_device
-from ckconv_ort.tools.timing import time_alternately
+from ckconv_ort.tools.bench.timing import time_alternately
 from ckconv_ort.tools.verify import TOLERANCES
 from models import torch_export, zoo
 

@@ -8,7 +8,7 @@ from ckconv_ort.cli import options
 from ckconv_ort.cli.output import show
 
 if TYPE_CHECKING:
-    from ckconv_ort.tools.kernel_tables import ConfigListing
+    from ckconv_ort.tools.kernels.listing import ConfigListing
 
 _Command = Callable[..., int]
 

@@ -1,17 +1,13 @@
 """What `ckconv profile` adds to dispatch.profile: its registry file, and its tables."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.describe import summary_of
 from ckconv_ort.dispatch.profiling import Profile
 from ckconv_ort.dispatch.registry import Registry
 from ckconv_ort.kernels.selection.config_json import name_of
-
-_TIMES = ("least ms", "mean ms", "TFLOP/s", "GB/s")
-_COUNTS = ("instructions", "matrix", "bytes loaded", "bytes stored")
+from ckconv_ort.tools.tables import aligned, figure_cells, figure_titles
 
 _log = logging.getLogger(__name__)
 
@@ -55,27 +51,3 @@ def text_of(profile: Profile) -> str:
         return "\n".join([*lines, f"fewest instructions: {winner} (the simulator gives no time)"])
     figures = "{1} ms, {2} TFLOP/s, {3} GB/s".format(*figure_cells(best.to_dict()))
     return "\n".join([*lines, f"best: {winner}: {figures}"])
-
-
-def figure_titles(simulated: bool) -> Sequence[str]:
-    return _COUNTS if simulated else _TIMES
-
-
-def figure_cells(fields: Mapping[str, Any]) -> list[str]:
-    """Of a measurement's `to_dict`."""
-    if "counts" in fields:
-        return [f"{count:,}" for count in fields["counts"].values()]
-    formats = {"least_ms": ".4f", "mean_ms": ".4f", "tflops": ".3f", "gbps": ".1f"}
-    return [format(fields[key], spec) if key in fields else "" for key, spec in formats.items()]
-
-
-def aligned(rows: Sequence[Sequence[str]], left: set[int]) -> list[str]:
-    """Columns are set to the right, but for those in `left`. A row may be short."""
-    widths = [max(len(row[i]) for row in rows if i < len(row)) for i in range(len(rows[0]))]
-    return [
-        "  ".join(
-            cell.ljust(widths[i]) if i in left else cell.rjust(widths[i])
-            for i, cell in enumerate(row)
-        ).rstrip()
-        for row in rows
-    ]

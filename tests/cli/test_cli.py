@@ -8,7 +8,7 @@ import onnxruntime as ort
 import pytest
 
 import ckconv_ort as ck
-from ckconv_ort.tools.comparison import relative_error
+from ckconv_ort.tools.verify.comparison import relative_error
 from examples import demo
 from models import resnet
 from support.devices import require

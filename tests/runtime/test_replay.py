@@ -11,7 +11,7 @@ from runtime.nodes import counting, quiet_options
 import ckconv_ort as ck
 from ckconv_ort.runtime import copies
 from ckconv_ort.runtime.choice import resolve_device
-from ckconv_ort.tools.timing import bind
+from ckconv_ort.tools.bench.timing import bind
 from support.devices import require
 from support.graphs import noise, parse, relative_error, run
 

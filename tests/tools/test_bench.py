@@ -12,7 +12,7 @@ from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.copies import device_value
 from ckconv_ort.runtime.sessions import open_session
 from ckconv_ort.tools import bench
-from ckconv_ort.tools.layer_times import Side, time_layers
+from ckconv_ort.tools.bench.layers import Side, time_layers
 from support.graphs import noise, parse
 from support.networks import write_tiny
 

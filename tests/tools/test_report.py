@@ -16,8 +16,9 @@ import pytest
 from ckconv_ort import dispatch
 from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.runtime.choice import resolve_device
-from ckconv_ort.tools import report, report_cases
-from ckconv_ort.tools.report_system import without_private
+from ckconv_ort.tools import report
+from ckconv_ort.tools.report import cases as report_cases
+from ckconv_ort.tools.report.system import without_private
 
 SOME = ("check/3d-bf16/forward", "check/transposed", "yardstick/ck-stage2/forward")
 

@@ -10,8 +10,8 @@ import onnx
 import pytest
 
 import ckconv_ort as ck
-from ckconv_ort.tools.comparison import relative_error
 from ckconv_ort.tools.verify import verify
+from ckconv_ort.tools.verify.comparison import relative_error
 from support.graphs import noise, parse
 from support.networks import write_tiny
 

@@ -25,8 +25,8 @@ from ckconv_ort.runtime.probing import (
     source_name,
     take_branches,
 )
-from ckconv_ort.tools.comparison import Channel, Value, is_blank, relative_error
-from ckconv_ort.tools.sensitivity import Bounds, Suspect, jittered, jitters, open_stock
+from ckconv_ort.tools.verify.comparison import Channel, Value, is_blank, relative_error
+from ckconv_ort.tools.verify.sensitivity import Bounds, Suspect, jittered, jitters, open_stock
 
 
 @dataclass(frozen=True)

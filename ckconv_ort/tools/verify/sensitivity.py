@@ -15,7 +15,7 @@ from ckconv_ort.model.tensors import slots
 from ckconv_ort.passes.analysis.nodes import standard_op
 from ckconv_ort.runtime.probing import probe
 from ckconv_ort.runtime.sessions import open_session
-from ckconv_ort.tools.comparison import Channel, Value, difference, is_discrete, is_float
+from ckconv_ort.tools.verify.comparison import Channel, Value, difference, is_discrete, is_float
 
 Jitter = Callable[[NDArray[Any]], NDArray[Any]]
 

@@ -22,11 +22,11 @@ from ckconv_ort.runtime.library import launch_counts
 from ckconv_ort.runtime.model_problems import our_nodes, problem_of
 from ckconv_ort.runtime.probing import scratch_file
 from ckconv_ort.runtime.sessions import device_for, runtime_errors, session
-from ckconv_ort.tools.comparison import Channel, is_discrete
-from ckconv_ort.tools.divergence import Layer
-from ckconv_ort.tools.randomness import seed_random_ops
-from ckconv_ort.tools.sensitivity import SATURATION_ERROR, Bounds, open_stock
-from ckconv_ort.tools.verdict import Finding, Output, Verdict, decide
+from ckconv_ort.tools.verify.comparison import Channel, is_discrete
+from ckconv_ort.tools.verify.divergence import Layer
+from ckconv_ort.tools.verify.randomness import seed_random_ops
+from ckconv_ort.tools.verify.sensitivity import SATURATION_ERROR, Bounds, open_stock
+from ckconv_ort.tools.verify.verdict import Finding, Output, Verdict, decide
 
 # Relative L2 error of a whole model. bf16 has three bits fewer than fp16.
 TOLERANCES = {DType.fp32: 1e-4, DType.fp16: 1e-2, DType.bf16: 8e-2}

@@ -8,8 +8,7 @@ from ckconv_ort.kernels.jit.resources import Resources
 from ckconv_ort.kernels.selection.candidates import KernelConfig
 from ckconv_ort.kernels.selection.config_json import name_of, to_json
 from ckconv_ort.kernels.selection.correction import Correction
-
-_HEADINGS = ("registers", "LDS bytes", "spilled bytes")
+from ckconv_ort.tools.tables import aligned
 
 
 @dataclass(frozen=True)
@@ -36,15 +35,12 @@ class Row:
 
 
 def table(rows: Sequence[Row]) -> list[str]:
-    width = max((len(name_of(row.config)) for row in rows), default=0)
-    lines = ["  ".join((f"{'':>3}", f"{'config':{width}}", *_HEADINGS))] if rows else []
+    cells = [["   ", "config", "registers", "LDS bytes", "spilled bytes", ""]]
     for index, row in enumerate(rows):
         taken = row.resources
         figures = (taken.registers, taken.shared_bytes, taken.spilled_bytes) if taken else "---"
-        cells = (f"{figure:>{len(head)}}" for figure, head in zip(figures, _HEADINGS, strict=True))
-        name = f"{name_of(row.config):{width}}"
-        lines.append("  ".join((f"{index:3}", name, *cells, row.remark)).rstrip())
-    return lines
+        cells.append([str(index), name_of(row.config), *map(str, figures), row.remark])
+    return aligned(cells, left={1, 5}) if rows else []
 
 
 def correction_fields(correction: Correction[Any]) -> dict[str, Any]:

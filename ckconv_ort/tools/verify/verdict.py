@@ -7,10 +7,10 @@ import onnx_ir as ir
 
 from ckconv_ort.model.inputs import Feeds
 from ckconv_ort.runtime.probing import Opener
-from ckconv_ort.tools import comparison
-from ckconv_ort.tools.comparison import Channel, Value, relative_error
-from ckconv_ort.tools.divergence import Layer, LayerCheck, check_layers
-from ckconv_ort.tools.sensitivity import Bounds, Suspect, control_runs
+from ckconv_ort.tools.verify import comparison
+from ckconv_ort.tools.verify.comparison import Channel, Value, relative_error
+from ckconv_ort.tools.verify.divergence import Layer, LayerCheck, check_layers
+from ckconv_ort.tools.verify.sensitivity import Bounds, Suspect, control_runs
 
 
 class Verdict(StrEnum):

@@ -24,7 +24,7 @@ from ckconv_ort.kernels.selection.correction import nearest_valid
 from ckconv_ort.kernels.selection.validation import faults
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.ops.workload import Workload
-from ckconv_ort.tools.kernel_tables import ConfigListing, Row, correction_fields, counted, table
+from ckconv_ort.tools.kernels.listing import ConfigListing, Row, correction_fields, counted, table
 
 _DASK_CONNECT_SECONDS = 10
 

@@ -19,10 +19,9 @@ from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.model_problems import our_nodes
 from ckconv_ort.runtime.probing import scratch_file
 from ckconv_ort.runtime.sessions import device_for, open_session, register, runtime_errors
-from ckconv_ort.tools.layer_times import LayerTime, Side, time_layers
-from ckconv_ort.tools.timing import bind as bind
-from ckconv_ort.tools.timing import session_options
-from ckconv_ort.tools.timing import time_alternately as time_alternately
+from ckconv_ort.tools.bench.layers import LayerTime, Side, time_layers
+from ckconv_ort.tools.bench.timing import bind, session_options, time_alternately
+from ckconv_ort.tools.tables import aligned
 
 _STOCK_GPU_PROVIDERS = {"cuda": "CUDAExecutionProvider", "hip": "ROCMExecutionProvider"}
 _CPU_PROVIDER = "CPUExecutionProvider"
@@ -187,14 +186,10 @@ def _time_models(
 
 
 def _table(layers: list[LayerTime]) -> list[str]:
-    rows = [("layer", "op", "stock ms", "ckconv ms", "speed")]
+    rows = [("layer", "op", " stock ms", "ckconv ms", "   speed")]
     for layer in layers:
         stock = "-" if layer.stock_ms is None else f"{layer.stock_ms:.3f}"
         speed = layer.stock_ms / layer.ckconv_ms if layer.stock_ms and layer.ckconv_ms else None
         ratio = "-" if speed is None else f"{speed:.2f}x"
         rows.append((layer.name, layer.op_type, stock, f"{layer.ckconv_ms:.3f}", ratio))
-    name_width, op_width = (max(len(row[column]) for row in rows) for column in (0, 1))
-    return [
-        f"{name:{name_width}}  {op:{op_width}}  {stock:>9}  {ours:>9}  {ratio:>8}"
-        for name, op, stock, ours, ratio in rows
-    ]
+    return aligned(rows, left={0, 1})

@@ -16,7 +16,7 @@ from ckconv_ort.passes.analysis.nodes import is_convolution, label
 from ckconv_ort.passes.optimizer import optimize
 from ckconv_ort.runtime.model_problems import our_nodes, problem_of
 from ckconv_ort.runtime.probing import scratch_file
-from ckconv_ort.tools.traffic import Move, Traffic
+from ckconv_ort.tools.inspect.traffic import Move, Traffic
 
 _REPLACEABLE = "it was excluded or added later, and `ckconv optimize` would replace it"
 

@@ -18,9 +18,9 @@ from ckconv_ort.dispatch.measuring import compile_ahead
 from ckconv_ort.kernels.jit.workers import crash_reason
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device
-from ckconv_ort.tools.profile import aligned, figure_cells, figure_titles
-from ckconv_ort.tools.report_cases import SIMULATED_SIDE, Case, Outcome, cases_for
-from ckconv_ort.tools.report_system import describe_system, without_private
+from ckconv_ort.tools.report.cases import SIMULATED_SIDE, Case, Outcome, cases_for
+from ckconv_ort.tools.report.system import describe_system, without_private
+from ckconv_ort.tools.tables import aligned, figure_cells, figure_titles
 
 _TITLE, _FORMAT_VERSION = "ckconv-ort device report, format", 1
 _SIMULATED = (

@@ -25,7 +25,7 @@ from ckconv_ort.runtime.probing import (
     source_name,
     take_branches,
 )
-from ckconv_ort.tools.timing import session_options, time_alternately
+from ckconv_ort.tools.bench.timing import session_options, time_alternately
 
 _PROFILED_RUNS = 7
 _TURN_SECONDS = 0.002

@@ -1,0 +1,31 @@
+"""The tables that the tools print."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_TIMES = ("least ms", "mean ms", "TFLOP/s", "GB/s")
+_COUNTS = ("instructions", "matrix", "bytes loaded", "bytes stored")
+
+
+def figure_titles(simulated: bool) -> Sequence[str]:
+    return _COUNTS if simulated else _TIMES
+
+
+def figure_cells(fields: Mapping[str, Any]) -> list[str]:
+    """Of a measurement's `to_dict`."""
+    if "counts" in fields:
+        return [f"{count:,}" for count in fields["counts"].values()]
+    formats = {"least_ms": ".4f", "mean_ms": ".4f", "tflops": ".3f", "gbps": ".1f"}
+    return [format(fields[key], spec) if key in fields else "" for key, spec in formats.items()]
+
+
+def aligned(rows: Sequence[Sequence[str]], left: set[int]) -> list[str]:
+    """Columns are set to the right, but for those in `left`. A row may be short."""
+    widths = [max(len(row[i]) for row in rows if i < len(row)) for i in range(len(rows[0]))]
+    return [
+        "  ".join(
+            cell.ljust(widths[i]) if i in left else cell.rjust(widths[i])
+            for i, cell in enumerate(row)
+        ).rstrip()
+        for row in rows
+    ]
