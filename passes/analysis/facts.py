@@ -35,6 +35,7 @@ from ckconv_ort.passes.analysis.sizes import (
     after_transposition,
     after_window,
     factor_of,
+    scaled,
     static,
 )
 from ckconv_ort.passes.analysis.transposition import transposed_window
@@ -313,6 +314,10 @@ class Facts:
             sizes = [shape_arithmetic.quotient(part, ()) for part in (shape[:axis], shape[axis:])]
         elif node.op_type == "Resize" and len(node.inputs) > 2:
             sizes = shape_arithmetic.resized(node, shape, stated[2], stated[3])
+        elif node.op_type == "DepthToSpace" and (inferred := self.shape(y)):
+            block = get_int(node, "blocksize", 1)
+            image = (s * block if isinstance(s, int) else scaled(s, block) for s in shape[2:])
+            sizes = [*inferred[:2], *image]
         elif node.op_type == "Slice" and self.is_disputed_slice(node):
             sizes = [None] * len(shape)
         elif node.op_type in _SHAPED_LIKE_INPUT:

@@ -18,6 +18,7 @@ from ckconv_ort.passes.fusion.products import Product
 from ckconv_ort.passes.rewriting.matches import Match
 from ckconv_ort.passes.rewriting.rewriter import Rewriter
 from ckconv_ort.passes.rules import (
+    depth_to_space,
     elementwise,
     gradients,
     movement,
@@ -40,6 +41,7 @@ RULES: dict[str, Rule] = {
     "Concat": movement.concat,
     "Conv": products.conv,
     "ConvTranspose": products.conv,
+    "DepthToSpace": depth_to_space.depth_to_space,
     "Gemm": products.gemm,
     "GlobalAveragePool": pools.mean,
     "GroupNormalization": norms.group_norm,

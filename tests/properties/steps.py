@@ -252,6 +252,13 @@ def channel_shuffle(g, x):
     )
 
 
+def depth_to_space(g, x):
+    block = g.number(1, 3)
+    if x.size(1) % block**2:
+        x = g.add("Concat", *[x] * block**2, axis=1)
+    return g.add("DepthToSpace", x, blocksize=block, mode=g.pick(None, "DCR", "CRD"))
+
+
 def transpose(g, x):
     image = range(2, x.rank)
     perm = g.pick(
@@ -330,6 +337,7 @@ STEPS = {
     "BatchNormalization": batch_norm,
     "Clip": clip,
     "Concat": concat,
+    "DepthToSpace": depth_to_space,
     "Gemm": gemm,
     "MatMul": matmul,
     "Pad": pad,
