@@ -103,7 +103,7 @@ def _stored(files: Mapping[str, bytes]) -> Path:
 def _files(
     plans: Mapping[str, list[Variant]], binaries: Mapping[Kernel, Binary], target: Target
 ) -> dict[str, bytes]:
-    suffix = "hsaco" if target.vendor == "amd" else "cubin"
+    suffix = "hsaco" if target.backend == "hip" else "cubin"
     ids = {kernel: kernel_id(binary.image) for kernel, binary in binaries.items()}
     kernel_records = {
         f"kernel {ids[kernel]} {kernel.family} {ids[kernel]}.{suffix} "

@@ -1,10 +1,14 @@
-"""The GPU architectures that kernels are built for."""
+"""The GPU architectures that kernels are built for. Code asks a record, and never its name."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 from ckconv_ort.base.errors import CkConvError
+
+Mnk = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
@@ -17,13 +21,51 @@ class Card:
 
 
 @dataclass(frozen=True)
+class Costs:
+    """What the cost model fits to timings. The defaults are an H200's. Times are nanoseconds."""
+
+    is_fitted: bool = False  # If not, a wide choice of tiles would only cost compile time.
+    launch: float = 870
+    second_pass: float = 810
+    load_wait: float = 170  # From asking for a tile until it can be used.
+    partial_wait: float = 340
+    instruction_wait: float = 0.81  # Between two of one thread.
+    matrix_wait: float = 0.81  # The share of a step's matrix work that its workgroup cannot hide.
+    # Of one compute unit, in a nanosecond.
+    lane_instructions: float = 190
+    cache_bytes: float = 100  # From the second-level cache.
+    shared_bytes: float = 190
+    share_of_memory_peak: float = 0.67
+    partial_traffic: float = 1.7
+    ragged_traffic: float = 2.8
+    # A thread's instructions.
+    at_the_start: float = 61
+    for_a_step: float = 33
+    for_a_load: float = 5.4
+    for_a_sum: float = 7.2
+    for_a_product: float = 0.85
+
+
+@dataclass(frozen=True, repr=False)
 class Target:
     name: str
-    vendor: Literal["amd", "nvidia"]
+    card: Card = field(compare=False)  # It guides the choice of kernels, and none depends on it.
+    backend: Literal["hip", "cuda"]  # Whose compilers and code objects it takes.
     wave_size: int
     shared_bytes: int
-    # It guides the choice of kernels, and no kernel depends on it.
-    card: Card = field(repr=False, compare=False)
+    # For each type that its matrix units take, the products that a wave forms; the best first.
+    matrix_tiles: Mapping[str, tuple[Mnk, ...]] = field(hash=False)
+    most_stages: int  # Of a built-in tile's pipeline of loads.
+    shared_banks: int = 32
+    has_transposing_reads: bool = False  # Of square tiles from shared memory.
+    overlaps_kernels: bool = False  # By programmatic dependent launch.
+    units_per_multiprocessor: int = 1
+    unit_threads: int = 2048
+    unit_registers: int = 2048  # Each as wide as a wave.
+    costs: Costs = field(default=Costs(), compare=False)
+
+    def __repr__(self) -> str:
+        return f"<Target {self.name}>"
 
     def with_compute_units(self, count: int) -> "Target":
         """A card of the same design and another size."""
@@ -31,26 +73,8 @@ class Target:
         return replace(self, card=replace(self.card, compute_units=count, teraflops=teraflops))
 
     @property
-    def is_timed(self) -> bool:
-        """Where the cost model has met no clock, a wide choice would only cost compile time."""
-        return self.vendor == "nvidia"
-
-    @property
     def has_tf32(self) -> bool:
-        return self.vendor == "nvidia" or self.name == "gfx942"
-
-    @property
-    def overlaps_kernels(self) -> bool:
-        """Whether it has NVIDIA's programmatic dependent launch."""
-        return self.vendor == "nvidia" and int(self.name.removeprefix("sm_")) >= 90
-
-    @property
-    def is_radeon(self) -> bool:
-        return self.vendor == "amd" and self.wave_size == 32
-
-    @property
-    def units_per_multiprocessor(self) -> int:
-        return 2 if self.is_radeon else 1
+        return "tf32" in self.matrix_tiles
 
     @property
     def multiprocessors(self) -> int:
@@ -58,25 +82,43 @@ class Target:
         return self.card.compute_units // self.units_per_multiprocessor
 
 
+def _for_halves(*tiles: Mnk) -> dict[str, tuple[Mnk, ...]]:
+    return {"fp16": tiles, "bf16": tiles}
+
+
 _KIB = 1024
-_AMD_TARGETS = {
+_MFMA = _for_halves((32, 32, 16), (32, 32, 8), (16, 16, 32), (16, 16, 16), (4, 64, 16), (64, 4, 16))
+_MFMA["fp32"] = (16, 16, 16), (16, 16, 4)
+_WMMA = _for_halves((16, 16, 16))
+_MMA = _for_halves((16, 8, 16)) | {"tf32": ((16, 8, 8),)}
+
+_amd = partial(Target, backend="hip", shared_bytes=64 * _KIB, most_stages=2)
+_cdna = partial(_amd, wave_size=64, matrix_tiles=_MFMA)
+_cdna3 = partial(_cdna, matrix_tiles=_MFMA | {"tf32": ((32, 32, 4), (16, 16, 8))})
+_cdna4 = partial(_cdna, shared_bytes=160 * _KIB, shared_banks=64, has_transposing_reads=True)
+_rdna = partial(_amd, wave_size=32, matrix_tiles=_WMMA, units_per_multiprocessor=2)
+_nvidia = partial(
+    Target, backend="cuda", wave_size=32, matrix_tiles=_MMA, most_stages=8, costs=Costs(True)
+)
+
+TARGETS = {
     target.name: target
     for target in (
-        Target("gfx90a", "amd", 64, 64 * _KIB, Card(104, 181, 1.6)),  # MI210
-        Target("gfx942", "amd", 64, 64 * _KIB, Card(304, 1307, 5.3)),  # MI300X
-        Target("gfx950", "amd", 64, 160 * _KIB, Card(256, 2500, 8)),  # MI355X
-        Target("gfx1100", "amd", 32, 64 * _KIB, Card(96, 123, 0.96)),  # RX 7900 XTX
-        Target("gfx1201", "amd", 32, 64 * _KIB, Card(64, 195, 0.64)),  # RX 9070 XT
+        _cdna("gfx90a", Card(104, 181, 1.6)),  # MI210
+        _cdna3("gfx942", Card(304, 1307, 5.3)),  # MI300X
+        _cdna4("gfx950", Card(256, 2500, 8)),  # MI355X
+        _rdna("gfx1100", Card(96, 123, 0.96)),  # RX 7900 XTX
+        _rdna("gfx1201", Card(64, 195, 0.64)),  # RX 9070 XT
+        _nvidia("sm_90", Card(132, 989, 4.8), shared_bytes=227 * _KIB, overlaps_kernels=True),
     )
 }
 
 
 def find_target(name: str) -> Target:
-    if name in _AMD_TARGETS:
-        return _AMD_TARGETS[name]
-    if name == "sm_90":
-        return Target(name, "nvidia", 32, 227 * _KIB, Card(132, 989, 4.8))  # H200
-    if (match := re.fullmatch(r"sm_(\d{2,3})", name)) and int(match[1]) >= 80:
-        return Target(name, "nvidia", 32, 99 * _KIB, Card(108, 312, 2.0))  # A100
-    known = ", ".join(_AMD_TARGETS)
+    if name in TARGETS:
+        return TARGETS[name]
+    if (match := re.fullmatch(r"sm_(\d{2,3})", name)) and (version := int(match[1])) >= 80:
+        a100 = Card(108, 312, 2.0)
+        return _nvidia(name, a100, shared_bytes=99 * _KIB, overlaps_kernels=version >= 90)
+    known = ", ".join(target.name for target in TARGETS.values() if target.backend == "hip")
     raise CkConvError(f"no kernels for the target {name!r}: there are {known}, and sm_80 or later")

@@ -10,7 +10,7 @@ from ckconv_ort.kernels.plan.gemm import Gemm
 from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES
 from ckconv_ort.kernels.plan.sizes import Condition, ceil_div
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops.problem import ConvProblem
 from ckconv_ort.ops.workload import Workload
 
 _MAX_GRID_Y_OR_Z = 65535
@@ -18,10 +18,10 @@ _MAX_GRID_Y_OR_Z = 65535
 
 def why_no_ck(problem: ConvProblem, target: Target) -> str | None:
     """Why no config at all can run `problem`."""
-    if target.vendor != "amd":
+    if target.backend != "hip":
         return f"CK Tile is for AMD GPUs, not {target.name}"
-    if target.is_radeon and problem.dtype is DType.fp32:
-        return f"{target.name} has no fp32 matrix instruction"
+    if problem.dtype.name not in target.matrix_tiles:
+        return f"{target.name} has no {problem.dtype.name} matrix instruction"
     if problem.tf32 and target.has_tf32:
         return "CK Tile has no tf32"
     if max(problem.groups, Gemm(problem).phases * MAX_SPLIT_K) > _MAX_GRID_Y_OR_Z:

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from typing import cast
 
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.kernels.targets import Target, find_target
+from ckconv_ort.kernels.targets import Mnk, Target, find_target
 from ckconv_ort.ops.problem import Direction, DType
 
-Mnk = tuple[int, int, int]
 CHANNELS_LAST = "nhwgc"
 
 # Ours, then the CK dispatcher's.

@@ -10,9 +10,10 @@ from ckconv_ort.kernels.ck.compiler import (
     compile_hip,
     inputs_beside_the_source,
 )
-from ckconv_ort.kernels.ck.config import CkConfig, Mnk, spell
+from ckconv_ort.kernels.ck.config import CkConfig, spell
 from ckconv_ort.kernels.plan.launch import Binary
 from ckconv_ort.kernels.selection.config_json import name_of
+from ckconv_ort.kernels.targets import Mnk
 from ckconv_ort.ops.expression import Expression
 from ckconv_ort.ops.problem import DType
 

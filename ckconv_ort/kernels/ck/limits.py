@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from ckconv_ort.kernels.ck.config import CHANNELS_LAST, CkConfig, Mnk, spell
+from ckconv_ort.kernels.ck.config import CHANNELS_LAST, CkConfig, spell
 from ckconv_ort.kernels.plan.faults import Fault, is_power_of_two
 from ckconv_ort.kernels.plan.sizes import ceil_div
+from ckconv_ort.kernels.targets import Mnk
 from ckconv_ort.ops.problem import DType
 
 PIPELINES = ("compv3", "compv4", "mem")
@@ -30,11 +31,11 @@ def faults(config: CkConfig) -> Iterator[Fault]:
 
 def target_faults(config: CkConfig) -> Iterator[Fault]:
     target, fix = config.target, "use a TritonConfig"
-    if target.vendor != "amd":
+    if target.backend != "hip":
         yield Fault("target", f"CK Tile is for AMD GPUs, not {target.name}", fix)
-    elif target.is_radeon and config.dtype is DType.fp32:
+    elif config.dtype.name not in target.matrix_tiles:
         # CK would compile it, silently and with no product in it.
-        yield Fault("dtype", f"{target.name} has no fp32 matrix instruction", fix)
+        yield Fault("dtype", f"{target.name} has no {config.dtype.name} matrix instruction", fix)
 
 
 def trait_faults(config: CkConfig) -> Iterator[tuple[Fault, object]]:
@@ -86,14 +87,9 @@ def trait_faults(config: CkConfig) -> Iterator[tuple[Fault, object]]:
 
 
 def warp_tiles(config: CkConfig) -> list[Mnk]:
-    if config.target.is_radeon:
-        return [(16, 16, 16)]
-    if config.dtype is DType.fp32:
-        return [(16, 16, 16), (16, 16, 4)]
-    square: list[Mnk] = [(32, 32, 16), (32, 32, 8), (16, 16, 32), (16, 16, 16)]
-    # gfx950 transposes tiles as it reads them from LDS, and only square ones.
-    transposing_reads = config.target.name == "gfx950" and config.direction != "forward"
-    return square if transposing_reads else [*square, (4, 64, 16), (64, 4, 16)]
+    only_squares = config.target.has_transposing_reads and config.direction != "forward"
+    tiles = config.target.matrix_tiles.get(config.dtype.name, ())
+    return [(m, n, k) for m, n, k in tiles if m == n or not only_squares]
 
 
 def shape_faults(config: CkConfig) -> Iterator[Fault]:
@@ -133,7 +129,7 @@ def shape_faults(config: CkConfig) -> Iterator[Fault]:
 
 def _lds_layers(config: CkConfig) -> int:
     """How many rows of a tile CK lays side by side, to span all banks."""
-    banks = 64 if config.target.name == "gfx950" and config.dtype is not DType.fp32 else 32
+    banks = 32 if config.dtype is DType.fp32 else config.target.shared_banks
     return max(4 * banks // (config.tile[2] * config.dtype.size), 1)
 
 

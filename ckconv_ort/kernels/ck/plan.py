@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from ckconv_ort.kernels.ck.applicability import fills_loop, why_no_ck
-from ckconv_ort.kernels.ck.config import CkConfig, Mnk
+from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.ck.instance import CkInstance
 from ckconv_ort.kernels.ck.merging import groups_to_fill
 from ckconv_ort.kernels.plan import padding
@@ -23,7 +23,7 @@ from ckconv_ort.kernels.plan.launch import (
 from ckconv_ort.kernels.plan.sizes import BATCH, IN_IMAGE, OUT_IMAGE, PADS
 from ckconv_ort.kernels.plan.tiling import Tiling
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.ops.problem import ConvProblem, DType, OperandKind
+from ckconv_ort.ops.problem import ConvProblem, OperandKind
 
 
 def supports(problem: ConvProblem, target: Target) -> bool:
@@ -66,8 +66,6 @@ def _config(gemm: Gemm, target: Target, pipeline: Pipeline, side: int) -> CkConf
         # A wave reads whole rows of a tile, so single loads allow no row longer than the wave.
         depth = 32
         side = side if forward else min(side, target.wave_size)
-    wide_matrix_unit = problem.dtype is not DType.fp32 and not target.is_radeon
-    warp_tile: Mnk = (32, 32, 16) if wide_matrix_unit else (16, 16, 16)
     return CkConfig(
         target,
         problem.direction,
@@ -75,7 +73,7 @@ def _config(gemm: Gemm, target: Target, pipeline: Pipeline, side: int) -> CkConf
         rank=max(problem.window.rank, 2),
         tile=(side, side, depth),
         waves=(2, 2, 1),
-        warp_tile=warp_tile,
+        warp_tile=target.matrix_tiles[problem.dtype.name][0],
         vector_sizes=vector_sizes,
         pipeline=pipeline if forward or pipeline != "compv4" else "compv3",
     )

@@ -5,25 +5,6 @@ from typing import NamedTuple
 from ckconv_ort.kernels.plan.sizes import ceil_div
 from ckconv_ort.kernels.targets import Target
 
-# Fitted to timings on an H200, and assumed for every other GPU. Times are in nanoseconds.
-_LAUNCH = 870
-_SECOND_PASS = 810
-_LOAD_WAIT = 170  # From asking for a tile until it can be used.
-_PARTIAL_WAIT = 340
-_INSTRUCTION_WAIT = 0.81  # Between two of one thread.
-_UNIT_LANE_INSTRUCTIONS = 190  # In a nanosecond, as are the next two.
-_UNIT_CACHE_BYTES = 100  # From the second-level cache into one compute unit.
-_UNIT_SHARED_BYTES = 190
-_SHARE_OF_MEMORY_PEAK = 0.67
-_PARTIAL_TRAFFIC = 1.7
-_RAGGED_TRAFFIC = 2.8
-_MATRIX_WAIT = 0.81  # The share of a step's matrix work that its own workgroup cannot overlap.
-# A thread's instructions.
-_AT_THE_START, _FOR_A_STEP, _FOR_A_LOAD, _FOR_A_SUM, _FOR_A_PRODUCT = 61, 33, 5.4, 7.2, 0.85
-
-_UNIT_THREADS = 2048
-_UNIT_WAVE_REGISTERS = 2048  # Each as wide as a wave.
-
 
 class Workgroup(NamedTuple):
     """What one workgroup holds, and does in one step of its reduction."""
@@ -72,36 +53,39 @@ class Estimate(NamedTuple):
 
 
 def estimate(work: Work, target: Target) -> Estimate:
-    card, group, steps = target.card, work.workgroup, work.steps
+    card, costs, group, steps = target.card, target.costs, work.workgroup, work.steps
     occupancy = _occupancy(group, target)
     queue = ceil_div(work.workgroups, card.compute_units)
     waves = ceil_div(queue, occupancy)
 
-    finishing = group.sums * group.finishing * work.tiles * _FOR_A_SUM
-    arithmetic = (group.products * _FOR_A_PRODUCT * steps + finishing) / group.threads
+    finishing = group.sums * group.finishing * work.tiles * costs.for_a_sum
+    arithmetic = (group.products * costs.for_a_product * steps + finishing) / group.threads
     instructions = (
-        _AT_THE_START + steps * (_FOR_A_STEP + group.thread_loads * _FOR_A_LOAD) + arithmetic
+        costs.at_the_start
+        + steps * (costs.for_a_step + group.thread_loads * costs.for_a_load)
+        + arithmetic
     )
     unit_flops = card.teraflops * 1e3 / card.compute_units
     matrix = steps * group.operations / unit_flops
     fetched = steps * group.loaded_bytes
-    ragged = steps * group.ragged_bytes * _RAGGED_TRAFFIC
-    waits = _LOAD_WAIT * (1 + (steps - 1) / group.steps_in_flight)
-    bandwidth = _SHARE_OF_MEMORY_PEAK * card.terabytes_per_second * 1e3
+    ragged = steps * group.ragged_bytes * costs.ragged_traffic
+    waits = costs.load_wait * (1 + (steps - 1) / group.steps_in_flight)
+    bandwidth = costs.share_of_memory_peak * card.terabytes_per_second * 1e3
     limits = {
         "matrix": queue * matrix,
         # A kernel that has none loads through the first-level cache, which is the same store.
-        "shared memory": queue * (fetched + steps * group.matrix_bytes) / _UNIT_SHARED_BYTES,
-        "loads": queue * (fetched * bool(group.shared_bytes) + ragged) / _UNIT_CACHE_BYTES,
-        "instructions": queue * instructions * group.threads / _UNIT_LANE_INSTRUCTIONS,
-        "latency": waves * (waits + instructions * _INSTRUCTION_WAIT + matrix * _MATRIX_WAIT),
+        "shared memory": queue * (fetched + steps * group.matrix_bytes) / costs.shared_bytes,
+        "loads": queue * (fetched * bool(group.shared_bytes) + ragged) / costs.cache_bytes,
+        "instructions": queue * instructions * group.threads / costs.lane_instructions,
+        "latency": waves
+        * (waits + instructions * costs.instruction_wait + matrix * costs.matrix_wait),
         "memory": work.least_bytes / bandwidth,
     }
     # The limits overlap, but not fully where they are alike.
-    nanoseconds = _LAUNCH + sum([time * time * time for time in limits.values()]) ** (1 / 3)
+    nanoseconds = costs.launch + sum([time * time * time for time in limits.values()]) ** (1 / 3)
     if work.partial_bytes:
-        traffic = _PARTIAL_TRAFFIC * work.partial_bytes / bandwidth
-        nanoseconds += _SECOND_PASS + traffic + work.partial_steps * _PARTIAL_WAIT
+        traffic = costs.partial_traffic * work.partial_bytes / bandwidth
+        nanoseconds += costs.second_pass + traffic + work.partial_steps * costs.partial_wait
     operations = work.workgroups * steps * group.operations
     return Estimate(
         seconds=nanoseconds * 1e-9,
@@ -116,7 +100,7 @@ def estimate(work: Work, target: Target) -> Estimate:
 
 def _occupancy(group: Workgroup, target: Target) -> int:
     registers = min(32 + 1.5 * (group.sums / group.threads + group.thread_loads), 256)
-    by_threads = _UNIT_THREADS // group.threads
-    by_registers = int(_UNIT_WAVE_REGISTERS * target.wave_size / (registers * group.threads))
+    by_threads = target.unit_threads // group.threads
+    by_registers = int(target.unit_registers * target.wave_size / (registers * group.threads))
     by_shared = target.shared_bytes // max(group.shared_bytes, 1)
     return max(min(by_threads, by_registers, by_shared), 1)

@@ -8,9 +8,10 @@ from typing import Any, Generic, TypeVar
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.ck import limits
-from ckconv_ort.kernels.ck.config import CkConfig, Mnk, spell
+from ckconv_ort.kernels.ck.config import CkConfig, spell
 from ckconv_ort.kernels.selection.config_json import name_of
 from ckconv_ort.kernels.selection.validation import faults
+from ckconv_ort.kernels.targets import Mnk
 from ckconv_ort.kernels.triton import limits as triton_limits
 from ckconv_ort.kernels.triton.constants import Tile
 

@@ -37,7 +37,7 @@ def conv_constants(problem: ConvProblem, target: Target, base: Constants) -> Con
         is_full=tuple(kind is OperandKind.full for kind in problem.epilogue.operands),
         tf32=problem.tf32 and target.has_tf32,
         result_size=gemm.weights,
-        has_ptx=target.vendor == "nvidia",
+        has_ptx=target.backend == "cuda",
     )
 
 

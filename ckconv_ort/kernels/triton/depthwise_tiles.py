@@ -17,7 +17,7 @@ _TALL_SUMS = (2, 8, 2), (2, 4, 4), (1, 8, 2)
 
 
 def general(problem: ConvProblem, target: Target) -> list[Tile]:
-    if not target.is_timed:
+    if not target.costs.is_fitted:
         return _flat(problem, target, [(4, 4)])
     tall = _tall(problem, target)
     if problem.direction == "backward_weight":

@@ -56,6 +56,7 @@ GEOMETRY: tuple[Argument, ...] = (
     *(tuple(map(Integer, sizes)) for sizes in (IN_IMAGE, OUT_IMAGE, PADS)),
 )
 _GATHERING_REGISTERS = 80
+_BACKEND_FOLDERS = {"hip": "amd", "cuda": "nvidia"}
 # Triton's settings are the process's, and an executor may compile in threads.
 _SETTINGS_LOCK = threading.Lock()
 
@@ -86,16 +87,15 @@ class TritonKernel:
         return repr((target.name, target.wave_size, source, *inputs))
 
     def compiler(self) -> str:
-        return triton_version(self.target.vendor)
+        return triton_version(_BACKEND_FOLDERS[self.target.backend])
 
     def compile(self) -> Binary:
         import triton
         from triton.backends.compiler import GPUTarget
 
-        if self.target.vendor == "amd":
-            gpu = GPUTarget("hip", self.target.name, self.target.wave_size)
-        else:
-            gpu = GPUTarget("cuda", int(self.target.name.removeprefix("sm_")), 32)
+        name, backend = self.target.name, self.target.backend
+        architecture = int(name.removeprefix("sm_")) if backend == "cuda" else name
+        gpu = GPUTarget(backend, architecture, self.target.wave_size)
         # Triton's own cache needs a home folder, and would hand us a damaged entry unchecked.
         with (
             _SETTINGS_LOCK,
@@ -120,7 +120,7 @@ class TritonKernel:
 
     def _options(self) -> dict[str, int]:
         options = {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": True}
-        if self.constants.gathers and self.target.vendor == "nvidia":
+        if self.constants.gathers and self.target.backend == "cuda":
             options["maxnreg"] = _GATHERING_REGISTERS
         return options
 

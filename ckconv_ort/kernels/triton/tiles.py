@@ -45,7 +45,7 @@ _MOST_LOADS_OF_A_THREAD = 64
 def general(problem: ConvProblem, target: Target) -> list[Tile]:
     if problem.is_depthwise:
         return depthwise_tiles.general(problem, target)
-    if not target.is_timed:
+    if not target.costs.is_fitted:
         return _fitted(_FEW, problem, target)
     if problem.direction == "backward_weight":
         return _fitted(_GENERAL_SUMS + _in_two_parts(problem), problem, target)
@@ -109,7 +109,7 @@ def _fitted(shapes: Iterable[_Shape], problem: ConvProblem, target: Target) -> l
         warps = warps if rows * columns >= 8192 else 4
         threads = warps * target.wave_size
         for depth in _depths(gemm, depth_bytes // size):
-            most = min(stages, 2) if target.vendor == "amd" else stages
+            most = min(stages, target.most_stages)
             # An operand that passes through the registers has one buffer less than the stages.
             useful = most if is_sum else gemm.steps(depth) + problem.tf32
             tile = Tile(rows, columns, depth, warps, min(most, useful))

@@ -37,7 +37,7 @@ def number(text, label):
 @pytest.mark.parametrize("name", SPILLING)
 def test_registers_shared_memory_and_spills(name, spills, tmp_path):
     target = find_target(name)
-    if target.vendor == "amd":
+    if target.backend == "hip":
         objdump = require_amd_compiler().objdump
         tool = [objdump.with_name(objdump.name.replace("objdump", "readelf")), "--notes"]
         labels = "vgpr_count", "group_segment_fixed_size", "private_segment_fixed_size"

@@ -77,7 +77,7 @@ def test_a_radeons_entries_count_pairs_of_units(tmp_path):
 
 
 def test_a_result_holds_only_for_its_kernel_source(monkeypatch):
-    monkeypatch.setattr(triton_kernel, "_sources", lambda module: ("another release's",))
+    monkeypatch.setattr(triton_kernel.TritonKernel, "fingerprint", lambda _: "another release's")
     assert tuning(ENTRY).best(WORKLOAD) == untuned(WORKLOAD, TARGET)
 
 
