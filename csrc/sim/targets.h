@@ -1,12 +1,14 @@
 // The simulated GPUs. A device's number is its place in kTargets.
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "sim/numeric.h"
 
 namespace ckconv::sim {
 
+// The width of a register row. As a constant, it lets the compiler vectorize the lane loops.
 constexpr int kLanes = 64;
 constexpr u32 kMaxWorkgroupSize = 1024;
 constexpr char kTargetFeatures[] = ":sramecc+:xnack-";
@@ -17,6 +19,7 @@ struct Target {
   u32 elf_machine;
   int major, minor;
   int compute_units;
+  u32 wave_size;
   u32 lds_bytes;
   u64 memory_bytes;
   bool architected_scratch;  // if not, a kernel reaches its stack through a buffer descriptor
@@ -24,12 +27,15 @@ struct Target {
 };
 
 inline constexpr std::array<Target, 3> kTargets{{
-    {"gfx942", "AMD Instinct MI300X (simulated)", 0x4c, 9, 4, 304, 64 << 10, 192ull << 30, true,
+    {"gfx942", "AMD Instinct MI300X (simulated)", 0x4c, 9, 4, 304, 64, 64 << 10, 192ull << 30, true,
      false},
-    {"gfx90a", "AMD Instinct MI210 (simulated)", 0x3f, 9, 0, 104, 64 << 10, 64ull << 30, false,
+    {"gfx90a", "AMD Instinct MI210 (simulated)", 0x3f, 9, 0, 104, 64, 64 << 10, 64ull << 30, false,
      true},
-    {"gfx950", "AMD Instinct MI355X (simulated)", 0x4f, 9, 5, 256, 160 << 10, 288ull << 30, true,
-     false},
+    {"gfx950", "AMD Instinct MI355X (simulated)", 0x4f, 9, 5, 256, 64, 160 << 10, 288ull << 30,
+     true, false},
 }};
+
+static_assert(std::ranges::all_of(kTargets, [](const Target& t) { return t.wave_size == kLanes; }),
+              "the instructions are written for waves that fill a register row");
 
 }  // namespace ckconv::sim

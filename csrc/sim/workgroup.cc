@@ -17,21 +17,22 @@ Workgroup::Workgroup(const Launch& launch, const Memory& memory, const Region& a
                      u64 packet)
     : launch_(launch), arguments_(arguments), packet_(packet) {
   const KernelDescriptor& descriptor = launch.kernel->descriptor;
-  const size_t count = round_up(launch.workgroup_size(), kLanes) / kLanes;
+  const u32 wave_size = launch.module->target.wave_size;
+  const size_t count = round_up(launch.workgroup_size(), wave_size) / wave_size;
   const bool dynamic_stack = descriptor.properties & KernelDescriptor::kDynamicStack;
   const u64 scratch_bytes =
       round_up(descriptor.scratch_bytes, 4) + (dynamic_stack ? kDynamicStackBytes : 0);
   storage_ = std::make_unique_for_overwrite<Wave[]>(count);
   waves_ = {storage_.get(), count};
   lds_.resize(round_up(launch.lds_bytes(), 4) / 4);
-  scratch_.resize(count * kLanes * scratch_bytes / 4);
+  scratch_.resize(count * wave_size * scratch_bytes / 4);
   for (size_t i = 0; i < count; ++i) {
     Wave& wave = waves_[i];
     wave.program = &launch.module->program;
     wave.target = &launch.module->target;
     wave.memory = &memory;
     wave.lds = {reinterpret_cast<u8*>(lds_.data()), launch.lds_bytes()};
-    wave.scratch = reinterpret_cast<u8*>(scratch_.data()) + i * kLanes * scratch_bytes;
+    wave.scratch = reinterpret_cast<u8*>(scratch_.data()) + i * wave_size * scratch_bytes;
     wave.scratch_bytes = scratch_bytes;
   }
 }
@@ -79,8 +80,8 @@ void Workgroup::start(Wave& wave, u32 number) const {
   set_scalar_inputs(wave, number);
 
   const Dim3& block = launch_.block;
-  const u32 first = number * kLanes,
-            lanes = std::min<u32>(kLanes, launch_.workgroup_size() - first);
+  const u32 wave_size = wave.target->wave_size, first = number * wave_size,
+            lanes = std::min<u32>(wave_size, launch_.workgroup_size() - first);
   const u32 id_mask = ~0u >> (22 - 10 * std::min(descriptor.last_workitem_axis(), 2u));
   for (u32 lane = 0; lane < lanes; ++lane) {
     const u32 x = (first + lane) % block[0], yz = (first + lane) / block[0];

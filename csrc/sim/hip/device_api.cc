@@ -65,7 +65,7 @@ DeviceProperties properties_of(int device) {
   result.memory_bytes = target.memory_bytes;
   result.lds_bytes = result.lds_per_multiprocessor = result.max_lds_per_multiprocessor =
       target.lds_bytes;
-  result.warp_size = kLanes;
+  result.warp_size = target.wave_size;
   result.max_workgroup_size = kMaxWorkgroupSize;
   std::ranges::fill(result.max_block, kMaxWorkgroupSize);
   result.max_grid[0] = INT_MAX;
