@@ -1,5 +1,5 @@
 """The element types, as `passes.LowerToCkOps` takes them."""
 
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DType
 
 __all__ = ["DType"]

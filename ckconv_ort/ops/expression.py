@@ -7,9 +7,14 @@ import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ckconv_ort.ops.declaration import LARGEST, Attribute, require
+
 MAX_STEPS = 32
 MAX_OPERANDS = 16
 _FIELDS_PER_STEP = 4
+EXPRESSION = Attribute(
+    "expression", int, (0, LARGEST), (_FIELDS_PER_STEP, _FIELDS_PER_STEP * MAX_STEPS), optional=True
+)
 
 
 class Operator(enum.IntEnum):
@@ -64,15 +69,13 @@ def to_code(expression: Expression) -> tuple[int, ...]:
 
 def from_code(code: Sequence[int], operands: int) -> Expression:
     """The inverse of `to_code`, for integers from a file."""
-    if len(code) % _FIELDS_PER_STEP or len(code) > MAX_STEPS * _FIELDS_PER_STEP:
-        raise ValueError(f"an expression has four integers for each of up to {MAX_STEPS} steps")
-    if not 1 <= operands <= MAX_OPERANDS:
-        raise ValueError(f"an expression has 1 to {MAX_OPERANDS} operands, not {operands}")
+    require(len(code) % _FIELDS_PER_STEP == 0, "four integers for each step of the expression")
+    require(code or operands == 1, "an expression for its several operands")
     steps: list[Step] = []
     for start in range(0, len(code), _FIELDS_PER_STEP):
         operator = Operator(code[start])
         arguments = tuple(code[start + 1 : start + 1 + operator.arity])
-        if not all(type(a) is int and 0 <= a < operands + len(steps) for a in arguments):
+        if not all(0 <= a < operands + len(steps) for a in arguments):
             raise ValueError(f"step {len(steps)} of the expression reads a value that it lacks")
         steps.append(Step(operator, arguments))
     return tuple(steps)

@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from ckconv_ort.ops.problem import ConvProblem, Dims, OperandKind
+from ckconv_ort.ops.convolution import ConvProblem, OperandKind
+from ckconv_ort.ops.declaration import Dims
 
 
 @dataclass(frozen=True, slots=True)

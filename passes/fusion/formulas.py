@@ -90,7 +90,7 @@ def match_formula(formula: Formula) -> Match:
     if not fits(len(expression), len(operands)):
         raise Refusal("it has more operands or steps than one expression takes")
     spare = _SPARE_ALIASES if len(formula.nodes) > 1 else 0
-    rewriter.aliases.name(ElementwiseProblem.op_type, expression, len(operands), spare)
+    rewriter.aliases.name("CkElementwise", expression, len(operands), spare)
 
     def emit(chosen: Layout) -> ir.Value:
         layout = resolve(either(len(shape)), chosen)

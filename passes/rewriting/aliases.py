@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 
 import onnx_ir as ir
 
-from ckconv_ort.ops import ALIASES, DOMAIN, base_name
+from ckconv_ort.ops import DOMAIN, OPS, base_name
 from ckconv_ort.ops.expression import Expression, to_code
 from ckconv_ort.passes.analysis.nodes import Refusal, get_ints
 
@@ -31,7 +31,7 @@ class Aliases:
             return op_type
         key = op_type, to_code(expression), inputs
         if key not in self._names:
-            if self._highest[op_type] >= ALIASES[op_type] - spare:
+            if self._highest[op_type] >= OPS[op_type].aliases - spare:
                 raise Refusal(f"the model has used up the names for expressions of {op_type}")
             self._highest[op_type] += 1
             self._names[key] = f"{op_type}_{self._highest[op_type]}"

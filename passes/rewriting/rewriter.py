@@ -13,10 +13,9 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops import DOMAIN, Problem, encode, to_first_perm, to_last_perm
+from ckconv_ort.ops import DOMAIN, AttributeValue, Problem, encode, to_first_perm, to_last_perm
 from ckconv_ort.ops.expression import Expression
 from ckconv_ort.ops.problem import ConvProblem, Dims, DType, FlattenProblem, LayoutProblem
-from ckconv_ort.ops.tensor_ops import Attribute
 from ckconv_ort.ops.tensor_problems import (
     MAX_RANK,
     ElementwiseProblem,
@@ -280,7 +279,7 @@ class Rewriter:
         graph_of(self._place).insert_before(self._place, node)
         return output
 
-    def _shared_attribute(self, name: str, value: Attribute) -> ir.Attr:
+    def _shared_attribute(self, name: str, value: AttributeValue) -> ir.Attr:
         key = name, repr(value)  # Unlike ==, it tells 0 from 0.0 and -0.0.
         if key not in self._attributes:
             self._attributes[key] = _attribute(name, value)
@@ -299,7 +298,7 @@ def graph_of(node: ir.Node) -> ir.Graph:
     return node.graph
 
 
-def _attribute(name: str, value: Attribute) -> ir.Attr:
+def _attribute(name: str, value: AttributeValue) -> ir.Attr:
     """Left to guess the type, onnx-ir takes a third of the whole pass for it."""
     first, plural = (value[0], "S") if isinstance(value, tuple) else (value, "")
     kind = "STRING" if isinstance(first, str) else "FLOAT" if isinstance(first, float) else "INT"

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -197,8 +198,8 @@ def test_a_chain_past_the_limits_of_an_expression(after_conv, link):
 
 
 def test_when_the_aliases_run_out(check, monkeypatch):
-    monkeypatch.setitem(ops.ALIASES, "CkConv", 2)
-    monkeypatch.setitem(ops.ALIASES, "CkElementwise", 3)
+    for name, aliases in ("CkConv", 2), ("CkElementwise", 3):
+        monkeypatch.setitem(ops.OPS, name, replace(ops.OPS[name], aliases=aliases))
     pairs = list(itertools.permutations(("Abs", "Tanh", "Sigmoid", "Erf"), 2))
     body = " ".join(
         f"c{i} = Conv(x, w)  t{i} = {a}(c{i})  y{i} = {b}(t{i})" for i, (a, b) in enumerate(pairs)

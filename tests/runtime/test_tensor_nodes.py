@@ -28,14 +28,16 @@ X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 
 def test_an_alias_runs_as_its_op(device):
     nodes = [
-        node(NEGATE, ["x"], "negated", alias=ops.ALIASES["CkElementwise"]),
+        node(NEGATE, ["x"], "negated", alias=ops.OPS["CkElementwise"].aliases),
         node(concat(0, (-1, -1, -1), (-1, -1, -1)).problem, ["x", "negated"], "y", alias=1),
     ]
     session = ckconv_ort.session(model(nodes, {"x": F32}, {"y": F32}), device, quiet_options(True))
     np.testing.assert_array_equal(session.run(None, {"x": X})[0], np.concatenate([X, -X]))
 
 
-@pytest.mark.parametrize(("op_type", "last"), ops.ALIASES.items())
+@pytest.mark.parametrize(
+    ("op_type", "last"), [(op.name, op.aliases) for op in ops.OPS.values() if op.aliases]
+)
 def test_the_library_knows_each_ops_last_alias_and_no_more(op_type, last):
     for alias, reason in [(last, "is missing"), (last + 1, "not a registered function/op")]:
         bare = helper.make_node(f"{op_type}_{alias}", ["x", "x"], ["y"], domain=ops.DOMAIN)

@@ -3,23 +3,14 @@
 from dataclasses import replace
 
 from ckconv_ort.kernels.plan.launch import Variant
-from ckconv_ort.kernels.selection import tensor_checks
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import between, elementwise, moves, statistics
 from ckconv_ort.kernels.triton.constants import Constants
-from ckconv_ort.ops import tensor_problems
+from ckconv_ort.ops import Problem, tensor_problems
 from ckconv_ort.ops.problem import FlattenProblem, GlobalAverageProblem, LayoutProblem, PoolProblem
 
-OtherProblem = (
-    PoolProblem
-    | GlobalAverageProblem
-    | LayoutProblem
-    | FlattenProblem
-    | tensor_problems.TensorProblem
-)
 
-
-def variants(problem: OtherProblem, target: Target, may_be_huge: bool) -> list[Variant]:
+def variants(problem: Problem, target: Target, may_be_huge: bool) -> list[Variant]:
     """Together they run any size. An op that moves no data has none."""
     narrow = _variants(problem, target, Constants())
     if narrow and (narrow[-1].conditions or may_be_huge):
@@ -27,7 +18,7 @@ def variants(problem: OtherProblem, target: Target, may_be_huge: bool) -> list[V
     return narrow
 
 
-def _variants(problem: OtherProblem, target: Target, base: Constants) -> list[Variant]:
+def _variants(problem: Problem, target: Target, base: Constants) -> list[Variant]:
     match problem:
         case PoolProblem():
             return [Variant((between.pool(problem, target, base),))]
@@ -40,10 +31,7 @@ def _variants(problem: OtherProblem, target: Target, base: Constants) -> list[Va
     return _tensor_variants(problem, target, base)
 
 
-def _tensor_variants(
-    problem: tensor_problems.TensorProblem, target: Target, base: Constants
-) -> list[Variant]:
-    tensor_checks.check(problem)
+def _tensor_variants(problem: Problem, target: Target, base: Constants) -> list[Variant]:
     match problem:
         case tensor_problems.ElementwiseProblem():
             return [elementwise.variant(problem, target, base)]

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Launch, Tensor
 from ckconv_ort.kernels.plan.sizes import ONE, Size, grid_of, product, sizes_of, strides_of
-from ckconv_ort.kernels.selection.tensor_checks import MAX_CONCAT_INPUTS
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile, side_for
 from ckconv_ort.kernels.triton.kernel import Argument, Fixed, launch
 from ckconv_ort.kernels.triton.vectors import Vectors, float_bits, with_divisor
+from ckconv_ort.ops import MAX_CONCAT_INPUTS
 from ckconv_ort.ops.problem import DType
 from ckconv_ort.ops.tensor_problems import (
     ConcatProblem,

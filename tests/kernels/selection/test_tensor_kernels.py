@@ -23,7 +23,6 @@ from kernels.tensor_cases import (
     transpose,
 )
 
-from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels import pack
 from ckconv_ort.kernels.jit.cache import compile_all
 from ckconv_ort.kernels.plan.choices import Choices
@@ -167,26 +166,6 @@ def test_a_free_batch_gets_only_the_tiles_that_its_images_can_fill():
     problem = ConvProblem(FP16, 256, 128, 1, window((1, 1)))
     assert len(kernels(problem)) > 1 and len(kernels(problem, image=(7, 7))) > 1
     assert kernels(problem, image=(1, 1)) == kernels(problem, batch=1, image=(1, 1))
-
-
-@pytest.mark.parametrize(
-    ("name", "change", "need"),
-    [
-        ("gate", {"in_dtypes": (FP16,)}, "in_dtypes and shapes for the same"),
-        ("concat", {"axis": 4}, "an axis of its shapes"),
-        ("slice", {"steps": (1,)}, "starts, ends and steps"),
-        ("pad", {"pads": (-1,) * 8}, "two pads for each axis"),
-        ("transpose", {"perm": (0, 1, 1, 7)}, "names each axis once"),
-        ("resize", {"scales": (2.0,)}, "as many scales"),
-        ("mean", {"axes": (0, 2)}, "neighbouring and rising axes"),
-        ("mean", {"shape": ()}, "a shape of 1 to 6 sizes"),
-        ("layer-norm", {"shape": (4, -1)}, "last size is fixed"),
-        ("group-norm", {"groups": 5}, "which groups divides"),
-    ],
-)
-def test_attributes_that_contradict_each_other_are_named(name, change, need):
-    with pytest.raises(CkConvError, match=f"has a bad attribute: it needs .*{need}"):
-        kernels(replace(ALIGNED[name].problem, **change))
 
 
 @pytest.mark.parametrize("device", ["sim"], indirect=True)

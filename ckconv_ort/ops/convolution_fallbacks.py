@@ -1,29 +1,38 @@
-"""The bodies of the fallback functions for the transposed convolution and the gradients.
+"""Convolutions in standard ops, using only what means the same in every opset from 13 on.
 
 ConvTranspose takes its result's size as an attribute, and the runtime refuses some valid ones. So
-these bodies convolve without pads, and work out at run time what to cut off.
+the backward bodies convolve without pads, and work out at run time what to cut off.
 """
 
-from ckconv_ort.ops import Attributes
-from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.ops.windows import CHANNELS_FIRST
 
-OPS = ("CkConvTranspose", "CkConvTransposeAdd", "CkConvGradData", "CkConvGradWeight")
-NAMES = "fallback_pads_begin, fallback_sizing, fallback_same, fallback_same_lower"
+# An attribute that a node leaves out, as it does one of pads and auto_pad, is left out here too.
+CONVOLVE = f"""{CHANNELS_FIRST}
+    w_wide = Cast <to = 1> (W)
+    w = Transpose <perm: ints = @to_first> (w_wide)
+    y = Conv <kernel_shape: ints = @kernel_shape, strides: ints = @strides, pads: ints = @pads,
+        auto_pad: string = @auto_pad, dilations: ints = @dilations, group: int = @group> (x, w, B)
+    product = Transpose <perm: ints = @to_last> (y)
+"""
+MULTIPLY = """
+    x = Cast <to = 1> (X)
+    w_wide = Cast <to = 1> (W)
+    w = Transpose <perm = [1, 0]> (w_wide)
+    sums = MatMul (x, w)
+    product = Add (sums, B)
+"""
 
 
-def attributes(problem: ConvProblem) -> Attributes:
-    """A body can compute with neither a string nor an absent attribute, so it gets these too."""
-    window, transposition = problem.window, problem.transposition
-    result: Attributes = {
-        "fallback_pads_begin": window.pads_begin,
-        "fallback_same": int(window.auto_pad != "NOTSET"),
-        "fallback_same_lower": int(window.auto_pad == "SAME_LOWER"),
-    }
-    if transposition is not None:
-        # The output_shape, or else the size for an empty input, which grows by the stride.
-        sizes = (problem.transposed_size(axis, 0) for axis in range(window.rank))
-        result["fallback_sizing"] = tuple(sizes)
-    return result
+def clamp(total: str) -> str:
+    """What Clip, Max and Min make of NaN depends on the runtime. A comparison with it is false."""
+    return f"""
+        low = Constant <value_float: float = @clamp_min> ()
+        high = Constant <value_float: float = @clamp_max> ()
+        is_low = Less ({total}, low)
+        raised = Where (is_low, low, {total})
+        is_high = Greater (raised, high)
+        clamped = Where (is_high, high, raised)
+    """
 
 
 def _reach(small: str) -> str:

@@ -1,0 +1,43 @@
+"""The element types, and all that the product knows of each."""
+
+import enum
+from typing import Literal, NamedTuple
+
+
+class TypeRecord(NamedTuple):
+    bits: int
+    kind: Literal["float", "signed", "unsigned"]
+    accumulator: str  # The member in which its sums are kept.
+    numpy: str
+    triton: str
+    ck: str
+    op_tolerance: float  # Relative L2 error of one op against float64.
+    model_tolerance: float  # That of a whole model against the stock runtime in fp32.
+
+
+class DType(enum.IntEnum):
+    """The values are ONNX's element types."""
+
+    fp32 = 1
+    fp16 = 10
+    bf16 = 16
+
+    @property
+    def record(self) -> TypeRecord:
+        return _RECORDS[self]
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return self.record.bits // 8
+
+    @property
+    def accumulator(self) -> "DType":
+        return DType[self.record.accumulator]
+
+
+_RECORDS = {
+    DType.fp32: TypeRecord(32, "float", "fp32", "float32", "fp32", "float", 2e-5, 1e-4),
+    DType.fp16: TypeRecord(16, "float", "fp32", "float16", "fp16", "ck_tile::half_t", 1e-3, 1e-2),
+    DType.bf16: TypeRecord(16, "float", "fp32", "bfloat16", "bf16", "ck_tile::bf16_t", 8e-3, 8e-2),
+}

@@ -1,0 +1,244 @@
+"""The ops that move elements, and compute nothing."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self, get_args
+
+from ckconv_ort.ops.declaration import (
+    CHANNELS,
+    IMAGES,
+    INT64,
+    LARGEST,
+    MAX_RANK,
+    RESULT_IMAGES,
+    SHAPE,
+    TENSOR,
+    Attribute,
+    Dims,
+    ImageProblem,
+    ManyInputsProblem,
+    Op,
+    Operand,
+    TensorProblem,
+    in_fp32,
+    require,
+)
+from ckconv_ort.ops.dtypes import DType
+from ckconv_ort.ops.windows import to_first_perm, to_last_perm
+
+PadMode = Literal["constant", "reflect", "edge"]
+
+MAX_CONCAT_INPUTS = 32
+SIZES = Operand("S", INT64, on_host=True)
+_PERM = Attribute("perm", bounds=(0, MAX_RANK - 1), length=(1, MAX_RANK))
+_TRANSPOSE = in_fp32("y = Transpose <perm: ints = @perm> (x)")
+
+
+@dataclass(frozen=True)
+class LayoutProblem(ImageProblem):
+    in_dtype: DType
+    dtype: DType
+    channels: int
+    rank: int  # With no spatial axis it only casts.
+    to_channels_last: bool
+
+    ops = (
+        Op(
+            "CkLayout",
+            "X with its channels moved to the other end, cast to `dtype`",
+            (
+                Attribute("in_dtype", DType),
+                CHANNELS,
+                Attribute("channels_last", bool),
+                replace(_PERM, bounds=(0, 4), length=(2, 5)),
+            ),
+            (replace(IMAGES, type="in_dtype"),),
+            (RESULT_IMAGES,),
+        ),
+    )
+
+    @property
+    def perm(self) -> Dims:
+        return (to_last_perm if self.to_channels_last else to_first_perm)(self.rank)
+
+    def to_attributes(self) -> Mapping[str, object]:
+        return vars(self) | {"channels_last": self.to_channels_last, "perm": self.perm}
+
+    @classmethod
+    def from_attributes(cls, op: Op, values: dict[str, Any]) -> Self:
+        rank, to_last = len(values.pop("perm")) - 2, values.pop("channels_last")
+        return cls(**values, rank=rank, to_channels_last=to_last)
+
+    def output_shapes(self, *inputs: Dims) -> list[Dims]:
+        return [tuple(inputs[0][axis] for axis in self.perm)]
+
+    def fallback(self, opset: int) -> str:
+        return _TRANSPOSE
+
+
+@dataclass(frozen=True)
+class FlattenProblem(ImageProblem):
+    dtype: DType
+
+    ops = (Op("CkFlatten", "`[N, the rest]`", (), (IMAGES,), (RESULT_IMAGES,), is_view=True),)
+
+    def output_shapes(self, *inputs: Dims) -> list[Dims]:
+        return [(inputs[0][0], math.prod(inputs[0][1:]))]
+
+    def fallback(self, opset: int) -> str:
+        return "Y = Flatten <axis = 1> (X)"
+
+
+@dataclass(frozen=True)
+class ConcatProblem(ManyInputsProblem):
+    dtype: DType
+    shapes: tuple[Dims, ...]
+    axis: int
+
+    _axis = Attribute("axis", bounds=(0, MAX_RANK - 1))
+    _attributes = (*ManyInputsProblem.shape_attributes(2, MAX_CONCAT_INPUTS), _axis)
+    ops = (Op("CkConcat", "As ONNX", _attributes, (Operand("X0"),), aliases=32),)
+
+    def check(self) -> None:
+        require(2 <= len(self.shapes) <= MAX_CONCAT_INPUTS, f"2 to {MAX_CONCAT_INPUTS} shapes")
+        require(self.axis < len(self.shapes[0]), "an axis of its shapes")
+
+    def further_inputs(self) -> list[Operand]:
+        return [Operand(f"X{index}") for index in range(1, len(self.shapes))]
+
+    def output_shapes(self, *inputs: Dims) -> list[Dims]:
+        axes = enumerate(zip(*inputs, strict=True))
+        return [tuple(sum(sizes) if axis == self.axis else sizes[0] for axis, sizes in axes)]
+
+    def fallback(self, opset: int) -> str:
+        return f"Y = Concat <axis: int = @axis> ({', '.join(x.name for x in self.inputs)})"
+
+
+@dataclass(frozen=True)
+class SliceProblem(TensorProblem):
+    dtype: DType
+    shape: Dims
+    starts: Dims
+    ends: Dims
+    steps: Dims
+
+    _lists = tuple(
+        Attribute(name, bounds=(-LARGEST - 1, LARGEST), length=(1, MAX_RANK))
+        for name in ("starts", "ends", "steps")
+    )
+    ops = (
+        Op("CkSlice", "As ONNX, with a start, an end and a step for each axis", (SHAPE, *_lists)),
+    )
+
+    def check(self) -> None:
+        lengths = set(map(len, (self.starts, self.ends, self.steps)))
+        require(lengths == {len(self.shape)}, "starts, ends and steps for each axis")
+        require(0 not in self.steps, "steps other than 0")
+
+    def output_shapes(self, *inputs: Dims) -> list[Dims]:
+        # Going backwards, ONNX moves a start before the axis onto it, where Python takes nothing.
+        axes = zip(inputs[0], self.starts, self.ends, self.steps, strict=True)
+        return [tuple(len(range(n)[max(start, -n) : end : step]) for n, start, end, step in axes)]
+
+    def fallback(self, opset: int) -> str:
+        return """
+            starts = Constant <value_ints: ints = @starts> ()
+            ends = Constant <value_ints: ints = @ends> ()
+            steps = Constant <value_ints: ints = @steps> ()
+            zero = Constant <value_int = 0> ()
+            one = Constant <value_int = 1> ()
+            rank = Size (starts)
+            axes = Range (zero, rank, one)
+            Y = Slice (X, starts, ends, axes, steps)
+        """
+
+
+@dataclass(frozen=True)
+class PadProblem(TensorProblem):
+    dtype: DType
+    shape: Dims
+    pads: Dims
+    mode: PadMode = "constant"
+    fill: float = 0.0
+
+    _attributes = (
+        SHAPE,
+        Attribute("pads", bounds=(0, LARGEST), length=(2, 2 * MAX_RANK)),
+        Attribute("mode", str, choices=get_args(PadMode)),
+        Attribute("fill", float, bounds=None),
+    )
+    ops = (Op("CkPad", "As ONNX", _attributes),)
+
+    def check(self) -> None:
+        require(len(self.pads) == 2 * len(self.shape), "two pads for each axis")
+
+    def output_shapes(self, *inputs: Dims) -> list[Dims]:
+        rank = len(self.shape)
+        return [tuple(size + sum(self.pads[axis::rank]) for axis, size in enumerate(inputs[0]))]
+
+    def fallback(self, opset: int) -> str:
+        return in_fp32("""
+            pads = Constant <value_ints: ints = @pads> ()
+            fill = Constant <value_float: float = @fill> ()
+            y = Pad <mode: string = @mode> (x, pads, fill)""")
+
+
+@dataclass(frozen=True)
+class TransposeProblem(TensorProblem):
+    dtype: DType
+    shape: Dims
+    perm: Dims
+
+    ops = (Op("CkTranspose", "As ONNX", (SHAPE, _PERM)),)
+
+    def check(self) -> None:
+        require(sorted(self.perm) == [*range(len(self.shape))], "a perm that names each axis once")
+
+    def output_shapes(self, *inputs: Dims) -> list[Dims]:
+        return [tuple(inputs[0][axis] for axis in self.perm)]
+
+    def fallback(self, opset: int) -> str:
+        return _TRANSPOSE
+
+
+@dataclass(frozen=True)
+class ReshapeProblem(TensorProblem):
+    dtype: DType
+
+    ops = (Op("CkReshape", "As ONNX without `allowzero`", (), (TENSOR, SIZES), is_view=True),)
+
+    def output_shapes(self, *inputs: Dims) -> list[Dims]:
+        x, sizes = inputs
+        if not isinstance(self, ExactReshapeProblem):
+            sizes = tuple(size or x[axis] for axis, size in enumerate(sizes))
+        return [tuple(math.prod(x) // -math.prod(sizes) if size < 0 else size for size in sizes)]
+
+    def fallback(self, opset: int) -> str:
+        return "Y = Reshape (X, S)"
+
+
+@dataclass(frozen=True)
+class ExactReshapeProblem(ReshapeProblem):
+    ops = (Op("CkReshapeExact", "As ONNX with `allowzero`", (), (TENSOR, SIZES), is_view=True),)
+
+    def fallback(self, opset: int) -> str:
+        if opset >= 14:
+            return "Y = Reshape <allowzero = 1> (X, S)"
+        # Without allowzero, a -1 makes the first empty axis, and the others expand from 1.
+        return """
+            zero = Constant <value_int = 0> ()
+            one = Constant <value_int = 1> ()
+            rest = Constant <value_int = -1> ()
+            is_empty = Equal (S, zero)
+            marks = Cast <to = 7> (is_empty)
+            counted = CumSum (marks, zero)
+            is_first = Equal (counted, one)
+            stand_in = Where (is_first, rest, one)
+            sizes = Where (is_empty, stand_in, S)
+            x = Cast <to = 1> (X)
+            shaped = Reshape (x, sizes)
+            wanted = Abs (S)
+            y = Expand (shaped, wanted)
+            Y = Cast <to: int = @dtype> (y)
+        """
