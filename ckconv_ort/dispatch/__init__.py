@@ -5,9 +5,7 @@ from ckconv_ort.dispatch.profiling import profile
 from ckconv_ort.dispatch.registry import Registry
 from ckconv_ort.dispatch.running import run
 from ckconv_ort.kernels.ck.config import CkConfig
-from ckconv_ort.kernels.selection.config_json import name_of
-from ckconv_ort.kernels.selection.correction import nearest_valid
-from ckconv_ort.kernels.selection.validation import faults, why_not
+from ckconv_ort.kernels.libraries import faults, name_of, nearest_valid, why_not
 from ckconv_ort.kernels.triton.constants import Tile as TritonConfig
 
 __all__ = [

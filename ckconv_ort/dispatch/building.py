@@ -5,13 +5,17 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.kernels.ck.config import CkConfig
-from ckconv_ort.kernels.ck.instance import CkInstance
 from ckconv_ort.kernels.jit.cache import compile_each
 from ckconv_ort.kernels.jit.resources import Resources, resources
+from ckconv_ort.kernels.libraries import (
+    KernelConfig,
+    library_of,
+    own_target,
+    target_mismatch,
+    why_not,
+)
 from ckconv_ort.kernels.plan.launch import Kernel
-from ckconv_ort.kernels.selection.candidates import KernelConfig, option_of
-from ckconv_ort.kernels.selection.validation import why_not
+from ckconv_ort.kernels.selection.candidates import schedule_of
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.ops.workload import Workload
 
@@ -30,14 +34,11 @@ class Built:
 def kernel_of(
     config: KernelConfig, problem: Workload | None, target: Target | None
 ) -> Kernel | None:
-    """None for a Triton config with no problem or no target, both of which its code depends on."""
-    if isinstance(config, CkConfig):
-        if problem is None:
-            return CkInstance(config)
-        target = config.target
+    """None if its code depends on a problem or a target that is not given."""
+    target = own_target(config) or target
     if problem is None or target is None:
-        return None
-    return option_of(problem.problem, target, config).kernel
+        return library_of(config).kernel_of(config)
+    return schedule_of(problem.problem, target, config).kernel
 
 
 def build(
@@ -67,11 +68,11 @@ def _plan(
     config: KernelConfig, problems: Sequence[Workload], target: Target | None
 ) -> dict[Kernel, list[Workload]] | str:
     """The kernels of `config`, each with the problems that it runs; or why it has none."""
-    if isinstance(config, CkConfig) and target and target.name != config.target.name:
-        return f"it is for {config.target.name}, not {target.name}"
+    if target and (reason := target_mismatch(config, target)):
+        return reason
     if not problems:
-        kernel = kernel_of(config, None, target)
-        return {kernel: []} if kernel else "a Triton config is compiled for a problem"
+        kernel, library = kernel_of(config, None, target), library_of(config).name
+        return {kernel: []} if kernel else f"a {library} config is compiled for a problem"
     plan: dict[Kernel, list[Workload]] = {}
     reasons = {problem: why_not(config, problem, target) for problem in problems}
     for problem, reason in reasons.items():

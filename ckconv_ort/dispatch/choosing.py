@@ -4,14 +4,11 @@ from collections.abc import Iterable, Sequence
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.runners import needs_wide_offsets, target_of
-from ckconv_ort.kernels.ck.config import CkConfig
+from ckconv_ort.kernels.libraries import KernelConfig, library_of, name_of, why_not
 from ckconv_ort.kernels.selection import candidates
-from ckconv_ort.kernels.selection.candidates import Candidate, KernelConfig
-from ckconv_ort.kernels.selection.config_json import name_of
+from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.selection.lookup import Tuning
-from ckconv_ort.kernels.selection.validation import why_not
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.devices import Device
 
@@ -29,7 +26,7 @@ def valid_configs(
     elif offered is None:
         offered = candidates.configs_for(problem, target)
     suited = (config for config in offered if why_not(config, workload, target) is None)
-    return [config for config in suited if not (wide and isinstance(config, CkConfig))]
+    return [config for config in suited if not wide or library_of(config).has_wide_offsets]
 
 
 def number_of(instance: str | int, configs: Sequence[KernelConfig]) -> int:
@@ -68,7 +65,7 @@ def candidate_for(
         chosen = Tuning.of_device(device).best(workload)
     elif config is None:
         chosen = candidates.ranked(workload, target, valid_configs(workload, target))[0][1]
-    elif not isinstance(config, CkConfig | Tile):
+    elif not isinstance(config, KernelConfig):
         valid = valid_configs(workload, target)
         chosen = estimated_best(workload, target, valid[number_of(config, valid)])
     elif reason := why_not(config, workload, target):

@@ -9,9 +9,9 @@ from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.figures import Figures, figures_of
 from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.kernels.jit.cache import cached, compile_each
+from ckconv_ort.kernels.libraries import KernelConfig, name_of
 from ckconv_ort.kernels.plan.launch import Kernel
-from ckconv_ort.kernels.selection.candidates import Candidate, KernelConfig
-from ckconv_ort.kernels.selection.config_json import name_of
+from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.runtime.library import cpu_vector_path
 
 _Key = TypeVar("_Key")

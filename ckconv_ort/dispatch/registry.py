@@ -10,11 +10,18 @@ from typing import Any, Self
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch import building, registry_file
-from ckconv_ort.kernels.ck.config import CkConfig, read_count, read_target
-from ckconv_ort.kernels.selection.candidates import KernelConfig, configs_for, ranked
-from ckconv_ort.kernels.selection.config_json import name_of
-from ckconv_ort.kernels.selection.correction import Correction, nearest_valid
-from ckconv_ort.kernels.selection.validation import faults, why_not
+from ckconv_ort.kernels.ck.config import CkConfig, read_target
+from ckconv_ort.kernels.libraries import (
+    Correction,
+    KernelConfig,
+    faults,
+    name_of,
+    nearest_valid,
+    own_target,
+    why_not,
+)
+from ckconv_ort.kernels.plan.reading import read_count
+from ckconv_ort.kernels.selection.candidates import configs_for, ranked
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.ops.problem import ConvProblem, DType, Window
@@ -84,8 +91,6 @@ class Registry:
         Raises:
             CkConvError: It cannot be built, and was not or cannot be corrected.
         """
-        if not isinstance(config, CkConfig | Tile):
-            raise CkConvError(f"{config!r:.60} is neither a CkConfig nor a TritonConfig")
         if found := faults(config):
             correction = nearest_valid(config)
             if not correct:
@@ -157,7 +162,7 @@ class Registry:
                 "a Dask client gives one from get_executor()"
             )
         workloads = _listed(problems)
-        needs_target = workloads and any(isinstance(config, Tile) for config in self)
+        needs_target = workloads and not all(map(own_target, self))
         gpu = self._target(target) if target or needs_target else None
         return building.build(self, workloads, gpu, executor, progress)
 
@@ -194,7 +199,7 @@ class Registry:
 
 
 def sole_target(configs: Iterable[KernelConfig]) -> Target:
-    targets = {c.target.name: c.target for c in configs if isinstance(c, CkConfig)}
+    targets = {target.name: target for target in map(own_target, configs) if target}
     if len(targets) != 1:
         held = f"configs for {' and '.join(targets)}" if targets else "no config that names one"
         raise CkConvError(f"name a target: the registry holds {held}")

@@ -8,14 +8,11 @@ from typing import Any
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.base.files import write_text
-from ckconv_ort.kernels.ck.config import CkConfig
-from ckconv_ort.kernels.selection.candidates import KernelConfig
-from ckconv_ort.kernels.selection.config_json import from_json, to_json
+from ckconv_ort.kernels.libraries import LIBRARIES, KernelConfig, from_json, library_of, to_json
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "ckconv_registry_version"
-# The dispatcher would take a Triton config among its `kernels` for one with all defaults.
-_CK_LIST, _TRITON_LIST = "kernels", "triton_kernels"
+_LISTS = [library.registry_key for library in LIBRARIES]
 
 Document = dict[str, Any]
 
@@ -27,7 +24,7 @@ class ConfigRecord:
 
 
 def new_document(name: str, configs: Iterable[KernelConfig] = ()) -> Document:
-    document = {_VERSION_KEY: FORMAT_VERSION, "name": name, _CK_LIST: []}
+    document = {_VERSION_KEY: FORMAT_VERSION, "name": name, _LISTS[0]: []}
     for config in configs:
         append(document, config)
     return document
@@ -35,8 +32,7 @@ def new_document(name: str, configs: Iterable[KernelConfig] = ()) -> Document:
 
 def append(document: Document, config: KernelConfig) -> None:
     document.setdefault(_VERSION_KEY, FORMAT_VERSION)
-    key = _CK_LIST if isinstance(config, CkConfig) else _TRITON_LIST
-    document.setdefault(key, []).append(to_json(config))
+    document.setdefault(library_of(config).registry_key, []).append(to_json(config))
 
 
 def name_in(document: Document) -> str:
@@ -48,7 +44,7 @@ def name_in(document: Document) -> str:
 def entries(document: Document) -> list[ConfigRecord]:
     """One that cannot be read holds the reason, so that all of a file's faults can be shown."""
     found = []
-    for key in _CK_LIST, _TRITON_LIST:
+    for key in _LISTS:
         for index, kernel in enumerate(document.get(key, ())):
             name = kernel.get("name") if isinstance(kernel, dict) else None
             place = f"{key}[{index}]" + (f" ({' '.join(str(name).split())})" if name else "")
@@ -66,13 +62,13 @@ def parse(text: str | bytes) -> Document:
         document = json.loads(content, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise CkConvError(f"it is not JSON: {error}") from None
-    if not isinstance(document, dict) or not document.keys() & {_CK_LIST, _TRITON_LIST}:
-        raise CkConvError(f'it is no registry, which is an object with a list "{_CK_LIST}"')
+    if not isinstance(document, dict) or not document.keys() & _LISTS:
+        raise CkConvError(f'it is no registry, which is an object with a list "{_LISTS[0]}"')
     if (version := document.get(_VERSION_KEY, FORMAT_VERSION)) != FORMAT_VERSION:
         raise CkConvError(
             f"its {_VERSION_KEY} is {version!r}, and this ckconv-ort reads {FORMAT_VERSION}"
         )
-    for key in _CK_LIST, _TRITON_LIST:
+    for key in _LISTS:
         if not isinstance(document.get(key, []), list):
             raise CkConvError(f'its "{key}" is not a list')
     return document

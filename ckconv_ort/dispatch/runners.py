@@ -14,7 +14,7 @@ from ckconv_ort import ops
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.one_node import one_node_model, with_shape_input
 from ckconv_ort.dispatch.tensors import input_types, output_type
-from ckconv_ort.kernels.ck.config import CkConfig
+from ckconv_ort.kernels.libraries import library_of
 from ckconv_ort.kernels.pack import write_pack
 from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Variant
 from ckconv_ort.kernels.selection.candidates import Candidate, variant_of
@@ -70,8 +70,8 @@ class GpuRunner:
         if candidate is None:
             raise CkConvError("a GPU needs a candidate to run")
         problem, base = self._workload.problem, Constants(wide=self._wide)
-        if self._wide and isinstance(candidate.config, CkConfig):
-            raise CkConvError("CK Tile takes no image and no weights of 2 GiB or more")
+        if self._wide and not (library := library_of(candidate.config)).has_wide_offsets:
+            raise CkConvError(f"{library.name} takes no image and no weights of 2 GiB or more")
         if self._strides is None:
             return variant_of(problem, self._target, candidate, base)
         return strided.variant(problem, self._target, candidate, base, *self._strides)

@@ -11,7 +11,7 @@ from ckconv_ort.dispatch.figures import Figures, figures_of
 from ckconv_ort.dispatch.layouts import AxisOrder
 from ckconv_ort.dispatch.tensors import input_types, output_type
 from ckconv_ort.dispatch.trial import Trial
-from ckconv_ort.kernels.selection.candidates import KernelConfig
+from ckconv_ort.kernels.libraries import KernelConfig
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.workbench import Array

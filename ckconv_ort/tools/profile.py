@@ -6,7 +6,7 @@ from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.describe import summary_of
 from ckconv_ort.dispatch.profiling import Profile
 from ckconv_ort.dispatch.registry import Registry
-from ckconv_ort.kernels.selection.config_json import name_of
+from ckconv_ort.kernels.libraries import name_of
 from ckconv_ort.tools.tables import aligned, figure_cells, figure_titles
 
 _log = logging.getLogger(__name__)

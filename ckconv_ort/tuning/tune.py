@@ -8,8 +8,8 @@ from typing import Any
 
 from ckconv_ort.base.errors import CkConvError, naming_memory_faults
 from ckconv_ort.dispatch.describe import summary_of
+from ckconv_ort.kernels.libraries import KernelConfig
 from ckconv_ort.kernels.selection import database as store
-from ckconv_ort.kernels.selection.candidates import KernelConfig
 from ckconv_ort.kernels.selection.database import DatabasePath
 from ckconv_ort.kernels.selection.lookup import Tuning
 from ckconv_ort.model.inputs import Shapes, feeds_for, shapes_of, with_free_sizes

@@ -9,9 +9,10 @@ from pathlib import Path
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.base.notices import with_progress
 from ckconv_ort.kernels.jit.cache import compile_each
+from ckconv_ort.kernels.libraries import KernelConfig
 from ckconv_ort.kernels.plan.launch import Kernel
 from ckconv_ort.kernels.selection import candidates, database
-from ckconv_ort.kernels.selection.candidates import Candidate, KernelConfig
+from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.selection.lookup import Tuning
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.ops.workload import Workload

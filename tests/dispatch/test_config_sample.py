@@ -14,9 +14,8 @@ from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.ck.instance import CkInstance
 from ckconv_ort.kernels.jit.cache import compile_all
 from ckconv_ort.kernels.jit.resources import resources
+from ckconv_ort.kernels.libraries import name_of, why_not
 from ckconv_ort.kernels.selection.candidates import Candidate, can_split, general_configs
-from ckconv_ort.kernels.selection.config_json import name_of
-from ckconv_ort.kernels.selection.validation import why_not
 from ckconv_ort.kernels.targets import find_target
 from support import reference
 from support.ck_configs import sample, workload_for

@@ -20,8 +20,8 @@ from ckconv_ort.dispatch import (
 from ckconv_ort.kernels.ck import catalog, plan
 from ckconv_ort.kernels.ck import plan as ck_plan
 from ckconv_ort.kernels.ck.instance import CkInstance
+from ckconv_ort.kernels.libraries import from_json, to_json
 from ckconv_ort.kernels.selection.candidates import configs_for
-from ckconv_ort.kernels.selection.config_json import from_json, to_json
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.ops.problem import DType
 from support.ck_configs import sample

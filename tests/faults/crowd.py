@@ -22,7 +22,7 @@ class Random:
     """Each compile gives new bytes, so processes agree only by sharing one entry."""
 
     source: str
-    family = "triton"
+    family, serves_many_layers = "triton", False
 
     def fingerprint(self):
         return self.source

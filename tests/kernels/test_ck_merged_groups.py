@@ -10,8 +10,13 @@ from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.ck.instance import CkInstance
 from ckconv_ort.kernels.jit.cache import compile_all
 from ckconv_ort.kernels.jit.resources import resources
-from ckconv_ort.kernels.selection.candidates import configs_for, general_configs, option_of, untuned
-from ckconv_ort.kernels.selection.validation import why_not
+from ckconv_ort.kernels.libraries import why_not
+from ckconv_ort.kernels.selection.candidates import (
+    configs_for,
+    general_configs,
+    schedule_of,
+    untuned,
+)
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.ops.problem import DType
 from ckconv_ort.runtime.choice import resolve_device
@@ -94,7 +99,7 @@ def test_other_types_and_targets_in_3d(dtype, direction, device):
 @each_direction
 def test_groups_of_any_width_share_an_instance(direction):
     workloads = (workload_of(grouped((width, width), 32), direction) for width in (4, 8, 16))
-    options = (option_of(w.problem, GFX942, untuned(w, GFX942).config) for w in workloads)
+    options = (schedule_of(w.problem, GFX942, untuned(w, GFX942).config) for w in workloads)
     assert len({option.kernel.fingerprint() for option in options}) == 1
 
 

@@ -13,8 +13,8 @@ from runtime.nodes import counting, quiet_options
 
 import ckconv_ort as ck
 from ckconv_ort.dispatch import Registry
+from ckconv_ort.kernels.libraries import from_json, name_of
 from ckconv_ort.kernels.selection import database
-from ckconv_ort.kernels.selection.config_json import from_json, name_of
 from ckconv_ort.model.loading import load_model
 from ckconv_ort.ops import signature
 from ckconv_ort.runtime.model_problems import expected_uses

@@ -6,7 +6,7 @@ import random
 from ckconv_ort.kernels.ck import limits
 from ckconv_ort.kernels.ck.applicability import loop_steps
 from ckconv_ort.kernels.ck.config import CkConfig
-from ckconv_ort.kernels.selection.validation import faults
+from ckconv_ort.kernels.libraries import faults
 from ckconv_ort.ops.problem import ConvProblem, Epilogue
 from ckconv_ort.ops.workload import Workload
 from support.layers import DIRECTIONS

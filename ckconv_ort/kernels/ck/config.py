@@ -1,13 +1,13 @@
 """What a user decides about a CK Tile kernel."""
 
 import math
-import operator
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
 from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.kernels.plan.reading import read_count, read_flag
 from ckconv_ort.kernels.targets import Mnk, Target, find_target
 from ckconv_ort.ops.problem import Direction, DType
 
@@ -19,8 +19,6 @@ _DIRECTIONS: dict[Direction, tuple[str, ...]] = {
     "backward_data": ("backward_data", "bwd_data", "bwdd", "2d_bwdd"),
     "backward_weight": ("backward_weight", "bwd_weight", "bwdw", "2d_bwdw"),
 }
-# Larger numbers fit no field, and would overflow the arithmetic that finds a valid config.
-_LARGEST = 2**31 - 1
 
 
 @dataclass(frozen=True, init=False)
@@ -143,26 +141,6 @@ def read_dtype(value: object) -> DType:
     if (name := _word("dtype", value)) not in DType.__members__:
         raise CkConvError(f"there are no kernels for the type {name}, only for fp32, fp16 and bf16")
     return DType[name]
-
-
-def read_count(field: str, value: object) -> int:
-    """Also takes "64" and 64.0, as other tools write them."""
-    count = 0
-    if isinstance(value, str | float):
-        digits = re.fullmatch(r"([0-9]{1,10})(\.0)?", str(value).strip())
-        count = int(digits[1]) if digits else 0
-    elif hasattr(value, "__index__") and not isinstance(value, bool):
-        count = operator.index(value)
-    if not 1 <= count <= _LARGEST:
-        raise CkConvError(f"{field} is {value!r}, not a whole number from 1 to {_LARGEST}")
-    return count
-
-
-def read_flag(field: str, value: object) -> bool:
-    text = str(value).strip().lower()
-    if text not in ("true", "1", "false", "0"):
-        raise CkConvError(f"{field} is {value!r}, not true or false")
-    return text in ("true", "1")
 
 
 def _word(field: str, value: object) -> str:

@@ -11,8 +11,8 @@ from ckconv_ort.kernels.ck.compiler import (
     inputs_beside_the_source,
 )
 from ckconv_ort.kernels.ck.config import CkConfig, spell
+from ckconv_ort.kernels.ck.config_json import name_of
 from ckconv_ort.kernels.plan.launch import Binary
-from ckconv_ort.kernels.selection.config_json import name_of
 from ckconv_ort.kernels.targets import Mnk
 from ckconv_ort.ops.expression import Expression
 from ckconv_ort.ops.problem import DType
@@ -25,6 +25,7 @@ class CkInstance:
     """A valid config, with what a problem adds to its code."""
 
     family: ClassVar[str] = "ck_tile"
+    serves_many_layers: ClassVar[bool] = True
 
     config: CkConfig
     atomics: bool = False

@@ -87,8 +87,8 @@ def compile_each(
     Progress goes to stderr if any kernel has to be compiled.
     """
     alike = defaultdict(list)
-    # CK instances take the longest, so they start first.
-    for kernel in sorted(dict.fromkeys(kernels), key=lambda k: k.family != "ck_tile"):
+    # Those that take the longest start first.
+    for kernel in sorted(dict.fromkeys(kernels), key=lambda k: not k.serves_many_layers):
         alike[_key(kernel)].append(kernel)
     found = {key: binary for key, same in alike.items() if (binary := _find(same[0], key))}
     jobs = {key: partial(_build, same[0], key) for key, same in alike.items() if key not in found}

@@ -26,7 +26,8 @@ class Binary:
 class Kernel(Protocol):
     """A hashable description of one kernel for one target."""
 
-    family: ClassVar[str]
+    family: ClassVar[str]  # Its library, as a manifest names it.
+    serves_many_layers: ClassVar[bool]  # It takes channels as arguments, and is slow to compile.
 
     def fingerprint(self) -> str:
         """Everything that the binary depends on but the compiler. It needs no tool."""

@@ -6,10 +6,11 @@ The copies of X and W are filled up with zeros, so the result is the same.
 import math
 from dataclasses import replace
 
+from ckconv_ort.kernels.plan.gemm import Gemm
 from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Launch, Tensor, Variant
 from ckconv_ort.kernels.plan.sizes import BATCH, IN_PIXELS, Size, ceil_div, grid_of
-from ckconv_ort.kernels.plan.splitting import Option
-from ckconv_ort.kernels.plan.tiling import Tiling, Totals
+from ckconv_ort.kernels.plan.splitting import Schedule, batch_sum, row_sums
+from ckconv_ort.kernels.plan.tiling import Tiling
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.kernels.triton.kernel import launch
@@ -44,10 +45,21 @@ def copy_may_be_huge(problem: ConvProblem, image: Dims) -> bool:
     return may_pad(problem) and math.prod(image) * channels * problem.dtype.size > MAX_NARROW_BYTES
 
 
-def option(
-    problem: ConvProblem, wider: ConvProblem, tiling: Tiling, target: Target, totals: Totals
-) -> Option:
-    """`tiling` is that of `wider`. The copy of X takes the scratch memory, so nothing is split."""
+def schedule_of_product(
+    problem: ConvProblem, wider: ConvProblem, tiling: Tiling, target: Target, constants: Constants
+) -> Schedule:
+    """`tiling` is that of `wider`, which is `problem` with or without padded channels."""
+    if wider != problem:
+        return _on_copies(problem, wider, tiling, target)
+    if tiling.sums_rows:
+        return batch_sum(problem.dtype, tiling, target, constants)
+    return row_sums(problem, tiling, target, constants)
+
+
+def _on_copies(
+    problem: ConvProblem, wider: ConvProblem, tiling: Tiling, target: Target
+) -> Schedule:
+    """The copy of X takes the scratch memory, so nothing is split."""
     dtype, row_bytes = problem.dtype, wider.in_channels * problem.dtype.size
     x_bytes = BATCH * IN_PIXELS * row_bytes
     w_bytes = problem.out_channels * problem.window.taps * row_bytes
@@ -69,4 +81,5 @@ def option(
         )
 
     copied = math.prod(problem.window.strides) * (row_bytes + problem.in_channels * dtype.size)
-    return Option(target, replace(tiling, totals=totals, copied_row_bytes=copied), variant)
+    tiled = replace(tiling, totals=Gemm(problem).totals, copied_row_bytes=copied)
+    return Schedule(target, tiled, variant)

@@ -11,7 +11,7 @@ from ckconv_ort.kernels.plan import cost
 from ckconv_ort.kernels.plan.choices import MAX_SPLIT_K
 from ckconv_ort.kernels.plan.gemm import Gemm
 from ckconv_ort.kernels.plan.launch import Kernel, Launch, Tensor, Variant
-from ckconv_ort.kernels.plan.sizes import BATCH, ROWS, Size
+from ckconv_ort.kernels.plan.sizes import BATCH, ROWS, Condition, Size
 from ckconv_ort.kernels.plan.tiling import PARTIAL_SIZE, Tiling
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import reductions
@@ -24,14 +24,19 @@ _MOST_SPLITS_OF_A_PLAIN_SUM = 4096
 
 
 @dataclass(frozen=True, eq=False)
-class Option:
-    """One kernel for one problem."""
+class Schedule:
+    """How one config runs one problem: its cost and its launches, for any size and split."""
 
     target: Target
     tiling: Tiling
-    variant: Callable[[int], Variant]  # Given the number of splits.
+    launches: Callable[[int], Variant]  # Given the number of splits.
     most_splits: int = 1
     splits_added_at_once: int = 1
+    conditions: tuple[Condition, ...] = ()  # Those of a config that does not run every size.
+
+    def variant(self, splits: int) -> Variant:
+        variant = self.launches(splits)
+        return replace(variant, conditions=variant.conditions + self.conditions)
 
     @cached_property
     def kernel(self) -> Kernel:
@@ -58,19 +63,21 @@ class Option:
         work = self.tiling.work(max(rows, 1), splits, self.splits_added_at_once)
         return cost.estimate(work, self.target)
 
-    def with_packed_weights(self, pack: Launch, dtype: DType, size: int) -> "Option":
+    def with_packed_weights(self, pack: Launch, dtype: DType, size: int) -> "Schedule":
         """In place of W, the product reads the copy of `size` bytes that `pack` makes."""
 
         def variant(splits: int) -> Variant:
-            plain = self.variant(splits)
+            plain = self.launches(splits)
             product, *others = plain.launches
             first = replace(pack, stage="prepare"), product.reading(w=Tensor.packed(dtype))
             return replace(plain, launches=(*first, *others), packed_bytes=size)
 
-        return replace(self, variant=variant)
+        return replace(self, launches=variant)
 
 
-def row_sums(problem: ConvProblem, tiling: Tiling, target: Target, constants: Constants) -> Option:
+def row_sums(
+    problem: ConvProblem, tiling: Tiling, target: Target, constants: Constants
+) -> Schedule:
     """For a forward or backward-data product."""
     gemm = Gemm(problem)
 
@@ -81,7 +88,7 @@ def row_sums(problem: ConvProblem, tiling: Tiling, target: Target, constants: Co
         scratch = gemm.result_rows * gemm.result_channels * splits * PARTIAL_SIZE
         return Variant((tiling.launch(splits), finish), scratch_bytes=scratch)
 
-    return Option(
+    return Schedule(
         target,
         tiling,
         variant,
@@ -90,7 +97,7 @@ def row_sums(problem: ConvProblem, tiling: Tiling, target: Target, constants: Co
     )
 
 
-def batch_sum(dtype: DType, tiling: Tiling, target: Target, constants: Constants) -> Option:
+def batch_sum(dtype: DType, tiling: Tiling, target: Target, constants: Constants) -> Schedule:
     """For a gradient that sums over the batch."""
 
     def variant(splits: int) -> Variant:
@@ -110,4 +117,4 @@ def batch_sum(dtype: DType, tiling: Tiling, target: Target, constants: Constants
         affordable = max(MAX_PARTIAL_BYTES // tiling.partial_bytes(1, 1), 1)
         most = min(affordable, _MOST_SPLITS_OF_A_PLAIN_SUM)
     tile = reductions.partials_tile(constants, most)
-    return Option(target, tiling, variant, most, tile.rows * tile.depth)
+    return Schedule(target, tiling, variant, most, tile.rows * tile.depth)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from ckconv_ort.kernels.plan.launch import Variant
-from ckconv_ort.kernels.plan.splitting import Option
+from ckconv_ort.kernels.plan.splitting import Schedule
 
 # The rows at which a pick is made. A run takes the pick of the nearest.
 RUNGS = tuple(1 << exponent for exponent in range(6, 23))
@@ -16,35 +16,37 @@ RUNGS = tuple(1 << exponent for exponent in range(6, 23))
 LEAST_GAIN = 0.03
 _SAMPLED_SIZES = 6
 
-Pick = tuple[Option, int]  # With its number of splits.
+Pick = tuple[Schedule, int]  # With its number of splits.
 
 
 @dataclass(frozen=True)
 class Ladder:
-    options: Sequence[Option]
+    schedules: Sequence[Schedule]
     expected_rows: Sequence[int]  # Those that the cost model has to serve.
     tuned: Mapping[int, Pick] = field(default_factory=dict)
     split_k: int | None = None  # The user's, for every size.
 
     def best(self, rows: int) -> Pick:
-        return min(((o, n) for o in self.options for n in self._splits(o, rows)), key=_at(rows))
+        return min(((o, n) for o in self.schedules for n in self._splits(o, rows)), key=_at(rows))
 
     def variants(self) -> list[Variant]:
         """They run any size, on no other kernels than the expected and tuned sizes need."""
         picks = {rows: self.best(rows) for rows in self.expected_rows} | dict(self.tuned)
-        options = list(dict.fromkeys(option for option, _ in picks.values()))
-        variant_of = cache(lambda option, splits: option.variant(splits))
+        schedules = list(dict.fromkeys(schedule for schedule, _ in picks.values()))
+        variant_of = cache(lambda schedule, splits: schedule.variant(splits))
         built = set().union(*(variant_of(*pick).kernels for pick in set(picks.values())))
-        # Whether it is split decides an option's kernels, and the count does not.
-        kinds = {(option, n > 1) for option, n in picks.values()}
+        # Being split decides a schedule's kernels, and the count does not.
+        kinds = {(schedule, n > 1) for schedule, n in picks.values()}
 
         @cache
-        def is_built(option: Option, is_split: bool) -> bool:
-            return (option, is_split) in kinds or variant_of(option, 1 + is_split).kernels <= built
+        def is_built(schedule: Schedule, is_split: bool) -> bool:
+            return (schedule, is_split) in kinds or variant_of(
+                schedule, 1 + is_split
+            ).kernels <= built
 
         def best_built(rows: int) -> Pick:
-            others = ((option, n) for option in options for n in self._splits(option, rows))
-            usable = [(option, n) for option, n in others if is_built(option, n > 1)]
+            others = ((schedule, n) for schedule in schedules for n in self._splits(schedule, rows))
+            usable = [(schedule, n) for schedule, n in others if is_built(schedule, n > 1)]
             return min(usable or picks.values(), key=_at(rows))
 
         rungs = sorted({*RUNGS, *picks})
@@ -58,31 +60,34 @@ class Ladder:
             if pick != following
         ]
 
-    def with_few_options(self) -> "Ladder":
-        """Adds the option that helps the expected sizes most, while that is worth a compilation."""
-        if len(self.expected_rows) < 2 or len(self.options) < 2:
+    def with_few_schedules(self) -> "Ladder":
+        """Adds the one that helps the expected sizes most, while that is worth a compilation."""
+        if len(self.expected_rows) < 2 or len(self.schedules) < 2:
             return self
         sample = self.expected_rows[:: 1 + len(self.expected_rows) // _SAMPLED_SIZES]
-        times = {option: [self.seconds(option, rows) for rows in sample] for option in self.options}
+        times = {
+            schedule: [self.seconds(schedule, rows) for rows in sample]
+            for schedule in self.schedules
+        }
         least = [min(column) for column in zip(*times.values(), strict=True)]
-        kept: list[Option] = []
+        kept: list[Schedule] = []
 
-        def loss_with(option: Option) -> float:
-            columns = zip(least, *(times[each] for each in (*kept, option)), strict=True)
+        def loss_with(schedule: Schedule) -> float:
+            columns = zip(least, *(times[each] for each in (*kept, schedule)), strict=True)
             return statistics.fmean([min(others) / best - 1 for best, *others in columns])
 
         loss = math.inf
-        while loss - loss_with(option := min(self.options, key=loss_with)) >= LEAST_GAIN:
-            loss = loss_with(option)
-            kept.append(option)
-        return replace(self, options=kept)
+        while loss - loss_with(schedule := min(self.schedules, key=loss_with)) >= LEAST_GAIN:
+            loss = loss_with(schedule)
+            kept.append(schedule)
+        return replace(self, schedules=kept)
 
-    def seconds(self, option: Option, rows: int) -> float:
-        """The estimate for `option` with its best split."""
-        return min(option.seconds(rows, n) for n in self._splits(option, rows))
+    def seconds(self, schedule: Schedule, rows: int) -> float:
+        """The estimate for `schedule` with its best split."""
+        return min(schedule.seconds(rows, n) for n in self._splits(schedule, rows))
 
-    def _splits(self, option: Option, rows: int) -> list[int]:
-        return [min(self.split_k, option.most_splits)] if self.split_k else option.splits(rows)
+    def _splits(self, schedule: Schedule, rows: int) -> list[int]:
+        return [min(self.split_k, schedule.most_splits)] if self.split_k else schedule.splits(rows)
 
 
 def _at(rows: int) -> Callable[[Pick], float]:

@@ -8,11 +8,11 @@ from typing import Protocol
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.jit.cache import digest
+from ckconv_ort.kernels.libraries import from_json, to_json
 from ckconv_ort.kernels.pack import build_pack
 from ckconv_ort.kernels.plan.choices import Choices
 from ckconv_ort.kernels.selection import candidates, database
 from ckconv_ort.kernels.selection.candidates import Candidate
-from ckconv_ort.kernels.selection.config_json import from_json, to_json
 from ckconv_ort.kernels.selection.database import DatabasePath, Entry
 from ckconv_ort.kernels.selection.select import Use
 from ckconv_ort.kernels.targets import Target, find_target
@@ -109,8 +109,8 @@ class Tuning:
     def _is_valid(self, problem: ConvProblem, candidate: Candidate) -> bool:
         if not candidates.runs_any_size(problem, self.target, candidate.config):
             return False
-        option = candidates.option_of(problem, self.target, candidate.config)
-        return candidate.split_k <= option.most_splits
+        schedule = candidates.schedule_of(problem, self.target, candidate.config)
+        return candidate.split_k <= schedule.most_splits
 
     def _source(self, problem: ConvProblem, candidate: Candidate) -> str:
         kernels = candidates.variant_of(problem, self.target, candidate).kernels

@@ -7,12 +7,13 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
+from ckconv_ort.kernels.libraries import KernelConfig
 from ckconv_ort.kernels.plan import padding, splitting
 from ckconv_ort.kernels.plan.choices import Choices
 from ckconv_ort.kernels.plan.launch import Kernel, Variant
-from ckconv_ort.kernels.plan.splitting import Option
+from ckconv_ort.kernels.plan.splitting import Schedule
 from ckconv_ort.kernels.selection import candidates, other_ops
-from ckconv_ort.kernels.selection.candidates import Candidate, KernelConfig
+from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.selection.ladder import LEAST_GAIN, RUNGS, Ladder
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import reductions
@@ -84,7 +85,7 @@ def select(
             last_resorts[key] = [_wide_variant(problem, target, choices)] if may_be_huge else []
         elif variants := other_ops.variants(problem, target, may_be_huge):
             plans[key] = variants
-    for key, ladder in _with_few_instances(ladders).items():
+    for key, ladder in _with_few_shared_kernels(ladders).items():
         plans[key] = ladder.variants() + last_resorts[key]
     return plans
 
@@ -97,32 +98,34 @@ def _ladder(
     spilling: Collection[Kernel],
 ) -> Ladder:
     expected = {rows for use in uses for rows in use.expected_rows()}
-    general = _general_options(problem, target, choices, wide=False)
+    general = _general_schedules(problem, target, choices, wide=False)
     if isinstance(problem, BiasGradientProblem):
         return Ladder(general, sorted(expected))
 
     @cache
-    def option_of(config: KernelConfig) -> Option:
-        return candidates.option_of(problem, target, config, _base(problem, choices, wide=False))
+    def schedule_of(config: KernelConfig) -> Schedule:
+        return candidates.schedule_of(problem, target, config, _base(problem, choices, wide=False))
 
-    options = [option for option in general if not spilling or option.kernel not in spilling]
-    if not options:
+    schedules = [
+        schedule for schedule in general if not spilling or schedule.kernel not in spilling
+    ]
+    if not schedules:
         # One further try, as each may take half a minute.
         further = candidates.configs_for(problem, target)[len(general) :]
-        others = [*map(option_of, further)] or general
+        others = [*map(schedule_of, further)] or general
         lightest = min(others, key=lambda o: o.tiling.workgroup.sums / o.tiling.workgroup.threads)
-        options = general if lightest.kernel in spilling else [lightest]
-        if options is general:
+        schedules = general if lightest.kernel in spilling else [lightest]
+        if schedules is general:
             warning = f"each kernel tried for {signature(problem)} spills registers, which is slow"
             warnings.warn(warning, stacklevel=1)
     tuned = {
-        workload.rows: (option_of(candidate.config), candidate.split_k)
+        workload.rows: (schedule_of(candidate.config), candidate.split_k)
         for use in uses
         for workload, candidate in use.tuned
     }
-    ladder = Ladder(options, sorted(expected - tuned.keys()), tuned, choices.split_k)
-    # Layers share a CK Tile instance, so those are weighed over the whole model.
-    return ladder if options[0].kernel.family == "ck_tile" else ladder.with_few_options()
+    ladder = Ladder(schedules, sorted(expected - tuned.keys()), tuned, choices.split_k)
+    # Kernels that layers share are weighed over the whole model.
+    return ladder if schedules[0].kernel.serves_many_layers else ladder.with_few_schedules()
 
 
 def _base(problem: ConvProblem, choices: Choices, wide: bool) -> Constants:
@@ -130,33 +133,33 @@ def _base(problem: ConvProblem, choices: Choices, wide: bool) -> Constants:
     return Constants(wide=wide, atomics=choices.atomics and is_dense_sum)
 
 
-def _general_options(
+def _general_schedules(
     problem: ConvProblem | BiasGradientProblem, target: Target, choices: Choices, wide: bool
-) -> list[Option]:
+) -> list[Schedule]:
     if isinstance(problem, BiasGradientProblem):
         constants = Constants(wide=wide, K=problem.channels, result_size=problem.channels)
         tiling = reductions.bias_tiling(problem, target, constants)
         return [splitting.batch_sum(problem.dtype, tiling, target, constants)]
     base = _base(problem, choices, wide)
     configs = candidates.general_configs(problem, target, choices.pipeline, wide)
-    return [candidates.option_of(problem, target, config, base) for config in configs]
+    return [candidates.schedule_of(problem, target, config, base) for config in configs]
 
 
 def _wide_variant(
     problem: ConvProblem | BiasGradientProblem, target: Target, choices: Choices
 ) -> Variant:
-    options = _general_options(problem, target, choices, wide=True)
-    option, splits = Ladder(options, (), split_k=choices.split_k).best(RUNGS[-1])
-    return replace(option.variant(splits), wide=True)
+    schedules = _general_schedules(problem, target, choices, wide=True)
+    schedule, splits = Ladder(schedules, (), split_k=choices.split_k).best(RUNGS[-1])
+    return replace(schedule.variant(splits), wide=True)
 
 
-def _with_few_instances(ladders: dict[str, Ladder]) -> dict[str, Ladder]:
-    """Drops the CK Tile instance that is missed least, until each is worth its compilation."""
+def _with_few_shared_kernels(ladders: dict[str, Ladder]) -> dict[str, Ladder]:
+    """Drops the shared kernel that is missed least, until each is worth its compilation."""
     # For each layer and size, the estimated time on each kernel that could serve it.
     times = [
-        {option.kernel: ladder.seconds(option, rows) for option in ladder.options}
+        {schedule.kernel: ladder.seconds(schedule, rows) for schedule in ladder.schedules}
         for ladder in ladders.values()
-        if ladder.options[0].kernel.family == "ck_tile"
+        if ladder.schedules[0].kernel.serves_many_layers
         for rows in ladder.expected_rows
     ]
     compiled_anyway = {o.kernel for ladder in ladders.values() for o, _ in ladder.tuned.values()}
@@ -179,6 +182,6 @@ def _with_few_instances(ladders: dict[str, Ladder]) -> dict[str, Ladder]:
     if not dropped:
         return ladders
     return {
-        key: replace(ladder, options=[o for o in ladder.options if o.kernel not in dropped])
+        key: replace(ladder, schedules=[o for o in ladder.schedules if o.kernel not in dropped])
         for key, ladder in ladders.items()
     }

@@ -8,7 +8,7 @@ from ckconv_ort.kernels.plan.cost import Workgroup
 from ckconv_ort.kernels.plan.gemm import Gemm
 from ckconv_ort.kernels.plan.launch import CLAMP, Launch, Scalar, Tensor, Variant
 from ckconv_ort.kernels.plan.sizes import BATCH, IN_IMAGE, OUT_IMAGE, ceil_div, grid_of
-from ckconv_ort.kernels.plan.splitting import Option
+from ckconv_ort.kernels.plan.splitting import Schedule
 from ckconv_ort.kernels.plan.tiling import Tiling
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile
@@ -22,7 +22,7 @@ _MEMORY_WAITS = 3
 _FINISHING = 8
 
 
-def option(problem: ConvProblem, target: Target, constants: Constants, tile: Tile) -> Option:
+def schedule(problem: ConvProblem, target: Target, constants: Constants, tile: Tile) -> Schedule:
     constants = with_strip(constants, problem, tile)
     if problem.direction == "backward_weight":
         constants = replace(constants, taps_first=True)
@@ -34,7 +34,7 @@ def option(problem: ConvProblem, target: Target, constants: Constants, tile: Til
         launches = _turn_filters(problem, target, constants), tiling.launch(1)
         return Variant(launches, packed_bytes=constants.result_size * problem.dtype.size)
 
-    return Option(target, tiling, variant)
+    return Schedule(target, tiling, variant)
 
 
 def _image_tiling(problem: ConvProblem, target: Target, constants: Constants, tile: Tile) -> Tiling:

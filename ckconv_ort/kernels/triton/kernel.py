@@ -64,6 +64,7 @@ _SETTINGS_LOCK = threading.Lock()
 @dataclass(frozen=True)
 class TritonKernel:
     family: ClassVar[str] = "triton"
+    serves_many_layers: ClassVar[bool] = False
 
     target: Target
     function: str  # As `module.name` under `source`.

@@ -1,7 +1,9 @@
 """Which tiles the Triton convolutions take."""
 
+import math
 from collections.abc import Iterator
 
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.plan import padding
 from ckconv_ort.kernels.plan.faults import Fault, is_power_of_two
 from ckconv_ort.kernels.targets import Target
@@ -16,9 +18,9 @@ _MAX_THREADS = 1024
 _MAX_SUMS_PER_LANE = 256
 
 
-def faults(tile: Tile) -> Iterator[Fault]:
+def faults(config: Tile) -> Iterator[Fault]:
     """Those that hold for every problem and target."""
-    for field, value in vars(tile).items():
+    for field, value in vars(config).items():
         least = int(field != "resident")
         if type(value) is not int or value < least:
             yield Fault(field, f"{field} is {value!r}", f"use a whole number from {least} on")
@@ -32,6 +34,16 @@ def is_well_formed(field: str, value: int) -> bool:
     """Most fields are powers of two. The columns may be the sum of two sides of a product."""
     is_in_parts = field == "columns" and value.bit_count() == 2 and value % LEAST_PRODUCT_SIDE == 0
     return field in ("stages", "resident") or is_power_of_two(value) or is_in_parts
+
+
+def nearest_valid(config: Tile) -> Tile:
+    if not all(type(value) is int for value in vars(config).values()):
+        raise CkConvError(f"{config} holds other values than whole numbers")
+    sizes = {field: max(value, int(field != "resident")) for field, value in vars(config).items()}
+    for field, value in sizes.items():
+        if not is_well_formed(field, value):
+            sizes[field] = 1 << round(math.log2(value))
+    return Tile(**sizes | {f: min(sizes[f], most) for f, most in MOST.items()})
 
 
 def mismatch(tile: Tile, problem: ConvProblem, target: Target) -> str | None:

@@ -6,7 +6,7 @@ The product's kernel then neither rounds nor turns it, and on NVIDIA it passes n
 from ckconv_ort.kernels.plan.gemm import Gemm
 from ckconv_ort.kernels.plan.launch import Launch, Tensor
 from ckconv_ort.kernels.plan.sizes import ceil_div
-from ckconv_ort.kernels.plan.splitting import Option
+from ckconv_ort.kernels.plan.splitting import Schedule
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile, side_for
 from ckconv_ort.kernels.triton.kernel import launch
@@ -17,9 +17,9 @@ def takes_a_copy(problem: ConvProblem, constants: Constants) -> bool:
     return constants.tf32 and problem.direction != "backward_weight" and not constants.wide
 
 
-def with_rounded_weights(option: Option, problem: ConvProblem) -> Option:
+def with_rounded_weights(schedule: Schedule, problem: ConvProblem) -> Schedule:
     size = Gemm(problem).weights * problem.dtype.size
-    return option.with_packed_weights(_copy(problem, option.target), problem.dtype, size)
+    return schedule.with_packed_weights(_copy(problem, schedule.target), problem.dtype, size)
 
 
 def _copy(problem: ConvProblem, target: Target) -> Launch:

@@ -43,5 +43,5 @@ def variant(
 
     workgroup = row_workgroup(tile, target, problem.dtype, 1, tensors=2)
     tiling = Tiling(tile.rows, workgroups, 0, with_splits, workgroup, Gemm(problem).totals)
-    option = splitting.batch_sum(problem.dtype, tiling, target, constants)
-    return replace(option.variant(candidate.split_k), wide=base.wide)
+    schedule = splitting.batch_sum(problem.dtype, tiling, target, constants)
+    return replace(schedule.variant(candidate.split_k), wide=base.wide)

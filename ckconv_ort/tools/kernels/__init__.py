@@ -18,10 +18,15 @@ from ckconv_ort.dispatch.registry import Registry, sole_target
 from ckconv_ort.kernels.ck.config import CkConfig, read_direction, read_target
 from ckconv_ort.kernels.jit.cache import cached
 from ckconv_ort.kernels.jit.resources import resources
-from ckconv_ort.kernels.selection.candidates import KernelConfig, ranked
-from ckconv_ort.kernels.selection.config_json import from_json, name_of, to_json
-from ckconv_ort.kernels.selection.correction import nearest_valid
-from ckconv_ort.kernels.selection.validation import faults
+from ckconv_ort.kernels.libraries import (
+    KernelConfig,
+    faults,
+    from_json,
+    name_of,
+    nearest_valid,
+    to_json,
+)
+from ckconv_ort.kernels.selection.candidates import ranked
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.tools.kernels.listing import ConfigListing, Row, correction_fields, counted, table
@@ -133,7 +138,7 @@ def build(scope: Scope, jobs: int | None, dask: str | None) -> ConfigListing:
     rows, entries = [], []
     for built in (each for each in results if not each.skipped):
         # A Triton config has a kernel for each problem.
-        own_problem = len(scope.problems) > 1 and not isinstance(built.config, CkConfig)
+        own_problem = len(scope.problems) > 1 and not kernel_of(built.config, None, None)
         remark = built.error or (summary_of(built.problems[0]) if own_problem else "")
         rows.append(Row(built.config, built.resources, remark))
         problems = [*map(words_of, built.problems)]

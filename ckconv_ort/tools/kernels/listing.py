@@ -5,9 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ckconv_ort.kernels.jit.resources import Resources
-from ckconv_ort.kernels.selection.candidates import KernelConfig
-from ckconv_ort.kernels.selection.config_json import name_of, to_json
-from ckconv_ort.kernels.selection.correction import Correction
+from ckconv_ort.kernels.libraries import Correction, KernelConfig, name_of, to_json
 from ckconv_ort.tools.tables import aligned
 
 

@@ -11,8 +11,7 @@ from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.ck.instance import CkInstance
 from ckconv_ort.kernels.ck.plan import general_configs
 from ckconv_ort.kernels.jit.cache import compile_all
-from ckconv_ort.kernels.selection.config_json import name_of
-from ckconv_ort.kernels.selection.validation import faults
+from ckconv_ort.kernels.libraries import faults, name_of
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.ops.problem import ConvProblem, DType
 from support.devices import require_amd_compiler

@@ -33,7 +33,7 @@ def kernel():
     class Random:
         source: str
         version: str | None = "1"
-        family = "triton"
+        family, serves_many_layers = "triton", False
 
         def fingerprint(self):
             return self.source

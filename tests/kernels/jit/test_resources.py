@@ -10,7 +10,7 @@ from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.jit.cache import compile_all
 from ckconv_ort.kernels.jit.resources import resources
 from ckconv_ort.kernels.jit.toolchain import triton_folder
-from ckconv_ort.kernels.selection.candidates import configs_for, option_of
+from ckconv_ort.kernels.selection.candidates import configs_for, schedule_of
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.ops.problem import ConvProblem, DType
@@ -24,7 +24,7 @@ SPILLING = {"sm_90": Tile(128, 64, warps=1), "gfx942": Tile(1024, 64, 4, warps=1
 
 
 def build(problem, target, config, folder):
-    (binary,) = compile_all([option_of(problem, target, config).kernel]).values()
+    (binary,) = compile_all([schedule_of(problem, target, config).kernel]).values()
     (folder / "kernel").write_bytes(binary.image)
     return binary
 

@@ -8,7 +8,12 @@ from benchmarks import shapes
 from ckconv_ort.kernels import pack
 from ckconv_ort.kernels.jit.resources import Resources
 from ckconv_ort.kernels.plan.launch import Binary
-from ckconv_ort.kernels.selection.candidates import configs_for, general_configs, option_of, untuned
+from ckconv_ort.kernels.selection.candidates import (
+    configs_for,
+    general_configs,
+    schedule_of,
+    untuned,
+)
 from ckconv_ort.kernels.selection.select import Use, select
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.kernels.triton.constants import Tile
@@ -26,7 +31,7 @@ def kernels_of(plans):
 
 
 def test_an_estimate_counts_waves_padding_and_traffic():
-    estimate = option_of(PROBLEM, HOPPER, Tile(128, 128, 64, 4, 3)).estimate(200 * 128, 1)
+    estimate = schedule_of(PROBLEM, HOPPER, Tile(128, 128, 64, 4, 3)).estimate(200 * 128, 1)
     # Two tiles cover 192 columns. 96 KiB of shared memory fit twice, and 400 need four turns.
     assert (estimate.workgroups, estimate.occupancy, estimate.waves) == (400, 2, 2)
     assert estimate.padding == 0.25
@@ -34,7 +39,7 @@ def test_an_estimate_counts_waves_padding_and_traffic():
 
 
 def test_one_workgroup_past_a_full_gpu_costs_a_further_turn():
-    option = option_of(replace(PROBLEM, out_channels=128), HOPPER, Tile(128, 128, 64, 8, 3))
+    option = schedule_of(replace(PROBLEM, out_channels=128), HOPPER, Tile(128, 128, 64, 8, 3))
     few, full, over = (option.estimate(tiles * 128, 1).seconds for tiles in (10, 132, 133))
     assert few <= full < 1.05 * few and full < over / 1.3
 
@@ -57,7 +62,7 @@ def test_only_the_tuner_tries_large_tiles_on_a_short_reduction():
 def test_a_weight_gradient_is_split_until_the_gpu_is_full():
     problem = replace(PROBLEM, direction="backward_weight")
     one_step, long = (untuned(Workload(problem, n, (8, 8)), HOPPER) for n in (1, 2000))
-    estimate = option_of(problem, HOPPER, long.config).estimate(2000 * 64, long.split_k)
+    estimate = schedule_of(problem, HOPPER, long.config).estimate(2000 * 64, long.split_k)
     assert one_step.split_k == 1
     assert estimate.workgroups % 132 > 120
 
@@ -100,7 +105,9 @@ def built_with_spills(monkeypatch):
 @pytest.mark.parametrize("target", [MI300, HOPPER], ids=["gfx942", "sm_90"])
 def test_a_kernel_that_spills_is_replaced(target, built_with_spills):
     use = Use(PROBLEM, 64, (56, 56))
-    general = {option_of(PROBLEM, target, each).kernel for each in general_configs(PROBLEM, target)}
+    general = {
+        schedule_of(PROBLEM, target, each).kernel for each in general_configs(PROBLEM, target)
+    }
     (first,) = built_with_spills(use, target, lambda kernel: False)
     (second,) = built_with_spills(use, target, first.__eq__)
     (third,) = built_with_spills(use, target, general.__contains__)

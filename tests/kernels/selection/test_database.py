@@ -10,7 +10,7 @@ import pytest
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.plan.choices import Choices
 from ckconv_ort.kernels.selection import database, lookup
-from ckconv_ort.kernels.selection.candidates import Candidate, configs_for, option_of, untuned
+from ckconv_ort.kernels.selection.candidates import Candidate, configs_for, schedule_of, untuned
 from ckconv_ort.kernels.selection.lookup import Tuning
 from ckconv_ort.kernels.selection.select import Use, select
 from ckconv_ort.kernels.targets import find_target
@@ -105,7 +105,7 @@ def planned(monkeypatch):
 
 
 def test_a_build_takes_the_winner_wherever_its_sizes_may_come(planned):
-    winner = option_of(PROBLEM, TARGET, WINNER.config).kernel
+    winner = schedule_of(PROBLEM, TARGET, WINNER.config).kernel
     assert planned(Use(PROBLEM, 8, (56, 56)), WORKLOAD.rows) == (winner, {winner})
     for free in Use(PROBLEM, None, (56, 56)), Use(PROBLEM, 8), Use(PROBLEM):
         assert planned(free, WORKLOAD.rows)[0] == winner

@@ -1,13 +1,10 @@
-"""A config's name and JSON. A CkConfig is spelled as in the CK dispatcher's registry files."""
+"""A CkConfig's name, and its JSON as in the CK dispatcher's registry files."""
 
-import difflib
-from collections.abc import Collection, Mapping
-from dataclasses import fields
 from typing import Any
 
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.kernels.ck.config import CHANNELS_LAST, CkConfig, read_count, read_flag, spell
-from ckconv_ort.kernels.triton.constants import Tile
+from ckconv_ort.kernels.ck.config import CHANNELS_LAST, CkConfig, spell
+from ckconv_ort.kernels.plan.reading import read_count, read_flag, read_object
 
 _VARIANTS = {"forward": "forward", "backward_data": "bwd_data", "backward_weight": "bwd_weight"}
 # The keys, with the values that the dispatcher gives those that a file leaves out.
@@ -31,21 +28,9 @@ _ABSENT_OPTIONS = {
     "explicit_gemm": "every kernel here is an implicit GEMM",
     "two_stage": "a weight gradient here always has two stages, with no option",
 }
-# The fields of a tile that are spelled only where they are set, with their words in a name.
-_TILE_OPTIONS = {
-    "merged_groups": "merge",
-    "channel_multiple": "pad",
-    "resident": "resident",
-    "lines": "lines",
-}
 
 
-def name_of(config: CkConfig | Tile) -> str:
-    """Different configs have different names."""
-    if isinstance(config, Tile):
-        sizes = spell((config.rows, config.columns, config.depth))
-        shown = "".join(f"_{_TILE_OPTIONS[f]}{value}" for f, value in _options_of(config).items())
-        return f"triton_{sizes}_warps{config.warps}_stages{config.stages}{shown}"
+def name_of(config: CkConfig) -> str:
     unpadded = "".join(axis for axis, pad in zip("mnk", config.padding, strict=True) if not pad)
     unusual = {
         config.layout: config.layout != CHANNELS_LAST,
@@ -67,12 +52,7 @@ def name_of(config: CkConfig | Tile) -> str:
     return "_".join(map(spell, parts))
 
 
-def to_json(config: CkConfig | Tile) -> dict[str, Any]:
-    if isinstance(config, Tile):
-        usual = {
-            field: value for field, value in vars(config).items() if field not in _TILE_OPTIONS
-        }
-        return {"name": name_of(config), "triton": usual | _options_of(config)}
+def to_json(config: CkConfig) -> dict[str, Any]:
     signature = _VARIANTS[config.direction], config.dtype.name, config.rank, config.layout
     algorithm = (
         *(*config.tile, spell(config.waves), spell(config.warp_tile)),
@@ -89,20 +69,12 @@ def to_json(config: CkConfig | Tile) -> dict[str, Any]:
     }
 
 
-def from_json(entry: object) -> CkConfig | Tile:
+def from_json(entry: object) -> CkConfig:
     """The config as it is written, which may not be a valid one. Its name is not read."""
-    if isinstance(entry, Mapping) and "triton" in entry:
-        tile = _read_object("a kernel", entry, ("name", "triton")).get("triton")
-        sizes = _read_object("triton", tile, [field.name for field in fields(Tile)])
-        if not sizes.keys() >= {"rows", "columns"}:
-            raise CkConvError("a Triton config needs rows and columns")
-        given = {key: value for key, value in sizes.items() if (key, value) != ("resident", 0)}
-        return Tile(**{key: read_count(key, value) for key, value in given.items()})
-
-    kernel = _read_object("a kernel", entry, ("name", "signature", "algorithm", "arch"))
+    kernel = read_object("a kernel", entry, ("name", "signature", "algorithm", "arch"))
     signature = _signature(kernel.get("signature", {}))
     keys = (*_ALGORITHM, *_ABSENT_OPTIONS, "pointwise")
-    algorithm = _ALGORITHM | _read_object("algorithm", kernel.get("algorithm", {}), keys)
+    algorithm = _ALGORITHM | read_object("algorithm", kernel.get("algorithm", {}), keys)
     for option, reason in _ABSENT_OPTIONS.items():
         if read_flag(option, algorithm.get(option, False)):
             raise CkConvError(f"{option} is not supported: {reason}")
@@ -128,13 +100,9 @@ def from_json(entry: object) -> CkConfig | Tile:
     )
 
 
-def _options_of(tile: Tile) -> dict[str, int]:
-    return {f: getattr(tile, f) for f in _TILE_OPTIONS if getattr(tile, f) != getattr(Tile, f)}
-
-
 def _signature(value: object) -> dict[str, Any]:
     """The dispatcher's C++ registry writes `op` for the variant, and a type for each tensor."""
-    given = _read_object("signature", value, [*_SIGNATURE, "op", *_TENSOR_TYPES])
+    given = read_object("signature", value, [*_SIGNATURE, "op", *_TENSOR_TYPES])
     for key, others in ("variant", ["op"]), ("dtype", _TENSOR_TYPES):
         named = {other: given[other] for other in (key, *others) if other in given}
         if len(set(map(str, named.values()))) > 1:
@@ -142,15 +110,3 @@ def _signature(value: object) -> dict[str, Any]:
         if named:
             given[key] = named.popitem()[1]
     return _SIGNATURE | given
-
-
-def _read_object(what: str, value: object, keys: Collection[str]) -> dict[str, Any]:
-    """Less its nulls. An unknown key is an error, since a misspelled one would act as a default."""
-    if not isinstance(value, Mapping):
-        raise CkConvError(f"{what} is {value!r:.40}, not a JSON object")
-    for key in value:
-        if key not in keys:
-            close = difflib.get_close_matches(str(key).lower(), keys, 1)
-            hint = f"did you mean {close[0]}?" if close else f"it takes {', '.join(keys)}"
-            raise CkConvError(f"{what} has the unknown key {key!r}; {hint}")
-    return {key: each for key, each in value.items() if each is not None}

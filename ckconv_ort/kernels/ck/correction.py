@@ -1,21 +1,16 @@
-"""Finds the valid config that is nearest to a given one."""
+"""Finds the valid CK Tile config that is nearest to a given one."""
 
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from dataclasses import replace
+from typing import Any
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.ck import limits
-from ckconv_ort.kernels.ck.config import CkConfig, spell
-from ckconv_ort.kernels.selection.config_json import name_of
-from ckconv_ort.kernels.selection.validation import faults
+from ckconv_ort.kernels.ck.config import CkConfig
+from ckconv_ort.kernels.ck.config_json import name_of
 from ckconv_ort.kernels.targets import Mnk
-from ckconv_ort.kernels.triton import limits as triton_limits
-from ckconv_ort.kernels.triton.constants import Tile
-
-_Config = TypeVar("_Config", bound=CkConfig | Tile)
 
 _SIDES = (16, 32, 64, 128, 256)
 _WAVES = ((2, 2, 1), (4, 1, 1), (1, 4, 1), (2, 1, 1), (1, 2, 1), (1, 1, 1), (4, 2, 1), (2, 4, 1))
@@ -23,41 +18,7 @@ _WAVES = ((2, 2, 1), (4, 1, 1), (1, 4, 1), (2, 1, 1), (1, 2, 1), (1, 1, 1), (4, 
 _FIELD_COST = 8
 
 
-@dataclass(frozen=True)
-class Correction(Generic[_Config]):
-    original: _Config
-    config: _Config
-
-    @property
-    def changes(self) -> dict[str, tuple[Any, Any]]:
-        """The old and the new value of each field that changed."""
-        old, new = vars(self.original), vars(self.config)
-        return {field: (old[field], new[field]) for field in old if old[field] != new[field]}
-
-    def __str__(self) -> str:
-        changes = (f"{f} {spell(old)} -> {spell(new)}" for f, (old, new) in self.changes.items())
-        return "; ".join(changes) or "nothing changed"
-
-
-def nearest_valid(config: _Config) -> Correction[_Config]:
-    """Changes the fewest fields, by the smallest factors. Target, direction and type are kept."""
-    nearest: Any = config
-    if faults(config):
-        nearest = _nearest_ck(config) if isinstance(config, CkConfig) else _nearest_tile(config)
-    return Correction(config, nearest)
-
-
-def _nearest_tile(tile: Any) -> Tile:  # noqa: ANN401
-    if not all(type(value) is int for value in vars(tile).values()):
-        raise CkConvError(f"{tile} holds other values than whole numbers")
-    sizes = {field: max(value, int(field != "resident")) for field, value in vars(tile).items()}
-    for field, value in sizes.items():
-        if not triton_limits.is_well_formed(field, value):
-            sizes[field] = 1 << round(math.log2(value))
-    return Tile(**sizes | {f: min(sizes[f], most) for f, most in triton_limits.MOST.items()})
-
-
-def _nearest_ck(config: CkConfig) -> CkConfig:
+def nearest_valid(config: CkConfig) -> CkConfig:
     if fault := next(limits.target_faults(config), None):
         raise CkConvError(f"no valid config is near {name_of(config)}: {fault}")
     # One at a time, since a new pipeline may call for another scheduler or buffer.

@@ -1,0 +1,74 @@
+"""CK Tile as a kernel library."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ckconv_ort.kernels.ck import (
+    applicability,
+    catalog,
+    config_json,
+    correction,
+    limits,
+    merging,
+    plan,
+)
+from ckconv_ort.kernels.ck.config import CkConfig
+from ckconv_ort.kernels.ck.instance import CkInstance
+from ckconv_ort.kernels.plan.choices import Pipeline
+from ckconv_ort.kernels.plan.launch import Kernel
+from ckconv_ort.kernels.plan.library import KernelLibrary
+from ckconv_ort.kernels.plan.padding import schedule_of_product
+from ckconv_ort.kernels.plan.splitting import Schedule
+from ckconv_ort.kernels.targets import Target
+from ckconv_ort.kernels.triton.constants import Constants
+from ckconv_ort.kernels.triton.conv import conv_constants
+from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.ops.workload import Workload
+
+
+class CkTile(KernelLibrary[CkConfig]):
+    name, config_type, registry_key, has_wide_offsets = "CK Tile", CkConfig, "kernels", False
+
+    faults = staticmethod(limits.faults)
+    nearest_valid = staticmethod(correction.nearest_valid)
+    name_of = staticmethod(config_json.name_of)
+    to_json = staticmethod(config_json.to_json)
+    from_json = staticmethod(config_json.from_json)
+
+    def general_configs(
+        self, problem: ConvProblem, target: Target, pipeline: Pipeline
+    ) -> Sequence[CkConfig]:
+        if problem.is_depthwise or not plan.supports(problem, target):
+            return []
+        return plan.general_configs(problem, target, pipeline)
+
+    def built_in_configs(self, problem: ConvProblem, target: Target) -> Sequence[CkConfig]:
+        return [] if problem.is_depthwise else catalog.configs(problem, target)
+
+    def mismatch(
+        self, config: CkConfig, problem: ConvProblem | Workload, target: Target
+    ) -> str | None:
+        if not isinstance(problem, Workload):
+            return applicability.mismatch(config, problem)
+        return applicability.mismatch(config, problem.problem) or applicability.size_mismatch(
+            config, problem
+        )
+
+    def schedule(
+        self, config: CkConfig, problem: ConvProblem, target: Target, base: Constants
+    ) -> Schedule:
+        wider = applicability.widened(problem, config)
+        tiling, constants = (
+            plan.tiling(wider, config, base.atomics),
+            conv_constants(wider, target, base),
+        )
+        schedule = schedule_of_product(problem, wider, tiling, target, constants)
+        if config.merged_groups > 1 and not tiling.sums_rows:
+            schedule = merging.with_spread_weights(schedule, problem, config.merged_groups)
+        return replace(schedule, conditions=applicability.size_conditions(config, problem))
+
+    def target_of(self, config: CkConfig) -> Target:
+        return config.target
+
+    def kernel_of(self, config: CkConfig) -> Kernel:
+        return CkInstance(config)

@@ -1,0 +1,84 @@
+"""Our Triton convolutions as a kernel library."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.kernels.plan import padding
+from ckconv_ort.kernels.plan.choices import Pipeline
+from ckconv_ort.kernels.plan.library import KernelLibrary
+from ckconv_ort.kernels.plan.reading import read_count, read_object
+from ckconv_ort.kernels.plan.splitting import Schedule
+from ckconv_ort.kernels.targets import Target
+from ckconv_ort.kernels.triton import conv, depthwise, limits, rounding, tiles
+from ckconv_ort.kernels.triton.constants import Constants, Tile
+from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.ops.workload import Workload
+
+# The fields of a tile that are spelled only where they are set, with their words in a name.
+_TILE_OPTIONS = {
+    "merged_groups": "merge",
+    "channel_multiple": "pad",
+    "resident": "resident",
+    "lines": "lines",
+}
+
+
+class Triton(KernelLibrary[Tile]):
+    name, config_type, has_wide_offsets = "Triton", Tile, True
+    # CK's dispatcher would take a tile among its `kernels` for a config with all defaults.
+    registry_key = "triton_kernels"
+
+    def general_configs(
+        self, problem: ConvProblem, target: Target, pipeline: Pipeline
+    ) -> Sequence[Tile]:
+        return tiles.general(problem, target)
+
+    def built_in_configs(self, problem: ConvProblem, target: Target) -> Sequence[Tile]:
+        return tiles.built_in(problem, target)
+
+    faults = staticmethod(limits.faults)
+    nearest_valid = staticmethod(limits.nearest_valid)
+
+    def mismatch(self, config: Tile, problem: ConvProblem | Workload, target: Target) -> str | None:
+        of_any_size = problem.problem if isinstance(problem, Workload) else problem
+        return limits.mismatch(config, of_any_size, target)
+
+    def schedule(
+        self, config: Tile, problem: ConvProblem, target: Target, base: Constants
+    ) -> Schedule:
+        wider = problem if base.wide else padding.padded(problem, config.channel_multiple)
+        constants = conv.conv_constants(wider, target, base)
+        if problem.is_depthwise:
+            return depthwise.schedule(problem, target, constants, config)
+        if rounds := wider == problem and rounding.takes_a_copy(problem, constants):
+            constants = replace(constants, has_rounded_weights=True)
+        if wider == problem and conv.interleaves(problem, config):
+            constants = replace(constants, interleaved=True)
+        tiling = conv.dense_tiling(wider, target, constants, config)
+        schedule = padding.schedule_of_product(problem, wider, tiling, target, constants)
+        return rounding.with_rounded_weights(schedule, problem) if rounds else schedule
+
+    def name_of(self, config: Tile) -> str:
+        sizes = f"{config.rows}x{config.columns}x{config.depth}"
+        shown = "".join(f"_{_TILE_OPTIONS[f]}{value}" for f, value in _options_of(config).items())
+        return f"triton_{sizes}_warps{config.warps}_stages{config.stages}{shown}"
+
+    def to_json(self, config: Tile) -> dict[str, Any]:
+        usual = {f: value for f, value in vars(config).items() if f not in _TILE_OPTIONS}
+        return {"name": self.name_of(config), "triton": usual | _options_of(config)}
+
+    def from_json(self, entry: object) -> Tile | None:
+        if not (isinstance(entry, Mapping) and "triton" in entry):
+            return None
+        tile = read_object("a kernel", entry, ("name", "triton")).get("triton")
+        sizes = read_object("triton", tile, [field.name for field in fields(Tile)])
+        if not sizes.keys() >= {"rows", "columns"}:
+            raise CkConvError("a Triton config needs rows and columns")
+        given = {key: value for key, value in sizes.items() if (key, value) != ("resident", 0)}
+        return Tile(**{key: read_count(key, value) for key, value in given.items()})
+
+
+def _options_of(tile: Tile) -> dict[str, int]:
+    return {f: getattr(tile, f) for f in _TILE_OPTIONS if getattr(tile, f) != getattr(Tile, f)}
