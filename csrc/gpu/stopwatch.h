@@ -1,4 +1,4 @@
-// Times work on a stream by the GPU's own events. See "How it times" in docs/guides/profiling.md.
+// Times work on a stream by the GPU's own events. See docs/reference/dispatch.md.
 #pragma once
 
 #include <functional>

@@ -20,7 +20,7 @@ from support.devices import require
 from support.graphs import noise, parse, relative_error, run
 
 PAGES = list(manual.PAGES)
-TESTED_ELSEWHERE = {"models", "profiling", "registry", "scripting", "training"}
+TESTED_ELSEWHERE = {"convolution", "models", "profiling", "registry", "scripting", "training"}
 X = noise(2, 3, 224, 224)
 
 
@@ -78,6 +78,16 @@ def test_the_commands(folder, ckconv, page):
             assert status == 2 and re.search("GPU|no hip device", errors), (words, errors)
         else:
             assert status == 0 and out, (words, errors)
+
+
+def test_the_traced_convolution(folder, ckconv):
+    require("sim")
+    run_python("convolution")
+    for words in commands_of("convolution"):
+        status, _, errors = ckconv(*words)
+        assert status == 0, (words, errors)
+    (signature,) = re.findall(r"^op .*", manual.text("convolution"), re.MULTILINE)
+    assert signature in Path("pack/manifest.txt").read_text().splitlines()
 
 
 def test_the_stream_example_on_the_simulator(folder):

@@ -235,7 +235,7 @@ def test_the_readmes_commands_on_rocm_10_beside_a_ryzen(machine):
 
     lines = (shlex.split(line, comments=True) for line in manual.commands("README"))
     commands = {words[1]: words[1:] for words in lines if words[0] == "ckconv"}
-    output(machine.ckconv(*commands["optimize"]))
+    output(machine.ckconv(*commands["optimize"], "--dtype", "fp16"))
     result = machine.ckconv(*commands["verify"], "--json")
     verified = json.loads(output(result))
     assert verified["device"] == "hip:1" and verified["launches"]["ck_tile"] >= 20

@@ -1,4 +1,4 @@
-"""Estimates a kernel's time on a GPU that need not be present. See docs/guides/tuning.md."""
+"""Estimates a kernel's time on a GPU, present or not. See docs/internals/selection.md."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""The file that holds the tuner's results. docs/guides/tuning.md has its format."""
+"""The file that holds the tuner's results. See docs/reference/tuning-database.md."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""Which kernels run a model's problems on a target. docs/guides/tuning.md explains the choice."""
+"""Which kernels run a model's problems on a target. See docs/internals/selection.md."""
 
 import math
 import warnings
