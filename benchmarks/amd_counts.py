@@ -16,12 +16,13 @@ from ckconv_ort.kernels.ck.instance import CkInstance
 from ckconv_ort.kernels.jit.resources import resources
 from ckconv_ort.kernels.pack import compiled_plans
 from ckconv_ort.kernels.plan.launch import Binary, Kernel
-from ckconv_ort.kernels.selection.select import Use
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.model.loading import load_model
+from ckconv_ort.ops import Problem
 from ckconv_ort.ops.problem import ConvProblem, DType, GlobalAverageProblem, PoolProblem
+from ckconv_ort.ops.workload import DYNAMIC, Workload
 from ckconv_ort.runtime import simulator
-from ckconv_ort.runtime.model_problems import expected_uses
+from ckconv_ort.runtime.model_problems import expected_workloads
 from ckconv_ort.tools.verify import TOLERANCES
 from models import resnet
 
@@ -30,29 +31,32 @@ _TARGET = "gfx942"
 _INSTRUCTION_OPERATIONS = 2 * 32 * 32 * 8
 
 
-def _least_loaded_bytes(use: Use) -> int:
+def _least_loaded_bytes(workload: Workload[Problem]) -> int:
     """Each input that the op's result depends on, read once. The layout change is apart."""
-    problem = use.problem
-    if use.batch is None or use.image is None:
+    problem = workload.problem
+    if DYNAMIC in (workload.batch, *workload.image):
         raise click.ClickException(f"the sizes of {problem} are not known")
-    pixels = use.batch * math.prod(use.image)
+    pixels = workload.batch * math.prod(workload.image)
     if isinstance(problem, PoolProblem | GlobalAverageProblem):
         return pixels * problem.channels * problem.dtype.size
     if not isinstance(problem, ConvProblem):
         return 0
-    workload = use.workload(use.batch)
-    x = min(pixels, workload.rows * problem.window.taps) * problem.in_channels
-    z = problem.epilogue.residual * workload.rows * problem.out_channels
-    return (x + z + workload.weights) * problem.dtype.size
+    run = Workload(problem, image=workload.image).one_run(workload.batch)
+    x = min(pixels, run.rows * problem.window.taps) * problem.in_channels
+    z = problem.epilogue.residual * run.rows * problem.out_channels
+    return (x + z + run.weights) * problem.dtype.size
 
 
-def _operations(use: Use) -> int:
-    is_product = isinstance(use.problem, ConvProblem)
-    return use.workload(use.batch or 0).operations if is_product else 0
+def _operations(workload: Workload[Problem]) -> int:
+    if not isinstance(workload.problem, ConvProblem):
+        return 0
+    return (
+        Workload(workload.problem, image=workload.image).one_run(max(workload.batch, 0)).operations
+    )
 
 
-def _binaries(uses: list[Use]) -> dict[Kernel, Binary]:
-    _, binaries = compiled_plans(uses, find_target(_TARGET))
+def _binaries(workloads: list[Workload[Problem]]) -> dict[Kernel, Binary]:
+    _, binaries = compiled_plans(workloads, find_target(_TARGET))
     if {k.config.warp_tile[:2] for k in binaries if isinstance(k, CkInstance)} != {(32, 32)}:
         raise click.ClickException("the instances run matrix instructions of several sizes")
     return binaries
@@ -81,17 +85,17 @@ def main(name: str, batches: tuple[int, ...]) -> None:
         if (error := relative_error(y, expected)) > TOLERANCES[DType.fp16]:
             raise click.ClickException(f"batch {batch} is wrong: its relative error is {error:.1e}")
 
-        uses = expected_uses(load_model(optimized), shapes)
-        kernels = _binaries(uses)
+        workloads = expected_workloads(load_model(optimized), shapes)
+        kernels = _binaries(workloads)
         spills = sum(resources(each).spilled_bytes > 0 for each in kernels.values())
         executed = counts.matrix_instructions * _INSTRUCTION_OPERATIONS
-        least = x.nbytes + sum(map(_least_loaded_bytes, uses))
+        least = x.nbytes + sum(map(_least_loaded_bytes, workloads))
         print_row(
             f"batch {batch}",
             len(simulator.launch_log()),
             sum(isinstance(kernel, CkInstance) for kernel in kernels),
             spills,
-            f"{1 - sum(map(_operations, uses)) / executed:.1%}",
+            f"{1 - sum(map(_operations, workloads)) / executed:.1%}",
             f"{counts.bytes_loaded / 1e6:,.0f} MB",
             f"{least / 1e6:,.0f} MB, so {counts.bytes_loaded / least:.1f}x",
         )

@@ -31,7 +31,7 @@ from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device
 from ckconv_ort.tuning.isolated_runner import IsolatedRunner
-from ckconv_ort.tuning.tuner import field_for, run_races
+from ckconv_ort.tuning.tuner import candidates_to_try, run_searches
 
 _SAMPLE, _BATCHES = 60, (1, 32)
 _CONFIGS, _TIMEOUT_SECONDS = 10, 120
@@ -65,8 +65,10 @@ def _picks(workloads: Sequence[Workload], device: Device, tune: bool) -> list[li
         path = Path(folder, "tuning.json")
         tunings = [Tuning.of_device(device, path)]
         if tune:
-            fields = {each: field_for(each, tunings[0].target, _CONFIGS) for each in workloads}
-            run_races(fields, runner, tunings[0], path)
+            offered = {
+                each: candidates_to_try(each, tunings[0].target, _CONFIGS) for each in workloads
+            }
+            run_searches(offered, runner, tunings[0], path)
             tunings.append(Tuning.of_device(device, path))
     picks = [[tuning.best(each) for tuning in tunings] for each in workloads]
     compile_all(

@@ -25,7 +25,7 @@ from ckconv_ort.ops.problem import Direction, DType
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.tuning.isolated_runner import IsolatedRunner
 from ckconv_ort.tuning.tune import real_gpu
-from ckconv_ort.tuning.tuner import field_for, run_races
+from ckconv_ort.tuning.tuner import candidates_to_try, run_searches
 
 _HALVES = ("fit", "held out")
 _ALL_CONFIGS = 1000
@@ -50,11 +50,11 @@ def _measure(workloads: list[Workload], device: str) -> dict[str, Any]:
         IsolatedRunner(str(gpu), _TIMEOUT_SECONDS) as runner,
     ):
         tuning = Tuning.of_device(gpu, path := Path(folder, "tuning.json"))
-        fields = {each: field_for(each, tuning.target, _ALL_CONFIGS) for each in workloads}
-        races = run_races(fields, runner, tuning, path)
+        offered = {each: candidates_to_try(each, tuning.target, _ALL_CONFIGS) for each in workloads}
+        results = run_searches(offered, runner, tuning, path)
     times: dict[str, dict[str, float | None]] = defaultdict(dict)
-    for workload, race in races.items():
-        for candidate, verdict in race.heats.items():
+    for workload, result in results.items():
+        for candidate, verdict in result.first_round.items():
             if verdict.reason:
                 click.echo(f"{summary_of(workload)}, {candidate}: {verdict.reason}", err=True)
             else:

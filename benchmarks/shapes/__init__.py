@@ -13,7 +13,7 @@ from ckconv_ort.ops.problem import DType
 from ckconv_ort.ops.workload import Workload
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Layer(Workload):
     name: str
 
@@ -29,4 +29,4 @@ def yardstick(dtype: DType) -> Iterator[Layer]:
 def _layers(table: Path, dtype: DType) -> Iterator[Layer]:
     for request in read_requests(table, dtype.name):
         workload = request.workload
-        yield Layer(workload.problem, workload.batch, workload.image, request.name)
+        yield Layer(workload.problem, workload.batch, workload.image, name=request.name)

@@ -13,9 +13,10 @@ from ckconv_ort.kernels.jit.resources import resources
 from ckconv_ort.kernels.plan.choices import Choices
 from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Binary, Kernel, Variant
 from ckconv_ort.kernels.plan.sizes import IMAGE_BYTES, ROWS
-from ckconv_ort.kernels.selection.select import Use, select
+from ckconv_ort.kernels.selection.select import Tuned, expected_rows, needs_wide_variant, select
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.ops import signature
+from ckconv_ort.ops import Problem, signature
+from ckconv_ort.ops.workload import Workload
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.txt"
@@ -24,29 +25,43 @@ _PACKS = "packs"
 _log = logging.getLogger(__name__)
 
 
-def build_pack(uses: Collection[Use], target: Target, choices: Choices = Choices()) -> Path:
-    plans, binaries = compiled_plans(uses, target, choices)
+def build_pack(
+    workloads: Collection[Workload[Problem]],
+    target: Target,
+    choices: Choices = Choices(),
+    tuned: Tuned | None = None,
+) -> Path:
+    plans, binaries = compiled_plans(workloads, target, choices, tuned)
     if _log.isEnabledFor(logging.INFO):
-        for use in uses:
-            chosen = dict.fromkeys(_kernel_names(use, plans.get(signature(use.problem), [])))
-            _log.info("%s on %s: %s", use.node, target.name, ", or ".join(chosen) or "no kernel")
+        for workload in workloads:
+            chosen = dict.fromkeys(
+                _kernel_names(workload, plans.get(signature(workload.problem), []))
+            )
+            _log.info(
+                "%s on %s: %s", workload.node, target.name, ", or ".join(chosen) or "no kernel"
+            )
     return _stored(_files(plans, binaries, target))
 
 
 def compiled_plans(
-    uses: Collection[Use], target: Target, choices: Choices = Choices()
+    workloads: Collection[Workload[Problem]],
+    target: Target,
+    choices: Choices = Choices(),
+    tuned: Tuned | None = None,
 ) -> tuple[dict[str, list[Variant]], dict[Kernel, Binary]]:
     """Only the compiler knows whether a kernel spills, so one that does is then replaced."""
     plans: dict[str, list[Variant]] = {}
     binaries: dict[Kernel, Binary] = {}
     spilling: set[Kernel] = set()
-    while uses:
-        plans |= (chosen := select(uses, target, choices, spilling))
+    while workloads:
+        plans |= (chosen := select(workloads, target, choices, tuned, spilling))
         binaries |= (new := compile_all(_kernels(*chosen.values()) - binaries.keys()))
         found = {kernel for kernel, binary in new.items() if resources(binary).spilled_bytes}
         spilling |= found
         again = {key for key, variants in chosen.items() if found and found & _kernels(variants)}
-        uses = [use for use in uses if again and signature(use.problem) in again]
+        workloads = [
+            workload for workload in workloads if again and signature(workload.problem) in again
+        ]
     return plans, {kernel: binaries[kernel] for kernel in _kernels(*plans.values())}
 
 
@@ -72,14 +87,14 @@ def pack_target(folder: Path) -> str | None:
     return None
 
 
-def _kernel_names(use: Use, variants: list[Variant]) -> Iterator[str]:
+def _kernel_names(workload: Workload[Problem], variants: list[Variant]) -> Iterator[str]:
     """Of each variant that the node's expected sizes may reach. A run takes the first that fits."""
-    rows = set(use.expected_rows())
+    rows = set(expected_rows(workload))
     for variant in variants:
         if admitted := {n for n in rows if variant.max_rows is None or n <= variant.max_rows}:
             for each in filter(None, (variant.shortcut, variant)):
                 yield " then ".join(str(launch.kernel) for launch in each.launches)
-        if not variant.conditions and (variant.wide or not use.needs_wide_variant):
+        if not variant.conditions and (variant.wide or not needs_wide_variant(workload)):
             rows -= admitted
 
 

@@ -1,39 +1,63 @@
-"""A convolution together with the sizes of one run."""
+"""A problem together with the sizes of its runs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Generic
+
+from typing_extensions import TypeVar
 
 from ckconv_ort.ops.convolution import ConvProblem, OperandKind
 from ckconv_ort.ops.declaration import Dims
 
+DYNAMIC = -1  # A size that a model leaves to each run.
+_Problem_co = TypeVar("_Problem_co", covariant=True, default=ConvProblem)
+
 
 @dataclass(frozen=True, slots=True)
-class Workload:
+class Workload(Generic[_Problem_co]):
     """`image` is the size of the node's X, so the small image of a transposed convolution.
 
-    A matrix product has no image, and its rows are the batch.
+    One run of a matrix product has no image, and its rows are the batch.
+    The properties are those of a convolution with no dynamic size.
     """
 
-    problem: ConvProblem
-    batch: int
-    image: Dims
+    problem: _Problem_co
+    batch: int = DYNAMIC
+    image: Dims = (DYNAMIC,)
+    # A tensor, or one image where it has a batch, may reach 2 GiB in some run of the model.
+    may_be_huge: bool = field(default=False, repr=False)
+    node: str = field(default="", repr=False, compare=False)  # Its name, for the log.
+
+    def one_run(self: "Workload", batch: int) -> "Workload":
+        if self.problem.window.rank:
+            return Workload(self.problem, batch, self.image)
+        return Workload(self.problem, batch * math.prod(self.image), ())
+
+    def admits(self: "Workload", run: "Workload") -> bool:
+        """Whether it may take the sizes of `run`, which is of the same problem."""
+        if DYNAMIC in self.image:
+            return not run.image or self.batch in (DYNAMIC, run.batch)
+        own = self.one_run(1 if self.batch == DYNAMIC else self.batch)
+        if self.batch == DYNAMIC and own.batch:
+            return own.image == run.image and run.batch % own.batch == 0
+        return (own.batch, own.image) == (run.batch, run.image)
 
     @property
-    def in_image(self) -> Dims:
+    def in_image(self: "Workload") -> Dims:
         """The forward convolution's input."""
         if self.problem.transposition is None:
             return self.image
         return tuple(self.problem.transposed_size(*axis) for axis in enumerate(self.image))
 
     @property
-    def out_image(self) -> Dims:
+    def out_image(self: "Workload") -> Dims:
         """The forward convolution's output."""
         if self.problem.transposition is None:
             return self.problem.window.output_image(self.image)
         return self.image
 
     @property
-    def pads_begin(self) -> Dims:
+    def pads_begin(self: "Workload") -> Dims:
         """The padding before each axis of `in_image`, with an `auto_pad` resolved."""
         window, transposition = self.problem.window, self.problem.transposition
         if transposition is None or window.auto_pad == "NOTSET":
@@ -46,22 +70,22 @@ class Workload:
         return tuple(pads)
 
     @property
-    def rows(self) -> int:
+    def rows(self: "Workload") -> int:
         """The manifest's `rows`."""
         return self.batch * math.prod(self.out_image)
 
     @property
-    def weights(self) -> int:
+    def weights(self: "Workload") -> int:
         problem = self.problem
         return problem.out_channels * problem.window.taps * problem.in_channels // problem.groups
 
     @property
-    def operations(self) -> int:
+    def operations(self: "Workload") -> int:
         """Multiplications and additions, those with padding included."""
         return 2 * self.rows * self.weights
 
     @property
-    def least_bytes(self) -> int:
+    def least_bytes(self: "Workload") -> int:
         """What it takes to read or write each of its large tensors once."""
         problem, epilogue = self.problem, self.problem.epilogue
         x = self.batch * math.prod(self.in_image) * problem.in_channels

@@ -10,10 +10,10 @@ from onnx_ir.passes.common import ShapeInferencePass
 from ckconv_ort import ops
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES
-from ckconv_ort.kernels.selection.select import Use
 from ckconv_ort.model.inputs import Shapes, check_shapes, fed_inputs
 from ckconv_ort.ops import Problem
 from ckconv_ort.ops.problem import ConvProblem, DType, ImageProblem
+from ckconv_ort.ops.workload import DYNAMIC, Workload
 from ckconv_ort.passes.analysis.nodes import label
 
 
@@ -37,7 +37,7 @@ def index_of_x(problem: Problem) -> int:
     return -1 if isinstance(problem, ConvProblem) and problem.is_gradient else 0
 
 
-def expected_uses(model: ir.Model, shapes: Shapes | None) -> list[Use]:
+def expected_workloads(model: ir.Model, shapes: Shapes | None) -> list[Workload[Problem]]:
     """What each node needs of a pack. Writes `shapes` into `model`."""
     # Other sizes than `shapes` have to run too, so this goes by the model's own.
     huge = {node: _may_be_huge(node) for node in our_nodes(model)}
@@ -45,19 +45,18 @@ def expected_uses(model: ir.Model, shapes: Shapes | None) -> list[Use]:
         for name, shape in given.items():
             fed_inputs(model)[name].shape = ir.Shape(shape)
         ShapeInferencePass(strict_mode=False)(model)
-    return [replace(_use(node, huge[node]), node=label(node)) for node in huge]
+    return [replace(_workload(node, huge[node]), node=label(node)) for node in huge]
 
 
-def _use(node: ir.Node, may_be_huge: bool) -> Use:
+def _workload(node: ir.Node, may_be_huge: bool) -> Workload[Problem]:
     problem = problem_of(node)
     x = node.inputs[index_of_x(problem)] if node.inputs else None
     if x is None or x.shape is None or len(x.shape) < 2:
-        return Use(problem, may_be_huge=may_be_huge)
-    batch, *image, _ = (n if isinstance(n, int) and n >= 0 else None for n in x.shape)
-    known = tuple(size for size in image if size is not None)
+        return Workload(problem, may_be_huge=may_be_huge)
+    batch, *image, _ = (n if isinstance(n, int) and n >= 0 else DYNAMIC for n in x.shape)
     # The library reports a tensor of the wrong rank.
     fits = not isinstance(problem, ConvProblem) or problem.window.rank in (0, len(image))
-    return Use(problem, batch, known if fits and len(known) == len(image) else None, may_be_huge)
+    return Workload(problem, batch, tuple(image) if fits else (DYNAMIC,), may_be_huge)
 
 
 def _may_be_huge(node: ir.Node) -> bool:

@@ -24,7 +24,7 @@ from ckconv_ort.runtime import library, providers, simulator
 from ckconv_ort.runtime.binding import GpuSession
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device
-from ckconv_ort.runtime.model_problems import expected_uses, our_nodes
+from ckconv_ort.runtime.model_problems import expected_workloads, our_nodes
 
 _MODEL_SETTINGS = "ORT_LOAD_CONFIG_FROM_MODEL"
 
@@ -126,7 +126,7 @@ def _device_and_pack(
     def pack_for(gpu: Device) -> Path | None:
         # Options that are used again name the pack that we built for the model before.
         if model is not None and (not named or is_cached_pack(Path(named))):
-            return Tuning.of_device(gpu).build_pack(expected_uses(model, shapes), choices)
+            return Tuning.of_device(gpu).build_pack(expected_workloads(model, shapes), choices)
         target = pack_target(Path(named)) if spec == "auto" and named else None
         if target not in (None, gpu.target):
             raise MissingToolError(f"the pack {named} is for {target}, not {gpu.target}")

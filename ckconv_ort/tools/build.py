@@ -10,7 +10,7 @@ from ckconv_ort.kernels.selection.lookup import Tuning
 from ckconv_ort.kernels.shipping import shipping
 from ckconv_ort.model.inputs import Shapes
 from ckconv_ort.model.loading import ModelSource, load_model
-from ckconv_ort.runtime.model_problems import expected_uses
+from ckconv_ort.runtime.model_problems import expected_workloads
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,12 @@ def build(
     gpu: str | None = None,
 ) -> BuiltPack:
     tuning = Tuning.of_target(target, gpu, database)
-    if not (uses := expected_uses(load_model(model), shapes)):
+    if not (workloads := expected_workloads(load_model(model), shapes)):
         raise CkConvError("the model holds no ckconv op: run `ckconv optimize` first")
     try:
         # Entered first, so that a place that cannot be written is reported before any compiling.
         with shipping(folder) as ship:
-            ship(cached := tuning.build_pack(uses))
+            ship(cached := tuning.build_pack(workloads))
     except OSError as error:
         raise CkConvError(f"cannot write {folder}: {error.strerror or error}") from None
     return BuiltPack(str(folder), target, len(list(cached.iterdir())) - 1, tuning.gpu)

@@ -26,7 +26,7 @@ from ckconv_ort.passes.optimizer import optimize
 from ckconv_ort.runtime import library, providers
 from ckconv_ort.runtime.choice import DEVICE_FILES, resolve_device, why_no_gpu, why_unserved
 from ckconv_ort.runtime.devices import Device, list_devices
-from ckconv_ort.runtime.model_problems import expected_uses
+from ckconv_ort.runtime.model_problems import expected_workloads
 from ckconv_ort.tools.verify import verify
 
 _CHANNELS, _SIDE = 64, 8
@@ -149,8 +149,8 @@ def _compiler(targets: list[str]) -> str:
 
 
 def _ck_kernel(target: str) -> Kernel:
-    uses = expected_uses(load_model(optimize(_convolution(), "fp16").model), None)
-    variants = itertools.chain(*select(uses, find_target(target)).values())
+    workloads = expected_workloads(load_model(optimize(_convolution(), "fp16").model), None)
+    variants = itertools.chain(*select(workloads, find_target(target)).values())
     return next(k for variant in variants for k in variant.kernels if k.family == "ck_tile")
 
 

@@ -10,7 +10,6 @@ import onnxruntime as ort
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.runners import needs_wide_offsets
-from ckconv_ort.kernels.selection.select import Use
 from ckconv_ort.model.inputs import Feeds
 from ckconv_ort.ops.problem import ConvProblem
 from ckconv_ort.ops.workload import Workload
@@ -34,8 +33,8 @@ def workloads_of(model: ir.Model, feeds: Feeds) -> tuple[Counter[Workload], int]
         if problem := convolutions.get(name):
             met.add(name)
             (shape,) = event["args"]["input_type_shape"][index_of_x(problem)].values()
-            use = Use(_unclamped(problem), shape[0], tuple(shape[1:-1]))
-            if (workload := use.workload(shape[0])).batch and not needs_wide_offsets(workload):
+            workload = Workload(_unclamped(problem), image=tuple(shape[1:-1])).one_run(shape[0])
+            if workload.batch and not needs_wide_offsets(workload):
                 workloads[workload] += 1
     return workloads, len(convolutions) - len(met)
 

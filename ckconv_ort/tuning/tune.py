@@ -24,7 +24,7 @@ from ckconv_ort.runtime.probing import scratch_file
 from ckconv_ort.runtime.sessions import runtime_errors
 from ckconv_ort.tuning.isolated_runner import IsolatedRunner
 from ckconv_ort.tuning.model_workloads import workloads_of
-from ckconv_ort.tuning.tuner import Race, field_for, run_races
+from ckconv_ort.tuning.tuner import SearchResult, candidates_to_try, run_searches
 
 _File = str | os.PathLike[str]
 
@@ -115,14 +115,14 @@ def tune(
     store.add(path, ())  # A file that cannot be written is reported before any work is done.
     sizes, workloads, not_run = _survey(model, dtype, shapes, inputs)
 
-    fields = {
-        workload: field_for(workload, tuning.target, configs, extra)
+    offered = {
+        workload: candidates_to_try(workload, tuning.target, configs, extra)
         for workload in workloads
         if again or not tuning.winners(workload)
     }
     with IsolatedRunner(str(gpu), timeout) as runner:
-        races = run_races(fields, runner, tuning, path)
-    layers = [_layer(each, count, races.get(each), tuning) for each, count in workloads.items()]
+        results = run_searches(offered, runner, tuning, path)
+    layers = [_layer(each, count, results.get(each), tuning) for each, count in workloads.items()]
     return TuneResult(str(gpu), gpu.name, str(path), sizes, layers, not_run)
 
 
@@ -153,20 +153,22 @@ def _survey(
         return shapes_of(loaded, feeds), *workloads_of(loaded, feeds)
 
 
-def _layer(workload: Workload, count: int, race: Race | None, tuning: Tuning) -> TunedLayer:
-    if race is None:
+def _layer(
+    workload: Workload, count: int, result: SearchResult | None, tuning: Tuning
+) -> TunedLayer:
+    if result is None:
         entry, winner = tuning.winners(workload)[0]
         return TunedLayer(summary_of(workload), count, str(winner), entry.ms, None, {}, {})
-    untuned, *_ = verdicts = race.verdicts.values()
+    untuned, *_ = verdicts = result.verdicts.values()
     fates = Counter(str(v.fate) for v in verdicts if v.fate not in ("fastest", "slower"))
     return TunedLayer(
         summary_of(workload),
         count,
-        str(race.winner[0]) if race.winner else None,
-        race.winner[1] if race.winner else None,
+        str(result.winner[0]) if result.winner else None,
+        result.winner[1] if result.winner else None,
         untuned.ms if untuned.fate == "fastest" else None,
         {"tried": len(verdicts), **fates},
-        {str(candidate): v.reason for candidate, v in race.verdicts.items() if v.reason},
+        {str(candidate): v.reason for candidate, v in result.verdicts.items() if v.reason},
     )
 
 

@@ -1,4 +1,4 @@
-"""Races the candidates of each workload, and stores each winner as soon as it is known."""
+"""Times the candidates of each workload, and stores each winner as soon as it is known."""
 
 import math
 import statistics
@@ -20,26 +20,26 @@ from ckconv_ort.tuning.isolated_runner import IsolatedRunner, Verdict
 
 # Of each config. A split costs no compilation, but the cost model can rule most out.
 _SPLITS_TRIED = 3
-_TURNS_IN_THE_FINAL = 5
+_TURNS_IN_THE_SECOND_ROUND = 5
 
 
 @dataclass(frozen=True)
-class Race:
+class SearchResult:
     """Its first candidate is the one that runs without tuning."""
 
-    heats: dict[Candidate, Verdict]
-    final: dict[Candidate, Verdict]  # Among those that have led.
+    first_round: dict[Candidate, Verdict]
+    second_round: dict[Candidate, Verdict]  # Among those that have led.
 
     @property
     def verdicts(self) -> dict[Candidate, Verdict]:
-        return self.heats | self.final
+        return self.first_round | self.second_round
 
     @property
     def winner(self) -> tuple[Candidate, float] | None:
-        return min(_leaders(self.final).items(), key=lambda each: each[1], default=None)
+        return min(_leaders(self.second_round).items(), key=lambda each: each[1], default=None)
 
 
-def field_for(
+def candidates_to_try(
     workload: Workload, target: Target, most_configs: int, extra: Sequence[KernelConfig] = ()
 ) -> list[Candidate]:
     """The untuned pick, then the most promising built-in configs, and those of `extra`."""
@@ -54,51 +54,53 @@ def field_for(
     return list(dict.fromkeys([untuned, *others]))
 
 
-def run_races(
-    fields: Mapping[Workload, Sequence[Candidate]],
+def run_searches(
+    offered: Mapping[Workload, Sequence[Candidate]],
     runner: IsolatedRunner,
     tuning: Tuning,
     path: Path,
-) -> dict[Workload, Race]:
+) -> dict[Workload, SearchResult]:
     """A winner replaces what `tuning` had for its workload."""
     kernels = {
         (workload, candidate): candidates.variant_of(
             workload.problem, tuning.target, candidate
         ).kernels
-        for workload, field in fields.items()
-        for candidate in field
+        for workload, tried in offered.items()
+        for candidate in tried
     }
     # All at once and before any timing, which the compilers would disturb.
     outcomes = compile_each(kernel for needed in kernels.values() for kernel in needed)
     refusals: dict[Kernel, str] = {k: str(e) for k, e in outcomes if isinstance(e, CkConvError)}
 
-    races = {}
-    for workload, field in with_progress(fields.items(), "tuning problems", len(fields)):
-        heats: dict[Candidate, Verdict] = {}
-        for candidate in field:
+    results = {}
+    for workload, tried in with_progress(offered.items(), "tuning problems", len(offered)):
+        first_round: dict[Candidate, Verdict] = {}
+        for candidate in tried:
             if unbuilt := kernels[workload, candidate] & refusals.keys():
-                heats[candidate] = Verdict("failed", reason=refusals[unbuilt.pop()])
+                first_round[candidate] = Verdict("failed", reason=refusals[unbuilt.pop()])
             else:
-                ms_to_beat = min(_leaders(heats).values(), default=math.inf)
-                heats[candidate] = runner.verdict(workload, candidate, ms_to_beat)
-        races[workload] = race = Race(heats, _final(workload, [*_leaders(heats)], runner))
-        if race.winner:
+                ms_to_beat = min(_leaders(first_round).values(), default=math.inf)
+                first_round[candidate] = runner.verdict(workload, candidate, ms_to_beat)
+        results[workload] = result = SearchResult(
+            first_round, _second_round(workload, [*_leaders(first_round)], runner)
+        )
+        if result.winner:
             outdated = [entry for entry, _ in tuning.winners(workload)]
-            database.add(path, [tuning.entry(workload, *race.winner)], outdated)
-    return races
+            database.add(path, [tuning.entry(workload, *result.winner)], outdated)
+    return results
 
 
 def _leaders(verdicts: Mapping[Candidate, Verdict]) -> dict[Candidate, float]:
     return {c: v.ms for c, v in verdicts.items() if v.fate == "fastest" and v.ms is not None}
 
 
-def _final(
-    workload: Workload, finalists: Sequence[Candidate], runner: IsolatedRunner
+def _second_round(
+    workload: Workload, leaders: Sequence[Candidate], runner: IsolatedRunner
 ) -> dict[Candidate, Verdict]:
-    """They take turns, since one lucky burst or one disturbed timing can decide a heat."""
-    times: dict[Candidate, list[float]] = {candidate: [] for candidate in finalists}
+    """They take turns, since one lucky burst or one disturbed timing can decide the first round."""
+    times: dict[Candidate, list[float]] = {candidate: [] for candidate in leaders}
     failures = {}
-    for _ in range(_TURNS_IN_THE_FINAL):
+    for _ in range(_TURNS_IN_THE_SECOND_ROUND):
         for candidate in list(times):
             if (verdict := runner.turn(workload, candidate)).ms is None:
                 failures[candidate] = verdict

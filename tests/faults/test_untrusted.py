@@ -19,7 +19,7 @@ from ckconv_ort.kernels.selection.select import select
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.model.limits import MOST_NESTING
 from ckconv_ort.model.loading import load_model
-from ckconv_ort.runtime.model_problems import expected_uses
+from ckconv_ort.runtime.model_problems import expected_workloads
 from support.devices import require
 from support.graphs import noise, parse, run
 
@@ -57,7 +57,7 @@ def test_names_leave_no_mark_on_what_is_compiled(target):
     """A plan holds all that a kernel's source, its command line and its pack are made from."""
 
     def plans(model):
-        return select(expected_uses(load_model(model), None), find_target(target))
+        return select(expected_workloads(load_model(model), None), find_target(target))
 
     optimized = ck.optimize(with_odd_text(network.original())).model
     assert plans(with_odd_text(optimized)) == plans(network.rewritten()) != {}

@@ -4,8 +4,9 @@ import re
 
 from ckconv_ort.kernels import pack
 from ckconv_ort.kernels.plan.launch import Binary
-from ckconv_ort.kernels.selection.select import Use, select
+from ckconv_ort.kernels.selection.select import select
 from ckconv_ort.kernels.targets import find_target
+from ckconv_ort.ops.workload import Workload
 
 _WORDS = [
     *("0", "1", "-1", "3", "256", "1025", "65536", "2147483647", "2147483648", "9" * 19, "9" * 30),
@@ -20,7 +21,7 @@ _WORDS = [
 def write_pack(problem, folder):
     """Returns the manifest. Its kernels are bare ELF headers, so nothing is compiled."""
     target = find_target("gfx942")
-    plans = select([Use(problem, may_be_huge=True)], target)
+    plans = select([Workload(problem, may_be_huge=True)], target)
     kernels = (k for variants in plans.values() for variant in variants for k in variant.kernels)
     binaries = {
         kernel: Binary(b"\x7fELF" + bytes(60 + number), "entry", 256, 0)

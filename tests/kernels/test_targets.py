@@ -7,9 +7,10 @@ import pytest
 from benchmarks import shapes
 from ckconv_ort.kernels.jit.cache import compile_all
 from ckconv_ort.kernels.plan.choices import Choices
-from ckconv_ort.kernels.selection.select import Use, select
+from ckconv_ort.kernels.selection.select import select
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops.workload import Workload
 from support.devices import require_amd_compiler
 from support.disassembly import disassembly
 from support.layers import DIRECTIONS, RADEON, TARGETS, in_direction
@@ -20,8 +21,8 @@ PIPELINES = [(d, p) for d in DIRECTIONS for p in ("compv3", "mem")] + [("forward
 
 def binaries(problems, target, **choices):
     target, choices = find_target(target), Choices(**choices)
-    uses = (Use(problem, 1, problem.window.filter) for problem in problems)
-    variants = (v for each in select(uses, target, choices).values() for v in each)
+    workloads = (Workload(problem, 1, problem.window.filter) for problem in problems)
+    variants = (v for each in select(workloads, target, choices).values() for v in each)
     return compile_all(kernel for variant in variants for kernel in variant.kernels)
 
 

@@ -8,9 +8,9 @@ from runtime.nodes import counting, model, node, open_on, quiet_options
 import ckconv_ort
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.pack import build_pack
-from ckconv_ort.kernels.selection.select import Use
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.ops.problem import DType, LayoutProblem
+from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime import copies, providers
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import list_devices
@@ -34,7 +34,7 @@ def family_that_runs(session, axes=(0, 2, 3, 1)):
 @pytest.fixture
 def pack():
     ckconv_ort.register(quiet_options(), layout_model(), "sim")
-    return build_pack([Use(TO_LAST)], find_target("gfx942"))
+    return build_pack([Workload(TO_LAST)], find_target("gfx942"))
 
 
 def test_devices_are_found_by_their_own_names():

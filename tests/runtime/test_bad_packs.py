@@ -12,9 +12,9 @@ from runtime.nodes import model, node, open_on
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.jit.toolchain import find_toolchain
 from ckconv_ort.kernels.pack import build_pack
-from ckconv_ort.kernels.selection.select import Use
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.ops.problem import DType, LayoutProblem
+from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime import simulator
 
 LAYOUT = LayoutProblem(DType.fp32, DType.fp32, 8, 2, True)
@@ -24,7 +24,7 @@ MODEL = model([node(LAYOUT, ["x"], "y")], {"x": DType.fp32}, {"y": DType.fp32})
 @pytest.fixture(scope="module")
 def good_pack():
     simulator.set_disassembler(find_toolchain().objdump)
-    return build_pack([Use(LAYOUT)], find_target("gfx942"))
+    return build_pack([Workload(LAYOUT)], find_target("gfx942"))
 
 
 @pytest.fixture

@@ -15,9 +15,9 @@ from sim import hip
 
 import ckconv_ort as ck
 from ckconv_ort.kernels.pack import build_pack
-from ckconv_ort.kernels.selection.select import Use
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.ops.problem import DType, LayoutProblem
+from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime import copies, providers
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.sessions import open_session
@@ -36,7 +36,7 @@ Y = X.transpose(0, 2, 3, 1)
 def pack():
     require("sim")
     ck.register(quiet_options(), ONCE, "sim")
-    return build_pack([Use(TO_LAST)], find_target("gfx942"))
+    return build_pack([Workload(TO_LAST)], find_target("gfx942"))
 
 
 def options_for_the_simulator(pack):

@@ -6,9 +6,10 @@ import pytest
 import ckconv_ort as ck
 from ckconv_ort.kernels import pack
 from ckconv_ort.model.loading import load_model
+from ckconv_ort.ops.workload import DYNAMIC
 from ckconv_ort.runtime import simulator
 from ckconv_ort.runtime.library import launch_counts
-from ckconv_ort.runtime.model_problems import expected_uses
+from ckconv_ort.runtime.model_problems import expected_workloads
 from support.devices import require
 from support.networks import write_tiny
 
@@ -74,10 +75,12 @@ def test_register_without_a_model_means_the_cpu(tmp_path):
 
 def test_shapes_reach_every_layer(tmp_path):
     _, optimized = write_tiny(tmp_path, dynamic_image=True)
-    assert {use.batch for use in expected_uses(load_model(optimized), None)} == {None}
-    uses = expected_uses(load_model(optimized), {"x": (5, 3, 40, 40)})
-    assert all(use.batch == 5 and use.image is not None for use in uses)
-    assert (uses[1].expected_rows(), uses[-1].expected_rows()) == ([5 * 20 * 20], [5])
+    assert {workload.batch for workload in expected_workloads(load_model(optimized), None)} == {
+        DYNAMIC
+    }
+    workloads = expected_workloads(load_model(optimized), {"x": (5, 3, 40, 40)})
+    assert all(workload.batch == 5 and DYNAMIC not in workload.image for workload in workloads)
+    assert (workloads[1].expected_rows(), workloads[-1].expected_rows()) == ([5 * 20 * 20], [5])
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from ckconv_ort.kernels.libraries import from_json, name_of
 from ckconv_ort.kernels.selection import database
 from ckconv_ort.model.loading import load_model
 from ckconv_ort.ops import signature
-from ckconv_ort.runtime.model_problems import expected_uses
+from ckconv_ort.runtime.model_problems import expected_workloads
 from support.graphs import noise, parse, relative_error, run
 
 HERE = Path(__file__).parent
@@ -51,7 +51,10 @@ def test_the_model_runs_on_our_kernels_and_without_them():
 
 def test_the_pack_has_the_models_signatures():
     lines = (HERE / "pack-v1/manifest.txt").read_text().splitlines()
-    needed = {signature(use.problem) for use in expected_uses(load_model(sample_model()), None)}
+    needed = {
+        signature(workload.problem)
+        for workload in expected_workloads(load_model(sample_model()), None)
+    }
     held = {line.removeprefix("op ") for line in lines if line.startswith("op ")}
     assert held == needed - {"CkFlatten;dtype=1"}
 

@@ -1,4 +1,4 @@
-"""Races on the simulator, with scripted times and faults."""
+"""Searches on the simulator, with scripted times and faults."""
 
 from functools import partial
 
@@ -14,7 +14,7 @@ from ckconv_ort.ops.problem import ConvProblem, DType
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.tuning.isolated_runner import IsolatedRunner, Verdict
-from ckconv_ort.tuning.tuner import field_for, run_races
+from ckconv_ort.tuning.tuner import candidates_to_try, run_searches
 from support.devices import require
 from support.faulty_trial import FaultyTrial
 from support.single_op import window
@@ -30,15 +30,15 @@ def stored(path):
 
 
 @pytest.fixture
-def race(tmp_path):
+def search(tmp_path):
     """Gives the fates, the reasons, the stored winner, and the times that were asked for."""
     require("sim")
     path, log = tmp_path / "tuning.json", tmp_path / "log"
 
     def run(script, timeout=120):
         with IsolatedRunner("sim", timeout, partial(FaultyTrial, script, log)) as runner:
-            field = [Candidate(config) for config in script]
-            (result,) = run_races({WORKLOAD: field}, runner, stored(path), path).values()
+            tried = [Candidate(config) for config in script]
+            (result,) = run_searches({WORKLOAD: tried}, runner, stored(path), path).values()
         winners = [candidate.config for _, candidate in stored(path).winners(WORKLOAD)]
         fates, reasons = zip(*((v.fate, v.reason) for v in result.verdicts.values()), strict=True)
         return fates, reasons, winners, [*map(float, log.read_text().split())]
@@ -46,49 +46,49 @@ def race(tmp_path):
     return run
 
 
-def test_the_fastest_wins_and_a_hopeless_one_is_timed_once(race):
-    fates, _, winners, timings = race({A: (4, None), B: (2, None), C: (2.2, None), D: (9, None)})
+def test_the_fastest_wins_and_a_hopeless_one_is_timed_once(search):
+    fates, _, winners, timings = search({A: (4, None), B: (2, None), C: (2.2, None), D: (9, None)})
     assert (fates, winners) == (("fastest", "fastest", "slower", "dropped"), [B])
     assert timings == [4, 4, 2, 2, 2.2, 2.2, 9, *[4, 2] * 5]
 
 
-def test_a_fast_and_wrong_candidate_never_wins(race):
-    fates, reasons, winners, _ = race({A: (1, "wrong"), B: (3, None), C: (2, "unwritten")})
+def test_a_fast_and_wrong_candidate_never_wins(search):
+    fates, reasons, winners, _ = search({A: (1, "wrong"), B: (3, None), C: (2, "unwritten")})
     assert (fates, winners) == (("wrong", "fastest", "wrong"), [B])
     assert "its error is" in reasons[0] and "its error is inf" in reasons[2]
 
 
-def test_it_outlives_a_candidate_that_does_not_compile_or_launch_or_crashes(race):
+def test_it_outlives_a_candidate_that_does_not_compile_or_launch_or_crashes(search):
     script = {UNBUILDABLE: (1, None), A: (1, "crash"), B: (1, "launch"), C: (5, None)}
-    fates, reasons, winners, _ = race(script)
+    fates, reasons, winners, _ = search(script)
     assert (fates, winners) == (("failed", "failed", "failed", "fastest"), [C])
     assert "cannot compile" in reasons[0]
     assert reasons[1:3] == (f"its process {KILLED}", "an illegal memory access")
 
 
-def test_a_hang_is_cut_off_and_no_winner_stores_nothing(race, tmp_path):
+def test_a_hang_is_cut_off_and_no_winner_stores_nothing(search, tmp_path):
     (tmp_path / "log").touch()
-    _, reasons, winners, _ = race({A: (1, "hang")}, timeout=3)
+    _, reasons, winners, _ = search({A: (1, "hang")}, timeout=3)
     assert (reasons, winners) == (("it had not ended after 3 s",), [])
 
 
-def test_a_lucky_burst_does_not_win(race):
-    fates, _, winners, _ = race({A: (4, None), B: (3, "erratic")})
+def test_a_lucky_burst_does_not_win(search):
+    fates, _, winners, _ = search({A: (4, None), B: (3, "erratic")})
     assert (fates, winners) == (("fastest", "fastest"), [A])
 
 
-def test_one_disturbed_timing_does_not_lose(race):
-    fates, _, winners, _ = race({A: (2, "disturbed"), B: (3, None)})
+def test_one_disturbed_timing_does_not_lose(search):
+    fates, _, winners, _ = search({A: (2, "disturbed"), B: (3, None)})
     assert (fates, winners) == (("fastest", "fastest"), [A])
 
 
-def test_a_crash_in_the_final_costs_that_candidate_alone(race):
-    fates, reasons, winners, _ = race({A: (4, None), B: (2, "late crash")})
+def test_a_crash_in_the_second_round_costs_that_candidate_alone(search):
+    fates, reasons, winners, _ = search({A: (4, None), B: (2, "late crash")})
     assert (fates, winners) == (("fastest", "failed"), [A])
     assert reasons[1] == f"its process {KILLED}"
 
 
-class ScriptedJudge:
+class ScriptedRunner:
     def __init__(self, *times):
         self.times, self.found = iter(times), {}
 
@@ -105,9 +105,9 @@ class ScriptedJudge:
 def test_an_interrupt_keeps_the_finished_problems(tmp_path):
     require("sim")
     path, second = tmp_path / "tuning.json", Workload(WORKLOAD.problem, 3, (9, 7))
-    fields = {workload: [Candidate(A), Candidate(B)] for workload in (WORKLOAD, second)}
+    offered = {workload: [Candidate(A), Candidate(B)] for workload in (WORKLOAD, second)}
     with pytest.raises(KeyboardInterrupt):
-        run_races(fields, ScriptedJudge(2, 1, 2, None), stored(path), path)
+        run_searches(offered, ScriptedRunner(2, 1, 2, None), stored(path), path)
     assert stored(path).best(WORKLOAD) == Candidate(B)
     assert not stored(path).winners(second)
 
@@ -116,22 +116,25 @@ def test_tuning_again_replaces_a_faster_result(tmp_path):
     require("sim")
     path = tmp_path / "tuning.json"
     for config, ms in (A, 1), (B, 5), (B, 7):
-        run_races({WORKLOAD: [Candidate(config)]}, ScriptedJudge(ms), stored(path), path)
+        run_searches({WORKLOAD: [Candidate(config)]}, ScriptedRunner(ms), stored(path), path)
         assert [(e.ms, c.config) for e, c in stored(path).winners(WORKLOAD)] == [(ms, config)]
 
 
 @pytest.mark.parametrize("target", ["gfx942", "sm_90"])
-def test_the_field_starts_with_the_untuned_pick(target):
+def test_the_search_starts_with_the_untuned_pick(target):
     target = find_target(target)
-    field = field_for(DENSE, target, 4)
-    assert field[0] == untuned(DENSE, target)
-    assert len({each.config for each in field}) == 4 < len(field) == len(set(field))
-    everything = field_for(DENSE, target, 1000)
+    tried = candidates_to_try(DENSE, target, 4)
+    assert tried[0] == untuned(DENSE, target)
+    assert len({each.config for each in tried}) == 4 < len(tried) == len(set(tried))
+    everything = candidates_to_try(DENSE, target, 1000)
     assert {each.config for each in everything} == set(configs_for(DENSE.problem, target))
 
 
-def test_a_users_config_joins_the_field_only_if_it_runs_any_size():
+def test_a_users_config_is_tried_only_if_it_runs_any_size():
     own = partial(CkConfig, "gfx942", "forward", "fp16", tile=(64, 64, 32), vector_sizes=(8, 8, 8))
     extra = [own(), own(padding=(False, True, True)), own(rank=3)]
-    built_in = field_for(DENSE, find_target("gfx942"), 1)
-    assert field_for(DENSE, find_target("gfx942"), 1, extra) == [*built_in, Candidate(own())]
+    built_in = candidates_to_try(DENSE, find_target("gfx942"), 1)
+    assert candidates_to_try(DENSE, find_target("gfx942"), 1, extra) == [
+        *built_in,
+        Candidate(own()),
+    ]

@@ -1,8 +1,7 @@
 """The entries of a tuning database that hold for one kind of GPU and today's kernels."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
 
@@ -14,9 +13,8 @@ from ckconv_ort.kernels.plan.choices import Choices
 from ckconv_ort.kernels.selection import candidates, database
 from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.selection.database import DatabasePath, Entry
-from ckconv_ort.kernels.selection.select import Use
 from ckconv_ort.kernels.targets import Target, find_target
-from ckconv_ort.ops import signature
+from ckconv_ort.ops import Problem, signature
 from ckconv_ort.ops.problem import ConvProblem
 from ckconv_ort.ops.workload import Workload
 
@@ -81,19 +79,18 @@ class Tuning:
         winners = self.winners(workload)
         return winners[0][1] if winners else candidates.untuned(workload, self.target)
 
-    def build_pack(self, uses: Iterable[Use], choices: Choices = Choices()) -> Path:
+    def build_pack(
+        self, workloads: Collection[Workload[Problem]], choices: Choices = Choices()
+    ) -> Path:
         """The tuner knows only the default choices, so any others set its results aside."""
-        uses = map(self._with_winners, uses) if choices == Choices() else uses
-        return build_pack(list(uses), self.target, choices)
-
-    def _with_winners(self, use: Use) -> Use:
-        if not isinstance(use.problem, ConvProblem):
-            return use
         tuned: dict[Workload, Candidate] = {}
-        for entry, candidate in self._current(use.problem):
-            if use.admits(workload := Workload(use.problem, entry.batch, entry.image)):
-                tuned.setdefault(workload, candidate)
-        return replace(use, tuned=tuple(tuned.items()))
+        for each in workloads:
+            if choices == Choices() and isinstance(problem := each.problem, ConvProblem):
+                expected = Workload(problem, each.batch, each.image)
+                for entry, candidate in self._current(problem):
+                    if expected.admits(run := Workload(problem, entry.batch, entry.image)):
+                        tuned.setdefault(run, candidate)
+        return build_pack(workloads, self.target, choices, tuned)
 
     def _current(self, problem: ConvProblem) -> Iterator[tuple[Entry, Candidate]]:
         """Less the entries whose kernels another release generated differently."""

@@ -3,166 +3,148 @@
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
 
 from ckconv_ort.kernels.libraries import KernelConfig
 from ckconv_ort.kernels.plan import padding, splitting
 from ckconv_ort.kernels.plan.choices import Choices
 from ckconv_ort.kernels.plan.launch import Kernel, Variant
-from ckconv_ort.kernels.plan.splitting import Schedule
-from ckconv_ort.kernels.selection import candidates, other_ops
+from ckconv_ort.kernels.selection import candidates, memory_bound
+from ckconv_ort.kernels.selection.buckets import BUCKET_ROWS, LEAST_GAIN, Buckets
 from ckconv_ort.kernels.selection.candidates import Candidate
-from ckconv_ort.kernels.selection.ladder import LEAST_GAIN, RUNGS, Ladder
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import reductions
-from ckconv_ort.kernels.triton.constants import Constants
+from ckconv_ort.kernels.triton.constants import Constants, row_tile
 from ckconv_ort.ops import Problem, signature
-from ckconv_ort.ops.problem import BiasGradientProblem, ConvProblem, Dims
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.ops.problem import BiasGradientProblem, ConvProblem
+from ckconv_ort.ops.workload import DYNAMIC, Workload
 
 # A model with a free batch gets the kernels for these. Others run on the same.
 _EXPECTED_BATCHES = tuple(1 << exponent for exponent in range(11))
 
-
-@dataclass(frozen=True)
-class Use:
-    """A problem, with what a model tells of the sizes of its X, or of a bias gradient's dY."""
-
-    problem: Problem
-    batch: int | None = None
-    image: Dims | None = None
-    may_be_huge: bool = False  # A tensor, or one image where it has a batch, may reach 2 GiB.
-    tuned: tuple[tuple[Workload, Candidate], ...] = ()
-    node: str = field(default="", compare=False)  # Its name, for the log.
-
-    def workload(self, batch: int) -> Workload:
-        assert isinstance(self.problem, ConvProblem) and self.image is not None
-        if self.problem.window.rank:
-            return Workload(self.problem, batch, self.image)
-        return Workload(self.problem, batch * math.prod(self.image), ())
-
-    def admits(self, workload: Workload) -> bool:
-        """Whether a run may have the sizes of `workload`, which is of the same problem."""
-        if self.image is None:
-            return not workload.image or self.batch in (None, workload.batch)
-        own = self.workload(1 if self.batch is None else self.batch)
-        if self.batch is None and own.batch:
-            return own.image == workload.image and workload.batch % own.batch == 0
-        return (own.batch, own.image) == (workload.batch, workload.image)
-
-    @property
-    def needs_wide_variant(self) -> bool:
-        if isinstance(self.problem, ConvProblem) and self.image is not None:
-            return self.may_be_huge or padding.copy_may_be_huge(self.problem, self.image)
-        return self.may_be_huge
-
-    def expected_rows(self) -> Sequence[int]:
-        if self.image is None:
-            return RUNGS
-        batches = _EXPECTED_BATCHES if self.batch is None else (self.batch,)
-        if isinstance(self.problem, ConvProblem):
-            return [max(self.workload(batch).rows, 1) for batch in batches]
-        return [max(batch * math.prod(self.image), 1) for batch in batches]
+Tuned = Mapping[Workload, Candidate]  # The tuner's winner for each run.
 
 
 def select(
-    uses: Iterable[Use],
+    workloads: Iterable[Workload[Problem]],
     target: Target,
     choices: Choices = Choices(),
+    tuned: Tuned | None = None,
     spilling: Collection[Kernel] = (),
 ) -> dict[str, list[Variant]]:
     """The variants for each signature that needs kernels. Together they run any size."""
-    by_signature = defaultdict(list)
-    for use in uses:
-        by_signature[signature(use.problem)].append(use)
-    plans, ladders, last_resorts = {}, {}, {}
+    by_signature, winners = defaultdict(list), defaultdict[str, dict[int, Candidate]](dict)
+    for workload in workloads:
+        by_signature[signature(workload.problem)].append(workload)
+    for run, winner in (tuned or {}).items():
+        winners[signature(run.problem)][run.rows] = winner
+    plans, layers, last_resorts = {}, {}, {}
     for key, alike in by_signature.items():
-        problem, may_be_huge = alike[0].problem, any(use.needs_wide_variant for use in alike)
+        problem, may_be_huge = alike[0].problem, any(map(needs_wide_variant, alike))
         if isinstance(problem, ConvProblem | BiasGradientProblem):
-            ladders[key] = _ladder(problem, alike, target, choices, spilling)
+            expected = {rows for each in alike for rows in expected_rows(each)} - winners[
+                key
+            ].keys()
+            buckets = replace(
+                _general(problem, target, choices),
+                expected_rows=sorted(expected),
+                tuned=winners[key],
+            )
+            if isinstance(problem, ConvProblem) and spilling:
+                buckets = replace(buckets, configs=_unspilled(problem, target, buckets, spilling))
+            # Kernels that layers share are weighed over the whole model.
+            layers[key] = buckets if _shares_kernels(buckets) else buckets.with_few_configs()
             last_resorts[key] = [_wide_variant(problem, target, choices)] if may_be_huge else []
-        elif variants := other_ops.variants(problem, target, may_be_huge):
+        elif variants := memory_bound.variants(problem, target, may_be_huge):
             plans[key] = variants
-    for key, ladder in _with_few_shared_kernels(ladders).items():
-        plans[key] = ladder.variants() + last_resorts[key]
+    for key, buckets in _with_few_shared_kernels(layers).items():
+        plans[key] = buckets.variants() + last_resorts[key]
     return plans
 
 
-def _ladder(
-    problem: ConvProblem | BiasGradientProblem,
-    uses: list[Use],
-    target: Target,
-    choices: Choices,
-    spilling: Collection[Kernel],
-) -> Ladder:
-    expected = {rows for use in uses for rows in use.expected_rows()}
-    general = _general_schedules(problem, target, choices, wide=False)
-    if isinstance(problem, BiasGradientProblem):
-        return Ladder(general, sorted(expected))
-
-    @cache
-    def schedule_of(config: KernelConfig) -> Schedule:
-        return candidates.schedule_of(problem, target, config, _base(problem, choices, wide=False))
-
-    schedules = [
-        schedule for schedule in general if not spilling or schedule.kernel not in spilling
-    ]
-    if not schedules:
-        # One further try, as each may take half a minute.
-        further = candidates.configs_for(problem, target)[len(general) :]
-        others = [*map(schedule_of, further)] or general
-        lightest = min(others, key=lambda o: o.tiling.workgroup.sums / o.tiling.workgroup.threads)
-        schedules = general if lightest.kernel in spilling else [lightest]
-        if schedules is general:
-            warning = f"each kernel tried for {signature(problem)} spills registers, which is slow"
-            warnings.warn(warning, stacklevel=1)
-    tuned = {
-        workload.rows: (schedule_of(candidate.config), candidate.split_k)
-        for use in uses
-        for workload, candidate in use.tuned
-    }
-    ladder = Ladder(schedules, sorted(expected - tuned.keys()), tuned, choices.split_k)
-    # Kernels that layers share are weighed over the whole model.
-    return ladder if schedules[0].kernel.serves_many_layers else ladder.with_few_schedules()
+def needs_wide_variant(workload: Workload[Problem]) -> bool:
+    if isinstance(workload.problem, ConvProblem) and DYNAMIC not in workload.image:
+        return workload.may_be_huge or padding.copy_may_be_huge(workload.problem, workload.image)
+    return workload.may_be_huge
 
 
-def _base(problem: ConvProblem, choices: Choices, wide: bool) -> Constants:
-    is_dense_sum = problem.direction == "backward_weight" and not problem.is_depthwise
-    return Constants(wide=wide, atomics=choices.atomics and is_dense_sum)
+def expected_rows(workload: Workload[Problem]) -> Sequence[int]:
+    problem, image = workload.problem, workload.image
+    if DYNAMIC in image:
+        return BUCKET_ROWS
+    rows = (
+        Workload(problem, 1, image).one_run(1).rows
+        if isinstance(problem, ConvProblem)
+        else math.prod(image)
+    )
+    batches = _EXPECTED_BATCHES if workload.batch == DYNAMIC else (workload.batch,)
+    return [max(batch * rows, 1) for batch in batches]
 
 
-def _general_schedules(
-    problem: ConvProblem | BiasGradientProblem, target: Target, choices: Choices, wide: bool
-) -> list[Schedule]:
+def _general(
+    problem: ConvProblem | BiasGradientProblem, target: Target, choices: Choices, wide: bool = False
+) -> Buckets:
+    """Of the configs that serve well without tuning."""
     if isinstance(problem, BiasGradientProblem):
         constants = Constants(wide=wide, K=problem.channels, result_size=problem.channels)
-        tiling = reductions.bias_tiling(problem, target, constants)
-        return [splitting.batch_sum(problem.dtype, tiling, target, constants)]
-    base = _base(problem, choices, wide)
+        tile = row_tile(problem.channels)
+        tiling = reductions.bias_tiling(problem, target, constants, tile)
+        only = splitting.batch_sum(problem.dtype, tiling, target, constants)
+        return Buckets([tile], lambda _: only)
+    is_dense_sum = problem.direction == "backward_weight" and not problem.is_depthwise
+    base = Constants(wide=wide, atomics=choices.atomics and is_dense_sum)
+    schedule_of = cache(partial(candidates.schedule_of, problem, target, base=base))
     configs = candidates.general_configs(problem, target, choices.pipeline, wide)
-    return [candidates.schedule_of(problem, target, config, base) for config in configs]
+    return Buckets(configs, schedule_of, split_k=choices.split_k)
+
+
+def _unspilled(
+    problem: ConvProblem, target: Target, buckets: Buckets, spilling: Collection[Kernel]
+) -> Sequence[KernelConfig]:
+    general, schedule_of = buckets.configs, buckets.schedule_of
+    if sound := [config for config in general if schedule_of(config).kernel not in spilling]:
+        return sound
+
+    def sums_of_a_thread(config: KernelConfig) -> float:
+        workgroup = schedule_of(config).tiling.workgroup
+        return workgroup.sums / workgroup.threads
+
+    # One further try, as each may take half a minute.
+    further = candidates.configs_for(problem, target)[len(general) :]
+    lightest = min(further or general, key=sums_of_a_thread)
+    if schedule_of(lightest).kernel not in spilling:
+        return [lightest]
+    warning = f"each kernel tried for {signature(problem)} spills registers, which is slow"
+    warnings.warn(warning, stacklevel=1)
+    return general
 
 
 def _wide_variant(
     problem: ConvProblem | BiasGradientProblem, target: Target, choices: Choices
 ) -> Variant:
-    schedules = _general_schedules(problem, target, choices, wide=True)
-    schedule, splits = Ladder(schedules, (), split_k=choices.split_k).best(RUNGS[-1])
-    return replace(schedule.variant(splits), wide=True)
+    buckets = replace(_general(problem, target, choices, wide=True), split_k=choices.split_k)
+    return replace(buckets.variant(buckets.best(BUCKET_ROWS[-1])), wide=True)
 
 
-def _with_few_shared_kernels(ladders: dict[str, Ladder]) -> dict[str, Ladder]:
+def _shares_kernels(buckets: Buckets) -> bool:
+    return buckets.schedule_of(buckets.configs[0]).kernel.serves_many_layers
+
+
+def _with_few_shared_kernels(layers: dict[str, Buckets]) -> dict[str, Buckets]:
     """Drops the shared kernel that is missed least, until each is worth its compilation."""
     # For each layer and size, the estimated time on each kernel that could serve it.
     times = [
-        {schedule.kernel: ladder.seconds(schedule, rows) for schedule in ladder.schedules}
-        for ladder in ladders.values()
-        if ladder.schedules[0].kernel.serves_many_layers
-        for rows in ladder.expected_rows
+        {layer.schedule_of(c).kernel: layer.seconds(c, rows) for c in layer.configs}
+        for layer in filter(_shares_kernels, layers.values())
+        for rows in layer.expected_rows
     ]
-    compiled_anyway = {o.kernel for ladder in ladders.values() for o, _ in ladder.tuned.values()}
+    compiled_anyway = {
+        layer.schedule_of(c.config).kernel
+        for layer in layers.values()
+        for c in layer.tuned.values()
+    }
     kept = dict.fromkeys(kernel for each in times for kernel in each)
     dropped = set()
 
@@ -180,8 +162,10 @@ def _with_few_shared_kernels(ladders: dict[str, Ladder]) -> dict[str, Ladder]:
         dropped.add(least)
         del kept[least]
     if not dropped:
-        return ladders
+        return layers
     return {
-        key: replace(ladder, schedules=[o for o in ladder.schedules if o.kernel not in dropped])
-        for key, ladder in ladders.items()
+        key: replace(
+            layer, configs=[c for c in layer.configs if layer.schedule_of(c).kernel not in dropped]
+        )
+        for key, layer in layers.items()
     }

@@ -9,7 +9,7 @@ from ckconv_ort.kernels.plan.launch import CLAMP, Integer, Launch, Scalar, Tenso
 from ckconv_ort.kernels.plan.sizes import ROWS, ceil_div, grid_of
 from ckconv_ort.kernels.plan.tiling import Tiling, Totals
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.triton.constants import Constants, Tile, row_tile
+from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.kernels.triton.kernel import launch
 from ckconv_ort.ops.problem import BiasGradientProblem, ConvProblem, DType
 
@@ -17,8 +17,9 @@ FINISHING_TILE = Tile(1, 512, 8)
 _FEW_SPLITS = 16
 
 
-def bias_tiling(problem: BiasGradientProblem, target: Target, constants: Constants) -> Tiling:
-    tile = row_tile(problem.channels)
+def bias_tiling(
+    problem: BiasGradientProblem, target: Target, constants: Constants, tile: Tile
+) -> Tiling:
     workgroups = ceil_div(problem.channels, tile.columns)
     tensors = Tensor.of_rows("dy", problem.dtype, problem.channels), Tensor.scratch()
 

@@ -13,9 +13,9 @@ from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.jit.cache import cached, compile_all, compile_each
 from ckconv_ort.kernels.pack import build_pack
 from ckconv_ort.kernels.plan.launch import Binary
-from ckconv_ort.kernels.selection.select import Use
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.ops.problem import DType, LayoutProblem
+from ckconv_ort.ops.workload import Workload
 from support.devices import require_amd_compiler
 from support.networks import write_tiny
 
@@ -150,11 +150,14 @@ def test_a_cache_that_cannot_be_written_is_named(cache, kernel):
 
 
 def test_a_damaged_pack_is_rebuilt(cache):
-    uses, target = [Use(LayoutProblem(DType.fp32, DType.fp16, 8, 2, True))], find_target("sm_90")
-    (cubin,) = build_pack(uses, target).glob("*.cubin")
+    workloads, target = (
+        [Workload(LayoutProblem(DType.fp32, DType.fp16, 8, 2, True))],
+        find_target("sm_90"),
+    )
+    (cubin,) = build_pack(workloads, target).glob("*.cubin")
     content = cubin.read_bytes()
     cubin.write_bytes(b"")
-    assert build_pack(uses, target) == cubin.parent
+    assert build_pack(workloads, target) == cubin.parent
     assert cubin.read_bytes() == content
 
 

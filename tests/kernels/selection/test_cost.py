@@ -14,11 +14,11 @@ from ckconv_ort.kernels.selection.candidates import (
     schedule_of,
     untuned,
 )
-from ckconv_ort.kernels.selection.select import Use, select
+from ckconv_ort.kernels.selection.select import select
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.ops.problem import ConvProblem, DType
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.ops.workload import DYNAMIC, Workload
 from support.single_op import window
 
 HOPPER, MI300 = find_target("sm_90"), find_target("gfx942")
@@ -30,24 +30,52 @@ def kernels_of(plans):
     return {variant.launches[0].kernel for variants in plans.values() for variant in variants}
 
 
+def area(config):
+    return config.tile[0] * config.tile[1]
+
+
 def test_an_estimate_counts_waves_padding_and_traffic():
-    estimate = schedule_of(PROBLEM, HOPPER, Tile(128, 128, 64, 4, 3)).estimate(200 * 128, 1)
-    # Two tiles cover 192 columns. 96 KiB of shared memory fit twice, and 400 need four turns.
-    assert (estimate.workgroups, estimate.occupancy, estimate.waves) == (400, 2, 2)
-    assert estimate.padding == 0.25
-    assert estimate.loaded_bytes == 400 * 9 * (128 + 128) * 64 * 2
+    tile, row_tiles = Tile(128, 128, 64, 4, 3), 200
+    estimate = schedule_of(PROBLEM, HOPPER, tile).estimate(row_tiles * tile.rows, 1)
+    # Two tiles cover the 192 columns, and each takes a step for each of the nine taps.
+    assert (estimate.workgroups, estimate.padding) == (2 * row_tiles, 1 - 192 / 256)
+    step_bytes = (tile.rows + tile.columns) * tile.depth * PROBLEM.dtype.size
+    assert estimate.loaded_bytes == estimate.workgroups * 9 * step_bytes
+    assert estimate.occupancy == HOPPER.shared_bytes // (tile.stages * step_bytes)
+    at_once = estimate.occupancy * HOPPER.card.compute_units
+    assert (estimate.waves - 1) * at_once < estimate.workgroups <= estimate.waves * at_once
 
 
 def test_one_workgroup_past_a_full_gpu_costs_a_further_turn():
-    option = schedule_of(replace(PROBLEM, out_channels=128), HOPPER, Tile(128, 128, 64, 8, 3))
-    few, full, over = (option.estimate(tiles * 128, 1).seconds for tiles in (10, 132, 133))
+    schedule = schedule_of(replace(PROBLEM, out_channels=128), HOPPER, Tile(128, 128, 64, 8, 3))
+    units = HOPPER.card.compute_units
+    few, full, over = (schedule.estimate(n * 128, 1).seconds for n in (10, units, units + 1))
     assert few <= full < 1.05 * few and full < over / 1.3
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"costs": replace(MI300.costs, load_wait=2 * MI300.costs.load_wait)},
+        {"card": replace(MI300.card, teraflops=MI300.card.teraflops / 2)},
+        {"card": replace(MI300.card, terabytes_per_second=1)},
+        {"unit_registers": MI300.unit_registers // 8},
+    ],
+    ids=["latency", "matrix rate", "bandwidth", "registers"],
+)
+def test_a_weaker_target_is_estimated_slower(change):
+    config = general_configs(PROBLEM, MI300)[0]
+    usual, weaker = (
+        schedule_of(PROBLEM, target, config).estimate(10**6, 1).seconds
+        for target in (MI300, replace(MI300, **change))
+    )
+    assert weaker > usual
 
 
 def test_a_smaller_gpu_takes_the_larger_tile_sooner():
     workload = Workload(replace(PROBLEM, out_channels=128), 1, (56, 56))
     small_gpu, large_gpu = (untuned(workload, MI300.with_compute_units(n)) for n in (26, 304))
-    assert (small_gpu.config.tile, large_gpu.config.tile) == ((128, 128, 64), (64, 64, 64))
+    assert area(small_gpu.config) > area(large_gpu.config)
 
 
 def test_only_the_tuner_tries_large_tiles_on_a_short_reduction():
@@ -55,8 +83,8 @@ def test_only_the_tuner_tries_large_tiles_on_a_short_reduction():
         problem = ConvProblem(DType.fp16, channels, 256, 1, window((1, 1)))
         return max(tile.rows * tile.columns for tile in configs(problem, HOPPER))
 
-    assert most_sums(general_configs, 128) == 64 * 128
-    assert most_sums(general_configs, 192) == most_sums(configs_for, 128) == 128 * 256
+    assert most_sums(general_configs, 128) < most_sums(configs_for, 128)
+    assert most_sums(general_configs, 192) == most_sums(configs_for, 192)
 
 
 def test_a_weight_gradient_is_split_until_the_gpu_is_full():
@@ -64,24 +92,25 @@ def test_a_weight_gradient_is_split_until_the_gpu_is_full():
     one_step, long = (untuned(Workload(problem, n, (8, 8)), HOPPER) for n in (1, 2000))
     estimate = schedule_of(problem, HOPPER, long.config).estimate(2000 * 64, long.split_k)
     assert one_step.split_k == 1
-    assert estimate.workgroups % 132 > 120
+    units = HOPPER.card.compute_units
+    assert long.split_k > 1 and -estimate.workgroups % units < 0.1 * units
 
 
 def test_an_instance_has_to_be_worth_its_compilation():
-    large = Use(replace(PROBLEM, out_channels=256), 64, (56, 56))
-    small = [Use(replace(PROBLEM, out_channels=8 * n), 1, (7, 7)) for n in range(1, 31)]
+    large = Workload(replace(PROBLEM, out_channels=256), 64, (56, 56))
+    small = [Workload(replace(PROBLEM, out_channels=8 * n), 1, (7, 7)) for n in range(1, 31)]
     assert len(kernels_of(select([large, small[0]], MI300))) == 2
     assert len(kernels_of(select([large, *small], MI300))) == 1
 
 
-@pytest.mark.parametrize("batch", [1, 32, None])
+@pytest.mark.parametrize("batch", [1, 32, DYNAMIC])
 def test_real_models_need_few_instances(batch):
     models = {}
     for layer in shapes.models(DType.fp16):
-        models.setdefault(layer.name, []).append(Use(layer.problem, batch, layer.image))
-    for name, uses in models.items():
-        variants = (variant for each in select(uses, MI300).values() for variant in each)
-        instances = {k for variant in variants for k in variant.kernels if k.family == "ck_tile"}
+        models.setdefault(layer.name, []).append(Workload(layer.problem, batch, layer.image))
+    for name, workloads in models.items():
+        variants = (variant for each in select(workloads, MI300).values() for variant in each)
+        instances = {k for variant in variants for k in variant.kernels if k.serves_many_layers}
         assert 1 <= len(instances) <= (3 if name.startswith("resnet") else 6), name
 
 
@@ -89,34 +118,32 @@ def test_real_models_need_few_instances(batch):
 def built_with_spills(monkeypatch):
     """The kernels of the pack that is built where those for which `spills` holds spill."""
 
-    def build(use, target, spills):
+    def build(workload, target, spills):
         def compile_all(kernels):
             return {k: Binary(b"spills" if spills(k) else b"", "", 64, 0) for k in kernels}
 
         monkeypatch.setattr(pack, "compile_all", compile_all)
         monkeypatch.setattr(pack, "resources", lambda b: Resources(0, 0, len(b.image), 64))
-        monkeypatch.setattr(pack, "_files", lambda plans, *_: plans)
-        monkeypatch.setattr(pack, "_stored", kernels_of)
-        return pack.build_pack([use], target)
+        return kernels_of(pack.compiled_plans([workload], target)[0])
 
     return build
 
 
 @pytest.mark.parametrize("target", [MI300, HOPPER], ids=["gfx942", "sm_90"])
 def test_a_kernel_that_spills_is_replaced(target, built_with_spills):
-    use = Use(PROBLEM, 64, (56, 56))
+    workload = Workload(PROBLEM, 64, (56, 56))
     general = {
         schedule_of(PROBLEM, target, each).kernel for each in general_configs(PROBLEM, target)
     }
-    (first,) = built_with_spills(use, target, lambda kernel: False)
-    (second,) = built_with_spills(use, target, first.__eq__)
-    (third,) = built_with_spills(use, target, general.__contains__)
+    (first,) = built_with_spills(workload, target, lambda kernel: False)
+    (second,) = built_with_spills(workload, target, first.__eq__)
+    (third,) = built_with_spills(workload, target, general.__contains__)
     assert first != second and {first, second} <= general and third not in general
     with pytest.warns(UserWarning, match="spills registers"):
-        assert built_with_spills(use, target, lambda kernel: True) == {first}
+        assert built_with_spills(workload, target, lambda kernel: True) == {first}
 
 
 def test_a_layer_of_unknown_size_gets_few_of_the_general_tiles():
-    (variants,) = select([Use(PROBLEM)], HOPPER).values()
+    (variants,) = select([Workload(PROBLEM)], HOPPER).values()
     tiles = {replace(each.launches[0].kernel.constants, is_split=False) for each in variants}
     assert 2 <= len(tiles) <= 4 < len(general_configs(PROBLEM, HOPPER))

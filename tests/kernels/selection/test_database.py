@@ -12,7 +12,7 @@ from ckconv_ort.kernels.plan.choices import Choices
 from ckconv_ort.kernels.selection import database, lookup
 from ckconv_ort.kernels.selection.candidates import Candidate, configs_for, schedule_of, untuned
 from ckconv_ort.kernels.selection.lookup import Tuning
-from ckconv_ort.kernels.selection.select import Use, select
+from ckconv_ort.kernels.selection.select import select
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.kernels.triton import kernel as triton_kernel
 from ckconv_ort.ops.problem import ConvProblem, DType, Epilogue, Transposition
@@ -96,8 +96,8 @@ def planned(monkeypatch):
     """The kernel that a pack would launch for some rows, and all of its kernels."""
     monkeypatch.setattr(lookup, "build_pack", select)
 
-    def plan(use, rows, choices=Choices()):
-        (variants,) = tuning(ENTRY).build_pack([use], choices).values()
+    def plan(workload, rows, choices=Choices()):
+        (variants,) = tuning(ENTRY).build_pack([workload], choices).values()
         chosen = next(v for v in variants if v.max_rows is None or rows <= v.max_rows)
         return chosen.launches[0].kernel, {k for variant in variants for k in variant.kernels}
 
@@ -106,13 +106,17 @@ def planned(monkeypatch):
 
 def test_a_build_takes_the_winner_wherever_its_sizes_may_come(planned):
     winner = schedule_of(PROBLEM, TARGET, WINNER.config).kernel
-    assert planned(Use(PROBLEM, 8, (56, 56)), WORKLOAD.rows) == (winner, {winner})
-    for free in Use(PROBLEM, None, (56, 56)), Use(PROBLEM, 8), Use(PROBLEM):
+    assert planned(Workload(PROBLEM, 8, (56, 56)), WORKLOAD.rows) == (winner, {winner})
+    for free in Workload(PROBLEM, image=(56, 56)), Workload(PROBLEM, 8), Workload(PROBLEM):
         assert planned(free, WORKLOAD.rows)[0] == winner
         assert planned(free, 56 * 56)[0] != winner
-    for other in Use(PROBLEM, 4, (56, 56)), Use(PROBLEM, None, (28, 28)), Use(PROBLEM, 4):
+    for other in (
+        Workload(PROBLEM, 4, (56, 56)),
+        Workload(PROBLEM, image=(28, 28)),
+        Workload(PROBLEM, 4),
+    ):
         assert winner not in planned(other, 1)[1]
-    assert winner not in planned(Use(PROBLEM), 1, Choices(split_k=2))[1]
+    assert winner not in planned(Workload(PROBLEM), 1, Choices(split_k=2))[1]
 
 
 def test_a_merge_keeps_every_machines_results_and_the_faster_of_two(ckconv, tmp_path):

@@ -7,23 +7,26 @@ import pytest
 from benchmarks import shapes
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.plan.choices import Choices
-from ckconv_ort.kernels.selection.select import Use, select
+from ckconv_ort.kernels.selection.select import select
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops.workload import Workload
 from support.layers import DIRECTIONS, GFX9, TARGETS, in_direction
 from support.single_op import window
 
 WIDE = ConvProblem(DType.fp16, 64, 136, 1, window((3, 3), pads=1))
 
 
-def use_of(problem, rows):
+def workload_of(problem, rows):
     """One output pixel for each image. Without `rows`, nothing is known of the sizes."""
-    return Use(problem) if rows is None else Use(problem, rows, (1,) * problem.window.rank)
+    return (
+        Workload(problem) if rows is None else Workload(problem, rows, (1,) * problem.window.rank)
+    )
 
 
 def variants(problem, target, *rows, **choices):
-    uses = [use_of(problem, count) for count in rows or [None]]
-    (plan,) = select(uses, find_target(target), Choices(**choices)).values()
+    workloads = [workload_of(problem, count) for count in rows or [None]]
+    (plan,) = select(workloads, find_target(target), Choices(**choices)).values()
     return plan
 
 

@@ -26,9 +26,10 @@ from kernels.tensor_cases import (
 from ckconv_ort.kernels import pack
 from ckconv_ort.kernels.jit.cache import compile_all
 from ckconv_ort.kernels.plan.choices import Choices
-from ckconv_ort.kernels.selection.select import Use, select
+from ckconv_ort.kernels.selection.select import select
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.library import launch_counts
 from support import reference
 from support.layers import RADEON
@@ -52,8 +53,8 @@ ALIGNED = {
 
 
 def kernels(*problems, target="sm_90", **sizes):
-    uses = (Use(problem, **sizes) for problem in problems)
-    plans = select(uses, find_target(target)).values()
+    workloads = (Workload(problem, **sizes) for problem in problems)
+    plans = select(workloads, find_target(target)).values()
     return {kernel for variants in plans for variant in variants for kernel in variant.kernels}
 
 

@@ -55,9 +55,11 @@ def entries(monkeypatch):
 @pytest.mark.parametrize("dtype", [DType.fp16, pytest.param(DType.fp32, marks=FULL)], ids=str)
 @pytest.mark.parametrize("kind", ["forward", *(pytest.param(k, marks=FULL) for k in KINDS[1:])])
 def test_the_tile_for_large_batches(kind, dtype, device, monkeypatch):
-    use = model_problems._use
-    large = {"batch": 1024, "image": (99, 99)}
-    monkeypatch.setattr(model_problems, "_use", lambda *args: replace(use(*args), **large))
+    def large(model, shapes):
+        workloads = model_problems.expected_workloads(model, shapes)
+        return [replace(each, batch=1024, image=(99, 99)) for each in workloads]
+
+    monkeypatch.setattr("ckconv_ort.runtime.sessions.expected_workloads", large)
     square = replace(BLOCK, problem=replace(BLOCK.problem, in_channels=136))
     check(of_kind(typed(square, dtype), kind), device)
 

@@ -1,10 +1,10 @@
-"""The kernels of the ops between convolutions, for which there is nothing to choose."""
+"""The kernels of the ops that memory bounds, for which there is nothing to choose."""
 
 from dataclasses import replace
 
 from ckconv_ort.kernels.plan.launch import Variant
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.triton import between, elementwise, moves, statistics
+from ckconv_ort.kernels.triton import elementwise, images, moves, statistics
 from ckconv_ort.kernels.triton.constants import Constants
 from ckconv_ort.ops import Problem, tensor_problems
 from ckconv_ort.ops.problem import FlattenProblem, GlobalAverageProblem, LayoutProblem, PoolProblem
@@ -21,11 +21,11 @@ def variants(problem: Problem, target: Target, may_be_huge: bool) -> list[Varian
 def _variants(problem: Problem, target: Target, base: Constants) -> list[Variant]:
     match problem:
         case PoolProblem():
-            return [Variant((between.pool(problem, target, base),))]
+            return [Variant((images.pool(problem, target, base),))]
         case GlobalAverageProblem():
             return statistics.global_average(problem, target, base)
         case LayoutProblem():
-            return [Variant((between.layout(problem, target, base),))]
+            return [Variant((images.layout(problem, target, base),))]
         case FlattenProblem():
             return []
     return _tensor_variants(problem, target, base)
