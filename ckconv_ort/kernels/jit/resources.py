@@ -1,15 +1,18 @@
 """What a compiled kernel takes of a GPU, read from its code object with no tool."""
 
+import io
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import msgpack
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.plan.launch import Binary
 
-_EM_CUDA, _EM_AMDGPU = 190, 224
 _NT_AMDGPU_METADATA = 32
 _EIFMT_SIZED = 4
 _EIATTR_FRAME_SIZE, _EIATTR_REGCOUNT = 0x11, 0x2F
@@ -25,14 +28,15 @@ class Resources:
 
 def resources(binary: Binary) -> Resources:
     try:
-        (machine,) = struct.unpack_from("<H", binary.image, 18)
-        return {_EM_AMDGPU: _of_hsaco, _EM_CUDA: _of_cubin}[machine](binary)
-    except (struct.error, LookupError, ValueError) as error:
+        elf = ELFFile(io.BytesIO(binary.image))
+        sections = {section.name: section for section in elf.iter_sections()}
+        return {"EM_AMDGPU": _of_hsaco, "EM_CUDA": _of_cubin}[elf["e_machine"]](binary, sections)
+    except (ELFError, struct.error, LookupError, ValueError) as error:
         raise CkConvError(f"cannot read the code object of {binary.entry}: {error!r}") from None
 
 
-def _of_hsaco(binary: Binary) -> Resources:
-    notes = dict(_notes(binary.image[_sections(binary.image)[".note"]]))
+def _of_hsaco(binary: Binary, sections: dict[str, Any]) -> Resources:
+    notes = {note["n_type"]: note["n_desc"] for note in sections[".note"].iter_notes()}
     kernels = msgpack.unpackb(notes[_NT_AMDGPU_METADATA])["amdhsa.kernels"]
     kernel = {each[".name"]: each for each in kernels}[binary.entry]
     shared = kernel[".group_segment_fixed_size"] + binary.shared_bytes
@@ -40,41 +44,20 @@ def _of_hsaco(binary: Binary) -> Resources:
     return Resources(kernel[".vgpr_count"], shared, spilled, binary.threads)
 
 
-def _of_cubin(binary: Binary) -> Resources:
-    sections = _sections(binary.image)
+def _of_cubin(binary: Binary, sections: dict[str, Any]) -> Resources:
     # Each of these is a function's symbol, then its value. Helpers that were not inlined have some.
     values: dict[int, list[int]] = {_EIATTR_REGCOUNT: [], _EIATTR_FRAME_SIZE: []}
-    for attribute, content in _attributes(binary.image[sections[".nv.info"]]):
+    for attribute, content in _attributes(sections[".nv.info"].data()):
         if attribute in values:
             values[attribute].append(struct.unpack("<II", content)[1])
-    static = sections.get(f".nv.shared.{binary.entry}", slice(0, 0))
-    shared = static.stop - static.start + binary.shared_bytes
+    static = sections.get(f".nv.shared.{binary.entry}", {"sh_size": 0})
+    shared = static["sh_size"] + binary.shared_bytes
     spilled = sum(values[_EIATTR_FRAME_SIZE])
     return Resources(max(values[_EIATTR_REGCOUNT]), shared, spilled, binary.threads)
 
 
-def _sections(image: bytes) -> dict[str, slice]:
-    """Where each section of a 64-bit ELF file lies."""
-    (table,) = struct.unpack_from("<Q", image, 40)
-    pitch, count, of_names = struct.unpack_from("<HHH", image, 58)
-    headers = [struct.unpack_from("<I20xQQ", image, table + i * pitch) for i in range(count)]
-    names = headers[of_names][1]
-    return {
-        image[names + name : image.index(0, names + name)].decode(): slice(start, start + size)
-        for name, start, size in headers
-    }
-
-
-def _notes(section: bytes) -> Iterator[tuple[int, bytes]]:
-    position = 0
-    while position < len(section):
-        name_size, size, kind = struct.unpack_from("<III", section, position)
-        start = position + 12 + name_size + -name_size % 4
-        yield kind, section[start : start + size]
-        position = start + size + -size % 4
-
-
 def _attributes(section: bytes) -> Iterator[tuple[int, bytes]]:
+    """The records of .nv.info, a format of NVIDIA's own."""
     position = 0
     while position < len(section):
         form, attribute, size = struct.unpack_from("<BBH", section, position)
