@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from ckconv_ort.base.errors import CkConvError, naming_memory_faults, root_cause
 from ckconv_ort.model.external_data import LFS_POINTER, DataFolder, open_regular
 from ckconv_ort.model.limits import MOST_NESTING, check_limits
+from ckconv_ort.model.map_types import hide_maps
 from ckconv_ort.model.tensors import STAYS_IN_PLACE, is_large, slots
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
@@ -49,6 +50,7 @@ def load_model(source: ModelSource) -> ir.Model:
     try:
         _densify(proto.graph, folder)
         _keep_input_types(proto.graph)
+        hide_maps(proto)
         model = ir.serde.deserialize_model(proto)
         if "ai.onnx" in model.opset_imports:  # The other spelling, which nodes lose on loading.
             model.opset_imports[""] = model.opset_imports.pop("ai.onnx")

@@ -14,6 +14,7 @@ from ckconv_ort.base.errors import CkConvError, naming_memory_faults, root_cause
 from ckconv_ort.base.files import drafting, utf8_name, writable_target
 from ckconv_ort.base.staging import clear_leftovers, sole_writer, staging
 from ckconv_ort.model.external_data import Checksums
+from ckconv_ort.model.map_types import restore_maps
 from ckconv_ort.model.replacing import DataPlace, replace_over_bridge
 from ckconv_ort.model.streaming import Splicer, encode, write_tensor
 from ckconv_ort.model.tensors import Slot, external_files, is_large, slots
@@ -144,9 +145,11 @@ def _serialize(model: ir.Model, stored_as: Callable[[Slot], ir.TensorProtocol]) 
                 slot.put(substitute)
                 restore.callback(slot.put, slot.tensor)
         try:
-            return ir.serde.serialize_model(model)
+            proto = ir.serde.serialize_model(model)
         except ir.serde.SerdeError as error:
             raise CkConvError(f"the model cannot be written: {root_cause(error)}") from None
+    restore_maps(proto)
+    return proto
 
 
 def _is_too_large_to_embed(model: ir.Model) -> bool:

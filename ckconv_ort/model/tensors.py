@@ -40,7 +40,8 @@ def _attribute_slots(owner: ir.Node | ir.Function, may_be_external: bool) -> Ite
     for name, attribute in list(owner.attributes.items()):
         if attribute.type == ir.AttributeType.TENSOR and attribute.value is not None:
             put = functools.partial(_set_attribute, owner, name)
-            yield Slot(attribute.as_tensor(), put, may_be_external)
+            # as_tensor() checks a protocol, which takes far longer than all else here.
+            yield Slot(attribute.value, put, may_be_external)
 
 
 def _set_attribute(owner: ir.Node | ir.Function, name: str, tensor: ir.TensorProtocol) -> None:

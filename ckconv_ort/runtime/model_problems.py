@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import onnx_ir as ir
-from onnx_ir.passes.common import ShapeInferencePass
 
 from ckconv_ort import ops
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES
 from ckconv_ort.model.inputs import Shapes, check_shapes, fed_inputs
+from ckconv_ort.model.map_types import infer_shapes
 from ckconv_ort.ops import Problem
 from ckconv_ort.ops.problem import ConvProblem, DType, ImageProblem
 from ckconv_ort.ops.workload import DYNAMIC, Workload
@@ -44,7 +44,7 @@ def expected_workloads(model: ir.Model, shapes: Shapes | None) -> list[Workload[
     if given := check_shapes(model, shapes):
         for name, shape in given.items():
             fed_inputs(model)[name].shape = ir.Shape(shape)
-        ShapeInferencePass(strict_mode=False)(model)
+        infer_shapes(model)
     return [replace(_workload(node, huge[node]), node=label(node)) for node in huge]
 
 
