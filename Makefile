@@ -3,9 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := CMakeLists.txt $(shell find csrc -type f)
 CXX_SOURCES = $(shell find csrc examples tests -name '*.cc' -o -name '*.h')
-PYTEST = $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal --durations 5
+COMMIT ?= $(shell git rev-parse HEAD)
+PIP = scripts/quietly $(BIN)/pip
+PYTEST = PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal --durations 5
 
-.PHONY: demo test test-slow-builds test-full lint install compiler
+.PHONY: demo test test-slow-builds test-shard test-full lint install compiler
 
 demo: install compiler
 	$(BIN)/python -m examples.demo build/demo
@@ -16,12 +18,15 @@ test: install compiler
 test-slow-builds: install compiler
 	$(PYTEST) -m 'slow_build and not full'
 
+test-shard: install compiler
+	$(PYTEST) -m full --shard $(COMMIT)
+
 test-full: install compiler
-	$(BIN)/pip install -e '.[export]' $(BUILD_OPTIONS)
+	$(PIP) install -e '.[export]' $(BUILD_OPTIONS)
 	$(PYTEST) -m full
 
 lint: install
-	$(BIN)/pip install --quiet -e '.[lint]' $(BUILD_OPTIONS)
+	$(PIP) install -e '.[lint]' $(BUILD_OPTIONS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
@@ -35,9 +40,9 @@ compiler: install
 BUILD_OPTIONS = -C build-dir=build/native -C cmake.define.CKCONV_WERROR=$(if $(CI),ON,OFF)
 
 $(VENV)/installed: pyproject.toml $(NATIVE) | $(BIN)/pip
-	@echo "== installing the dependencies and building the native library"
-	$(BIN)/pip install --no-compile -e '.[test]' $(BUILD_OPTIONS)
-	touch $@
+	@echo "== installing the dependencies and building the native library (see build/install.log)"
+	@$(PIP) install --no-compile -e '.[test]' $(BUILD_OPTIONS)
+	@touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,39 @@
 """Fixtures for all tests. One that takes `device` runs once for each back end."""
 
+from pathlib import Path
+
 import pytest
+
+from support.shards import shard
+from support.turns import turn
+
+
+def pytest_addoption(parser):
+    parser.addoption("--shard", metavar="HASH", help="only the tests that this commit's hash picks")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if commit := config.getoption("shard"):
+        items[:] = shard(items, commit)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A GPU's driver counts the memory of all processes, so other workers wait while one asks."""
+    if not hasattr(item.config, "workerinput"):
+        return (yield)
+    with turn(Path(item.config.getoption("basetemp")).parent, _measures_a_gpu(item)):
+        return (yield)
+
+
+def _measures_a_gpu(item):
+    from ckconv_ort.runtime.choice import DEVICE_FILES
+
+    file = item.get_closest_marker("device_memory") and DEVICE_FILES.get(
+        item.callspec.params["device"]
+    )
+    return bool(file) and file.exists()
 
 
 @pytest.fixture(scope="session", autouse=True)

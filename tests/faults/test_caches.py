@@ -54,9 +54,10 @@ def test_eight_processes_fill_one_cache_while_half_are_killed(tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.long
 def test_eight_builds_share_a_cache_while_some_are_killed(tmp_path):
     onnx.save(network.rewritten(), tmp_path / "m.onnx")
-    command = [sys.executable, "-m", "ckconv_ort", "build", "m.onnx", "--target=sm_90", "-o"]
+    command = [sys.executable, "-m", "ckconv_ort", "-v", "build", "m.onnx", "--target=sm_90", "-o"]
     builds = [
         subprocess.Popen(
             [*command, f"pack{number}"],
@@ -69,7 +70,7 @@ def test_eight_builds_share_a_cache_while_some_are_killed(tmp_path):
     ]
     for build in builds[:4]:
         shown = b""
-        while b" 1/" not in shown and (more := build.stderr.read1()):
+        while b"compiled: " not in shown and (more := build.stderr.read1()):
             shown += more
         os.killpg(build.pid, signal.SIGKILL)
     errors = [build.communicate()[1] for build in builds]

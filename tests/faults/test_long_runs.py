@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 import random
 import re
 import shutil
@@ -80,8 +79,6 @@ def growth(device, step, warm_up, count):
 
     A leak shows in every tenth, while Python's own tables grow now and then.
     """
-    if device in ("cuda", "hip") and int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")) > 1:
-        pytest.skip("the driver counts the other workers' memory too; run it without -n")
     onnxruntime.disable_telemetry_events()  # In 1.30 they queue up, by 7 KB for each session.
     for index in range(warm_up):
         step(index)
@@ -96,6 +93,7 @@ def growth(device, step, warm_up, count):
     return np.median(added, axis=0) / (count / 10)
 
 
+@pytest.mark.device_memory
 def test_memory_is_flat_over_10000_runs(device):
     session = ck.session(network()[1], device, quiet_options(aliases=True))
     inputs, rng = feeds((1, 2), range(1, 8)), random.Random(0)
@@ -121,6 +119,7 @@ def check_200_sessions(device, onnx_model):
     assert on_device == 0
 
 
+@pytest.mark.device_memory
 def test_memory_is_flat_over_200_sessions(device):
     """The simulator disassembles each kernel in each session, so here it gets just one."""
     check_200_sessions(device, LAYOUT if device == "sim" else network()[1])

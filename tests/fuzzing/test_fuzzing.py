@@ -26,7 +26,9 @@ SEED = os.environ.get("CKCONV_FUZZ_SEED", "0")
 
 pytestmark = [
     pytest.mark.slow_build,
-    pytest.mark.parametrize("scale", [1, pytest.param(15, marks=pytest.mark.full)]),
+    pytest.mark.parametrize(
+        "scale", [1, pytest.param(15, marks=[pytest.mark.full, pytest.mark.by_hand])]
+    ),
 ]
 
 

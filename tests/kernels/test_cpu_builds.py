@@ -100,6 +100,7 @@ def check_every_case(command, path):
         reference.assert_identical(run(command, path, case, {"x": x}), expected.ravel())
 
 
+@pytest.mark.by_hand
 def test_the_portable_path_is_right_on_arm(tmp_path):
     require("aarch64-linux-gnu-g++", "qemu-aarch64")
     program = build(
@@ -113,6 +114,7 @@ def test_the_portable_path_is_right_on_arm(tmp_path):
     check_every_case(["qemu-aarch64", program], "portable")
 
 
+@pytest.mark.long
 def test_no_path_reaches_outside_a_tensor(tmp_path):
     program = build(tmp_path, cxx_flags="-O1 -fsanitize=address")
     for path in runnable_paths():
@@ -120,6 +122,7 @@ def test_no_path_reaches_outside_a_tensor(tmp_path):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has several paths")
+@pytest.mark.long
 def test_wide_paths_share_no_function_with_the_rest(tmp_path):
     """Without optimization nothing is inlined, so every shared function shows as a symbol."""
     require("nm")

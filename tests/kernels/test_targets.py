@@ -60,6 +60,7 @@ def test_the_triton_kernels_compile_for(target):
 
 @pytest.mark.full
 @pytest.mark.parametrize("target", ["gfx942", "sm_90"])
+@pytest.mark.by_hand
 def test_every_layer_of_real_models_compiles_in_each_direction(target):
     if target != "sm_90":
         require_amd_compiler()

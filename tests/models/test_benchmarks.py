@@ -15,6 +15,7 @@ def last_row(command, *arguments, starting):
     return [row for row in rows if row[0] == starting][-1]
 
 
+@pytest.mark.long
 def test_resnet50_on_gfx942_spills_nothing_and_pads_little():
     _, launches, _, spills, padding, *_ = last_row(
         amd_counts.main, "--batch", "32", starting="batch 32"

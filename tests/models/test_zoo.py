@@ -44,7 +44,9 @@ def file_of(tmp_path_factory):
                     # transformers would take tests/kernels for an optional package of that name.
                     patch.setitem(sys.modules, "kernels", None)
                     write(name, path, exporter)
-        except (ModuleNotFoundError, WeightsUnavailableError) as absent:
+        except ModuleNotFoundError as absent:
+            pytest.skip(f"{absent}: `make test-full` installs the extra [export]")
+        except WeightsUnavailableError as absent:
             (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(absent))
         return path
 

@@ -57,7 +57,7 @@ def files(folder):
     "install",
     [
         pytest.param(install_a_wheel_from_the_sdist, marks=pytest.mark.slow_build),
-        pytest.param(install_the_last_commit, marks=pytest.mark.full),
+        pytest.param(install_the_last_commit, marks=[pytest.mark.full, pytest.mark.long]),
     ],
 )
 def test_it_is_whole_and_does_the_main_job(install, tmp_path):

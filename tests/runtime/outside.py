@@ -4,7 +4,6 @@ import contextlib
 import importlib.util
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -53,14 +52,10 @@ def with_dependencies(requirement):
 
 def conda_package(requirement, *options):
     """The prefix of a package from conda-forge."""
-
-    def command(folder):
-        if not (conda := next(filter(None, map(shutil.which, ("micromamba", "conda"))), None)):
-            unavailable(f"{requirement} needs micromamba or conda")
-        where = ["--prefix", folder, "--override-channels", "--channel", "conda-forge"]
-        return [conda, "create", "--yes", *options, *where, requirement]
-
-    return _installed("-".join(requirement.split("=")[:2]), command)
+    command = [sys.executable, ROOT / "scripts/conda_install.py", *options, requirement]
+    return _installed(
+        "-".join(re.split("[ =]+", requirement)[:2]), lambda folder: [*command, folder]
+    )
 
 
 def clang_from_conda(major):
@@ -80,7 +75,7 @@ def clang_from_conda(major):
 
 def runtime_headers():
     """The folder of onnxruntime_c_api.h, which no wheel has."""
-    prefix = conda_package("onnxruntime-cpp=1.24.2=*cpu", "--no-deps")
+    prefix = conda_package("onnxruntime-cpp ==1.24.2 *cpu", "--no-deps")
     return prefix / "include/onnxruntime/core/session"
 
 

@@ -27,7 +27,8 @@ print(json.dumps([ocr.read(*sys.argv[1:]), fates, launch_counts()]))
 
 
 @pytest.mark.parametrize(
-    "device", ["cpu", "cuda", "hip", pytest.param("sim", marks=pytest.mark.full)]
+    "device",
+    ["cpu", "cuda", "hip", pytest.param("sim", marks=[pytest.mark.full, pytest.mark.by_hand])],
 )
 def test_rapidocr_reads_a_line(device, tmp_path):
     require(device)

@@ -15,7 +15,7 @@ from runtime import network, outside
 def rocm(request):
     if platform.machine() != "x86_64" or Path("/dev/kfd").exists():
         pytest.skip("it needs x86-64, and no AMD GPU")
-    return outside.conda_package(f"hip-runtime-amd={request.param}")
+    return outside.conda_package(f"hip-runtime-amd =={request.param}")
 
 
 def test_it_has_every_call_that_we_look_up(rocm):

@@ -13,6 +13,7 @@ HERE = Path(__file__).parent
 
 
 @pytest.mark.parametrize("version", ["1.19.2", "1.22.1"])
+@pytest.mark.long
 def test_the_cpu_ops(version):
     build = outside.runtime_build(f"onnxruntime=={version}")
     bad_nodes = HERE / "test_bad_nodes.py", HERE / "test_bad_tensor_nodes.py"
@@ -25,6 +26,7 @@ def test_the_cpu_ops(version):
 
 
 @pytest.mark.parametrize("version", ["1.24.2", "1.30.0"])
+@pytest.mark.long
 def test_the_plugin_provider(version):
     build = outside.runtime_build(f"onnxruntime=={version}")
     names = ["bad_nodes", "attach", "providers", "tensor_nodes", "binding", "streams"]

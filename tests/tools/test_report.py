@@ -49,6 +49,7 @@ def test_some_cases(ckconv, device, tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.by_hand
 def test_all_cases(ckconv, device, tmp_path):
     fields, text = run(ckconv, tmp_path / "report.txt", device, *["check"] * (device == "cpu"))
     check(fields, text, device)

@@ -90,6 +90,7 @@ def test_sizes_come_from_a_run_through_branches_and_gradients():
 
 
 @pytest.mark.full
+@pytest.mark.by_hand
 def test_a_resnet_is_right_after_tuning(gpu, tmp_path):
     original, optimized = write_tiny(tmp_path, "fp16")
     assert gpu("tune", optimized, "--device", gpu.device, "--configs", 2)["passed"]

@@ -128,7 +128,7 @@ def test_the_networks_hold_what_they_are_meant_to(folder):
 @pytest.mark.full
 def test_the_example_gives_the_losses_of_pytorch(tmp_path):
     if importlib.util.find_spec("torch") is None:
-        outside.unavailable("the comparison needs torch, of the extra [export]")
+        pytest.skip("the comparison needs torch, of the extra [export]")
     output = in_training_build("-m", "examples.train", tmp_path)
     assert "Replaced 6 of 6 convolutions." in output
     assert float(output.split("largest difference is ")[1].split(",")[0]) <= 1e-4
