@@ -1,6 +1,7 @@
 """onnx-ir has no map type, such as ZipMap gives. In memory, an opaque type spells it."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import onnx
 import onnx_ir as ir
@@ -38,11 +39,10 @@ def infer_shapes(model: ir.Model) -> None:
 
 def _leaf_types(model: onnx.ModelProto) -> Iterator[onnx.TypeProto]:
     """Each declared type, or what it holds if it is a sequence or an optional."""
-    for body in (model.graph, *model.functions):
-        for leaf in _types(body):
-            while (kind := leaf.WhichOneof("value")) in ("sequence_type", "optional_type"):
-                leaf = getattr(leaf, str(kind)).elem_type
-            yield leaf
+    for leaf in chain(_types(model.graph), *map(_types, model.functions)):
+        while (kind := leaf.WhichOneof("value")) in ("sequence_type", "optional_type"):
+            leaf = getattr(leaf, str(kind)).elem_type
+        yield leaf
 
 
 def _types(body: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.TypeProto]:

@@ -1,7 +1,10 @@
 """Writes a model with its weights inside, without ever holding a second copy of them.
 
-Protobuf would hold three. So it encodes the model with a short random marker in the place of each
-weight, and the data is streamed into those places, with the lengths around them put right.
+With `onnx_ir.save`, optimizing an 800 MB model of one weight peaks at 3.3 GB, past the 2.7 GB that
+benchmarks/optimizer.py allows. This way it is 1.7 GB. External data would turn one file into two.
+
+Protobuf encodes the model with a short random marker in the place of each weight, and the data is
+streamed into those places, with the lengths around them put right.
 """
 
 import secrets

@@ -6,7 +6,7 @@ import pytest
 import ckconv_ort as ck
 from ckconv_ort.model.loading import load_model
 from ckconv_ort.model.saving import to_proto
-from ckconv_ort.runtime.model_problems import expected_uses
+from ckconv_ort.runtime.model_problems import expected_workloads
 from support.graphs import noise, parse, run
 
 SCORES = "seq(map(int64, float[]))"
@@ -40,7 +40,7 @@ def test_it_is_optimized_saved_and_run_with_its_types(ending, tmp_path, caplog):
     assert (saved.graph.input, saved.graph.output) == (original.graph.input, original.graph.output)
     (actual,), (expected,) = ck.session(path, "cpu").run(None, feed), run(original, feed)
     assert actual == [pytest.approx(scores, rel=1e-4) for scores in expected]
-    assert {use.batch for use in expected_uses(load_model(path), {"x": (2, 8, 3, 3)})} == {2}
+    assert {each.batch for each in expected_workloads(load_model(path), {"x": (2, 8, 3, 3)})} == {2}
     assert caplog.messages == []
 
 
