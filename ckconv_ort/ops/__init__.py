@@ -37,6 +37,7 @@ from ckconv_ort.ops.movement import (
 from ckconv_ort.ops.normalization import GroupNormProblem, LayerNormProblem, ReduceMeanProblem
 from ckconv_ort.ops.pooling import GlobalAverageProblem, PoolKind, PoolProblem
 from ckconv_ort.ops.resizing import ResizeProblem
+from ckconv_ort.ops.rows import RowReductionProblem
 from ckconv_ort.ops.windows import AutoPad, Window, to_first_perm, to_last_perm
 
 DOMAIN = "ai.ckconv"

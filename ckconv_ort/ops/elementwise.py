@@ -11,6 +11,7 @@ from ckconv_ort.ops.expression import (
     MAX_OPERANDS,
     Expression,
     Operator,
+    Reduction,
     from_code,
     to_code,
 )
@@ -41,7 +42,8 @@ def _picking(comparison: str) -> str:
 
 
 # `#` is the step's own name, and `{0}` its first argument. A comparison with NaN is false.
-_STEPS = {
+Spellings = Mapping[Operator | Reduction, str]
+SPELLINGS: Spellings = {
     **{
         Operator[name.lower()]: f"# = {name} ({{0}})"
         for name in ("Neg", "Abs", "Sqrt", "Reciprocal", "Exp", "Log")
@@ -69,11 +71,13 @@ _STEPS = {
 }
 
 
-def evaluate(expression: Expression, operands: Sequence[str]) -> str:
+def evaluate(
+    expression: Expression, operands: Sequence[str], spellings: Spellings = SPELLINGS
+) -> str:
     """Computes `Y` from operands of any of our types."""
     lines = [f"v{index} = Cast <to = 1> ({name})" for index, name in enumerate(operands)]
     for number, step in enumerate(expression, len(operands)):
-        text = _STEPS[step.operator].format(*(f"v{argument}" for argument in step.arguments))
+        text = spellings[step.operator].format(*(f"v{argument}" for argument in step.arguments))
         lines.append(text.replace("#", f"v{number}"))
     body = "\n".join(lines)
     numbers = (

@@ -51,9 +51,17 @@ class Operator(enum.IntEnum):
         return 1 + self // 32
 
 
+class Reduction(enum.IntEnum):
+    """Further steps, for an op that has rows. The mean of an empty row is 0."""
+
+    row_sum = 24
+    row_mean = 25
+    row_max = 26
+
+
 @dataclass(frozen=True)
 class Step:
-    operator: Operator
+    operator: Operator | Reduction
     arguments: tuple[int, ...]
 
 
@@ -67,14 +75,16 @@ def to_code(expression: Expression) -> tuple[int, ...]:
     return tuple(field for fields in padded for field in fields[:_FIELDS_PER_STEP])
 
 
-def from_code(code: Sequence[int], operands: int) -> Expression:
+def from_code(code: Sequence[int], operands: int, may_reduce: bool = False) -> Expression:
     """The inverse of `to_code`, for integers from a file."""
     require(len(code) % _FIELDS_PER_STEP == 0, "four integers for each step of the expression")
     require(code or operands == 1, "an expression for its several operands")
     steps: list[Step] = []
     for start in range(0, len(code), _FIELDS_PER_STEP):
-        operator = Operator(code[start])
-        arguments = tuple(code[start + 1 : start + 1 + operator.arity])
+        reduces = may_reduce and code[start] in list(Reduction)
+        operator = Reduction(code[start]) if reduces else Operator(code[start])
+        arity = operator.arity if isinstance(operator, Operator) else 1
+        arguments = tuple(code[start + 1 : start + 1 + arity])
         if not all(0 <= a < operands + len(steps) for a in arguments):
             raise ValueError(f"step {len(steps)} of the expression reads a value that it lacks")
         steps.append(Step(operator, arguments))

@@ -17,7 +17,7 @@ from ckconv_ort.ops.declaration import (
 )
 from ckconv_ort.ops.dtypes import DType
 
-_AXES = Attribute("axes", bounds=(0, MAX_RANK - 1), length=(1, MAX_RANK))
+AXES = Attribute("axes", bounds=(0, MAX_RANK - 1), length=(1, MAX_RANK))
 _EPSILON = Attribute("epsilon", float, (0, LARGEST_FLOAT))
 _NORM_INPUTS = TENSOR, Operand("S", DType.fp32), Operand("B", DType.fp32)
 
@@ -47,7 +47,7 @@ class ReduceMeanProblem(TensorProblem):
     axes: Dims
 
     _summary = "The mean over neighbouring `axes`, which stay with size 1; 0 if they are empty"
-    ops = (Op("CkReduceMean", _summary, (SHAPE, _AXES), zeros_if_empty=True),)
+    ops = (Op("CkReduceMean", _summary, (SHAPE, AXES), zeros_if_empty=True),)
 
     def check(self) -> None:
         rising = tuple(range(self.axes[0], len(self.shape)))[: len(self.axes)]

@@ -62,6 +62,8 @@ def _ties(matches: Sequence[Match], chosen: dict[Match, Layout], facts: Facts) -
 
     parties: defaultdict[ir.Value, list[Party]] = defaultdict(list)
     for number, match in enumerate(matches):
+        if match.faster_layout:
+            yield _LAUNCH_BYTES // 2, [number, match.faster_layout]
         for output in match.outputs:
             parties[output.value].append(party(number, output.port))
         for each in match.inputs:

@@ -81,6 +81,8 @@ class Match:
     is_product: bool = False
     """Whether it computes in the type that the user chose, whatever type its input has."""
     note: str | None = None
+    faster_layout: Layout | None = None
+    """The layout to choose where that converts no more."""
 
     @classmethod
     def unary(

@@ -16,6 +16,7 @@ import onnx_ir as ir
 from ckconv_ort.ops import DOMAIN, AttributeValue, Problem, encode, to_first_perm, to_last_perm
 from ckconv_ort.ops.expression import Expression
 from ckconv_ort.ops.problem import ConvProblem, Dims, DType, FlattenProblem, LayoutProblem
+from ckconv_ort.ops.rows import RowReductionProblem
 from ckconv_ort.ops.tensor_problems import (
     MAX_RANK,
     ElementwiseProblem,
@@ -308,4 +309,6 @@ def _attribute(name: str, value: AttributeValue) -> ir.Attr:
 def _expression(problem: Problem) -> Expression:
     if isinstance(problem, ConvProblem):
         return problem.epilogue.expression
-    return problem.expression if isinstance(problem, ElementwiseProblem) else ()
+    return (
+        problem.expression if isinstance(problem, ElementwiseProblem | RowReductionProblem) else ()
+    )

@@ -9,7 +9,7 @@ from kernels import backward_cases, cases, tensor_cases, winograd_cases
 from onnx import helper
 
 from ckconv_ort import ops
-from ckconv_ort.ops.expression import MAX_OPERANDS, MAX_STEPS, Operator, Step, to_code
+from ckconv_ort.ops.expression import MAX_OPERANDS, MAX_STEPS, Operator, Reduction, Step, to_code
 from ckconv_ort.ops.problem import FlattenProblem
 from support.single_op import Case
 
@@ -60,6 +60,7 @@ def seeds():
         backward_cases.backward_cpu_cases(),
         tensor_cases.EACH_OP | tensor_cases.SHAPES | tensor_cases.RESIZE_MODES | tensor_cases.LARGE,
         winograd_cases.winograd_cases(),
+        tensor_cases.ROWS,
         tensor_cases.DENSE_EPILOGUES,
         tensor_cases.DEPTHWISE_EPILOGUES,
     ):
@@ -152,7 +153,8 @@ def _fuse(node, rng):
         node.inputs += [Input(f"e{n}", node.dtype if k else 1, []) for n, k in enumerate(kinds)]
         node.attributes["operands"], operands = kinds, 1 + len(kinds)
     steps = []
-    for operator in rng.choices(list(Operator), k=rng.choice([1, 2, 3, 5, MAX_STEPS])):
+    operators = [*Operator, *list(Reduction) * 3 * (node.op_type == "CkReduceRows")]
+    for operator in rng.choices(operators, k=rng.choice([1, 2, 3, 5, MAX_STEPS])):
         last = operands + len(steps) - 1
         arguments = (rng.choice([last, rng.randint(0, abs(last))]) for _ in range(operator.arity))
         steps.append(Step(operator, tuple(arguments)))

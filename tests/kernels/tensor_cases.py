@@ -5,8 +5,9 @@ import random
 import typing
 from dataclasses import replace
 
-from ckconv_ort.ops.expression import Operator, Step
+from ckconv_ort.ops.expression import Operator, Reduction, Step
 from ckconv_ort.ops.problem import Epilogue, OperandKind, Transposition
+from ckconv_ort.ops.rows import RowReductionProblem
 from ckconv_ort.ops.tensor_problems import (
     ConcatProblem,
     ElementwiseProblem,
@@ -29,7 +30,8 @@ END, BEFORE_START = 2**31 - 1, -(2**31)
 def program(text):
     """An expression from "mul 0 1, relu 2"."""
     steps = (step.split() for step in text.split(",") if step)
-    return tuple(Step(Operator[name], tuple(map(int, arguments))) for name, *arguments in steps)
+    known = {each.name: each for each in (*Operator, *Reduction)}
+    return tuple(Step(known[name], tuple(map(int, arguments))) for name, *arguments in steps)
 
 
 def _declared(shape):
@@ -77,6 +79,13 @@ def mean(shape, *axes):
     return _case(ReduceMeanProblem(FP32, _declared(shape), axes), shape)
 
 
+def rows(text, shape, axes, *others, dtype=FP32, in_dtype=FP32):
+    declared = tuple(map(_declared, (shape, *others)))
+    return _case(
+        RowReductionProblem(dtype, in_dtype, declared, axes, program(text)), shape, *others
+    )
+
+
 def layer_norm(shape):
     return _case(LayerNormProblem(FP32, _declared(shape), 1e-5), shape)
 
@@ -91,10 +100,15 @@ def in_type(case, dtype):
     if isinstance(problem, ElementwiseProblem):
         kept = (dtype if t == case.problem.dtype else t for t in problem.in_dtypes)
         problem = replace(problem, in_dtypes=tuple(kept))
+    if isinstance(problem, RowReductionProblem) and problem.in_dtype == case.problem.dtype:
+        problem = replace(problem, in_dtype=dtype)
     return replace(case, problem=problem)
 
 
 IMAGE = (-2, -5, -7, 19)
+SOFTMAX = "row_max 0, sub 0 1, exp 2, row_sum 3, reciprocal 4, mul 3 5"
+# Of x, a scale and an epsilon.
+RMS_NORM = "mul 0 0, row_mean 3, abs 2, add 4 5, sqrt 6, div 0 7, mul 8 1"
 
 # One for each op, to be run in every type.
 EACH_OP = {
@@ -108,6 +122,7 @@ EACH_OP = {
     "resize": resize(IMAGE, "linear", scales=(1.0, 2.0, 1.7, 1.0)),
     "resize-to": resize(IMAGE, "nearest", "asymmetric", sizes=(2, 11, 4, 19)),
     "mean": mean(IMAGE, 1, 2),
+    "softmax": rows(SOFTMAX, IMAGE, (3,)),
     "layer-norm": layer_norm((-2, -9, 75)),
     "group-norm": group_norm((-2, -5, -7, 18), 3),
 }
@@ -139,6 +154,18 @@ SHAPES = {
     "layer-norm-1d": layer_norm((1300,)),
     "instance-norm": group_norm((-2, -150, 5), 5),
     "one-group-3d": group_norm((-2, -3, -4, -5, 6), 1),
+}
+
+ROWS = {
+    "mean": rows("row_mean 0", (-3, -700, 40), (1,)),
+    "max": rows("row_max 0", (-5, -77, 1), (1, 2)),
+    "l2": rows("mul 0 0, row_sum 1, sqrt 2", (-37, 3, 5), (1, 2), dtype=FP16),
+    "log-softmax": rows("row_max 0, sub 0 1, exp 2, row_sum 3, log 4, sub 2 5", (-9, 130), (1,)),
+    "rms-norm": rows(RMS_NORM, (-9, 75), (1,), (1, 75), (1, 1), in_dtype=BF16),
+    "rms-norm-first": rows(RMS_NORM, (300, -37), (0,), (300, 1), (1, 1), dtype=FP16),
+    "softmax-of-one": rows(SOFTMAX, (-9, 1), (1,)),
+    "softmax-channels-first": rows(SOFTMAX, (-2, 21, -5, -9), (1,), in_dtype=FP16),
+    "softmax-long": rows(SOFTMAX, (-2, 9000), (1,), in_dtype=FP16),
 }
 
 
@@ -177,6 +204,10 @@ LARGE = {
     "large-nearest": resize((-2, -31, -33, 21), "nearest", scales=(1.0, 3.0, 2.0, 1.0)),
     "large-mean": mean((-3, -1001, 75), 1),
     "large-mean-last": mean((-70, -1301), 1),
+    "large-softmax": rows(SOFTMAX, (-70, -1301), (1,)),
+    "large-softmax-middle": rows(SOFTMAX, (-3, 101, -333), (1,)),
+    "large-sum-middle": rows("exp 0, row_sum 1", (-3, 101, -333), (1,)),
+    "large-rms-norm": rows(RMS_NORM, (-301, 387), (1,), (1, 387), (1, 1)),
     "large-layer-norm": layer_norm((-301, 387)),
     "large-group-norm": group_norm((-2, -71, -73, 20), 4),
 }

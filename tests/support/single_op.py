@@ -107,7 +107,7 @@ class TensorCase:
 
     def inputs(self, seed=0):
         problem, rng = self.problem, np.random.default_rng(seed)
-        dtypes = getattr(problem, "in_dtypes", [problem.dtype] * len(self.shapes))
+        dtypes = [operand.type for operand in problem.inputs[: len(self.shapes)]]
         arrays = [
             rng.standard_normal(shape).astype(NUMPY_TYPE[dtype])
             for shape, dtype in zip(self.shapes, dtypes, strict=True)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ckconv_ort.ops.rows import RowReductionProblem
 from ckconv_ort.ops.tensor_problems import (
     ConcatProblem,
     ElementwiseProblem,
@@ -75,6 +76,8 @@ def evaluate(problem, inputs):
             return _resize(problem, *inputs)
         case ReduceMeanProblem():
             return x.mean(problem.axes, keepdims=True)
+        case RowReductionProblem():
+            return _reduce_rows(problem, inputs)
         case LayerNormProblem():
             return _normalize(x, -1, problem.epsilon) * inputs[1] + inputs[2]
         case GroupNormProblem(groups=groups):
@@ -82,6 +85,20 @@ def evaluate(problem, inputs):
             normal = _normalize(grouped, (1, 3), problem.epsilon).reshape(x.shape)
             return normal * inputs[1] + inputs[2]
     raise TypeError(f"no reference for {problem}")
+
+
+def _reduce_rows(problem, inputs):
+    length = math.prod(inputs[0].shape[axis] for axis in problem.axes)
+    operators = OPERATORS | {
+        "row_sum": lambda x: x.sum(problem.axes, keepdims=True),
+        "row_mean": lambda x: x.sum(problem.axes, keepdims=True) / max(length, 1),
+        "row_max": lambda x: x.max(problem.axes, keepdims=True, initial=-np.inf),
+    }
+    values = list(inputs)
+    with np.errstate(all="ignore"):
+        for step in problem.expression:
+            values.append(operators[step.operator.name](*(values[i] for i in step.arguments)))
+    return values[-1]
 
 
 def _sliced(size, start, end, step):

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from ckconv_ort.kernels.plan.launch import Variant
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.triton import elementwise, images, moves, statistics
+from ckconv_ort.kernels.triton import elementwise, images, moves, rows, statistics
 from ckconv_ort.kernels.triton.constants import Constants
-from ckconv_ort.ops import Problem, tensor_problems
+from ckconv_ort.ops import Problem, RowReductionProblem, tensor_problems
 from ckconv_ort.ops.problem import FlattenProblem, GlobalAverageProblem, LayoutProblem, PoolProblem
 
 
@@ -37,6 +37,8 @@ def _tensor_variants(problem: Problem, target: Target, base: Constants) -> list[
             return [elementwise.variant(problem, target, base)]
         case tensor_problems.ReduceMeanProblem():
             return statistics.reduce_mean(problem, target, base)
+        case RowReductionProblem():
+            return rows.variants(problem, target, base)
         case tensor_problems.GroupNormProblem():
             return [statistics.group_norm(problem, target, base)]
         case tensor_problems.LayerNormProblem():

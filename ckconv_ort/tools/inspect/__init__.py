@@ -10,6 +10,7 @@ from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.model.loading import ModelSource, load_model
 from ckconv_ort.ops import DOMAIN
 from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.ops.rows import RowReductionProblem
 from ckconv_ort.ops.tensor_problems import ElementwiseProblem
 from ckconv_ort.passes import Fate, Report
 from ckconv_ort.passes.analysis.nodes import is_convolution, label
@@ -80,7 +81,7 @@ def _report_of_optimized(loaded: ir.Model, source: ModelSource) -> Report:
 
 def _fused(node: ir.Node) -> tuple[str, ...]:
     problem = problem_of(node)
-    if isinstance(problem, ElementwiseProblem):
+    if isinstance(problem, ElementwiseProblem | RowReductionProblem):
         return tuple(step.operator.name for step in problem.expression)
     if not isinstance(problem, ConvProblem):
         return ()

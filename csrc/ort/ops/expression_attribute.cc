@@ -2,9 +2,11 @@
 
 #include <stdexcept>
 
+#include "core/row_program.h"
+
 namespace ckconv::ort {
 
-Expression read_expression(Attributes& attributes, size_t operands) {
+Expression read_expression(Attributes& attributes, size_t operands, bool may_reduce) {
   constexpr size_t kFields = 4;
   if (operands == 1 && !attributes.has("expression")) return {};
   const size_t length = attributes.length("expression", kFields, kFields * kMaxSteps);
@@ -20,7 +22,9 @@ Expression read_expression(Attributes& attributes, size_t operands) {
     const int64_t* field = &fields[index * kFields];
     Step& step = expression[index];
     step.code = static_cast<Operator>(field[0]);
-    if (!is_known(step.code)) refuse("has the unknown operator " + std::to_string(field[0]));
+    if (!is_known(step.code) && !(may_reduce && is_reduction(step.code))) {
+      refuse("has the unknown operator " + std::to_string(field[0]));
+    }
     for (size_t i = 0; i < step.arguments.size(); ++i) {
       step.arguments[i] = field[1 + i];
       if (i >= arity(step.code) && step.arguments[i] != 0) refuse("has too many arguments");

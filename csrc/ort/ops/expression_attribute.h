@@ -7,6 +7,6 @@
 namespace ckconv::ort {
 
 // Empty where the attribute is absent, which takes a single operand.
-Expression read_expression(Attributes& attributes, size_t operands);
+Expression read_expression(Attributes& attributes, size_t operands, bool may_reduce = false);
 
 }  // namespace ckconv::ort

@@ -35,6 +35,7 @@ const std::map<std::string, OpName, std::less<>>& op_names() {
     add(conv_op_types(), true);
     add(other_op_types(), true);
     add(arithmetic_op_types(), false);
+    add(row_op_types(), false);
     add(moving_op_types(), false);
     return named;
   }();

@@ -99,6 +99,7 @@ std::unique_ptr<Op> make_op(Attributes& attributes) {
 std::vector<OpType> conv_op_types();
 std::vector<OpType> other_op_types();
 std::vector<OpType> arithmetic_op_types();
+std::vector<OpType> row_op_types();
 std::vector<OpType> moving_op_types();
 
 struct OpName {

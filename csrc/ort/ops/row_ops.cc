@@ -1,0 +1,82 @@
+// The op that reduces rows, with expressions around its reductions.
+#include <algorithm>
+#include <numeric>
+
+#include "cpu/ops/rows.h"
+#include "ort/ops/expression_attribute.h"
+#include "ort/ops/tensor_op.h"
+
+namespace ckconv::ort {
+namespace {
+
+constexpr size_t kMaxRowOperands = 4, kMaxRowSteps = 16;
+static_assert(kMaxRowOperands + kMaxRowSteps <= cpu::kMaxRowValues);
+
+void require(bool holds, const char* need) {
+  if (!holds) throw std::invalid_argument(std::string("it needs ") + need);
+}
+
+class ReduceRows : public TensorOp {
+ public:
+  explicit ReduceRows(Attributes& attributes) : TensorOp(attributes) {
+    x_dtype = attributes.dtype("in_dtype");
+    declare_shapes(attributes, 1, kMaxRowOperands);
+    const Shape axes =
+        attributes.integers("axes", attributes.length("axes", 1, rank()), 0, rank() - 1);
+    Shape rising(axes.size());
+    std::iota(rising.begin(), rising.end(), axes[0]);
+    attributes.expect("axes", rising);
+    first_axis_ = axes.front();
+    end_axis_ = axes.back() + 1;
+
+    const Shape ones(rank(), 1);
+    Shape row = ones;
+    for (const int64_t axis : axes) row[axis] = shapes_[0][axis];
+    std::vector<Varies> inputs{kEverywhere};
+    operands.push_back({operand_name(0), static_cast<TypeRule>(x_dtype)});
+    for (const Shape& shape : std::span(shapes_).subspan(1)) {
+      require(shape == ones || (shape == row && std::ranges::count(row, kUnknown) == 0),
+              "further inputs of one number, or of one row of fixed size");
+      inputs.push_back(shape == ones ? kNowhere : kAlongRow);
+      operands.push_back({operand_name(operands.size()), TypeRule::f32});
+    }
+
+    attributes.length("expression", 4, 4 * kMaxRowSteps);
+    program_ = RowProgram(inputs, read_expression(attributes, inputs.size(), true));
+    for (const auto& [code, arguments] : program_.steps) {
+      require(!is_reduction(code) || program_.values[arguments[0]] == kEverywhere,
+              "reductions of values with the input's shape");
+    }
+    require(program_.values.back() & kByRow, "a result that depends on the first input");
+  }
+
+  Shape output_shape(std::span<const Tensor> inputs) const override {
+    Shape y = inputs[0].shape;
+    if (program_.values.back() == kByRow) {
+      std::fill(y.begin() + first_axis_, y.begin() + end_axis_, 1);
+    }
+    return y;
+  }
+
+  void run_cpu(const Plan&, std::span<const Tensor> inputs, void* y,
+               const cpu::ParallelFor& parallel_for) const override {
+    cpu::reduce_rows(program_, views(inputs), first_axis_, end_axis_, dtype, y, parallel_for);
+  }
+
+ private:
+  size_t first_axis_;
+  size_t end_axis_;
+  RowProgram program_;
+};
+
+}  // namespace
+
+std::vector<OpType> row_op_types() {
+  return {{.name = "CkReduceRows",
+           .inputs = {},
+           .create = make_op<ReduceRows>,
+           .casts = true,
+           .aliases = 16}};
+}
+
+}  // namespace ckconv::ort

@@ -1,0 +1,83 @@
+"""Row reductions with expressions around them, on every device."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ckconv_ort import ops
+from ckconv_ort.base.errors import CkConvError
+from kernels.cases import FP16, parameters
+from kernels.tensor_cases import ROWS, SOFTMAX, in_type, rows
+from support.single_op import SingleOp, check
+
+
+@pytest.mark.parametrize("case", parameters(ROWS))
+def test_other_programs_and_shapes(case, device):
+    check(case, device)
+
+
+@pytest.mark.parametrize("inner", [1, 3])
+def test_one_session_takes_rows_of_any_length(inner, device):
+    case = rows(SOFTMAX, (-2, -1, inner), (1,))
+    op = SingleOp(case.problem, case.inputs(), device)
+    for length in (0, 1, 32, 33, 256, 257, 2049, 100_000):
+        inputs = replace(case, shapes=[(2, length, inner)]).inputs()
+        assert op.check(inputs).tobytes() == op.check(inputs).tobytes()
+
+
+@pytest.mark.parametrize("text", [SOFTMAX, "row_max 0, sub 0 1"], ids=["softmax", "other"])
+def test_the_cpu_takes_any_number_of_rows_side_by_side(text):
+    case = rows(text, (-3, -1, -1), (1,))
+    op = SingleOp(case.problem, case.inputs(), "cpu")
+    for length, inner in itertools.product((1, 2, 7, 70), range(1, 35)):
+        op.check(replace(case, shapes=[(3, length, inner)]).inputs())
+
+
+@pytest.mark.parametrize("text", [SOFTMAX, "row_max 0"], ids=["softmax", "max"])
+@pytest.mark.parametrize("inner", [1, 3])
+def test_nan_and_infinities_keep_to_their_rows(text, inner, device):
+    case = rows(text, (-7, -300, inner), (1,))
+    x = case.inputs()["x0"]
+    x[0, ::2], x[1], x[2, 299], x[3, 0], x[4, 299] = -np.inf, -np.inf, np.inf, np.nan, np.nan
+    x[5] *= 1e37
+    y = check(case, device, {"x0": x})
+    assert np.isnan(y[3:5]).all() and np.isfinite(y[[0, 5, 6]]).all()
+    if text == SOFTMAX:
+        assert not y[0, ::2].any()
+
+
+def test_a_softmax_keeps_its_smallest_values(device):
+    x = np.linspace(-80, 0, 300, dtype=np.float32).reshape(1, 300, 1)
+    y = check(rows(SOFTMAX, (-1, -300, 1), (1,)), device, {"x0": x})
+    np.testing.assert_allclose(y, np.exp(np.float64(x)) / np.exp(np.float64(x)).sum(), rtol=2e-5)
+
+
+def test_sums_are_fp32(device):
+    case = in_type(ROWS["mean"], FP16)
+    assert np.isfinite(check(case, device, {"x0": case.inputs()["x0"] + np.float16(6e4)})).all()
+
+
+@pytest.mark.parametrize(("name", "value"), [("mean", 0), ("max", -np.inf)])
+def test_an_empty_row(name, value, device):
+    case = replace(ROWS[name], shapes=[(2, 0, ROWS[name].shapes[0][2])])
+    assert (check(case, device) == value).all()
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [
+        (rows("row_sum 0", (2, 3, 4), (0, 2)), "neighbouring"),
+        (rows("row_sum 0, row_max 1", (2, 3), (1,)), "reductions of values"),
+        (rows("row_sum 1", (2, 3), (1,), (1, 3)), "reductions of values"),
+        (rows("neg 1", (2, 3), (1,), (1, 3)), "depends on the first input"),
+        (rows("mul 0 1", (2, 3), (1,), (2, 1)), "one number, or of one row"),
+        (rows("mul 0 1", (2, -3), (1,), (1, -3)), "one number, or of one row"),
+    ],
+)
+def test_python_and_the_library_refuse_the_same(case, reason):
+    with pytest.raises(CkConvError, match=reason):
+        ops.decode(*ops.encode(case.problem))
+    with pytest.raises(CkConvError, match=f"{reason}|axes is"):
+        SingleOp(case.problem, case.inputs(), "cpu")
