@@ -36,6 +36,8 @@ _MOVES = {
 }
 _SELECTIONS = (Operator.abs, Operator.max, Operator.min, Operator.neg, Operator.relu)
 _MEANS = ("GlobalAveragePool", "ReduceMean")
+# These are not gentle: an error in what they read grows with its size.
+_EXPONENTIALS = ("Softmax",)
 # Two sizes within this factor count as the same.
 _SAME_SIZE = 1.5
 # A larger constant, such as a table to gather from, is not copied to see whether it rounds.
@@ -202,7 +204,7 @@ class Precision:
                 return None
             return Magnitude() if self._ends_product(taken) else self._terms[node][taken.term]
         sources = self._moved(node)
-        if taken and not sources and node.op_type not in _MEANS:
+        if taken and not sources and node.op_type not in (*_MEANS, *_EXPONENTIALS):
             sources = [each.value for each in taken.inputs]
         known = list(filter(None, map(self._magnitude, sources)))
         return widest(known) if sources and len(known) == len(sources) else None
@@ -262,7 +264,7 @@ class Precision:
             for value in moved:
                 _inherit(self._demands[value], after)
             unserved -= set(moved)
-        elif taken:
+        elif taken and node.op_type not in _EXPONENTIALS:
             for value in self._serve(node, taken, after):
                 unserved.discard(value)
         for value in unserved:

@@ -27,6 +27,7 @@ from ckconv_ort.passes.rules import (
     products,
     reshapes,
     resize,
+    softmax,
     strided,
 )
 
@@ -53,6 +54,7 @@ RULES: dict[str, Rule] = {
     "ReduceMean": pools.mean,
     "Resize": resize.resize,
     "Slice": movement.slice_,
+    "Softmax": softmax.softmax,
     "Split": movement.split,
     "Transpose": reshapes.transpose,
     f"{MICROSOFT}.ConvGrad": gradients.conv_grad,

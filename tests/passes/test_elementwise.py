@@ -148,7 +148,7 @@ def test_a_squeeze_excite_gate(after_conv):
         ("a = Tanh(p)  b = Abs(p)  s = Mul(a, b)  y = Sub(s, a)", 1),
         # What is broadcast is computed once, and so is what others read.
         ("g = GlobalAveragePool(p)  s = Sigmoid(g)  y = Mul(p, s)", 2),
-        ("a = Tanh(p)  s = Softmax(a)  y = Add(a, s)", 2),
+        ("a = Tanh(p)  s = Atan(a)  y = Add(a, s)", 2),
         ("h = Cast <to = 10> (p)  f = Cast <to = 1> (h)  y = Sub(f, p)", 2),
     ],
 )

@@ -58,8 +58,8 @@ def test_nan_wins_in_the_max_pool():
 
 
 def test_a_pool_is_taken_only_where_it_connects():
-    body = "t = Softmax(c)  p = MaxPool <kernel_shape = [2, 2]> (t)"
-    assert follow(f"{body}  y = Softmax(p)", 4)[1:] == ["Softmax", "MaxPool", "Softmax"]
+    body = "t = Atan(c)  p = MaxPool <kernel_shape = [2, 2]> (t)"
+    assert follow(f"{body}  y = Atan(p)", 4)[1:] == ["Atan", "MaxPool", "Atan"]
     assert "CkMaxPool" in follow(f"{body}  y = Conv(p, v)", 4, v=(2, 8, 1, 1))
 
 

@@ -113,8 +113,8 @@ def test_constants_behind_other_nodes():
         ("r = Add(c, x)  y = Add(r, x)", ("Add", "Add")),
         ("y = Add(c, c)", ("Add",)),
         ("s = Sigmoid(c)  y = Add(c, s)", ("Sigmoid", "Add")),
-        ("s = Softmax(c)  y = Add(c, s)", ()),
-        ("r = Tanh(c)  s = Softmax(r)  t = Exp(r)  y = Add(t, s)", ("Tanh",)),
+        ("s = Atan(c)  y = Add(c, s)", ()),
+        ("r = Tanh(c)  s = Atan(r)  t = Exp(r)  y = Add(t, s)", ("Tanh",)),
         ("s = Sigmoid(x)  y = Add(c, s)", ("Add",)),
     ],
 )

@@ -14,7 +14,7 @@ SIGNATURE = "(float[2,4,5] x) => (float[2,4,5] y)"
 
 
 def test_one_layout_change_serves_all_readers():
-    body = """a = Conv(x, w)  b = Conv(x, w)  s = Softmax(a)  t = Sin(a)  u = Cos(b)
+    body = """a = Conv(x, w)  b = Conv(x, w)  s = Atan(a)  t = Sin(a)  u = Cos(b)
         y = Sum(s, t, u)"""
     result = same_outputs(parse(f"{SIGNATURE} {{ {body} }}", w=(4, 4, 1)))
     assert op_types(result.model).count("CkLayout") == 3

@@ -18,12 +18,12 @@ def notes(node):
 @pytest.mark.parametrize(
     ("body", "expected"),
     [
-        ("s = Slice(c, zero, one, one)  y = Softmax(s)", "CkSlice CkReshape Softmax"),
-        ("s = Slice(c, zero, one, last)  y = Softmax(s)", "CkSlice CkLayout Softmax"),
-        ("s = Concat <axis = 1> (c, c)  y = Softmax(s)", "CkLayout CkConcat Softmax"),
+        ("s = Slice(c, zero, one, one)  y = Atan(s)", "CkSlice CkReshape Atan"),
+        ("s = Slice(c, zero, one, last)  y = Atan(s)", "CkSlice CkLayout Atan"),
+        ("s = Concat <axis = 1> (c, c)  y = Atan(s)", "CkLayout CkConcat Atan"),
         (
-            "a = Sin(x)  b = Cos(x)  s = Concat <axis = 2> (a, b, c)  y = Softmax(s)",
-            "Sin Cos CkLayout CkConcat Softmax",
+            "a = Sin(x)  b = Cos(x)  s = Concat <axis = 2> (a, b, c)  y = Atan(s)",
+            "Sin Cos CkLayout CkConcat Atan",
         ),
         # A value that has to be converted anyway costs nothing more.
         (
@@ -52,7 +52,7 @@ def test_a_cast_like_needs_no_data(after_conv):
 
 
 def test_each_node_names_the_value_that_it_holds(after_conv):
-    body = """r = Relu(c)  p = MaxPool <kernel_shape = [2, 2]> (r)  s = Softmax(p)
+    body = """r = Relu(c)  p = MaxPool <kernel_shape = [2, 2]> (r)  s = Atan(p)
         t = Transpose <perm = [0, 2, 3, 1]> (p)  m = MatMul(t, fc)
         u = Transpose <perm = [0, 3, 1, 2]> (m)  y = Concat <axis = 1> (s, u)"""
     model, feed = after_conv(body, fc=(8, 8)).model, {"x": noise(2, 8, 6, 4)}

@@ -42,7 +42,7 @@ def test_the_same_op_inside_and_outside_a_subgraph(outer, exclude, channels):
 
 def test_values_with_the_names_that_inlining_gives():
     text = """(float[1,2,3] x) => (float[] y) {
-        _inlfunc_CkConv_y = Softmax(x)  c = Conv(_inlfunc_CkConv_y, w)  y = Softmax(c) }"""
+        _inlfunc_CkConv_y = Atan(x)  c = Conv(_inlfunc_CkConv_y, w)  y = Atan(c) }"""
     same_at_every_level(parse(text, w=(2, 2, 1)), {"x": noise(1, 2, 3)})
 
 
@@ -57,7 +57,7 @@ def test_values_with_the_names_that_inlining_gives():
 )
 def test_a_pool_whose_inferred_size_is_too_large(size, node, declared):
     text = f"""(float[1,1,{size}] x) => (float[] y) {{
-        a = Conv <strides = [2]> (x, w)  s = Softmax(a)  p = {node}  q = Conv(p, w)
+        a = Conv <strides = [2]> (x, w)  s = Atan(a)  p = {node}  q = Conv(p, w)
         y = Add(s, q) }}"""
     model = parse(text, w=[[[2]]])
     if declared:
@@ -75,8 +75,8 @@ def test_a_slice_whose_inferred_size_is_too_small():
 def test_sizes_that_were_declared_before_an_input_became_dynamic():
     text = """(float[N,2,3] x, float[1,2,3] z) => (float[] y)
         <float[1,2,3] c, float[1,2,3] s, float[1,2,3] t> {
-        d = Conv(z, w)  e = Softmax(d)  f = Conv(e, w)
-        c = Conv(x, w)  s = Softmax(c)  t = Hardmax(s)  y = Add(t, f) }"""
+        d = Conv(z, w)  e = Atan(d)  f = Conv(e, w)
+        c = Conv(x, w)  s = Atan(c)  t = Hardmax(s)  y = Add(t, f) }"""
     result = same_at_every_level(
         parse(text, w=(2, 2, 1)), {"x": noise(1, 2, 3), "z": noise(1, 2, 3)}
     )

@@ -314,9 +314,10 @@ _UNARY = {
     "Selu": {"alpha": _SLOPES, "gamma": _SLOPES},
     "HardSigmoid": {"alpha": (1 / 6, 0.3), "beta": (0.4,)},
     "Gelu": {"approximate": ("tanh",)},
+    "Softmax": {"axis": (0, 1, 1, -2)},
     "Flatten": {"axis": (0, 2, -1)},
     # We leave these two, so values cross between our ops and the runtime's.
-    "Softmax": {"axis": (1,)},
+    "LogSoftmax": {"axis": (1,)},
     "Atan": {},
 }
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Sum", "Mean", "Min", "Max", "PRelu")
