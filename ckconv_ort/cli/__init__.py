@@ -6,28 +6,16 @@ Each command imports what it needs, so that `optimize` does without ONNX Runtime
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 import click
 
 from ckconv_ort.base.errors import CkConvError, naming_memory_faults
-from ckconv_ort.cli import (
-    bench,
-    build,
-    doctor,
-    inspect,
-    kernels,
-    merge,
-    optimize,
-    profile,
-    report,
-    tune,
-    verify,
-)
 from ckconv_ort.cli.options import add_verbose
 from ckconv_ort.cli.output import complain
 
 _FATAL_ONLY = 4
-_COMMANDS = bench, build, doctor, inspect, kernels, merge, optimize, profile, report, tune, verify
+_COMMANDS = "bench build doctor inspect kernels merge optimize profile report tune verify"
 
 
 @click.group(no_args_is_help=False, context_settings={"help_option_names": ["-h", "--help"]})
@@ -42,8 +30,8 @@ def ckconv(context: click.Context) -> None:
         ort.set_default_logger_severity(_FATAL_ONLY)
 
 
-for _module in _COMMANDS:
-    ckconv.add_command(_module.command)
+for _name in _COMMANDS.split():
+    ckconv.add_command(import_module(f"{__name__}.{_name}").command)
 add_verbose(ckconv)
 
 

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from ckconv_ort.cli import options
-from ckconv_ort.cli.output import show
+from ckconv_ort.cli.output import Result
 
 
 @click.command("bench")
@@ -14,10 +14,9 @@ from ckconv_ort.cli.output import show
 @options.inputs
 @click.option("--threads", type=click.IntRange(0), default=0, help="CPU threads. Default: all.")
 @click.option("--seconds", type=click.FloatRange(0), default=3.0, help="How long. Default: 3.")
-@options.as_json
-def command(as_json: bool, **arguments: Any) -> int:
+@options.shown
+def command(**arguments: Any) -> Result:
     """Time MODEL, rewritten, beside the stock runtime, whole and layer by layer."""
     from ckconv_ort.tools.bench import bench
 
-    show(bench(**arguments), as_json)
-    return 0
+    return bench(**arguments)

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from ckconv_ort.cli import options
-from ckconv_ort.cli.output import show
+from ckconv_ort.cli.output import Result
 
 
 @click.command("build")
@@ -14,10 +14,9 @@ from ckconv_ort.cli.output import show
 @options.shapes
 @options.database
 @click.option("--gpu", metavar="NAME", help="Whose tuning results, if the database has several.")
-@options.as_json
-def command(output: str, as_json: bool, **arguments: Any) -> int:
+@options.shown
+def command(output: str, **arguments: Any) -> Result:
     """Write the kernel pack for an optimized MODEL. It needs no GPU."""
     from ckconv_ort.tools.build import build
 
-    show(build(folder=Path(output), **arguments), as_json)
-    return 0
+    return build(folder=Path(output), **arguments)

@@ -1,4 +1,5 @@
 from functools import partial
+from typing import Any
 
 import click
 
@@ -9,24 +10,16 @@ from ckconv_ort.passes.optimizer import optimize
 
 
 @click.command("optimize")
-@click.argument("source", metavar="IN")
+@click.argument("model", metavar="IN")
 @click.option("-o", "--output", required=True, metavar="OUT", help="Where to write the result.")
 @options.dtype
 @click.option("--include", multiple=True, metavar="NODE", help="Replace only these convolutions.")
 @click.option("--exclude", multiple=True, metavar="NODE", help="Leave these nodes as they are.")
 @click.option("--strict", is_flag=True, help="Fail, and write nothing, if a convolution is left.")
 @options.as_json
-def command(
-    source: str,
-    output: str,
-    dtype: str | None,
-    include: tuple[str, ...],
-    exclude: tuple[str, ...],
-    strict: bool,
-    as_json: bool,
-) -> int:
+def command(output: str, include: tuple[str, ...], strict: bool, as_json: bool, **rest: Any) -> int:
     """Rewrite a model, and report each convolution's fate."""
-    rewrite = partial(optimize, source, dtype, include=include or None, exclude=exclude)
+    rewrite = partial(optimize, include=include or None, **rest)
     try:
         result = rewrite(strict=strict)
     except CkConvError as error:

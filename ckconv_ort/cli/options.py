@@ -1,10 +1,13 @@
 """The options that several commands take."""
 
+import functools
 import re
+from collections.abc import Callable
+from typing import Any
 
 import click
 
-from ckconv_ort.cli.output import log_to_stderr
+from ckconv_ort.cli.output import Result, log_to_stderr, show
 from ckconv_ort.model.inputs import Shapes
 
 
@@ -43,6 +46,17 @@ device = click.option(
     metavar="D",
     help="auto, cpu, hip, cuda or sim; also cuda:1 or sim:gfx90a.",
 )
+
+
+def shown(run: Callable[..., Result]) -> Callable[..., int]:
+    """Adds --json to a command that returns its result. One that can fail has `passed`."""
+
+    @functools.wraps(run)
+    def command(as_json: bool, **arguments: Any) -> int:
+        show(result := run(**arguments), as_json)
+        return getattr(result, "exit_status", 0 if getattr(result, "passed", True) else 1)
+
+    return as_json(command)
 
 
 def add_verbose(command: click.Command) -> None:

@@ -9,11 +9,11 @@ from typing import Any, Protocol
 import click
 
 
-class _Result(Protocol):
+class Result(Protocol):
     def to_dict(self) -> dict[str, Any]: ...
 
 
-def show(result: _Result, as_json: bool) -> None:
+def show(result: Result, as_json: bool) -> None:
     click.echo(json.dumps(result.to_dict(), indent=2) if as_json else str(result))
 
 

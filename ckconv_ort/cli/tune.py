@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from ckconv_ort.cli import options
-from ckconv_ort.cli.output import show
+from ckconv_ort.cli.output import Result
 
 
 @click.command("tune")
@@ -17,12 +17,10 @@ from ckconv_ort.cli.output import show
 @click.option("--registry", metavar="FILE", help="Also try the configs of this registry file.")
 @click.option("--again", is_flag=True, help="Also tune the problems that the database has.")
 @click.option("--timeout", default=120.0, show_default=True, help="Seconds for one candidate.")
-@options.as_json
-def command(registry: str | None, as_json: bool, **arguments: Any) -> int:
+@options.shown
+def command(registry: str | None, **arguments: Any) -> Result:
     """Find the fastest kernel for each convolution of MODEL, for later sessions and builds."""
     from ckconv_ort.dispatch import Registry
     from ckconv_ort.tuning.tune import tune
 
-    result = tune(extra=Registry.load(registry) if registry else (), **arguments)
-    show(result, as_json)
-    return 0 if result.passed else 1
+    return tune(extra=Registry.load(registry) if registry else (), **arguments)

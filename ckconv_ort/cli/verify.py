@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from ckconv_ort.cli import options
-from ckconv_ort.cli.output import show
+from ckconv_ort.cli.output import Result
 
 
 @click.command("verify")
@@ -12,11 +12,9 @@ from ckconv_ort.cli.output import show
 @options.device
 @options.shapes
 @options.inputs
-@options.as_json
-def command(as_json: bool, **arguments: Any) -> int:
+@options.shown
+def command(**arguments: Any) -> Result:
     """Compare OUT on a device with IN on the stock runtime."""
     from ckconv_ort.tools.verify import verify
 
-    result = verify(**arguments)
-    show(result, as_json)
-    return result.exit_status
+    return verify(**arguments)

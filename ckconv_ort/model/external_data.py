@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.base.files import real_path
+from ckconv_ort.model.tensors import labels
 
 LFS_POINTER = b"version https://git-lfs"
 _CHUNK_BYTES = 1 << 20
@@ -61,10 +62,8 @@ class DataFolder:
             tensor.length,
             tensor.dtype,
             shape=tensor.shape,
-            name=tensor.name or "",
-            doc_string=tensor.doc_string,
-            metadata_props=tensor.metadata_props or None,
             base_dir=folder,
+            **labels(tensor),
         )
 
     def _examine(self, location: str, subject: str) -> tuple[str, str, int]:

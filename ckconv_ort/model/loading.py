@@ -14,7 +14,7 @@ from ckconv_ort.base.errors import CkConvError, naming_memory_faults, root_cause
 from ckconv_ort.model.external_data import LFS_POINTER, DataFolder, open_regular
 from ckconv_ort.model.limits import MOST_NESTING, check_limits
 from ckconv_ort.model.map_types import hide_maps
-from ckconv_ort.model.tensors import STAYS_IN_PLACE, is_large, slots
+from ckconv_ort.model.tensors import STAYS_IN_PLACE, is_large, labels, slots
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
@@ -141,13 +141,7 @@ def _detached(tensor: ir.serde.TensorProtoTensor, holder: onnx.GraphProto) -> ir
         data = tensor.numpy()
     except (AssertionError, ValueError) as error:
         raise CkConvError(f"the data of tensor {tensor.name!r} cannot be read: {error}") from None
-    return ir.Tensor(
-        data,
-        tensor.dtype,
-        name=tensor.name,
-        doc_string=tensor.doc_string,
-        metadata_props=tensor.metadata_props or None,
-    )
+    return ir.Tensor(data, tensor.dtype, **labels(tensor))
 
 
 def _located(tensor: ir.ExternalTensor, folder: DataFolder) -> ir.ExternalTensor:

@@ -16,8 +16,8 @@ from ckconv_ort.base.staging import clear_leftovers, sole_writer, staging
 from ckconv_ort.model.external_data import Checksums
 from ckconv_ort.model.map_types import restore_maps
 from ckconv_ort.model.replacing import DataPlace, replace_over_bridge
-from ckconv_ort.model.streaming import Splicer, encode, write_tensor
-from ckconv_ort.model.tensors import Slot, external_files, is_large, slots
+from ckconv_ort.model.streaming import Splicer, encode
+from ckconv_ort.model.tensors import Slot, external_files, is_large, labels, slots
 
 # Protobuf stops at 2 GiB, and the graph needs room beside its weights.
 _LARGEST_EMBEDDED_BYTES = (2 << 30) - (64 << 20)
@@ -110,7 +110,7 @@ def _moves_out(slot: Slot) -> bool:
 def _write_data(model: ir.Model, file: BinaryIO) -> None:
     for slot in filter(_moves_out, slots(model)):
         file.write(bytes(-file.tell() % _ALIGNMENT))
-        write_tensor(slot.tensor, file)
+        slot.tensor.tofile(file)  # type: ignore[attr-defined]
 
 
 def _encode_split(model: ir.Model, location: str) -> bytes:
@@ -130,9 +130,7 @@ def _encode_split(model: ir.Model, location: str) -> bytes:
             tensor.nbytes,
             tensor.dtype,
             shape=ir.Shape(tensor.shape.numpy()),
-            name=tensor.name or "",
-            doc_string=tensor.doc_string,
-            metadata_props=dict(tensor.metadata_props),
+            **labels(tensor),
         )
 
     return encode(_serialize(model, move_out))
@@ -160,10 +158,4 @@ def _is_too_large_to_embed(model: ir.Model) -> bool:
 def _embedded(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
     if not isinstance(tensor, ir.ExternalTensor):
         return tensor
-    return ir.Tensor(
-        tensor.numpy(),
-        tensor.dtype,
-        name=tensor.name,
-        doc_string=tensor.doc_string,
-        metadata_props=dict(tensor.metadata_props),
-    )
+    return ir.Tensor(tensor.numpy(), tensor.dtype, **labels(tensor))

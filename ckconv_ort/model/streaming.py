@@ -15,6 +15,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from ckconv_ort.model.tensors import labels
+
 _INDEX_BYTES = 8
 _VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5
 
@@ -34,9 +36,7 @@ class Splicer:
             lambda: ir.Tensor(np.frombuffer(marker, np.uint8)),
             tensor.dtype,
             ir.Shape(tensor.shape.numpy()),
-            name=tensor.name,
-            doc_string=tensor.doc_string,
-            metadata_props=dict(tensor.metadata_props),
+            **labels(tensor),
         )
 
     def write(self, encoded: bytes, file: BinaryIO) -> None:
@@ -44,7 +44,7 @@ class Splicer:
             if isinstance(piece, bytes):
                 file.write(piece)
             else:
-                write_tensor(piece, file)
+                piece.tofile(file)  # type: ignore[attr-defined]
 
     def _splice(self, message: bytes) -> list[_Piece]:
         if message.startswith(self._token):
@@ -85,13 +85,6 @@ def _encoded_fields(message: onnx.ModelProto | onnx.GraphProto) -> Iterator[byte
             for part in ([item] for item in value) if field.message_type else [value]:
                 alone: dict[str, Any] = {field.name: part}
                 yield type(message)(**alone).SerializeToString()
-
-
-def write_tensor(tensor: ir.TensorProtocol, file: BinaryIO) -> None:
-    if hasattr(tensor, "tofile"):
-        tensor.tofile(file)
-    else:
-        file.write(tensor.tobytes())
 
 
 def _read_varint(message: bytes, position: int) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
@@ -46,6 +46,12 @@ def _attribute_slots(owner: ir.Node | ir.Function, may_be_external: bool) -> Ite
 
 def _set_attribute(owner: ir.Node | ir.Function, name: str, tensor: ir.TensorProtocol) -> None:
     owner.attributes[name] = ir.AttrTensor(name, tensor, owner.attributes[name].doc_string)
+
+
+def labels(tensor: ir.TensorProtocol) -> dict[str, Any]:
+    """The arguments that a tensor takes over from the one that it replaces."""
+    metadata = dict(tensor.metadata_props) or None
+    return {"name": tensor.name, "doc_string": tensor.doc_string, "metadata_props": metadata}
 
 
 def is_large(tensor: ir.TensorProtocol) -> bool:

@@ -1,4 +1,4 @@
-"""Copies arrays to a device's memory, and back."""
+"""Copies arrays to a device's memory."""
 
 import ctypes
 from typing import Any
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.runtime.devices import Device
-from ckconv_ort.runtime.providers import has_rocm_provider, listed_device, uses_rocm_provider
+from ckconv_ort.runtime.providers import listed_device, uses_rocm_provider
 
 _BF16 = onnx.TensorProto.BFLOAT16
 
@@ -22,7 +22,10 @@ def device_value(array: NDArray[Any], device: Device) -> ort.OrtValue:
     if array.dtype.kind not in "biuf" and array.dtype != ml_dtypes.bfloat16:
         raise CkConvError(f"only numbers can be copied to a device, not {array.dtype}")
     if uses_rocm_provider(device):
-        _check_rocm_can_copy(array)
+        if array.dtype == ml_dtypes.bfloat16:
+            raise CkConvError(
+                "the ROCm build of onnxruntime cannot copy a bf16 array; bind it by its address"
+            )
         # That build spells AMD's GPUs "cuda".
         return ort.OrtValue.ortvalue_from_numpy(array, "cuda", device.index)
     element_type = _BF16 if array.dtype == ml_dtypes.bfloat16 else array.dtype.type
@@ -35,35 +38,13 @@ def device_value(array: NDArray[Any], device: Device) -> ort.OrtValue:
         else:
             listed_device(device)
             value = allocate(array.shape, element_type, "gpu", device.index, device.vendor_id)
-            ort.copy_tensors([_view(array)], [value])
+            ort.copy_tensors([host_view(array)], [value])
     except (RuntimeError, TypeError) as error:
         raise CkConvError(f"cannot copy a {array.dtype} array to {device}: {error}") from error
     return value
 
 
-def to_numpy(value: ort.OrtValue) -> NDArray[Any]:
-    """A copy on the host of a tensor on any device."""
-    array = np.empty(value.shape(), onnx.helper.tensor_dtype_to_np_dtype(value.element_type()))
-    if array.size == 0:
-        return array
-    if value.device_name() == "cpu":
-        ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
-    elif has_rocm_provider():
-        _check_rocm_can_copy(array)
-        array[...] = value.numpy()
-    else:
-        ort.copy_tensors([value], [_view(array)])
-    return array
-
-
-def _view(array: NDArray[Any]) -> ort.OrtValue:
+def host_view(array: NDArray[Any]) -> ort.OrtValue:
     if array.dtype == ml_dtypes.bfloat16:  # The runtime knows NumPy's own types alone.
         return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, _BF16)
     return ort.OrtValue.ortvalue_from_numpy(array)
-
-
-def _check_rocm_can_copy(array: NDArray[Any]) -> None:
-    if array.dtype == ml_dtypes.bfloat16:
-        raise CkConvError(
-            "the ROCm build of onnxruntime cannot copy a bf16 array; bind it by its address"
-        )

@@ -20,6 +20,7 @@ from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime import copies
 from ckconv_ort.runtime.choice import resolve_device
 from support.devices import require
+from support.readback import to_numpy
 from support.single_op import window
 
 MIB = 1 << 20
@@ -98,7 +99,7 @@ def test_running_out_of_memory_leaves_no_error(leave_free):
     with pytest.raises(Exception, match="out of memory"):
         allocate(512 * MIB)
     assert hip.library().hipPeekAtLastError() == 0
-    assert not copies.to_numpy(recovered).any()
+    assert not to_numpy(recovered).any()
 
 
 def open_on_a_dead_stream():

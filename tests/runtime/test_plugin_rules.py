@@ -18,10 +18,11 @@ from ckconv_ort.kernels.pack import build_pack
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.ops.problem import DType, LayoutProblem
 from ckconv_ort.ops.workload import Workload
-from ckconv_ort.runtime import copies, providers
+from ckconv_ort.runtime import providers
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.sessions import open_session
 from support.devices import require
+from support.readback import to_numpy
 
 STANDINS = Path(__file__).parent / "standins"
 F32 = DType.fp32
@@ -88,7 +89,7 @@ def test_a_new_value_is_not_memory_that_a_queued_run_uses(pack, shares_allocator
     ones, address = np.ones_like(X), ctypes.c_void_p(value.data_ptr())
     hip.call("hipMemcpyHtoDAsync", address, hip.host_pointer(ones), y.memory.size, stream)
     hip.call("hipStreamSynchronize", stream)
-    np.testing.assert_array_equal(copies.to_numpy(value), ones)
+    np.testing.assert_array_equal(to_numpy(value), ones)
     np.testing.assert_array_equal(y.read(), Y.transpose(0, 2, 3, 1))
 
 

@@ -14,6 +14,7 @@ from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.tools.bench.timing import bind
 from support.devices import require
 from support.graphs import noise, parse, relative_error, run
+from support.readback import to_numpy
 
 on_gpus = pytest.mark.parametrize("device", ["sim", "cuda", "hip"], indirect=True)
 LAYERS = 12
@@ -67,7 +68,7 @@ def test_a_replayed_run_writes_to_the_buffer_that_it_is_given(device):
         outputs.append(copies.device_value(np.full_like(x, np.nan), gpu))
         binding.bind_ortvalue_output(f"x{LAYERS}", outputs[-1])
         session.run_with_iobinding(binding)
-        assert_right(copies.to_numpy(outputs[-1]), x)
+        assert_right(to_numpy(outputs[-1]), x)
         with counting() as counts:
             for _ in range(ENOUGH_RUNS):
                 session.run_with_iobinding(binding)

@@ -19,7 +19,8 @@ import ckconv_ort
 from ckconv_ort import ops
 from ckconv_ort.ops.problem import ConvProblem, DType
 from ckconv_ort.runtime.choice import resolve_device
-from ckconv_ort.runtime.copies import device_value, to_numpy
+from ckconv_ort.runtime.copies import device_value
+from support.readback import to_numpy
 
 F32, I64 = DType.fp32, TensorProto.INT64
 NEGATE = elementwise("neg 0", (-1, -1, -1)).problem

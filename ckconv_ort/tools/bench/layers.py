@@ -164,30 +164,16 @@ def _inputs(group: Group) -> list[ir.Value]:
 
 
 def _extract(model: ir.Model, group: Group, data: Feeds) -> ir.Model:
-    copies: dict[ir.Value | None, ir.Value] = {}
-    for value in _inputs(group):
-        tensor = value.const_value if value.is_initializer() else ir.tensor(data[str(value.name)])
-        assert tensor is not None
-        copies[value] = ir.val(value.name, tensor.dtype, tensor.shape.numpy())
+    sources = [value for value in _inputs(group) if not value.is_initializer()]
+    graph = ir.convenience.extract(model.graph, sources, group[-1].outputs[:1])
+    for value in (*graph.inputs, *graph.outputs):
+        tensor = ir.tensor(data[str(value.name)], name=value.name)
+        value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
         # The integers are sizes and axes, which the host reads.
-        if value.is_initializer() or tensor.dtype.is_integer():
-            copies[value].const_value = tensor
-    sources, nodes = list(copies.values()), []
-    for node in group:
-        outputs = [ir.Value(name=value.name) for value in node.outputs]
-        copies |= zip(node.outputs, outputs, strict=True)
-        inputs, attributes = map(copies.get, node.inputs), node.attributes.values()
-        nodes.append(ir.Node(node.domain, node.op_type, inputs, attributes, outputs=outputs))
-    result = nodes[-1].outputs[0]
-    result.dtype = ir.tensor(data[str(result.name)]).dtype
-    graph = ir.Graph(
-        [value for value in sources if value.const_value is None],
-        [result],
-        nodes=nodes,
-        initializers=[value for value in sources if value.const_value is not None],
-        opset_imports=model.opset_imports,
-        name="layer",
-    )
+        if value.is_graph_input() and tensor.dtype.is_integer():
+            value.const_value = tensor
+            graph.inputs.remove(value)
+            graph.register_initializer(value)
     called = {node.op_identifier() for node in group}
     functions = [function for key, function in model.functions.items() if key in called]
     return ir.Model(graph, ir_version=max(model.ir_version, 4), functions=functions)

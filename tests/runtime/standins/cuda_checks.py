@@ -19,6 +19,7 @@ from ckconv_ort.ops.problem import DType, Epilogue, FlattenProblem, LayoutProble
 from ckconv_ort.runtime import copies
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device, list_devices
+from support.readback import to_numpy
 
 driver = ctypes.CDLL("libcuda.so.1")
 driver.standinTakeLaunches.restype = ctypes.c_char_p
@@ -253,7 +254,7 @@ def test_data_survives_every_kind_of_copy(opened):
     x = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
     np.testing.assert_array_equal(session.run(None, {"x": x})[0], x.reshape(2, 12))
     value = copies.device_value(x, resolve_device("cuda"))
-    np.testing.assert_array_equal(copies.to_numpy(value), x)
+    np.testing.assert_array_equal(to_numpy(value), x)
 
 
 def test_memory_is_reused_and_given_back(opened):
