@@ -15,7 +15,7 @@ from ckconv_ort import passes
 from ckconv_ort.model.loading import load_model
 from ckconv_ort.model.streaming import encode
 from ckconv_ort.model.tensors import external_files
-from support.graphs import noise, norm, parse, relative_error, run
+from support.graphs import noise, parse, relative_error, run
 
 FEEDS = [{"x": noise(1, 16, 9), "flag": np.array(flag)} for flag in (True, False)]
 
@@ -66,22 +66,6 @@ def test_a_script_may_write_over_the_data_that_it_loaded(tmp_path):
     (tmp_path / "m.data").write_bytes(b"")
     ir.save(passes.AddFallbackFunctions()(model).model, path, external_data="m.data")
     assert relative_error(*run(path, feed), expected) < 2e-5
-
-
-@pytest.mark.parametrize(
-    ("op", "shape", "channels"),
-    [
-        ("Conv", (300, 200, 3), (200, 300)),
-        ("Conv", (2, 600, 250), (600, 2)),
-        ("ConvTranspose <group = 2>", (600, 150, 3), (600, 300)),
-    ],
-)
-def test_a_weight_of_several_pieces(check, op, shape, channels):
-    read, written = channels
-    text = f"""(float[1,{read},{shape[2]}] x) => (float[1,{written},?] y) {{
-        c = {op} (x, w)  y = BatchNormalization(c, gain, shift, mean, variance) }}"""
-    result = check(parse(text, w=shape, **norm(written)))
-    assert result.report.convolutions[0].fused == ("BatchNormalization",)
 
 
 def test_encoding_in_parts_gives_protobufs_bytes(tmp_path):

@@ -200,3 +200,19 @@ def test_stale_value_info_proves_nothing():
     text = """(float[N,2,3] x, float[1,2,3] z) => (float[N,2,3] y) <float[1,2,3] c> {
         c = Conv(x, w)  y = Add(c, z) }"""
     assert fused(optimize(parse(text, w=(2, 2, 1)))) == [()]
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "channels"),
+    [
+        ("Conv", (300, 200, 3), (200, 300)),
+        ("Conv", (2, 600, 250), (600, 2)),
+        ("ConvTranspose <group = 2>", (600, 150, 3), (600, 300)),
+    ],
+)
+def test_a_weight_of_several_pieces(check, op, shape, channels):
+    read, written = channels
+    text = f"""(float[1,{read},{shape[2]}] x) => (float[1,{written},?] y) {{
+        c = {op} (x, w)  y = BatchNormalization(c, gain, shift, mean, variance) }}"""
+    result = check(parse(text, w=shape, **norm(written)))
+    assert result.report.convolutions[0].fused == ("BatchNormalization",)
