@@ -34,12 +34,9 @@ def build_pack(
     plans, binaries = compiled_plans(workloads, target, choices, tuned)
     if _log.isEnabledFor(logging.INFO):
         for workload in workloads:
-            chosen = dict.fromkeys(
-                _kernel_names(workload, plans.get(signature(workload.problem), []))
-            )
-            _log.info(
-                "%s on %s: %s", workload.node, target.name, ", or ".join(chosen) or "no kernel"
-            )
+            variants = plans.get(signature(workload.problem), [])
+            names = ", or ".join(dict.fromkeys(_kernel_names(workload, variants)))
+            _log.info("%s on %s: %s", workload.node, target.name, names or "no kernel")
     return _stored(_files(plans, binaries, target))
 
 
@@ -59,9 +56,7 @@ def compiled_plans(
         found = {kernel for kernel, binary in new.items() if resources(binary).spilled_bytes}
         spilling |= found
         again = {key for key, variants in chosen.items() if found and found & _kernels(variants)}
-        workloads = [
-            workload for workload in workloads if again and signature(workload.problem) in again
-        ]
+        workloads = [each for each in workloads if again and signature(each.problem) in again]
     return plans, {kernel: binaries[kernel] for kernel in _kernels(*plans.values())}
 
 

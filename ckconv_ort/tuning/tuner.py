@@ -81,9 +81,8 @@ def run_searches(
             else:
                 ms_to_beat = min(_leaders(first_round).values(), default=math.inf)
                 first_round[candidate] = runner.verdict(workload, candidate, ms_to_beat)
-        results[workload] = result = SearchResult(
-            first_round, _second_round(workload, [*_leaders(first_round)], runner)
-        )
+        second_round = _second_round(workload, [*_leaders(first_round)], runner)
+        results[workload] = result = SearchResult(first_round, second_round)
         if result.winner:
             outdated = [entry for entry, _ in tuning.winners(workload)]
             database.add(path, [tuning.entry(workload, *result.winner)], outdated)

@@ -5,6 +5,7 @@ import pytest
 
 import ckconv_ort as ck
 from ckconv_ort.kernels import pack
+from ckconv_ort.kernels.selection.select import expected_rows
 from ckconv_ort.model.loading import load_model
 from ckconv_ort.ops.workload import DYNAMIC
 from ckconv_ort.runtime import simulator
@@ -80,7 +81,7 @@ def test_shapes_reach_every_layer(tmp_path):
     }
     workloads = expected_workloads(load_model(optimized), {"x": (5, 3, 40, 40)})
     assert all(workload.batch == 5 and DYNAMIC not in workload.image for workload in workloads)
-    assert (workloads[1].expected_rows(), workloads[-1].expected_rows()) == ([5 * 20 * 20], [5])
+    assert (expected_rows(workloads[1]), expected_rows(workloads[-1])) == ([5 * 20 * 20], [5])
 
 
 @pytest.mark.parametrize(

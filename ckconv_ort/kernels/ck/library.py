@@ -50,18 +50,15 @@ class CkTile(KernelLibrary[CkConfig]):
     ) -> str | None:
         if not isinstance(problem, Workload):
             return applicability.mismatch(config, problem)
-        return applicability.mismatch(config, problem.problem) or applicability.size_mismatch(
-            config, problem
-        )
+        of_any_size = applicability.mismatch(config, problem.problem)
+        return of_any_size or applicability.size_mismatch(config, problem)
 
     def schedule(
         self, config: CkConfig, problem: ConvProblem, target: Target, base: Constants
     ) -> Schedule:
         wider = applicability.widened(problem, config)
-        tiling, constants = (
-            plan.tiling(wider, config, base.atomics),
-            conv_constants(wider, target, base),
-        )
+        tiling = plan.tiling(wider, config, base.atomics)
+        constants = conv_constants(wider, target, base)
         schedule = schedule_of_product(problem, wider, tiling, target, constants)
         if config.merged_groups > 1 and not tiling.sums_rows:
             schedule = merging.with_spread_weights(schedule, problem, config.merged_groups)

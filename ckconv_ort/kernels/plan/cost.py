@@ -60,16 +60,14 @@ def estimate(work: Work, target: Target) -> Estimate:
 
     finishing = group.sums * group.finishing * work.tiles * costs.for_a_sum
     arithmetic = (group.products * costs.for_a_product * steps + finishing) / group.threads
-    instructions = (
-        costs.at_the_start
-        + steps * (costs.for_a_step + group.thread_loads * costs.for_a_load)
-        + arithmetic
-    )
+    in_a_step = costs.for_a_step + group.thread_loads * costs.for_a_load
+    instructions = costs.at_the_start + steps * in_a_step + arithmetic
     unit_flops = card.teraflops * 1e3 / card.compute_units
     matrix = steps * group.operations / unit_flops
     fetched = steps * group.loaded_bytes
     ragged = steps * group.ragged_bytes * costs.ragged_traffic
     waits = costs.load_wait * (1 + (steps - 1) / group.steps_in_flight)
+    latency = waits + instructions * costs.instruction_wait + matrix * costs.matrix_wait
     bandwidth = costs.share_of_memory_peak * card.terabytes_per_second * 1e3
     limits = {
         "matrix": queue * matrix,
@@ -77,8 +75,7 @@ def estimate(work: Work, target: Target) -> Estimate:
         "shared memory": queue * (fetched + steps * group.matrix_bytes) / costs.shared_bytes,
         "loads": queue * (fetched * bool(group.shared_bytes) + ragged) / costs.cache_bytes,
         "instructions": queue * instructions * group.threads / costs.lane_instructions,
-        "latency": waves
-        * (waits + instructions * costs.instruction_wait + matrix * costs.matrix_wait),
+        "latency": waves * latency,
         "memory": work.least_bytes / bandwidth,
     }
     # The limits overlap, but not fully where they are alike.

@@ -28,7 +28,7 @@ class KernelLibrary(ABC, Generic[Config]):
     def general_configs(
         self, problem: ConvProblem, target: Target, pipeline: Pipeline
     ) -> Sequence[Config]:
-        """The few that serve well without tuning. None, if it leaves `problem` to another."""
+        """The few that serve well without tuning. Empty, if it leaves `problem` to another."""
 
     @abstractmethod
     def built_in_configs(self, problem: ConvProblem, target: Target) -> Sequence[Config]:

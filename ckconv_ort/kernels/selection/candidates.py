@@ -33,9 +33,8 @@ def general_configs(
 ) -> list[KernelConfig]:
     """The few that serve well without tuning. `wide` asks for 64-bit offsets."""
     able = (library for library in LIBRARIES if library.has_wide_offsets or not wide)
-    return [
-        *next(filter(None, (each.general_configs(problem, target, pipeline) for each in able)), ())
-    ]
+    offers = (library.general_configs(problem, target, pipeline) for library in able)
+    return [*next(filter(None, offers), ())]
 
 
 def schedule_of(

@@ -44,14 +44,9 @@ def select(
     for key, alike in by_signature.items():
         problem, may_be_huge = alike[0].problem, any(map(needs_wide_variant, alike))
         if isinstance(problem, ConvProblem | BiasGradientProblem):
-            expected = {rows for each in alike for rows in expected_rows(each)} - winners[
-                key
-            ].keys()
-            buckets = replace(
-                _general(problem, target, choices),
-                expected_rows=sorted(expected),
-                tuned=winners[key],
-            )
+            untuned = set().union(*map(expected_rows, alike)) - winners[key].keys()
+            general = _general(problem, target, choices)
+            buckets = replace(general, expected_rows=sorted(untuned), tuned=winners[key])
             if isinstance(problem, ConvProblem) and spilling:
                 buckets = replace(buckets, configs=_unspilled(problem, target, buckets, spilling))
             # Kernels that layers share are weighed over the whole model.
@@ -74,11 +69,9 @@ def expected_rows(workload: Workload[Problem]) -> Sequence[int]:
     problem, image = workload.problem, workload.image
     if DYNAMIC in image:
         return BUCKET_ROWS
-    rows = (
-        Workload(problem, 1, image).one_run(1).rows
-        if isinstance(problem, ConvProblem)
-        else math.prod(image)
-    )
+    rows = math.prod(image)
+    if isinstance(problem, ConvProblem):
+        rows = Workload(problem, image=image).one_run(1).rows
     batches = _EXPECTED_BATCHES if workload.batch == DYNAMIC else (workload.batch,)
     return [max(batch * rows, 1) for batch in batches]
 

@@ -63,9 +63,8 @@ def sum_partials(dtype: DType, target: Target, constants: Constants, splits: int
     grid = ceil_div(constants.result_size, tile.columns), 1, 1
     y = Tensor.of_rows("y", dtype, math.gcd(constants.result_size, 4))
     function, tensors = "partials.sum_partials", (Tensor.scratch(), y)
-    last = launch(
-        target, function, _sizes_only(constants), tile, grid, tensors, (splits, Scalar.piece)
-    )
+    scalars = splits, Scalar.piece
+    last = launch(target, function, _sizes_only(constants), tile, grid, tensors, scalars)
     return replace(last, stage="finish")
 
 
