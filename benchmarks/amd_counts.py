@@ -23,7 +23,6 @@ from ckconv_ort.ops.problem import ConvProblem, DType, GlobalAverageProblem, Poo
 from ckconv_ort.ops.workload import DYNAMIC, Workload
 from ckconv_ort.runtime import simulator
 from ckconv_ort.runtime.model_problems import expected_workloads
-from ckconv_ort.tools.verify import TOLERANCES
 from models import resnet
 
 _TARGET = "gfx942"
@@ -82,7 +81,7 @@ def main(name: str, batches: tuple[int, ...]) -> None:
         (y,) = session.run(None, {"x": x})
         counts = simulator.counters() - before
         (expected,) = stock.run(None, {"x": x})
-        if (error := relative_error(y, expected)) > TOLERANCES[DType.fp16]:
+        if (error := relative_error(y, expected)) > DType.fp16.record.model_tolerance:
             raise click.ClickException(f"batch {batch} is wrong: its relative error is {error:.1e}")
 
         workloads = expected_workloads(load_model(optimized), shapes)

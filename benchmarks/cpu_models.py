@@ -26,7 +26,6 @@ from benchmarks.cpu_common import (
 from benchmarks.table import print_row
 from ckconv_ort.dispatch.accuracy import relative_error
 from ckconv_ort.ops.problem import DType
-from ckconv_ort.tools.verify import TOLERANCES
 from models import zoo
 from models.feeds import Feeds
 
@@ -84,7 +83,7 @@ def _time(
 ) -> tuple[float, float]:
     peer = partial(_stock(files[0], options_for(threads)).run, None, feeds)
     ours = partial(ck.session(files[1], "cpu", options_for(threads)).run, None, feeds)
-    if (error := max(map(relative_error, ours(), peer()))) > TOLERANCES[DType.fp32]:
+    if (error := max(map(relative_error, ours(), peer()))) > DType.fp32.record.model_tolerance:
         raise click.ClickException(f"{name} is wrong: its relative error is {error:.1e}")
     return race(ours, peer, seconds)
 

@@ -30,7 +30,6 @@ from benchmarks.table import print_head, print_row
 from ckconv_ort.ops.problem import DType
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.tools.bench.timing import time_alternately
-from ckconv_ort.tools.verify import TOLERANCES
 from models import torch_export, zoo
 
 _MODELS = ("resnet50", "mobilenet_v2", "efficientnet_b0", "resnext50_32x4d", "unet")
@@ -85,7 +84,9 @@ class _Race:
         for who, run in runs.items():
             with self.gpu:
                 error = float((run() - expected).norm() / expected.norm())
-            most = TOLERANCES[_TYPES[dtype][1]] * (1 if who == "ckconv" else _PEERS_SLACK)
+            most = _TYPES[dtype][1].record.model_tolerance * (
+                1 if who == "ckconv" else _PEERS_SLACK
+            )
             if not error <= most:
                 raise click.ClickException(f"{who} is off by {error:.1e} on {name}, batch {batch}")
         return runs

@@ -7,7 +7,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ckconv_ort import ops
-from ckconv_ort.dispatch.tensors import NUMPY_TYPES, input_types, output_type
+from ckconv_ort.dispatch.tensors import input_types, numpy_type, output_type
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.workbench import Array
 
@@ -41,7 +41,7 @@ def with_shape_input(workload: Workload, feeds: Mapping[str, Array]) -> dict[str
     if not _reads_shape_of_x(workload):
         return dict(feeds)
     shape = len(feeds["dy"]), *output_type(workload).shape[1:]
-    return {**feeds, "x": np.empty(shape, NUMPY_TYPES[workload.problem.dtype])}
+    return {**feeds, "x": np.empty(shape, numpy_type(workload.problem.dtype))}
 
 
 def _reads_shape_of_x(workload: Workload) -> bool:

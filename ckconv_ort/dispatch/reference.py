@@ -17,8 +17,6 @@ from ckconv_ort.passes.fallback import AddFallbackFunctions
 from ckconv_ort.runtime.sessions import open_session, runtime_errors
 from ckconv_ort.runtime.workbench import Array
 
-# The relative L2 error that one op may have. tf32 has fp16's precision.
-TOLERANCES = {DType.fp32: 2e-5, DType.fp16: 1e-3, DType.bf16: 8e-3}
 # Some images at a time: that bounds the memory, and the length of a sum in fp32.
 _ROWS_AT_ONCE = 1 << 15
 

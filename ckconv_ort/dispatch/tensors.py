@@ -5,8 +5,8 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
+import onnx_ir as ir
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.ops.expression import Operator
@@ -14,14 +14,13 @@ from ckconv_ort.ops.problem import Dims, DType, OperandKind
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.workbench import Array
 
-NUMPY_TYPES: dict[DType, Any] = {
-    DType.fp32: np.float32,
-    DType.fp16: np.float16,
-    DType.bf16: ml_dtypes.bfloat16,
-}
 # A larger tensor repeats its numbers. A prime falls in step with no axis.
 _PERIOD = 262_147
 _NEED_POSITIVE = {Operator.sqrt, Operator.log, Operator.reciprocal, Operator.div}
+
+
+def numpy_type(dtype: DType) -> np.dtype[Any]:
+    return ir.DataType[dtype.record.onnx].numpy()
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class TensorType:
     batched: bool = False
 
     def empty(self) -> Array:
-        return np.empty(self.shape, NUMPY_TYPES[self.dtype])
+        return np.empty(self.shape, numpy_type(self.dtype))
 
     @property
     def bytes(self) -> int:
@@ -75,7 +74,7 @@ def seeded_inputs(workload: Workload, seed: int = 0) -> dict[str, Array]:
     def noise(name: str, tensor: TensorType) -> Array:
         count = min(math.prod(tensor.shape), _PERIOD)
         numbers = generator.uniform(0.5, 1.5, count) if positive else generator.normal(size=count)
-        rounded = (numbers * scales.get(name, 1)).astype(NUMPY_TYPES[tensor.dtype])
+        rounded = (numbers * scales.get(name, 1)).astype(numpy_type(tensor.dtype))
         return np.resize(rounded, tensor.shape)
 
     return {name: noise(name, tensor) for name, tensor in input_types(workload).items()}

@@ -12,16 +12,16 @@ from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch import accuracy, reference
 from ckconv_ort.dispatch.runners import CpuRunner, GpuRunner
 from ckconv_ort.dispatch.tensors import (
-    NUMPY_TYPES,
     TensorType,
     input_types,
+    numpy_type,
     output_type,
     seeded_inputs,
 )
 from ckconv_ort.kernels.plan.launch import Kernel
 from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops.problem import ConvProblem
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime import simulator
 from ckconv_ort.runtime.choice import resolve_device
@@ -73,7 +73,7 @@ class Trial:
         """The most that `error` may be."""
         problem, target = self.workload.problem, self.device.target
         in_tf32 = problem.tf32 and target is not None and find_target(target).has_tf32
-        return reference.TOLERANCES[DType.fp16 if in_tf32 else problem.dtype]
+        return (problem.precision if in_tf32 else problem.dtype).record.op_tolerance
 
     def kernels(self, candidate: Candidate | None) -> set[Kernel]:
         """What `candidate` needs compiled. Its first run compiles whatever the cache lacks."""
@@ -141,7 +141,7 @@ def _arranged(workload: Workload, inputs: Mapping[str, Array]) -> tuple[dict[str
 
     for name, tensor in types.items():
         array = inputs[name]
-        if array.dtype != NUMPY_TYPES[tensor.dtype]:
+        if array.dtype != numpy_type(tensor.dtype):
             raise CkConvError(f"{name} holds {array.dtype}, not {tensor.dtype.name}")
         if array.shape != tensor.shape and not (tensor.batched and array.shape == grouped(tensor)):
             raise CkConvError(f"{name} has the shape {array.shape}, not {tensor.shape}")

@@ -73,7 +73,7 @@ _TRANSPOSED = (
     Attribute("output_padding", bounds=(0, LARGEST), length=(1, 3)),
     Attribute("output_shape", length=(1, 3), optional=True),
 )
-_EPILOGUE = (
+EPILOGUE = (
     Attribute("clamp_min", float, (-math.inf, math.inf), in_signature=False),
     Attribute("clamp_max", float, (-math.inf, math.inf), in_signature=False),
     EXPRESSION,
@@ -84,7 +84,7 @@ _MOST_WEIGHTS = 2**48
 
 def _fusing(name: str, summary: str, attributes: tuple[Attribute, ...], *residual: Operand) -> Op:
     inputs = IMAGES, _W, _B, *residual
-    op = Op(name, summary, attributes + _EPILOGUE, inputs, (RESULT_IMAGES,), aliases=32)
+    op = Op(name, summary, attributes + EPILOGUE, inputs, (RESULT_IMAGES,), aliases=32)
     return replace(op, overwrites=inputs.index(_Z)) if residual else op
 
 
@@ -126,6 +126,10 @@ class ConvProblem(ImageProblem):
             name = "CkConvTranspose" if self.transposition else forward
             name += "Add" * self.epilogue.residual
         return self.by_op_name[name][0]
+
+    @property
+    def precision(self) -> DType:
+        return DType.fp16 if self.tf32 else self.dtype  # The two have the same mantissa.
 
     @property
     def is_gradient(self) -> bool:

@@ -119,6 +119,11 @@ class Problem:
         """The one of `ops` that computes this problem."""
         return self.ops[0]
 
+    @property
+    def precision(self) -> DType:
+        """The type whose tolerances hold for its result."""
+        return self.dtype
+
     def to_attributes(self) -> Mapping[str, object]:
         """By default an attribute is the field of its name. None and () are left out."""
         return vars(self)

@@ -8,7 +8,7 @@ class TypeRecord(NamedTuple):
     bits: int
     kind: Literal["float", "signed", "unsigned"]
     accumulator: str  # The member in which its sums are kept.
-    numpy: str
+    onnx: str
     triton: str
     ck: str
     op_tolerance: float  # Relative L2 error of one op against float64.
@@ -37,7 +37,7 @@ class DType(enum.IntEnum):
 
 
 _RECORDS = {
-    DType.fp32: TypeRecord(32, "float", "fp32", "float32", "fp32", "float", 2e-5, 1e-4),
-    DType.fp16: TypeRecord(16, "float", "fp32", "float16", "fp16", "ck_tile::half_t", 1e-3, 1e-2),
-    DType.bf16: TypeRecord(16, "float", "fp32", "bfloat16", "bf16", "ck_tile::bf16_t", 8e-3, 8e-2),
+    DType.fp32: TypeRecord(32, "float", "fp32", "FLOAT", "fp32", "float", 2e-5, 1e-4),
+    DType.fp16: TypeRecord(16, "float", "fp32", "FLOAT16", "fp16", "ck_tile::half_t", 1e-3, 1e-2),
+    DType.bf16: TypeRecord(16, "float", "fp32", "BFLOAT16", "bf16", "ck_tile::bf16_t", 8e-3, 8e-2),
 }

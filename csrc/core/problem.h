@@ -7,14 +7,10 @@
 #include <limits>
 #include <vector>
 
+#include "core/dtype.h"
 #include "core/expression.h"
 
 namespace ckconv {
-
-// The values are ONNX's element types.
-enum class DType { f32 = 1, f16 = 10, bf16 = 16 };
-
-constexpr size_t size_of(DType dtype) { return dtype == DType::f32 ? 4 : 2; }
 
 // Depth, height, width. A problem of lower rank fills the trailing axes.
 using Dims = std::array<int64_t, 3>;

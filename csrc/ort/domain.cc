@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 #include <string_view>
+#include <utility>
 
 #include "ort/gpu_executor.h"
 #include "ort/kernel.h"
@@ -26,41 +27,69 @@ struct Provider {
   MakeExecutor make_executor;
 };
 
+// A type for each attribute that gives an operand's.
+using Typing = std::map<std::string_view, DType>;
+
+std::vector<Typing> typings(const OpType& type) {
+  std::vector<Typing> all(1);
+  for (const auto* operands : {&type.inputs, &type.outputs}) {
+    for (const Operand& operand : *operands) {
+      if (operand.type_attribute.empty() || all[0].contains(operand.type_attribute)) continue;
+      for (const Typing& shorter : std::exchange(all, {})) {
+        for (const DType dtype : kDTypes) all.emplace_back(shorter)[operand.type_attribute] = dtype;
+      }
+    }
+  }
+  return all;
+}
+
+std::vector<int> element_types(std::span<const Operand> operands, const Typing& typing) {
+  std::vector<int> types;
+  for (const Operand& operand : operands) {
+    const std::string_view attribute = operand.type_attribute;
+    types.push_back(attribute.empty() ? operand.element_type
+                                      : static_cast<int>(typing.at(attribute)));
+  }
+  return types;
+}
+
 // Where an op's operands vary, the runtime checks at most X. The kernel checks the rest.
 class TypedOp : public CustomOp {
  public:
-  TypedOp(const char* name, const OpType& type, DType x_dtype, DType dtype,
-          const Provider& provider)
+  TypedOp(const char* name, const OpType& type, const Typing& typing, const Provider& provider)
       : CustomOp{},
         name_(name),
         type_(type),
-        x_dtype_(x_dtype),
-        dtype_(dtype),
+        input_types_(element_types(type.inputs, typing)),
+        output_types_(element_types(type.outputs, typing)),
         provider_(provider) {
     version = kCustomOpApiVersion;
     GetName = [](const CustomOp* op) { return self(op).name_; };
     GetExecutionProviderType = [](const CustomOp* op) { return self(op).provider_.name; };
     describe_inputs();
-    GetOutputTypeCount = [](const CustomOp*) -> size_t { return 1; };
-    GetOutputType = [](const CustomOp* op, size_t) { return static_cast<int>(self(op).dtype_); };
+    GetOutputTypeCount = [](const CustomOp* op) { return self(op).output_types_.size(); };
+    GetOutputType = [](const CustomOp* op, size_t index) { return self(op).output_types_[index]; };
     GetOutputCharacteristic = [](const CustomOp*, size_t) { return kRequired; };
     InferOutputShapeFn = [](const CustomOp* op, OrtShapeInferContext* context) {
-      return guarded([&] { infer_output(self(op).type_, context); });
+      return guarded([&] { infer_outputs(self(op).type_, context); });
     };
     CreateKernelV2 = [](const CustomOp* op, const OrtApi*, const OrtKernelInfo* info,
                         void** kernel) {
       const TypedOp& typed = self(op);
       return guarded([&] {
-        *kernel = new Kernel(typed.type_, typed.dtype_, info, typed.provider_.make_executor);
+        *kernel = new Kernel(typed.type_, typed.output_types_, info, typed.provider_.make_executor);
       });
     };
     KernelComputeV2 = [](void* kernel, OrtKernelContext* context) {
       return guarded([&] { static_cast<const Kernel*>(kernel)->compute(context); });
     };
     KernelDestroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); };
-    if (type.overwrites_residual && std::string_view(provider.name) == kCpuProvider) {
+    if (type.overwrites && std::string_view(provider.name) == kCpuProvider) {
+      // The runtime's call does not say which op it asks about.
+      constexpr int kResidual = 3;
+      if (type.overwrites != kResidual) throw std::logic_error("only a residual is overwritten");
       GetMayInplace = [](int** inputs, int** outputs) -> size_t {
-        static int residual = 3, y = 0;
+        static int residual = kResidual, y = 0;
         *inputs = &residual;
         *outputs = &y;
         return 1;
@@ -94,8 +123,7 @@ class TypedOp : public CustomOp {
       return self(op).fixed_inputs() + (self(op).type_.aliases > 0);
     };
     GetInputType = [](const CustomOp* op, size_t index) {
-      const Operand* fixed = self(op).operand(index);
-      return fixed ? fixed->type_given(self(op).x_dtype_, self(op).dtype_) : kAnyType;
+      return self(op).operand(index) ? self(op).input_types_[index] : kAnyType;
     };
     GetInputCharacteristic = [](const CustomOp* op, size_t index) {
       return self(op).operand(index) ? kRequired : kVariadic;
@@ -110,8 +138,8 @@ class TypedOp : public CustomOp {
 
   const char* name_;
   const OpType& type_;
-  DType x_dtype_;
-  DType dtype_;
+  std::vector<int> input_types_;
+  std::vector<int> output_types_;
   const Provider& provider_;
 };
 
@@ -135,13 +163,8 @@ class Domain {
 
  private:
   void add(const char* name, const OpType& type, const Provider& provider) {
-    constexpr DType kTypes[] = {DType::f32, DType::f16, DType::bf16};
-    for (const DType x_dtype : kTypes) {
-      for (const DType dtype : kTypes) {
-        if (dtype != x_dtype && (!type.casts || type.inputs.empty())) continue;
-        check(api::CustomOpDomain_Add(handle_,
-                                      &ops_.emplace_back(name, type, x_dtype, dtype, provider)));
-      }
+    for (const Typing& typing : typings(type)) {
+      check(api::CustomOpDomain_Add(handle_, &ops_.emplace_back(name, type, typing, provider)));
     }
   }
 

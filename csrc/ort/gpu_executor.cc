@@ -14,8 +14,9 @@ gpu::Stream stream_of(const OrtKernelContext* context) {
   return static_cast<gpu::Stream>(stream);
 }
 
-gpu::Buffer buffer(void* address, const Shape& shape, DType dtype, bool batched) {
-  return {address, element_count(shape) * static_cast<int64_t>(size_of(dtype)), batched, shape};
+gpu::Buffer buffer(const Operand& operand, void* address, const Shape& shape) {
+  const int64_t size = size_of(static_cast<DType>(operand.element_type));
+  return {address, element_count(shape) * size, operand.batched, shape};
 }
 
 std::vector<std::string> tensor_names(const Op& op) {
@@ -23,7 +24,7 @@ std::vector<std::string> tensor_names(const Op& op) {
   for (const Operand& operand : op.operands) {
     if (!operand.on_host) names.emplace_back(operand.name);
   }
-  names.emplace_back("y");
+  for (const Operand& output : op.outputs) names.emplace_back(output.name);
   return names;
 }
 
@@ -56,16 +57,16 @@ class PackExecutor : public GpuExecutor {
                  has_constant_weights(node)) {}
 
   void run(OrtKernelContext* context, const Plan& plan, std::span<const Tensor> inputs,
-           void* y) const override {
+           Outputs outputs) const override {
     std::vector<gpu::Buffer> buffers;
-    buffers.reserve(inputs.size() + 1);
+    buffers.reserve(inputs.size() + outputs.size());
     for (size_t index = 0; index < inputs.size(); ++index) {
       if (op_.operands[index].on_host) continue;
-      const Tensor& tensor = inputs[index];
-      buffers.push_back(buffer(tensor.data, tensor.shape, static_cast<DType>(tensor.element_type),
-                               op_.operands[index].batched));
+      buffers.push_back(buffer(op_.operands[index], inputs[index].data, inputs[index].shape));
     }
-    buffers.push_back(buffer(y, plan.y, op_.dtype, type_.splits_batch && !type_.sums_batch));
+    for (size_t index = 0; index < outputs.size(); ++index) {
+      buffers.push_back(buffer(op_.outputs[index], outputs[index], plan.output(index)));
+    }
     // An op that knows of no batch runs as a single image.
     program_.run(type_.splits_batch ? plan.geometry : Geometry{.batch = 1}, buffers,
                  stream_of(context));
@@ -83,8 +84,8 @@ class CopyExecutor : public GpuExecutor {
   CopyExecutor(gpu::Device& device, DType dtype) : GpuExecutor(device), dtype_(dtype) {}
 
   void run(OrtKernelContext* context, const Plan& plan, std::span<const Tensor> inputs,
-           void* y) const override {
-    device_.copy(gpu::Direction::on_device, y, inputs[0].data,
+           Outputs outputs) const override {
+    device_.copy(gpu::Direction::on_device, outputs[0], inputs[0].data,
                  element_count(plan.y) * size_of(dtype_), stream_of(context));
   }
 

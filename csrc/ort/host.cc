@@ -91,9 +91,9 @@ const OrtValue* input(const OrtKernelContext* context, size_t index) {
   return value;
 }
 
-OrtValue* output(OrtKernelContext* context, const Shape& shape) {
+OrtValue* output(OrtKernelContext* context, const Shape& shape, size_t index) {
   OrtValue* value = nullptr;
-  check(api::KernelContext_GetOutput(context, 0, shape.data(), shape.size(), &value));
+  check(api::KernelContext_GetOutput(context, index, shape.data(), shape.size(), &value));
   if (value == nullptr) throw std::invalid_argument("the output is missing");
   return value;
 }

@@ -51,7 +51,7 @@ Tensor tensor_of(const OrtValue* value);
 bool refresh(Tensor& tensor, const OrtValue* value);
 void* data_of(const OrtValue* value);
 const OrtValue* input(const OrtKernelContext* context, size_t index);
-OrtValue* output(OrtKernelContext* context, const Shape& shape);
+OrtValue* output(OrtKernelContext* context, const Shape& shape, size_t index = 0);
 
 std::string node_name(const OrtKernelInfo* info);
 // Nothing for an input that a run may change.

@@ -8,23 +8,20 @@
 namespace ckconv::ort {
 namespace {
 
-void check_type(const Operand& operand, const Op& op, int actual) {
-  const int expected = operand.type_given(op.x_dtype, op.dtype);
-  if (actual != expected) {
+void check_type(const Operand& operand, int actual) {
+  if (actual != operand.element_type) {
     throw std::invalid_argument(std::string("the tensor ") + operand.name + " has element type " +
                                 std::to_string(actual) + ", but the attributes call for " +
-                                std::to_string(expected));
+                                std::to_string(operand.element_type));
   }
 }
 
-void check_inputs(const Op& op, const std::vector<int>& types) {
-  if (types.size() != op.operands.size()) {
-    throw std::invalid_argument("there are " + std::to_string(types.size()) +
-                                " inputs, but the attributes call for " +
-                                std::to_string(op.operands.size()));
+void check_types(const char* what, std::span<const Operand> operands, std::span<const int> types) {
+  if (types.size() != operands.size()) {
+    throw std::invalid_argument("there are " + std::to_string(types.size()) + " " + what +
+                                ", but the attributes call for " + std::to_string(operands.size()));
   }
-  for (size_t index = 0; index < types.size(); ++index)
-    check_type(op.operands[index], op, types[index]);
+  for (size_t index = 0; index < types.size(); ++index) check_type(operands[index], types[index]);
 }
 
 class CpuExecutor : public Executor {
@@ -36,9 +33,9 @@ class CpuExecutor : public Executor {
   }
 
   void run(OrtKernelContext* context, const Plan& plan, std::span<const Tensor> inputs,
-           void* y) const override {
+           Outputs outputs) const override {
     using Task = std::function<void(size_t)>;
-    op_.run_cpu(plan, inputs, y, [context](size_t count, const Task& task) {
+    op_.run_cpu(plan, inputs, outputs, [context](size_t count, const Task& task) {
       if (count == 1) return task(0);
       const auto call = [](void* state, size_t index) {
         (*static_cast<const Task*>(state))(index);
@@ -60,18 +57,18 @@ std::unique_ptr<Executor> make_cpu_executor(const Node& node) {
   return std::make_unique<CpuExecutor>(node);
 }
 
-Kernel::Kernel(const OpType& type, DType dtype, const OrtKernelInfo* info,
+Kernel::Kernel(const OpType& type, std::span<const int> output_types, const OrtKernelInfo* info,
                const MakeExecutor& make_executor)
     : type_(type), name_(node_name(info)) {
   try {
-    Attributes attributes(info);
+    Attributes attributes(info, type.attributes);
     op_ = type.read(attributes);
-    check_inputs(*op_, input_types(info));
-    check_type({"y", TypeRule::dtype, true}, *op_, static_cast<int>(dtype));
+    check_types("inputs", op_->operands, input_types(info));
+    check_types("outputs", op_->outputs, output_types);
     std::vector<std::optional<Tensor>> constants;
     for (size_t index = 0; index < op_->operands.size(); ++index) {
       const std::optional<Tensor>& constant = constants.emplace_back(constant_input(info, index));
-      if (constant) check_type(op_->operands[index], *op_, constant->element_type);
+      if (constant) check_type(op_->operands[index], constant->element_type);
     }
     executor_ = make_executor({info, type, *op_, attributes.signature(type.name), constants});
   } catch (const std::exception&) {
@@ -86,7 +83,7 @@ void Kernel::update(Planned& planned, const OrtKernelContext* context) const {
   for (size_t index = 0; index < inputs.size(); ++index) {
     if (!refresh(inputs[index], input(context, index)) || op_->operands[index].on_host)
       plan.reset();
-    check_type(op_->operands[index], *op_, inputs[index].element_type);
+    check_type(op_->operands[index], inputs[index].element_type);
   }
   if (!plan) {
     plan = op_->plan(inputs);
@@ -95,6 +92,22 @@ void Kernel::update(Planned& planned, const OrtKernelContext* context) const {
     }
   }
   planned.plan = std::move(plan);
+}
+
+// False if they are all empty.
+bool Kernel::allocate_outputs(Planned& planned, OrtKernelContext* context) const {
+  bool has_elements = false;
+  planned.outputs.resize(op_->outputs.size());
+  for (size_t index = 0; index < planned.outputs.size(); ++index) {
+    const Shape& shape = planned.plan->output(index);
+    planned.outputs[index] = data_of(output(context, shape, index));
+    if (element_count(shape) == 0) continue;
+    if (planned.outputs[index] == nullptr) {
+      throw std::runtime_error("out of memory for an output of shape [" + joined(shape) + "]");
+    }
+    has_elements = true;
+  }
+  return has_elements;
 }
 
 void Kernel::compute(OrtKernelContext* context) const {
@@ -106,16 +119,17 @@ void Kernel::compute(OrtKernelContext* context) const {
     update(planned, context);
     const std::vector<Tensor>& inputs = planned.inputs;
     const Plan& plan = *planned.plan;
-    void* y = data_of(output(context, plan.y));
-    if (element_count(plan.y) == 0) return;
-    if (y == nullptr) {
-      throw std::runtime_error("out of memory for an output of shape [" + joined(plan.y) + "]");
+    if (!allocate_outputs(planned, context)) return;
+    const Outputs outputs = planned.outputs;
+    if (type_.is_view && outputs[0] == inputs[0].data) return;
+    if (!type_.zeros_if_empty || element_count(inputs[0].shape) != 0) {
+      return executor_->run(context, plan, inputs, outputs);
     }
-    if (type_.is_view && y == inputs[0].data) return;
-    if (type_.zeros_if_empty && element_count(inputs[0].shape) == 0) {
-      return executor_->clear(context, y, element_count(plan.y) * size_of(op_->dtype));
+    for (size_t index = 0; index < outputs.size(); ++index) {
+      const auto dtype = static_cast<DType>(op_->outputs[index].element_type);
+      const size_t bytes = element_count(plan.output(index)) * size_of(dtype);
+      if (bytes != 0) executor_->clear(context, outputs[index], bytes);
     }
-    executor_->run(context, plan, inputs, y);
   } catch (const std::exception&) {
     rethrow_with_name();
   }

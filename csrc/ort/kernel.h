@@ -15,7 +15,7 @@ class Executor {
  public:
   virtual ~Executor() = default;
   virtual void run(OrtKernelContext* context, const Plan& plan, std::span<const Tensor> inputs,
-                   void* y) const = 0;
+                   Outputs outputs) const = 0;
   virtual void clear(OrtKernelContext* context, void* y, size_t bytes) const = 0;
 };
 
@@ -35,8 +35,8 @@ std::unique_ptr<Executor> make_cpu_executor(const Node& node);
 // Whatever it throws names the node.
 class Kernel {
  public:
-  // `dtype` is that of the output in the graph.
-  Kernel(const OpType& type, DType dtype, const OrtKernelInfo* info,
+  // `output_types` are those in the graph.
+  Kernel(const OpType& type, std::span<const int> output_types, const OrtKernelInfo* info,
          const MakeExecutor& make_executor);
 
   void compute(OrtKernelContext* context) const;
@@ -46,9 +46,11 @@ class Kernel {
   struct Planned {
     std::vector<Tensor> inputs;
     std::optional<Plan> plan;
+    std::vector<void*> outputs;  // Kept only to spare each run an allocation.
   };
 
   void update(Planned& planned, const OrtKernelContext* context) const;
+  bool allocate_outputs(Planned& planned, OrtKernelContext* context) const;
   [[noreturn]] void rethrow_with_name() const;
 
   const OpType& type_;

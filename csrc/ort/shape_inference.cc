@@ -46,17 +46,17 @@ void complete(Shape& shape, const Shape& assumed) {
   }
 }
 
-std::optional<Shape> try_plan(const Op& op, std::span<const Tensor> inputs) {
+std::optional<Plan> try_plan(const Op& op, std::span<const Tensor> inputs) {
   try {
-    return op.plan(inputs).y;
+    return op.plan(inputs);
   } catch (const std::invalid_argument&) {
     return std::nullopt;
   }
 }
 
 // Inputs that a run would refuse give way to the attributes. Nothing, if even the rank is open.
-std::optional<Shape> output_shape(const Op& op, std::vector<Tensor> inputs) {
-  if (auto shape = try_plan(op, inputs)) return shape;
+std::optional<Plan> best_plan(const Op& op, std::vector<Tensor> inputs) {
+  if (auto plan = try_plan(op, inputs)) return plan;
   for (size_t index = 0; index < inputs.size(); ++index) {
     inputs[index].shape = op.assumed_shape(index);
   }
@@ -64,9 +64,9 @@ std::optional<Shape> output_shape(const Op& op, std::vector<Tensor> inputs) {
 }
 
 // The name of the output's first axis, where that is unknown. Empty if it needs a new one.
-std::string batch_symbol(const OpType& type, const Op& op, const Inputs& inputs) {
+std::string batch_symbol(const Op& op, const Inputs& inputs) {
   if (!op.keeps_batch) return "";
-  if (!type.casts || type.splits_batch) return inputs.batch_symbols[op.x_index];
+  if (!op.broadcasts) return inputs.batch_symbols[op.x_index];
   // Any input may be broadcast, so all that could decide the size must agree.
   std::optional<std::string> shared;
   for (size_t index = 0; index < inputs.tensors.size(); ++index) {
@@ -77,7 +77,7 @@ std::string batch_symbol(const OpType& type, const Op& op, const Inputs& inputs)
   return shared.value_or("");
 }
 
-void set_output(OrtShapeInferContext* context, int element_type, const Shape& shape,
+void set_output(OrtShapeInferContext* context, size_t index, int element_type, const Shape& shape,
                 const std::string& batch) {
   std::vector<std::string> names(shape.size());
   std::vector<const char*> symbols;
@@ -93,15 +93,15 @@ void set_output(OrtShapeInferContext* context, int element_type, const Shape& sh
     check(api::SetDimensions(y, shape.data(), shape.size()));
     check(api::SetSymbolicDimensions(y, symbols.data(), symbols.size()));
   }
-  check(api::ShapeInferContext_SetOutputTypeShape(context, 0, y));
+  check(api::ShapeInferContext_SetOutputTypeShape(context, index, y));
 }
 
 }  // namespace
 
-void infer_output(const OpType& type, OrtShapeInferContext* context) {
+void infer_outputs(const OpType& type, OrtShapeInferContext* context) {
   std::unique_ptr<Op> op;
   try {
-    Attributes attributes(context);
+    Attributes attributes(context, type.attributes);
     op = type.read(attributes);
   } catch (const std::invalid_argument&) {
     return;
@@ -111,12 +111,18 @@ void infer_output(const OpType& type, OrtShapeInferContext* context) {
   for (size_t index = 0; index < inputs.tensors.size(); ++index) {
     complete(inputs.tensors[index].shape, op->assumed_shape(index));
   }
-  const std::optional<Shape> shape = output_shape(*op, inputs.tensors);
-  if (!shape) return;
-  // Without a cast, X's type holds even where `dtype` disagrees, which the kernel then reports.
-  const int element_type =
-      type.casts ? static_cast<int>(op->dtype) : inputs.tensors[op->x_index].element_type;
-  set_output(context, element_type, *shape, batch_symbol(type, *op, inputs));
+  const std::optional<Plan> plan = best_plan(*op, inputs.tensors);
+  if (!plan) return;
+  for (size_t index = 0; index < op->outputs.size(); ++index) {
+    const Operand& output = op->outputs[index];
+    // X's type holds even where their attribute disagrees, which the kernel then reports.
+    const bool is_like_x = !output.type_attribute.empty() &&
+                           output.type_attribute == op->operands[op->x_index].type_attribute;
+    const int element_type =
+        is_like_x ? inputs.tensors[op->x_index].element_type : output.element_type;
+    const std::string batch = index == 0 || output.batched ? batch_symbol(*op, inputs) : "";
+    set_output(context, index, element_type, plan->output(index), batch);
+  }
 }
 
 }  // namespace ckconv::ort

@@ -6,6 +6,6 @@
 namespace ckconv::ort {
 
 // Stays silent about a bad node: its kernel reports the fault, and knows the node's name.
-void infer_output(const OpType& type, OrtShapeInferContext* context);
+void infer_outputs(const OpType& type, OrtShapeInferContext* context);
 
 }  // namespace ckconv::ort

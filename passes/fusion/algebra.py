@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
+import onnx_ir as ir
 
 from ckconv_ort.ops.expression import Operator
 from ckconv_ort.ops.problem import DType
@@ -15,7 +16,7 @@ from ckconv_ort.passes.fusion.exactness import is_power_of_two
 from ckconv_ort.passes.fusion.terms import Apply, Constant, Term, constant, scalar, walk
 
 # How far a constant such as sqrt(2) may lie from its true value, once written down and rounded.
-_TOLERANCES = {DType.fp32: 1e-6, DType.fp16: 0.75 * 2**-10, DType.bf16: 0.75 * 2**-7}
+_LEAST_TOLERANCE, _TOLERANCE_IN_ULPS = 1e-6, 0.75
 # Factors cancel if fp32 cannot tell their product from 1.
 _CANCELLED = 2**-24
 _GELU_TANH_SLOPE = math.sqrt(2 / math.pi)
@@ -29,7 +30,8 @@ class Algebra:
     """`algebra("mul", x, 0.5)` is a term. Constants go last, and known activations get their op."""
 
     def __init__(self, stored: DType) -> None:
-        self._tolerance = _TOLERANCES[stored]
+        ulp = float(ir.DataType(stored).eps)
+        self._tolerance = max(_LEAST_TOLERANCE, _TOLERANCE_IN_ULPS * ulp)
 
     def __call__(self, name: str, *arguments: Term | float) -> Term:
         terms = (constant(a) if isinstance(a, int | float) else a for a in arguments)
@@ -79,7 +81,7 @@ class Algebra:
             case Apply(Operator.hard_sigmoid, (v, alpha, beta)) if (
                 scalar(alpha) and scalar(beta) == 0.5
             ):
-                name, height, tolerance = "hard_swish", 1, _TOLERANCES[DType.fp32]
+                name, height, tolerance = "hard_swish", 1, _LEAST_TOLERANCE
                 wanted = {1: 1 / 6 / (scalar(alpha) or 1)}
             case Apply(Operator.min, (Apply(Operator.relu, (v,)), six)) if scalar(six) == 6:
                 name, height, tolerance, wanted = "hard_swish", 6, 0, {0: 3, 1: 1}

@@ -14,6 +14,7 @@ using namespace ckconv;
 
 namespace {
 
+constexpr int kInt64 = 7;
 constexpr int64_t kMostInputElements = 1 << 20;
 // A manifest may ask for a launch for each of 2^31 images.
 constexpr int kMostLaunches = 100;
@@ -100,7 +101,7 @@ struct Request {
     for (size_t index = 0; index < node.inputs.size(); ++index) {
       OrtValue& input = node.inputs[index];
       const auto& sizes = values[index];
-      if (on_gpu && input.info.type != int(ort::TypeRule::i64)) {
+      if (on_gpu && input.info.type != kInt64) {
         input.data.reset(new unsigned char[0]);
         continue;
       }
@@ -126,16 +127,17 @@ bool is_all_written(const OrtValue& output, DType dtype) {
 std::string answer(const ort::OpType& type, Request& request, const std::string& pack) {
   static const IdleDriver driver;
   OrtShapeInferContext graph{request.node, request.declared, {}};
-  ort::infer_output(type, &graph);
+  ort::infer_outputs(type, &graph);
   OrtKernelContext run{request.node, request.on_gpu, request.most_output_elements, {}};
   run.output.info.type = int(request.dtype);
   launches = 0;
   try {
     request.fill_inputs();
-    const ort::Kernel kernel(type, request.dtype, &request.node, [&](const ort::Node& node) {
-      return request.on_gpu ? make_gpu_executor(node, gpu::Device::get(driver, 0), pack)
-                            : make_cpu_executor(node);
-    });
+    const ort::Kernel kernel(
+        type, {&run.output.info.type, 1}, &request.node, [&](const ort::Node& node) {
+          return request.on_gpu ? make_gpu_executor(node, gpu::Device::get(driver, 0), pack)
+                                : make_cpu_executor(node);
+        });
     kernel.compute(&run);
   } catch (const std::exception& error) {
     return std::string("refused ") + error.what();

@@ -1,10 +1,14 @@
 """Python and the library read a node's attributes alike."""
 
 import math
+import random
 from dataclasses import replace
 
 import pytest
+from fuzzing.nodes import seeds
 from kernels.tensor_cases import EACH_OP
+from onnx import helper
+from runtime.nodes import model, open_on
 
 from ckconv_ort import ops
 from ckconv_ort.base.errors import CkConvError
@@ -34,3 +38,47 @@ from ckconv_ort.base.errors import CkConvError
 def test_a_bad_attribute_is_named(name, change, reason):
     with pytest.raises(CkConvError, match=f"has a bad attribute: .*{reason}"):
         ops.decode(*ops.encode(replace(EACH_OP[name].problem, **change)))
+
+
+def changed_attributes(seed, rng):
+    """Each declared attribute left out, at and around its bounds, and of another length or type."""
+    for attribute in ops.OPS[seed.op_type].all_attributes:
+        least, most = attribute.bounds or (0, 1)
+        values = [least - 1, least, 0, 1, 2, 3, 10, most, most + 1]
+        if attribute.kind is float:
+            values = [*map(float, values), -math.inf, math.inf, math.nan]
+        values = [*attribute.choices, "other"] if attribute.choices else values
+        if attribute.length:
+            old = seed.attributes.get(attribute.name, [1] * attribute.length[0])
+            places = [(rng.randrange(len(old)), value) for value in values]
+            values = [[*old[:place], value, *old[place + 1 :]] for place, value in places]
+            values += [old[1:] or None, old + old[-1:], old * 2]
+        for value in *values, None:
+            changed = seed.attributes | {attribute.name: value}
+            yield {name: each for name, each in changed.items() if each is not None}
+
+
+def library_accepts(op_type, attributes, input_types, output_type):
+    types = {f"x{index}": each for index, each in enumerate(input_types)}
+    node = helper.make_node(op_type, list(types), ["y"], domain=ops.DOMAIN, **attributes)
+    try:
+        open_on(model([node], types, {"y": output_type}))
+    except CkConvError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("op_type", ops.OPS)
+def test_python_and_the_library_refuse_the_same_attributes(op_type):
+    rng, verdicts = random.Random(op_type), set()
+    for seed in rng.choices(seeds()[op_type], k=2):
+        for attributes in changed_attributes(seed, rng):
+            try:
+                problem = ops.decode(op_type, attributes)
+            except CkConvError:
+                valid, types = False, ([x.type for x in seed.inputs], seed.dtype)
+            else:
+                valid, types = True, ([x.type for x in problem.inputs], problem.outputs[0].type)
+            assert library_accepts(op_type, attributes, *types) == valid, attributes
+            verdicts.add(valid)
+    assert verdicts == {False, True}

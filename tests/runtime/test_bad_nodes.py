@@ -90,7 +90,7 @@ def naming_the_node(reason):
         (POOL, {"pads": (0, 0, 0, 3)}, "pads must be smaller"),
         (POOL, {"count_include_pad": 2}, "count_include_pad holds 2"),
         (GLOBAL, {"to_last": (0, 1)}, "to_last has 2 values, not 3 to 5"),
-        (LAYOUT, {"perm": (0, 2, 3, 9)}, "perm is [0,2,3,9]"),
+        (LAYOUT, {"perm": (0, 2, 3, 9)}, "perm holds 9"),
         (LAYOUT, {"channels_last": 0}, "perm is [0,2,3,1], not [0,3,1,2]"),
         (LAYOUT, {"in_dtype": 16}, "x has element type 1"),
         (FLATTEN, {"dtype": 10}, "x has element type 1"),

@@ -3,34 +3,32 @@
 import json
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
 from runtime import outside
 from runtime.conftest import standin_cuda  # noqa: F401
 from runtime.nodes import counting, quiet_options
+from samples import every_op
+from samples.every_op import ramp
 
 import ckconv_ort as ck
 from ckconv_ort.dispatch import Registry
 from ckconv_ort.kernels.libraries import from_json, name_of
 from ckconv_ort.kernels.selection import database
 from ckconv_ort.model.loading import load_model
-from ckconv_ort.ops import signature
-from ckconv_ort.runtime.model_problems import expected_workloads
-from support.graphs import noise, parse, relative_error, run
+from ckconv_ort.ops import OPS, signature
+from ckconv_ort.runtime.model_problems import our_nodes, problem_of
+from support.graphs import noise, op_types, parse, relative_error, run
 
 HERE = Path(__file__).parent
 
 
-def sample_model():
-    return onnx.parser.parse_model((HERE / "model-v1.onnxtxt").read_text())
+def sample_model(name="model-v1"):
+    return onnx.parser.parse_model((HERE / f"{name}.onnxtxt").read_text())
 
 
 def original_model():
-    def ramp(*shape):
-        return (np.arange(np.prod(shape), dtype=np.float32).reshape(shape) % 7 - 3) / 4
-
     text = """(float[n,2,6,6] x) => (float[n,2] y) {
         c = Conv <pads=[1,1,1,1]> (x, w, b)  r = Relu(c)
         p = MaxPool <kernel_shape=[2,2], strides=[2,2]> (r)
@@ -49,14 +47,25 @@ def test_the_model_runs_on_our_kernels_and_without_them():
     assert relative_error(run(sample_model(), feed)[0], expected) < 2e-5
 
 
-def test_the_pack_has_the_models_signatures():
-    lines = (HERE / "pack-v1/manifest.txt").read_text().splitlines()
-    needed = {
-        signature(workload.problem)
-        for workload in expected_workloads(load_model(sample_model()), None)
-    }
-    held = {line.removeprefix("op ") for line in lines if line.startswith("op ")}
-    assert held == needed - {"CkFlatten;dtype=1"}
+def test_every_op_runs_on_our_kernels_and_without_them():
+    stored = sample_model("every-op-v1")
+    ours = [name for name in op_types(stored) if name.startswith("Ck")]
+    assert len(set(ours)) == 24
+    expected = run(every_op.original(gradients=False), every_op.FEED) + every_op.gradients()
+    with counting() as counts:
+        results = ck.session(stored, "cpu").run(None, every_op.FEED)
+    assert counts["cpu"] >= len([name for name in ours if not OPS[name].is_view])
+    for outputs in results, run(stored, every_op.FEED):
+        for actual, wanted in zip(outputs, expected, strict=True):
+            assert relative_error(actual, wanted) < 2e-5
+
+
+@pytest.mark.parametrize(("name", "pack"), [("model-v1", "pack-v1"), ("every-op-v1",) * 2])
+def test_the_pack_has_the_models_signatures(name, pack):
+    lines = (HERE / pack / "manifest.txt").read_text().splitlines()
+    problems = map(problem_of, our_nodes(load_model(sample_model(name))))
+    needed = {signature(problem) for problem in problems if not problem.op.is_view}
+    assert {line.removeprefix("op ") for line in lines if line.startswith("op ")} == needed
 
 
 def test_the_pack_launches_as_it_did(standin_cuda):  # noqa: F811

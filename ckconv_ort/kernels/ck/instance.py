@@ -17,8 +17,6 @@ from ckconv_ort.kernels.targets import Mnk
 from ckconv_ort.ops.expression import Expression
 from ckconv_ort.ops.problem import DType
 
-_ELEMENTS = {DType.fp32: "float", DType.fp16: "ck_tile::half_t", DType.bf16: "ck_tile::bf16_t"}
-
 
 @dataclass(frozen=True)
 class CkInstance:
@@ -51,7 +49,7 @@ class CkInstance:
 #include "ck/conv_{config.direction}.h"
 
 struct Config {{
-  using Element = {_ELEMENTS[config.dtype]};
+  using Element = {config.dtype.record.ck};
   using Tile = {sequence(config.tile)};
   using Waves = {sequence(config.waves)};
   using WarpTile = {sequence(config.warp_tile)};

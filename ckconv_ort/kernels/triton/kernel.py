@@ -199,7 +199,7 @@ def _parameter(argument: Argument, wide: bool) -> _Parameter:
         case Fixed():
             return argument
         case Tensor():
-            return _Variable(f"*{argument.dtype.name}", argument.alignment)
+            return _Variable(f"*{argument.dtype.record.triton}", argument.alignment)
         case Size():
             return _Variable("i64" if wide else "i32")
         case Multiple():

@@ -11,7 +11,7 @@ from typing import Literal
 import networkx as nx
 import onnx_ir as ir
 
-from ckconv_ort.ops import DOMAIN
+from ckconv_ort.ops import DOMAIN, OPS
 from ckconv_ort.ops.problem import LayoutProblem
 from ckconv_ort.passes.analysis.nodes import is_convolution, label, standard_op, subgraphs
 from ckconv_ort.runtime.model_problems import problem_of
@@ -19,7 +19,7 @@ from ckconv_ort.runtime.model_problems import problem_of
 Kind = Literal["to_device", "to_host", "to_channels_last", "to_channels_first", "transpose"]
 
 _INPUT, _OUTPUT = "graph input", "graph output"
-_HOST_INPUTS = {("CkReshape", 1), ("CkReshapeExact", 1), ("CkResizeTo", 1)}
+_HOST_INPUTS = {(op.name, i) for op in OPS.values() for i, x in enumerate(op.inputs) if x.on_host}
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from ckconv_ort.model.inputs import Shapes, fed_inputs, feeds_for, shapes_of
 from ckconv_ort.model.loading import ModelSource, load_model
 from ckconv_ort.model.saving import save_model
 from ckconv_ort.ops import Problem
-from ckconv_ort.ops.problem import ConvProblem, Dims, DType
+from ckconv_ort.ops.problem import Dims, DType
 from ckconv_ort.runtime import simulator
 from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.library import launch_counts
@@ -28,8 +28,6 @@ from ckconv_ort.tools.verify.randomness import seed_random_ops
 from ckconv_ort.tools.verify.sensitivity import SATURATION_ERROR, Bounds, open_stock
 from ckconv_ort.tools.verify.verdict import Finding, Output, Verdict, decide
 
-# Relative L2 error of a whole model. bf16 has three bits fewer than fp16.
-TOLERANCES = {DType.fp32: 1e-4, DType.fp16: 1e-2, DType.bf16: 8e-2}
 # Under 2^-14, fp16 rounds in fixed steps of 2^-24, and a sum over many tiny weights gathers them.
 _FP16_SILENCE = 2.0**-16
 _FAMILIES = ("ck_tile", "triton", "cpu")
@@ -187,15 +185,10 @@ def _nothing_ran(optimized: ir.Model) -> Finding:
 
 
 def _bounds(problems: list[Problem]) -> Bounds:
-    tolerance = max(map(_tolerance, problems), default=TOLERANCES[DType.fp32])
+    precisions = [DType.fp32, *(problem.precision for problem in problems)]
+    tolerance = max(precision.record.model_tolerance for precision in precisions)
     has_fp16 = any(problem.dtype == DType.fp16 for problem in problems)
     return Bounds(tolerance, _FP16_SILENCE if has_fp16 else SATURATION_ERROR)
-
-
-def _tolerance(problem: Problem) -> float:
-    # tf32 has fp16's precision.
-    in_tf32 = isinstance(problem, ConvProblem) and problem.tf32
-    return TOLERANCES[DType.fp16 if in_tf32 else problem.dtype]
 
 
 def _counters(device: Device) -> dict[str, int]:

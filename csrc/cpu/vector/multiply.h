@@ -33,7 +33,7 @@ struct Prefetcher {
 template <int Vectors>
 CKCONV_INLINE void prefetch_output(const Product& product, int64_t row) {
   const Output& output = *product.output;
-  const int64_t size = output.dtype == DType::f32 ? 4 : 2;
+  const int64_t size = size_of(output.dtype);
   const int64_t start = (product.row_offsets[row] + product.first_channel) * size;
   CKCONV_UNROLL for (int column = 0; column < Vectors * kLanes; column += kLineFloats) {
     const int64_t at = start + column * size;

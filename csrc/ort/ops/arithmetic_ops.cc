@@ -1,6 +1,5 @@
 // The tensor ops that compute: expressions, means and norms.
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 #include "ort/ops/checks.h"
@@ -13,11 +12,15 @@ namespace {
 class Elementwise : public TensorOp {
  public:
   explicit Elementwise(Attributes& attributes) : TensorOp(attributes) {
-    declare_shapes(attributes, 1, kMaxOperands);
+    declare_shapes(attributes);
     for (const DType type : attributes.dtypes("in_dtypes", shapes_.size())) {
-      operands.push_back({operand_name(operands.size()), static_cast<TypeRule>(type)});
+      operands.push_back({operand_name(operands.size()), static_cast<int>(type)});
     }
     expression_ = read_expression(attributes, shapes_.size());
+    broadcasts = true;
+    std::vector<Tensor> declared;
+    for (const Shape& shape : shapes_) declared.push_back({.shape = shape});
+    Elementwise::output_shape(declared);
   }
 
   Shape output_shape(std::span<const Tensor> inputs) const override {
@@ -38,9 +41,9 @@ class Elementwise : public TensorOp {
     return y;
   }
 
-  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, Outputs y,
                const cpu::ParallelFor& parallel_for) const override {
-    cpu::elementwise(expression_, views(inputs), dtype, plan.y, y, parallel_for);
+    cpu::elementwise(expression_, views(inputs), dtype, plan.y, y[0], parallel_for);
   }
 
  private:
@@ -52,7 +55,7 @@ class ReduceMean : public TensorOp {
   explicit ReduceMean(Attributes& attributes) : TensorOp(attributes) {
     declare_shape(attributes);
     const Shape axes =
-        attributes.integers("axes", attributes.length("axes", 1, rank()), 0, rank() - 1);
+        attributes.integers("axes", attributes.length("axes", 1, rank()), rank() - 1);
     Shape rising(axes.size());
     std::iota(rising.begin(), rising.end(), axes[0]);
     attributes.expect("axes", rising);
@@ -66,9 +69,9 @@ class ReduceMean : public TensorOp {
     return y;
   }
 
-  void run_cpu(const Plan&, std::span<const Tensor> inputs, void* y,
+  void run_cpu(const Plan&, std::span<const Tensor> inputs, Outputs y,
                const cpu::ParallelFor& parallel_for) const override {
-    cpu::reduce_mean(view(inputs[0]), first_axis_, end_axis_, y, parallel_for);
+    cpu::reduce_mean(view(inputs[0]), first_axis_, end_axis_, y[0], parallel_for);
   }
 
  private:
@@ -79,13 +82,10 @@ class ReduceMean : public TensorOp {
 class Norm : public TensorOp {
  public:
   Norm(Attributes& attributes, bool by_group) : TensorOp(attributes) {
-    declare_shape(attributes, by_group ? 2 : 1);
+    declare_shape(attributes);
     channels_ = shapes_[0].back();
     if (channels_ < 1) throw std::invalid_argument("the attribute shape must end in a fixed size");
     epsilon_ = attributes.real("epsilon");
-    if (!std::isfinite(epsilon_) || epsilon_ < 0) {
-      throw std::invalid_argument("the attribute epsilon is negative or not finite");
-    }
     if (by_group) groups_ = attributes.integer("groups");
     if (groups_ && channels_ % *groups_ != 0) {
       throw std::invalid_argument("groups is " + std::to_string(*groups_) +
@@ -99,14 +99,14 @@ class Norm : public TensorOp {
     expect_shape(operands[index].name.c_str(), shape, {channels_});
   }
 
-  void run_cpu(const Plan&, std::span<const Tensor> inputs, void* y,
+  void run_cpu(const Plan&, std::span<const Tensor> inputs, Outputs y,
                const cpu::ParallelFor& parallel_for) const override {
     const auto* scale = static_cast<const float*>(inputs[1].data);
     const auto* bias = static_cast<const float*>(inputs[2].data);
     if (groups_) {
-      cpu::group_norm(view(inputs[0]), *groups_, scale, bias, epsilon_, y, parallel_for);
+      cpu::group_norm(view(inputs[0]), *groups_, scale, bias, epsilon_, y[0], parallel_for);
     } else {
-      cpu::layer_norm(view(inputs[0]), scale, bias, epsilon_, y, parallel_for);
+      cpu::layer_norm(view(inputs[0]), scale, bias, epsilon_, y[0], parallel_for);
     }
   }
 
@@ -118,21 +118,9 @@ class Norm : public TensorOp {
 
 }  // namespace
 
-std::vector<OpType> arithmetic_op_types() {
-  const Operand x{"x0", TypeRule::dtype}, scale{"x1", TypeRule::f32}, bias{"x2", TypeRule::f32};
-  return {
-      {.name = "CkElementwise",
-       .inputs = {},
-       .create = make_op<Elementwise>,
-       .casts = true,
-       .aliases = 128},
-      {.name = "CkReduceMean",
-       .inputs = {x},
-       .create = make_op<ReduceMean>,
-       .zeros_if_empty = true},
-      {"CkLayerNorm", {x, scale, bias}, make_op<Norm, false>},
-      {"CkGroupNorm", {x, scale, bias}, make_op<Norm, true>},
-  };
-}
+extern const CreateOp kCkElementwise = make_op<Elementwise>;
+extern const CreateOp kCkReduceMean = make_op<ReduceMean>;
+extern const CreateOp kCkLayerNorm = make_op<Norm, false>;
+extern const CreateOp kCkGroupNorm = make_op<Norm, true>;
 
 }  // namespace ckconv::ort

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <cstdio>
 
 #include "ort/host.h"
 
@@ -17,19 +18,31 @@ constexpr size_t kLongestList = 256;
   throw std::invalid_argument(std::string("the attribute ") + name + " " + fault);
 }
 
-void check_range(const char* name, int64_t value, int64_t least, int64_t most) {
+void check_integer(const AttributeType& type, int64_t value, int64_t most) {
+  const auto least = static_cast<int64_t>(type.bounds.value().least);
+  most = std::min(most, static_cast<int64_t>(type.bounds.value().most));
   if (value < least || value > most) {
-    refuse(name, "holds " + std::to_string(value) + ", outside " + std::to_string(least) + " to " +
-                     std::to_string(most));
+    refuse(type.name.data(), "holds " + std::to_string(value) + ", outside " +
+                                 std::to_string(least) + " to " + std::to_string(most));
   }
 }
 
+void check_real(const AttributeType& type, float value) {
+  if (!type.bounds || (value >= type.bounds->least && value <= type.bounds->most)) return;
+  if (std::isnan(value)) refuse(type.name.data(), "is NaN");
+  char fault[80];
+  std::snprintf(fault, sizeof fault, "holds %g, outside %g to %g", value, type.bounds->least,
+                type.bounds->most);
+  refuse(type.name.data(), fault);
+}
+
 DType to_dtype(const char* name, int64_t value) {
-  const auto type = static_cast<DType>(value);
-  if (type != DType::f32 && type != DType::f16 && type != DType::bf16) {
-    refuse(name, "holds " + std::to_string(value) + ", not 1 (fp32), 10 (fp16) or 16 (bf16)");
+  std::string listed;
+  for (const DType type : kDTypes) {
+    if (value == static_cast<int>(type)) return type;
+    listed += ", " + std::to_string(static_cast<int>(type)) + " (" + record_of(type).name + ")";
   }
-  return type;
+  refuse(name, "holds " + std::to_string(value) + ", none of" + listed.substr(1));
 }
 
 // A signature spells a float as its bits, on which two languages cannot disagree.
@@ -85,11 +98,11 @@ bool is_present(const Attributes::Source& source, const char* name) {
          read(source, name, kAttributeFloat, &real, count);
 }
 
-float required_float(const Attributes::Source& source, const char* name) {
-  float value = 0;
+int64_t required_integer(const Attributes::Source& source, const char* name) {
+  int64_t value = 0;
   size_t count = 1;
-  if (!read(source, name, kAttributeFloat, &value, count))
-    refuse(name, "is missing or not a float");
+  if (!read(source, name, kAttributeInt, &value, count))
+    refuse(name, "is missing or not an integer");
   return value;
 }
 
@@ -111,12 +124,23 @@ std::string joined(const std::vector<int64_t>& values) {
   return text;
 }
 
-int64_t Attributes::integer(const char* name, int64_t least, int64_t most) {
-  int64_t value = 0;
-  size_t count = 1;
-  if (!read(source_, name, kAttributeInt, &value, count))
-    refuse(name, "is missing or not an integer");
-  check_range(name, value, least, most);
+const AttributeType& Attributes::type_of(const char* name) const {
+  const auto type = std::ranges::find(types_, name, &AttributeType::name);
+  if (type == types_.end()) throw std::logic_error(std::string(name) + " is not declared");
+  return *type;
+}
+
+// The runtime does not tell a custom op the version of its domain, so later nodes say their own.
+void Attributes::refuse_later_version() const {
+  if (!has("version")) return;
+  throw std::invalid_argument("it has version " +
+                              std::to_string(required_integer(source_, "version")) +
+                              " of ai.ckconv, and this library reads 1");
+}
+
+int64_t Attributes::integer(const char* name, int64_t most) {
+  const int64_t value = required_integer(source_, name);
+  check_integer(type_of(name), value, most);
   read_[name] = std::to_string(value);
   return value;
 }
@@ -125,21 +149,24 @@ DType Attributes::dtype(const char* name) { return to_dtype(name, integer(name))
 
 std::vector<DType> Attributes::dtypes(const char* name, size_t count) {
   std::vector<DType> types;
-  for (const int64_t value : integers(name, count, 1)) types.push_back(to_dtype(name, value));
+  for (const int64_t value : integers(name, count)) types.push_back(to_dtype(name, value));
   return types;
 }
 
-std::vector<int64_t> Attributes::integers(const char* name, size_t count, int64_t least,
-                                          int64_t most) {
+std::vector<int64_t> Attributes::integers(const char* name, size_t count, int64_t most) {
   length(name, count, count);
   const std::vector<int64_t> values = required_integers(name);
-  for (const int64_t value : values) check_range(name, value, least, most);
+  for (const int64_t value : values) check_integer(type_of(name), value, most);
   read_[name] = joined(values);
   return values;
 }
 
 float Attributes::real(const char* name) {
-  const float value = required_float(source_, name);
+  float value = 0;
+  size_t count = 1;
+  if (!read(source_, name, kAttributeFloat, &value, count))
+    refuse(name, "is missing or not a float");
+  check_real(type_of(name), value);
   read_[name] = std::to_string(bits_of(value));
   return value;
 }
@@ -150,13 +177,15 @@ std::vector<float> Attributes::reals(const char* name, size_t count) {
   if (!read(source_, name, kAttributeFloats, values.data(), found) || found != count) {
     refuse(name, "is missing or not a list of " + std::to_string(count) + " floats");
   }
+  for (const float value : values) check_real(type_of(name), value);
   std::vector<int64_t> bits(count);
   std::ranges::transform(values, bits.begin(), bits_of);
   read_[name] = joined(bits);
   return values;
 }
 
-int Attributes::choice(const char* name, std::initializer_list<std::string_view> options) {
+int Attributes::choice(const char* name) {
+  const std::vector<std::string_view>& options = type_of(name).choices;
   const std::string text = short_text(source_, name);
   const auto chosen = std::ranges::find(options, text);
   if (chosen == options.end()) {
@@ -183,10 +212,8 @@ AutoPad Attributes::auto_pad() {
 
 bool Attributes::has(const char* name) const { return is_present(source_, name); }
 
-float Attributes::bound(const char* name) const {
-  const float value = required_float(source_, name);
-  if (std::isnan(value)) refuse(name, "is NaN");
-  return value;
+size_t Attributes::length(const char* name) const {
+  return length(name, type_of(name).least_length, type_of(name).most_length);
 }
 
 size_t Attributes::length(const char* name, size_t least, size_t most) const {
@@ -206,7 +233,9 @@ void Attributes::expect(const char* name, const std::vector<int64_t>& values) co
 
 std::string Attributes::signature(const char* op_type) const {
   std::string text = op_type;
-  for (const auto& [name, value] : read_) text += ";" + name + "=" + value;
+  for (const auto& [name, value] : read_) {
+    if (type_of(name.c_str()).in_signature) text += ";" + name + "=" + value;
+  }
   return text;
 }
 

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
 #include <limits>
 #include <map>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -18,31 +19,51 @@ namespace ckconv::ort {
 // No attribute and no axis is larger, so that the product of any two fits in 64 bits.
 constexpr int64_t kLargestSize = std::numeric_limits<int32_t>::max();
 
-// Each getter throws std::invalid_argument, naming the attribute.
+// A double holds every float and every integer of 32 bits.
+struct Bounds {
+  double least;
+  double most;
+};
+
+// An attribute's declaration.
+struct AttributeType {
+  std::string_view name;
+  std::vector<std::string_view> choices{};
+  std::optional<Bounds> bounds{};  // Of each value. Only a float may lack them, and then be NaN.
+  size_t least_length = 0;
+  size_t most_length = 0;
+  bool in_signature = true;
+};
+
+// Each getter holds an attribute to its declaration. It throws std::invalid_argument, naming it.
 class Attributes {
  public:
   // The runtime shows attributes in one way to a kernel, and in another to shape inference.
   using Source = std::variant<const OrtKernelInfo*, const OrtShapeInferContext*>;
 
-  explicit Attributes(Source source) : source_(source) {}
+  Attributes(Source source, std::span<const AttributeType> types)
+      : source_(source), types_(types) {}
 
-  int64_t integer(const char* name, int64_t least = 1, int64_t most = kLargestSize);
-  bool flag(const char* name) { return integer(name, 0, 1) != 0; }
+  // `most` and `count` are what other attributes call for.
+  int64_t integer(const char* name, int64_t most = kLargestSize);
+  bool flag(const char* name) { return integer(name) != 0; }
   DType dtype(const char* name);
   std::vector<DType> dtypes(const char* name, size_t count);
-  std::vector<int64_t> integers(const char* name, size_t count, int64_t least,
-                                int64_t most = kLargestSize);
+  std::vector<int64_t> integers(const char* name) { return integers(name, length(name)); }
+  std::vector<int64_t> integers(const char* name, size_t count, int64_t most = kLargestSize);
   float real(const char* name);
   std::vector<float> reals(const char* name, size_t count);
-  // The place of the attribute's text among `options`.
-  int choice(const char* name, std::initializer_list<std::string_view> options);
+  // The place of the attribute's text among its choices.
+  int choice(const char* name);
   AutoPad auto_pad();
 
   // These leave no mark on the signature.
+  const AttributeType& type_of(const char* name) const;
   bool has(const char* name) const;
-  float bound(const char* name) const;
+  size_t length(const char* name) const;
   size_t length(const char* name, size_t least, size_t most) const;
   void expect(const char* name, const std::vector<int64_t>& values) const;
+  void refuse_later_version() const;
 
   // The key of the op in a kernel pack, as ckconv_ort.ops.signature spells it.
   std::string signature(const char* op_type) const;
@@ -51,6 +72,7 @@ class Attributes {
   std::vector<int64_t> required_integers(const char* name) const;
 
   Source source_;
+  std::span<const AttributeType> types_;
   std::map<std::string, std::string> read_;
 };
 

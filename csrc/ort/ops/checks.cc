@@ -72,14 +72,14 @@ void check_permutations(const Attributes& attributes, size_t rank) {
 }
 
 Window read_window(Attributes& attributes) {
-  const size_t rank = attributes.length("kernel_shape", 1, 3);
+  const size_t rank = attributes.length("kernel_shape");
   Window window{.rank = static_cast<int>(rank),
-                .filter = to_dims(attributes.integers("kernel_shape", rank, 1), 1),
-                .strides = to_dims(attributes.integers("strides", rank, 1), 1),
-                .dilations = to_dims(attributes.integers("dilations", rank, 1), 1),
+                .filter = to_dims(attributes.integers("kernel_shape", rank), 1),
+                .strides = to_dims(attributes.integers("strides", rank), 1),
+                .dilations = to_dims(attributes.integers("dilations", rank), 1),
                 .auto_pad = attributes.auto_pad()};
   if (window.auto_pad == AutoPad::none) {
-    const Shape pads = attributes.integers("pads", 2 * rank, 0);
+    const Shape pads = attributes.integers("pads", 2 * rank);
     window.pads_begin = to_dims(std::span(pads).first(rank), 0);
     window.pads_end = to_dims(std::span(pads).last(rank), 0);
   }

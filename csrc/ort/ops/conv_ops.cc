@@ -20,7 +20,7 @@ enum class Form { plain, with_residual, gemm, gradient };
 class ConvOp : public ImageOp {
  protected:
   ConvOp(Attributes& attributes, Form form) {
-    x_dtype = dtype = attributes.dtype("dtype");
+    dtype = attributes.dtype("dtype");
     if (form != Form::gradient) read_epilogue(attributes, form);
     problem_ = {.dtype = dtype,
                 .in_channels = attributes.integer("in_channels"),
@@ -35,7 +35,7 @@ class ConvOp : public ImageOp {
     }
     // It only picks a kernel of a pack. The CPU multiplies in fp32.
     if (attributes.has("tf32")) {
-      attributes.integer("tf32", 1, 1);
+      attributes.integer("tf32");
       if (dtype != DType::f32) throw std::invalid_argument("the attribute tf32 needs fp32 tensors");
     }
     const Window& window = problem_.window;
@@ -59,14 +59,14 @@ class ConvOp : public ImageOp {
 
  private:
   void read_epilogue(Attributes& attributes, Form form) {
-    epilogue = {form == Form::with_residual, attributes.bound("clamp_min"),
-                attributes.bound("clamp_max")};
+    epilogue = {form == Form::with_residual, attributes.real("clamp_min"),
+                attributes.real("clamp_max")};
     if (attributes.has("operands")) {
-      const size_t count = attributes.length("operands", 1, kMaxOperands - 1);
-      for (const int64_t code : attributes.integers("operands", count, 0, 1)) {
+      for (const int64_t code : attributes.integers("operands")) {
         const bool full = epilogue.operands.emplace_back(OperandKind(code)) == OperandKind::full;
-        operands.push_back(
-            {'e' + std::to_string(operands.size()), full ? TypeRule::dtype : TypeRule::f32, full});
+        operands.push_back({.name = 'e' + std::to_string(operands.size()),
+                            .element_type = static_cast<int>(full ? dtype : DType::f32),
+                            .batched = full});
       }
     }
     epilogue.expression = read_expression(attributes, 1 + epilogue.operands.size());
@@ -97,7 +97,7 @@ class WeightedOp : public ConvOp {
     packed_.emplace(problem_, constant.data, cpu::serial_for);
   }
 
-  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, Outputs y,
                const cpu::ParallelFor& parallel_for) const override {
     std::optional<CpuKernel> packed_now;
     const CpuKernel& kernel =
@@ -107,7 +107,7 @@ class WeightedOp : public ConvOp {
     const cpu::EpilogueInputs rest{has_bias_ ? static_cast<const float*>(inputs[kB].data) : nullptr,
                                    epilogue.residual ? inputs[kZ].data : nullptr,
                                    {addresses.data(), epilogue.operands.size()}};
-    kernel.run(plan.geometry, inputs[kX].data, rest, y, parallel_for);
+    kernel.run(plan.geometry, inputs[kX].data, rest, y[0], parallel_for);
   }
 
  private:
@@ -143,9 +143,9 @@ class ConvTranspose : public WeightedOp<cpu::BackwardData> {
  public:
   ConvTranspose(Attributes& attributes, Form form) : WeightedOp(attributes, form) {
     const size_t rank = problem_.window.rank;
-    transposition_.output_padding = to_dims(attributes.integers("output_padding", rank, 0), 0);
+    transposition_.output_padding = to_dims(attributes.integers("output_padding", rank), 0);
     if (problem_.window.auto_pad != AutoPad::none) {
-      transposition_.output_shape = to_dims(attributes.integers("output_shape", rank, 1), 1);
+      transposition_.output_shape = to_dims(attributes.integers("output_shape", rank), 1);
     } else if (attributes.has("output_shape")) {
       throw std::invalid_argument("the attribute output_shape needs an auto_pad in place of pads");
     }
@@ -188,9 +188,9 @@ class GradWeight : public ConvOp {
     check_dy(dy, plan.geometry);
   }
 
-  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, Outputs y,
                const cpu::ParallelFor& parallel_for) const override {
-    cpu::weight_gradient(problem_, plan.geometry, inputs[kDy].data, inputs[x_index].data, y,
+    cpu::weight_gradient(problem_, plan.geometry, inputs[kDy].data, inputs[x_index].data, y[0],
                          parallel_for);
   }
 };
@@ -198,8 +198,8 @@ class GradWeight : public ConvOp {
 class GradBias : public ImageOp {
  public:
   explicit GradBias(Attributes& attributes) : channels_(attributes.integer("channels")) {
-    x_dtype = dtype = attributes.dtype("dtype");
-    x_rank = attributes.length("to_last", 3, 5);
+    dtype = attributes.dtype("dtype");
+    x_rank = attributes.length("to_last");
     check_permutations(attributes, x_rank - 2);
   }
 
@@ -209,10 +209,10 @@ class GradBias : public ImageOp {
     return {{channels_}, {.batch = dy[0], .in = image_of(dy), .out = image_of(dy)}};
   }
 
-  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, Outputs y,
                const cpu::ParallelFor& parallel_for) const override {
     cpu::bias_gradient(dtype, plan.geometry.batch * volume(plan.geometry.out), channels_,
-                       inputs[kDy].data, y, parallel_for);
+                       inputs[kDy].data, y[0], parallel_for);
   }
 
  private:
@@ -221,33 +221,13 @@ class GradBias : public ImageOp {
 
 }  // namespace
 
-std::vector<OpType> conv_op_types() {
-  const Operand x{"x", TypeRule::x_dtype, true};
-  const Operand dy{"dy", TypeRule::x_dtype, true};
-  const Operand w{"w", TypeRule::dtype, false};
-  const Operand b{"b", TypeRule::f32, false};
-  const Operand z{"z", TypeRule::dtype, true};
-  const auto fusing = [](const char* name, std::vector<Operand> inputs, auto create) {
-    const bool has_residual = inputs.size() > kZ;
-    return OpType{.name = name,
-                  .inputs = std::move(inputs),
-                  .create = create,
-                  .overwrites_residual = has_residual,
-                  .aliases = 32};
-  };
-  return {
-      fusing("CkConv", {x, w, b}, make_op<Conv, Form::plain>),
-      fusing("CkConvAdd", {x, w, b, z}, make_op<Conv, Form::with_residual>),
-      fusing("CkGemm", {x, w, b}, make_op<Gemm>),
-      fusing("CkConvTranspose", {x, w, b}, make_op<ConvTranspose, Form::plain>),
-      fusing("CkConvTransposeAdd", {x, w, b, z}, make_op<ConvTranspose, Form::with_residual>),
-      {"CkConvGradData", {dy, w, x}, make_op<GradData>},
-      {.name = "CkConvGradWeight",
-       .inputs = {dy, x},
-       .create = make_op<GradWeight>,
-       .sums_batch = true},
-      {.name = "CkConvGradBias", .inputs = {dy}, .create = make_op<GradBias>, .sums_batch = true},
-  };
-}
+extern const CreateOp kCkConv = make_op<Conv, Form::plain>;
+extern const CreateOp kCkConvAdd = make_op<Conv, Form::with_residual>;
+extern const CreateOp kCkGemm = make_op<Gemm>;
+extern const CreateOp kCkConvTranspose = make_op<ConvTranspose, Form::plain>;
+extern const CreateOp kCkConvTransposeAdd = make_op<ConvTranspose, Form::with_residual>;
+extern const CreateOp kCkConvGradData = make_op<GradData>;
+extern const CreateOp kCkConvGradWeight = make_op<GradWeight>;
+extern const CreateOp kCkConvGradBias = make_op<GradBias>;
 
 }  // namespace ckconv::ort

@@ -9,11 +9,11 @@ namespace ckconv::ort {
 Expression read_expression(Attributes& attributes, size_t operands, bool may_reduce) {
   constexpr size_t kFields = 4;
   if (operands == 1 && !attributes.has("expression")) return {};
-  const size_t length = attributes.length("expression", kFields, kFields * kMaxSteps);
+  const size_t length = attributes.length("expression");
   if (length % kFields != 0) {
     throw std::invalid_argument("the attribute expression needs four integers for each step");
   }
-  const std::vector<int64_t> fields = attributes.integers("expression", length, 0);
+  const std::vector<int64_t> fields = attributes.integers("expression", length);
   Expression expression(length / kFields);
   for (size_t index = 0; index < expression.size(); ++index) {
     const auto refuse = [&](const std::string& fault) {

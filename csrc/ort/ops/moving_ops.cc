@@ -12,12 +12,11 @@ namespace {
 class Concat : public TensorOp {
  public:
   explicit Concat(Attributes& attributes) : TensorOp(attributes) {
-    constexpr size_t kMostInputs = 32;
-    declare_shapes(attributes, 2, kMostInputs);
+    declare_shapes(attributes);
     for (size_t index = 1; index < shapes_.size(); ++index) {
-      operands.push_back({operand_name(index), TypeRule::dtype});
+      operands.push_back({operand_name(index), static_cast<int>(dtype)});
     }
-    axis_ = attributes.integer("axis", 0, rank() - 1);
+    axis_ = attributes.integer("axis", rank() - 1);
     keeps_batch = axis_ != 0;
   }
 
@@ -38,9 +37,9 @@ class Concat : public TensorOp {
     return y;
   }
 
-  void run_cpu(const Plan&, std::span<const Tensor> inputs, void* y,
+  void run_cpu(const Plan&, std::span<const Tensor> inputs, Outputs y,
                const cpu::ParallelFor& parallel_for) const override {
-    cpu::concat(views(inputs), axis_, y, parallel_for);
+    cpu::concat(views(inputs), axis_, y[0], parallel_for);
   }
 
  private:
@@ -51,9 +50,9 @@ class Slice : public TensorOp {
  public:
   explicit Slice(Attributes& attributes) : TensorOp(attributes) {
     declare_shape(attributes);
-    starts_ = attributes.integers("starts", rank(), -kLargestSize - 1);
-    ends_ = attributes.integers("ends", rank(), -kLargestSize - 1);
-    steps_ = attributes.integers("steps", rank(), -kLargestSize - 1);
+    starts_ = attributes.integers("starts", rank());
+    ends_ = attributes.integers("ends", rank());
+    steps_ = attributes.integers("steps", rank());
     if (std::ranges::count(steps_, 0)) throw std::invalid_argument("the attribute steps holds 0");
     keeps_batch = sliced(0, kLargestSize).count == kLargestSize;
   }
@@ -66,11 +65,11 @@ class Slice : public TensorOp {
     return y;
   }
 
-  void run_cpu(const Plan&, std::span<const Tensor> inputs, void* y,
+  void run_cpu(const Plan&, std::span<const Tensor> inputs, Outputs y,
                const cpu::ParallelFor& parallel_for) const override {
     std::vector<SlicedAxis> axes;
     for (const int64_t size : inputs[0].shape) axes.push_back(sliced(axes.size(), size));
-    cpu::slice(view(inputs[0]), axes, y, parallel_for);
+    cpu::slice(view(inputs[0]), axes, y[0], parallel_for);
   }
 
  private:
@@ -85,8 +84,8 @@ class Pad : public TensorOp {
  public:
   explicit Pad(Attributes& attributes) : TensorOp(attributes) {
     declare_shape(attributes);
-    pads_ = attributes.integers("pads", 2 * rank(), 0);
-    mode_ = static_cast<PadMode>(attributes.choice("mode", {"constant", "reflect", "edge"}));
+    pads_ = attributes.integers("pads", 2 * rank());
+    mode_ = static_cast<PadMode>(attributes.choice("mode"));
     fill_ = attributes.real("fill");
     keeps_batch = padding(0) == 0;
   }
@@ -103,9 +102,9 @@ class Pad : public TensorOp {
     return y;
   }
 
-  void run_cpu(const Plan&, std::span<const Tensor> inputs, void* y,
+  void run_cpu(const Plan&, std::span<const Tensor> inputs, Outputs y,
                const cpu::ParallelFor& parallel_for) const override {
-    cpu::pad(view(inputs[0]), pads_, mode_, fill_, y, parallel_for);
+    cpu::pad(view(inputs[0]), pads_, mode_, fill_, y[0], parallel_for);
   }
 
  private:
@@ -120,7 +119,7 @@ class Transpose : public TensorOp {
  public:
   explicit Transpose(Attributes& attributes) : TensorOp(attributes) {
     declare_shape(attributes);
-    perm_ = attributes.integers("perm", rank(), 0, rank() - 1);
+    perm_ = attributes.integers("perm", rank(), rank() - 1);
     if (std::ranges::any_of(perm_,
                             [&](int64_t axis) { return std::ranges::count(perm_, axis) > 1; })) {
       throw std::invalid_argument("the attribute perm names an axis twice");
@@ -134,9 +133,9 @@ class Transpose : public TensorOp {
     return y;
   }
 
-  void run_cpu(const Plan&, std::span<const Tensor> inputs, void* y,
+  void run_cpu(const Plan&, std::span<const Tensor> inputs, Outputs y,
                const cpu::ParallelFor& parallel_for) const override {
-    cpu::permute_axes(view(inputs[0]), perm_, y, parallel_for);
+    cpu::permute_axes(view(inputs[0]), perm_, y[0], parallel_for);
   }
 
  private:
@@ -146,7 +145,7 @@ class Transpose : public TensorOp {
 class Reshape : public Op {
  public:
   Reshape(Attributes& attributes, bool copies_zeros) : copies_zeros_(copies_zeros) {
-    x_dtype = dtype = attributes.dtype("dtype");
+    dtype = attributes.dtype("dtype");
     keeps_batch = false;
   }
 
@@ -161,9 +160,9 @@ class Reshape : public Op {
     return {resolve(x, Shape(sizes, sizes + length[0])), {}};
   }
 
-  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, Outputs y,
                const cpu::ParallelFor&) const override {
-    std::memcpy(y, inputs[0].data, element_count(plan.y) * size_of(dtype));
+    std::memcpy(y[0], inputs[0].data, element_count(plan.y) * size_of(dtype));
   }
 
  private:
@@ -197,18 +196,12 @@ class Reshape : public Op {
 class Resize : public TensorOp {
  public:
   Resize(Attributes& attributes, bool by_scales) : TensorOp(attributes) {
-    declare_shape(attributes, 3, 5);
-    mode_ = static_cast<ResizeMode>(attributes.choice("mode", {"nearest", "linear"}));
-    coordinates_ = static_cast<Coordinates>(attributes.choice(
-        "coordinates", {"half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"}));
-    nearest_mode_ = static_cast<NearestMode>(attributes.choice(
-        "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}));
+    declare_shape(attributes);
+    mode_ = static_cast<ResizeMode>(attributes.choice("mode"));
+    coordinates_ = static_cast<Coordinates>(attributes.choice("coordinates"));
+    nearest_mode_ = static_cast<NearestMode>(attributes.choice("nearest_mode"));
     if (!by_scales) return;
     scales_ = attributes.reals("scales", rank());
-    if (!std::ranges::all_of(scales_,
-                             [](float scale) { return std::isfinite(scale) && scale > 0; })) {
-      throw std::invalid_argument("the attribute scales must be positive and finite");
-    }
     if (scales_.front() != 1 || scales_.back() != 1) {
       throw std::invalid_argument("the attribute scales must start and end with 1");
     }
@@ -218,7 +211,7 @@ class Resize : public TensorOp {
     return scales_.empty() ? given_sizes(inputs[0].shape, inputs[1]) : scaled(inputs[0].shape);
   }
 
-  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, Outputs y,
                const cpu::ParallelFor& parallel_for) const override {
     const Shape& x = inputs[0].shape;
     // Like ONNX Runtime, this copies where no size changes, whatever the scales.
@@ -229,9 +222,9 @@ class Resize : public TensorOp {
       axes.push_back({x[axis], plan.y[axis], scales_.empty() || copies ? ratio : scales_[axis]});
     }
     if (mode_ == ResizeMode::nearest || copies) {
-      cpu::resize_nearest(view(inputs[0]), axes, coordinates_, nearest_mode_, y, parallel_for);
+      cpu::resize_nearest(view(inputs[0]), axes, coordinates_, nearest_mode_, y[0], parallel_for);
     } else {
-      cpu::resize_linear(view(inputs[0]), axes, coordinates_, y, parallel_for);
+      cpu::resize_linear(view(inputs[0]), axes, coordinates_, y[0], parallel_for);
     }
   }
 
@@ -272,25 +265,13 @@ class Resize : public TensorOp {
 
 }  // namespace
 
-std::vector<OpType> moving_op_types() {
-  const Operand x{"x0", TypeRule::dtype};
-  const Operand sizes{.name = "x1", .type = TypeRule::i64, .on_host = true};
-  return {
-      {.name = "CkConcat", .inputs = {x}, .create = make_op<Concat>, .aliases = 32},
-      {"CkSlice", {x}, make_op<Slice>},
-      {"CkPad", {x}, make_op<Pad>},
-      {"CkTranspose", {x}, make_op<Transpose>},
-      {.name = "CkReshape",
-       .inputs = {x, sizes},
-       .create = make_op<Reshape, true>,
-       .is_view = true},
-      {.name = "CkReshapeExact",
-       .inputs = {x, sizes},
-       .create = make_op<Reshape, false>,
-       .is_view = true},
-      {"CkResize", {x}, make_op<Resize, true>},
-      {"CkResizeTo", {x, sizes}, make_op<Resize, false>},
-  };
-}
+extern const CreateOp kCkConcat = make_op<Concat>;
+extern const CreateOp kCkSlice = make_op<Slice>;
+extern const CreateOp kCkPad = make_op<Pad>;
+extern const CreateOp kCkTranspose = make_op<Transpose>;
+extern const CreateOp kCkReshape = make_op<Reshape, true>;
+extern const CreateOp kCkReshapeExact = make_op<Reshape, false>;
+extern const CreateOp kCkResize = make_op<Resize, true>;
+extern const CreateOp kCkResizeTo = make_op<Resize, false>;
 
 }  // namespace ckconv::ort

@@ -6,40 +6,34 @@
 
 namespace ckconv::ort {
 
-std::unique_ptr<Op> OpType::read(Attributes& attributes) const {
-  // The runtime does not tell a custom op the version of its domain, so later nodes say their own.
-  if (attributes.has("version")) {
-    throw std::invalid_argument("it has version " +
-                                std::to_string(attributes.integer("version", 2)) +
-                                " of ai.ckconv, and this library reads 1");
-  }
-  std::unique_ptr<Op> op = create(attributes);
+std::unique_ptr<Op> OpType::read(Attributes& node) const {
+  node.refuse_later_version();
+  std::unique_ptr<Op> op = create(node);
   op->operands.insert(op->operands.begin(), inputs.begin(), inputs.end());
+  op->outputs = outputs;
+  for (std::vector<Operand>* operands : {&op->operands, &op->outputs}) {
+    for (Operand& operand : *operands) {
+      if (operand.type_attribute.empty()) continue;
+      operand.element_type = static_cast<int>(node.dtype(operand.type_attribute.data()));
+    }
+  }
   return op;
 }
 
 const std::map<std::string, OpName, std::less<>>& op_names() {
   // Never destroyed: a host's own statics may hold sessions past ours.
-  static const auto* types = [] {
+  static const auto* names = [] {
     auto* named = new std::map<std::string, OpName, std::less<>>;
-    const auto add = [&](const std::vector<OpType>& table, bool splits_batch) {
-      for (const OpType& row : table) {
-        auto* type = new OpType(row);
-        type->splits_batch = splits_batch;
-        named->emplace(row.name, OpName{*type, 0});
-        for (int alias = 1; alias <= row.aliases; ++alias) {
-          named->emplace(std::string(row.name) + '_' + std::to_string(alias), OpName{*type, alias});
-        }
+    for (const OpType& row : op_types()) {
+      const auto* type = new OpType(row);
+      named->emplace(row.name, OpName{*type, 0});
+      for (int alias = 1; alias <= row.aliases; ++alias) {
+        named->emplace(std::string(row.name) + '_' + std::to_string(alias), OpName{*type, alias});
       }
-    };
-    add(conv_op_types(), true);
-    add(other_op_types(), true);
-    add(arithmetic_op_types(), false);
-    add(row_op_types(), false);
-    add(moving_op_types(), false);
+    }
     return named;
   }();
-  return *types;
+  return *names;
 }
 
 int64_t element_count(std::span<const int64_t> sizes) {

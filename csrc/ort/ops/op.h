@@ -1,8 +1,9 @@
-// An op of docs/reference/ops.md, apart from any provider: one class, and one row of a table.
+// An op, apart from any provider. Each op that ckconv_ort/ops declares has a class here.
 #pragma once
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,23 +19,23 @@ namespace ckconv::ort {
 constexpr int64_t kUnknown = -1;
 
 struct Plan {
-  Shape y;
+  Shape y;  // The first output.
   Geometry geometry;
+  std::vector<Shape> further_outputs{};
+
+  const Shape& output(size_t index) const { return index ? further_outputs.at(index - 1) : y; }
 };
 
-// The positive values are ONNX's element types.
-enum class TypeRule { x_dtype = -1, dtype = 0, f32 = 1, i64 = 7, f16 = 10, bf16 = 16 };
+// The address of each output. That of an empty one may be null.
+using Outputs = std::span<void* const>;
 
+// An input or an output.
 struct Operand {
-  std::string name;  // As a pack's manifest spells it.
-  TypeRule type;
+  std::string name;                   // As a pack's manifest spells it.
+  int element_type;                   // ONNX's. In an OpType, 0 where an attribute gives it.
+  std::string_view type_attribute{};  // That attribute.
   bool batched = false;
   bool on_host = false;  // Sizes, which a plan reads and no GPU kernel sees.
-
-  int type_given(DType x_dtype, DType dtype) const {
-    if (type == TypeRule::x_dtype) return static_cast<int>(x_dtype);
-    return type == TypeRule::dtype ? static_cast<int>(dtype) : static_cast<int>(type);
-  }
 };
 
 // A constructor checks the attributes, and `plan` and `check_input` the shapes. They throw
@@ -52,15 +53,16 @@ class Op {
 
   // Shows the op a constant input, once, before it runs on the CPU.
   virtual void prepare_cpu(size_t /*index*/, const Tensor&) {}
-  virtual void run_cpu(const Plan&, std::span<const Tensor> inputs, void* y,
+  virtual void run_cpu(const Plan&, std::span<const Tensor> inputs, Outputs outputs,
                        const cpu::ParallelFor&) const = 0;
 
-  DType x_dtype = DType::f32;
   DType dtype = DType::f32;
   size_t x_index = 0;
   bool keeps_batch = true;  // Where the output's first size is open, it is that of X.
+  bool broadcasts = false;  // Any input, not X alone, may decide that size.
   Epilogue epilogue;
   std::vector<Operand> operands;  // A constructor adds those that follow the OpType's inputs.
+  std::vector<Operand> outputs;
 };
 
 // An op on a batch of images, whose sizes all follow from the input at `x_index`.
@@ -75,20 +77,22 @@ class ImageOp : public Op {
   size_t x_rank = 0;  // 0 where several will do, and the output's rank depends on it.
 };
 
+using CreateOp = std::unique_ptr<Op> (*)(Attributes&);
+
+// An op's declaration. ckconv_ort/ops/declaration.py describes the fields.
 struct OpType {
   const char* name;
-  std::vector<Operand> inputs;  // Those that every node has.
-  std::unique_ptr<Op> (*create)(Attributes&);
-  bool casts = false;                // X may have another type than the output.
-  bool is_view = false;              // The output holds X's bytes, and may share its memory.
-  bool zeros_if_empty = false;       // An empty X gives zeros, as the runtime's ReduceMean does.
-  bool overwrites_residual = false;  // On the CPU, the output may take the memory of Z.
-  bool sums_batch = false;           // The output is a sum over the batch, and has no such axis.
-  bool splits_batch = true;          // The plan has a geometry, and each image can run by itself.
-  // Nodes may also be named `name_1` to `name_N`. Such an op has operands beyond `inputs`.
-  int aliases = 0;
+  CreateOp create;
+  bool splits_batch = false;  // The plan has a geometry, and each image can run by itself.
+  bool is_view = false;
+  bool zeros_if_empty = false;
+  int aliases = 0;  // An op that has any may have operands beyond `inputs`.
+  std::optional<int> overwrites{};
+  std::vector<Operand> inputs;
+  std::vector<Operand> outputs;
+  std::vector<AttributeType> attributes;
 
-  std::unique_ptr<Op> read(Attributes& attributes) const;
+  std::unique_ptr<Op> read(Attributes& node) const;
 };
 
 template <class Derived, auto... kArguments>
@@ -96,18 +100,15 @@ std::unique_ptr<Op> make_op(Attributes& attributes) {
   return std::make_unique<Derived>(attributes, kArguments...);
 }
 
-std::vector<OpType> conv_op_types();
-std::vector<OpType> other_op_types();
-std::vector<OpType> arithmetic_op_types();
-std::vector<OpType> row_op_types();
-std::vector<OpType> moving_op_types();
+// The written table. It leaves each op's CreateOp, as `kCkConv`, to the file of that op's class.
+std::vector<OpType> op_types();
 
 struct OpName {
   const OpType& type;
   int alias;  // 0 for the op's own name.
 };
 
-// Every table's ops, under their names and their aliases.
+// The table's ops, under their names and their aliases.
 const std::map<std::string, OpName, std::less<>>& op_names();
 
 // The product of the sizes, or kUnknown. Throws above 2^48, so that a count of bytes cannot wrap.

@@ -11,7 +11,7 @@ namespace {
 class Pool : public ImageOp {
  public:
   Pool(Attributes& attributes, PoolKind kind) {
-    x_dtype = dtype = attributes.dtype("dtype");
+    dtype = attributes.dtype("dtype");
     if (kind == PoolKind::average && attributes.flag("count_include_pad")) {
       kind = PoolKind::average_with_pads;
     }
@@ -33,9 +33,9 @@ class Pool : public ImageOp {
     return slide(problem_.window, x, problem_.channels, problem_.channels, overhang_);
   }
 
-  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, Outputs y,
                const cpu::ParallelFor& parallel_for) const override {
-    cpu::pool(problem_, plan.geometry, inputs[0].data, y, parallel_for);
+    cpu::pool(problem_, plan.geometry, inputs[0].data, y[0], parallel_for);
   }
 
  private:
@@ -46,8 +46,8 @@ class Pool : public ImageOp {
 class GlobalAveragePool : public ImageOp {
  public:
   explicit GlobalAveragePool(Attributes& attributes) : channels_(attributes.integer("channels")) {
-    x_dtype = dtype = attributes.dtype("dtype");
-    x_rank = attributes.length("to_last", 3, 5);
+    dtype = attributes.dtype("dtype");
+    x_rank = attributes.length("to_last");
     check_permutations(attributes, x_rank - 2);
   }
 
@@ -60,10 +60,10 @@ class GlobalAveragePool : public ImageOp {
     return {y, {.batch = x[0], .in = image_of(x)}};
   }
 
-  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, Outputs y,
                const cpu::ParallelFor& parallel_for) const override {
     cpu::global_average_pool(dtype, plan.geometry.batch, volume(plan.geometry.in), channels_,
-                             inputs[0].data, y, parallel_for);
+                             inputs[0].data, y[0], parallel_for);
   }
 
  private:
@@ -73,11 +73,11 @@ class GlobalAveragePool : public ImageOp {
 class Layout : public ImageOp {
  public:
   explicit Layout(Attributes& attributes) {
-    x_dtype = attributes.dtype("in_dtype");
     dtype = attributes.dtype("dtype");
-    x_rank = attributes.length("perm", 2, 5);
-    problem_ = {x_dtype, dtype, attributes.integer("channels"), attributes.flag("channels_last")};
-    perm_ = attributes.integers("perm", x_rank, 0);
+    x_rank = attributes.length("perm");
+    problem_ = {attributes.dtype("in_dtype"), dtype, attributes.integer("channels"),
+                attributes.flag("channels_last")};
+    perm_ = attributes.integers("perm", x_rank);
     attributes.expect("perm",
                       (problem_.to_channels_last ? to_last_perm : to_first_perm)(x_rank - 2));
   }
@@ -92,10 +92,10 @@ class Layout : public ImageOp {
     return {y, {.batch = x[0], .in = image, .out = image}};
   }
 
-  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, Outputs y,
                const cpu::ParallelFor& parallel_for) const override {
-    cpu::change_layout(problem_, plan.geometry.batch, volume(plan.geometry.in), inputs[0].data, y,
-                       parallel_for);
+    cpu::change_layout(problem_, plan.geometry.batch, volume(plan.geometry.in), inputs[0].data,
+                       y[0], parallel_for);
   }
 
  private:
@@ -106,7 +106,7 @@ class Layout : public ImageOp {
 class Flatten : public ImageOp {
  public:
   explicit Flatten(Attributes& attributes) {
-    x_dtype = dtype = attributes.dtype("dtype");
+    dtype = attributes.dtype("dtype");
     x_rank = 2;
   }
 
@@ -115,23 +115,18 @@ class Flatten : public ImageOp {
     return {{x[0], element_count(std::span(x).subspan(1))}, {.batch = x[0]}};
   }
 
-  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, void* y,
+  void run_cpu(const Plan& plan, std::span<const Tensor> inputs, Outputs y,
                const cpu::ParallelFor&) const override {
-    std::memcpy(y, inputs[0].data, element_count(plan.y) * size_of(dtype));
+    std::memcpy(y[0], inputs[0].data, element_count(plan.y) * size_of(dtype));
   }
 };
 
 }  // namespace
 
-std::vector<OpType> other_op_types() {
-  const Operand x{"x", TypeRule::x_dtype, true};
-  return {
-      {"CkMaxPool", {x}, make_op<Pool, PoolKind::max>},
-      {"CkAveragePool", {x}, make_op<Pool, PoolKind::average>},
-      {"CkGlobalAveragePool", {x}, make_op<GlobalAveragePool>},
-      {.name = "CkLayout", .inputs = {x}, .create = make_op<Layout>, .casts = true},
-      {.name = "CkFlatten", .inputs = {x}, .create = make_op<Flatten>, .is_view = true},
-  };
-}
+extern const CreateOp kCkMaxPool = make_op<Pool, PoolKind::max>;
+extern const CreateOp kCkAveragePool = make_op<Pool, PoolKind::average>;
+extern const CreateOp kCkGlobalAveragePool = make_op<GlobalAveragePool>;
+extern const CreateOp kCkLayout = make_op<Layout>;
+extern const CreateOp kCkFlatten = make_op<Flatten>;
 
 }  // namespace ckconv::ort

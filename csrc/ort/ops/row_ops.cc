@@ -9,9 +9,6 @@
 namespace ckconv::ort {
 namespace {
 
-constexpr size_t kMaxRowOperands = 4, kMaxRowSteps = 16;
-static_assert(kMaxRowOperands + kMaxRowSteps <= cpu::kMaxRowValues);
-
 void require(bool holds, const char* need) {
   if (!holds) throw std::invalid_argument(std::string("it needs ") + need);
 }
@@ -19,10 +16,9 @@ void require(bool holds, const char* need) {
 class ReduceRows : public TensorOp {
  public:
   explicit ReduceRows(Attributes& attributes) : TensorOp(attributes) {
-    x_dtype = attributes.dtype("in_dtype");
-    declare_shapes(attributes, 1, kMaxRowOperands);
+    declare_shapes(attributes);
     const Shape axes =
-        attributes.integers("axes", attributes.length("axes", 1, rank()), 0, rank() - 1);
+        attributes.integers("axes", attributes.length("axes", 1, rank()), rank() - 1);
     Shape rising(axes.size());
     std::iota(rising.begin(), rising.end(), axes[0]);
     attributes.expect("axes", rising);
@@ -33,16 +29,17 @@ class ReduceRows : public TensorOp {
     Shape row = ones;
     for (const int64_t axis : axes) row[axis] = shapes_[0][axis];
     std::vector<Varies> inputs{kEverywhere};
-    operands.push_back({operand_name(0), static_cast<TypeRule>(x_dtype)});
+    operands.push_back({operand_name(0), static_cast<int>(attributes.dtype("in_dtype"))});
     for (const Shape& shape : std::span(shapes_).subspan(1)) {
       require(shape == ones || (shape == row && std::ranges::count(row, kUnknown) == 0),
               "further inputs of one number, or of one row of fixed size");
       inputs.push_back(shape == ones ? kNowhere : kAlongRow);
-      operands.push_back({operand_name(operands.size()), TypeRule::f32});
+      operands.push_back({operand_name(operands.size()), static_cast<int>(DType::f32)});
     }
 
-    attributes.length("expression", 4, 4 * kMaxRowSteps);
+    attributes.length("expression");  // It may not be left out.
     program_ = RowProgram(inputs, read_expression(attributes, inputs.size(), true));
+    require(program_.values.size() <= cpu::kMaxRowValues, "fewer inputs and steps");
     for (const auto& [code, arguments] : program_.steps) {
       require(!is_reduction(code) || program_.values[arguments[0]] == kEverywhere,
               "reductions of values with the input's shape");
@@ -58,9 +55,9 @@ class ReduceRows : public TensorOp {
     return y;
   }
 
-  void run_cpu(const Plan&, std::span<const Tensor> inputs, void* y,
+  void run_cpu(const Plan&, std::span<const Tensor> inputs, Outputs y,
                const cpu::ParallelFor& parallel_for) const override {
-    cpu::reduce_rows(program_, views(inputs), first_axis_, end_axis_, dtype, y, parallel_for);
+    cpu::reduce_rows(program_, views(inputs), first_axis_, end_axis_, dtype, y[0], parallel_for);
   }
 
  private:
@@ -71,12 +68,6 @@ class ReduceRows : public TensorOp {
 
 }  // namespace
 
-std::vector<OpType> row_op_types() {
-  return {{.name = "CkReduceRows",
-           .inputs = {},
-           .create = make_op<ReduceRows>,
-           .casts = true,
-           .aliases = 16}};
-}
+extern const CreateOp kCkReduceRows = make_op<ReduceRows>;
 
 }  // namespace ckconv::ort

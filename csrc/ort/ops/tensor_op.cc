@@ -21,21 +21,20 @@ void check_declared(const std::string& name, const Shape& shape, const Shape& de
 
 std::string operand_name(size_t index) { return 'x' + std::to_string(index); }
 
-TensorOp::TensorOp(Attributes& attributes) { x_dtype = dtype = attributes.dtype("dtype"); }
+TensorOp::TensorOp(Attributes& attributes) { dtype = attributes.dtype("dtype"); }
 
-void TensorOp::declare_shape(Attributes& attributes, size_t least_rank, size_t most_rank) {
-  shapes_ = {
-      attributes.integers("shape", attributes.length("shape", least_rank, most_rank), kUnknown)};
-}
+void TensorOp::declare_shape(Attributes& attributes) { shapes_ = {attributes.integers("shape")}; }
 
-void TensorOp::declare_shapes(Attributes& attributes, size_t least_count, size_t most_count) {
-  const size_t axes = attributes.integer("rank", 1, kMaxRank);
+void TensorOp::declare_shapes(Attributes& attributes) {
+  const size_t axes = attributes.integer("rank");
+  const AttributeType& type = attributes.type_of("shapes");
+  const size_t least_count = type.least_length, most_count = type.most_length / kMaxRank;
   const size_t length = attributes.length("shapes", least_count * axes, most_count * axes);
   if (length % axes != 0) {
     throw std::invalid_argument("the attribute shapes does not hold shapes of the rank " +
                                 std::to_string(axes));
   }
-  const Shape sizes = attributes.integers("shapes", length, kUnknown);
+  const Shape sizes = attributes.integers("shapes", length);
   for (auto first = sizes.begin(); first != sizes.end(); first += axes) {
     shapes_.emplace_back(first, first + axes);
   }
@@ -45,9 +44,11 @@ Plan TensorOp::plan(std::span<const Tensor> inputs) const {
   for (size_t index = 0; index < shapes_.size(); ++index) {
     check_declared(operands[index].name, inputs[index].shape, shapes_[index]);
   }
-  Shape y = output_shape(inputs);
-  check_limits("the output", y);
-  return {std::move(y), {}};
+  Plan plan{output_shape(inputs), {}, further_output_shapes(inputs)};
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    check_limits("the output", plan.output(index));
+  }
+  return plan;
 }
 
 Shape TensorOp::assumed_shape(size_t index) const {

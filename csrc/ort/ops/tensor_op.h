@@ -1,4 +1,4 @@
-// What the ops on a tensor as it lies have in common.
+// What the ops on tensors of any layout have in common.
 #pragma once
 
 #include <string>
@@ -21,11 +21,12 @@ class TensorOp : public Op {
   explicit TensorOp(Attributes& attributes);
 
   // Read the attribute `shape`, or `rank` and `shapes`.
-  void declare_shape(Attributes& attributes, size_t least_rank = 1, size_t most_rank = kMaxRank);
-  void declare_shapes(Attributes& attributes, size_t least_count, size_t most_count);
+  void declare_shape(Attributes& attributes);
+  void declare_shapes(Attributes& attributes);
 
   // The declared inputs agree with their attributes, and may hold kUnknown.
   virtual Shape output_shape(std::span<const Tensor> inputs) const = 0;
+  virtual std::vector<Shape> further_output_shapes(std::span<const Tensor>) const { return {}; }
 
   size_t rank() const { return shapes_[0].size(); }
   static cpu::TensorView view(const Tensor& tensor);

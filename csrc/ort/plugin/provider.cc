@@ -49,7 +49,7 @@ class CheckedExecutor : public Executor {
       : inner_(std::move(inner)), stream_(stream) {}
 
   void run(OrtKernelContext* context, const Plan& plan, std::span<const Tensor> inputs,
-           void* y) const override {
+           Outputs outputs) const override {
     void* stream = nullptr;
     check(api::KernelContext_GetGPUComputeStream(context, &stream));
     // The session's memory is reused, and its copies are made, in the order of its own stream.
@@ -62,7 +62,7 @@ class CheckedExecutor : public Executor {
                                  "] has no memory; the device was full when it was made");
       }
     }
-    inner_->run(context, plan, inputs, y);
+    inner_->run(context, plan, inputs, outputs);
   }
 
   void clear(OrtKernelContext* context, void* y, size_t bytes) const override {
