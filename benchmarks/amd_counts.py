@@ -18,8 +18,7 @@ from ckconv_ort.kernels.pack import compiled_plans
 from ckconv_ort.kernels.plan.launch import Binary, Kernel
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.model.loading import load_model
-from ckconv_ort.ops import Problem
-from ckconv_ort.ops.problem import ConvProblem, DType, GlobalAverageProblem, PoolProblem
+from ckconv_ort.ops import ConvProblem, DType, GlobalAverageProblem, PoolProblem, Problem
 from ckconv_ort.ops.workload import DYNAMIC, Workload
 from ckconv_ort.runtime import simulator
 from ckconv_ort.runtime.model_problems import expected_workloads

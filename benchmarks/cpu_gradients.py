@@ -29,7 +29,7 @@ from benchmarks.table import print_row
 from ckconv_ort import ops
 from ckconv_ort.dispatch.accuracy import relative_error
 from ckconv_ort.model.inputs import Feeds
-from ckconv_ort.ops.problem import ConvProblem, Direction, DType
+from ckconv_ort.ops import ConvProblem, Direction, DType
 
 _LAYERS = {layer.name: layer for layer in shapes.yardstick(DType.fp32)}
 _LARGEST_BATCH = 8

@@ -25,7 +25,7 @@ from benchmarks.cpu_common import (
 )
 from benchmarks.table import print_row
 from ckconv_ort.dispatch.accuracy import relative_error
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DType
 from models import zoo
 from models.feeds import Feeds
 

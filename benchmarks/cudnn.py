@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DType
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.workbench import Array
 

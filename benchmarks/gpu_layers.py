@@ -26,7 +26,7 @@ from ckconv_ort.kernels.jit.cache import compile_all
 from ckconv_ort.kernels.selection import candidates
 from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.selection.lookup import Tuning
-from ckconv_ort.ops.problem import Direction, DType
+from ckconv_ort.ops import Direction, DType
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device

@@ -27,7 +27,7 @@ from torch.fx.experimental.optimization import fuse
 import ckconv_ort as ck
 from benchmarks import cudnn
 from benchmarks.table import print_head, print_row
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DType
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.tools.bench.timing import time_alternately
 from models import torch_export, zoo

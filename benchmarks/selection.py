@@ -21,7 +21,7 @@ from ckconv_ort.dispatch.describe import in_direction, summary_of
 from ckconv_ort.kernels.selection.candidates import untuned
 from ckconv_ort.kernels.selection.lookup import Tuning
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.ops.problem import Direction, DType
+from ckconv_ort.ops import Direction, DType
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.tuning.isolated_runner import IsolatedRunner
 from ckconv_ort.tuning.tune import real_gpu

@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from ckconv_ort.ops import DOMAIN, DOMAIN_VERSION
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DOMAIN, DOMAIN_VERSION, DType
 from ckconv_ort.passes.analysis.facts import Facts
 from ckconv_ort.passes.analysis.nodes import is_convolution, is_training_op, label, readers
 from ckconv_ort.passes.report import Fate, Report

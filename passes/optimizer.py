@@ -14,8 +14,7 @@ from ckconv_ort.base.errors import CkConvError, naming_memory_faults
 from ckconv_ort.model import loading, saving
 from ckconv_ort.model.external_data import Checksums
 from ckconv_ort.model.tensors import external_files, is_large, slots
-from ckconv_ort.ops import DOMAIN
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DOMAIN, DType
 from ckconv_ort.passes.analysis.nodes import get_int, is_convolution, label
 from ckconv_ort.passes.prepare.fused import STAYS_WHOLE
 from ckconv_ort.passes.prepare.selection import Accepts

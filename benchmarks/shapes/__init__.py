@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ckconv_ort.dispatch.reading import YARDSTICK, read_requests
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DType
 from ckconv_ort.ops.workload import Workload
 
 

@@ -9,7 +9,7 @@ import click
 
 from ckconv_ort.cli import options
 from ckconv_ort.cli.output import log_to_stderr
-from ckconv_ort.ops.problem import Direction
+from ckconv_ort.ops import Direction
 
 if TYPE_CHECKING:
     from ckconv_ort.dispatch.reading import Request

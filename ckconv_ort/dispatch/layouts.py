@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.ops.problem import Dims
+from ckconv_ort.ops import Dims
 from ckconv_ort.runtime.workbench import Array
 
 _NAMED = {"channels_last": "NHWC", "channels_first": "NCHW", "group_first": "GNHWC"}

@@ -11,7 +11,7 @@ import onnxruntime as ort
 
 from ckconv_ort.dispatch.one_node import one_node_model, with_shape_input
 from ckconv_ort.dispatch.tensors import input_types, output_type
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DType
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.passes.fallback import AddFallbackFunctions
 from ckconv_ort.runtime.sessions import open_session, runtime_errors

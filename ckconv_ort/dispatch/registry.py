@@ -24,7 +24,7 @@ from ckconv_ort.kernels.plan.reading import read_count
 from ckconv_ort.kernels.selection.candidates import configs_for, ranked
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Tile
-from ckconv_ort.ops.problem import ConvProblem, DType, Window
+from ckconv_ort.ops import ConvProblem, DType, Window
 from ckconv_ort.ops.workload import Workload
 
 Problems = Workload | Iterable[Workload]

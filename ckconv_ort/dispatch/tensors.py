@@ -9,8 +9,8 @@ import numpy as np
 import onnx_ir as ir
 
 from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.ops import Dims, DType, OperandKind
 from ckconv_ort.ops.expression import Operator
-from ckconv_ort.ops.problem import Dims, DType, OperandKind
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.workbench import Array
 

@@ -21,7 +21,7 @@ from ckconv_ort.dispatch.tensors import (
 from ckconv_ort.kernels.plan.launch import Kernel
 from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.ops import ConvProblem
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime import simulator
 from ckconv_ort.runtime.choice import resolve_device

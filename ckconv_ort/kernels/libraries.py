@@ -11,7 +11,7 @@ from ckconv_ort.kernels.plan.library import KernelLibrary
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.triton.library import Triton
-from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.ops import ConvProblem
 from ckconv_ort.ops.workload import Workload
 
 # A problem goes to the first that offers a config for it.

@@ -11,7 +11,7 @@ from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
 from ckconv_ort.base.errors import CkConvError, OutOfMemoryError
-from ckconv_ort.ops.problem import Dims
+from ckconv_ort.ops import Dims
 
 Shapes = Mapping[str, Sequence[int]]
 Feeds = dict[str, NDArray[Any]]

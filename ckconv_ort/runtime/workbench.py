@@ -11,7 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.ops.problem import Dims
+from ckconv_ort.ops import Dims
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime import library
 from ckconv_ort.runtime.devices import Device

@@ -14,7 +14,7 @@ from ckconv_ort.kernels.selection.database import DatabasePath
 from ckconv_ort.kernels.selection.lookup import Tuning
 from ckconv_ort.model.inputs import Shapes, feeds_for, shapes_of, with_free_sizes
 from ckconv_ort.model.loading import ModelSource, load_model
-from ckconv_ort.ops.problem import Dims
+from ckconv_ort.ops import Dims
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.passes.optimizer import optimize
 from ckconv_ort.runtime.choice import resolve_device

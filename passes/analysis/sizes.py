@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ckconv_ort.ops.problem import Dims, Transposition, Window
+from ckconv_ort.ops import Dims, Transposition, Window
 
 # What a dynamic size is taken to be, where only costs depend on it.
 _NOMINAL_SIZE = 256

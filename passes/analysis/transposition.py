@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from ckconv_ort.ops.problem import AutoPad, Dims, Transposition, Window
+from ckconv_ort.ops import AutoPad, Dims, Transposition, Window
 from ckconv_ort.passes.analysis.nodes import Disagreement, Refusal, get_ints, malformed
 from ckconv_ort.passes.analysis.sizes import Shape, after_transposition, static
 from ckconv_ort.passes.analysis.windows import check_kernel_shape, read_auto_pad, stated_window

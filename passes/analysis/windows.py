@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from ckconv_ort.ops.problem import Dims, Window
+from ckconv_ort.ops import Dims, Window
 from ckconv_ort.passes.analysis.nodes import Refusal, get_int, get_ints, get_string, malformed
 from ckconv_ort.passes.analysis.sizes import Dynamic, Shape, Size, after_window, roughly
 

@@ -7,21 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops.problem import DType
-from ckconv_ort.ops.tensor_problems import ElementwiseProblem
+from ckconv_ort.ops import DType, ElementwiseProblem
 from ckconv_ort.passes.analysis.facts import Array
 from ckconv_ort.passes.analysis.nodes import Refusal, label
 from ckconv_ort.passes.analysis.sizes import Shape, is_broadcast, keeps_order, stamped
 from ckconv_ort.passes.fusion.algebra import Algebra
-from ckconv_ort.passes.fusion.terms import (
-    Constant,
-    Leaf,
-    Read,
-    Term,
-    fits,
-    leaves,
-    spell,
-)
+from ckconv_ort.passes.fusion.terms import Constant, Leaf, Read, Term, fits, leaves, spell
 from ckconv_ort.passes.rewriting.matches import Input, Layout, Match, Output, either, resolve
 from ckconv_ort.passes.rewriting.rewriter import Rewriter
 

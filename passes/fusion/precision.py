@@ -16,8 +16,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
+from ckconv_ort.ops import DType
 from ckconv_ort.ops.expression import Operator
-from ckconv_ort.ops.problem import DType
 from ckconv_ort.passes.analysis.facts import Array
 from ckconv_ort.passes.analysis.nodes import get_string, readers, standard_op, subgraphs
 from ckconv_ort.passes.fusion.formulas import Formula

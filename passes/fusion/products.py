@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops import encode
+from ckconv_ort.ops import ConvProblem, DType, Epilogue, OperandKind, encode
 from ckconv_ort.ops.expression import MAX_STEPS, Operator
-from ckconv_ort.ops.problem import ConvProblem, DType, Epilogue, OperandKind
 from ckconv_ort.passes.analysis.facts import Array
 from ckconv_ort.passes.analysis.nodes import Refusal, is_exposed, label, readers
 from ckconv_ort.passes.analysis.sizes import Shape

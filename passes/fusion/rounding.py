@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DType
 from ckconv_ort.passes.analysis.facts import Array
 from ckconv_ort.passes.analysis.nodes import Refusal
 

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ckconv_ort.model.tensors import STAYS_IN_PLACE
-from ckconv_ort.ops.problem import ConvProblem, Dims, DType
+from ckconv_ort.ops import ConvProblem, Dims, DType
 from ckconv_ort.passes.analysis.facts import Array, Facts, read_tensor
 from ckconv_ort.passes.analysis.nodes import label
 from ckconv_ort.passes.analysis.sizes import static

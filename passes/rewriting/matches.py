@@ -7,8 +7,7 @@ from typing import Self, TypeVar
 
 import onnx_ir as ir
 
-from ckconv_ort.ops import to_last_perm
-from ckconv_ort.ops.problem import Dims
+from ckconv_ort.ops import Dims, to_last_perm
 from ckconv_ort.passes.analysis.sizes import Shape
 
 Item = TypeVar("Item")

@@ -13,17 +13,26 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops import DOMAIN, AttributeValue, Problem, encode, to_first_perm, to_last_perm
-from ckconv_ort.ops.expression import Expression
-from ckconv_ort.ops.problem import ConvProblem, Dims, DType, FlattenProblem, LayoutProblem
-from ckconv_ort.ops.rows import RowReductionProblem
-from ckconv_ort.ops.tensor_problems import (
+from ckconv_ort.ops import (
+    DOMAIN,
     MAX_RANK,
+    AttributeValue,
+    ConvProblem,
+    Dims,
+    DType,
     ElementwiseProblem,
     ExactReshapeProblem,
+    FlattenProblem,
+    LayoutProblem,
+    Problem,
     ReshapeProblem,
     TransposeProblem,
+    encode,
+    to_first_perm,
+    to_last_perm,
 )
+from ckconv_ort.ops.expression import Expression
+from ckconv_ort.ops.rows import RowReductionProblem
 from ckconv_ort.passes.analysis.facts import Array, Facts
 from ckconv_ort.passes.analysis.nodes import Names, Refusal, label, opset, required_input
 from ckconv_ort.passes.analysis.sizes import Shape, keeps_order, stamped

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from ckconv_ort.ops.tensor_problems import ExactReshapeProblem
+from ckconv_ort.ops import ExactReshapeProblem
 from ckconv_ort.passes.analysis.nodes import get_int, get_string, label, malformed, required_input
 from ckconv_ort.passes.analysis.sizes import stamped
 from ckconv_ort.passes.rewriting.matches import Free, Input, Layout, Match, Output

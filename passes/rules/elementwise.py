@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
+from ckconv_ort.ops import DType
 from ckconv_ort.ops.expression import MAX_OPERANDS
-from ckconv_ort.ops.problem import DType
 from ckconv_ort.passes.analysis.nodes import (
     MICROSOFT,
     Refusal,

@@ -7,14 +7,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops.problem import (
-    BiasGradientProblem,
-    ConvProblem,
-    Dims,
-    DType,
-    Transposition,
-    Window,
-)
+from ckconv_ort.ops import BiasGradientProblem, ConvProblem, Dims, DType, Transposition, Window
 from ckconv_ort.passes.analysis.nodes import Disagreement, is_used, label, malformed, required_input
 from ckconv_ort.passes.analysis.sizes import Shape, after_transposition, after_window
 from ckconv_ort.passes.analysis.transposition import transposed_window

@@ -6,8 +6,7 @@ import itertools
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops.problem import DType
-from ckconv_ort.ops.tensor_problems import ConcatProblem, PadProblem, SliceProblem
+from ckconv_ort.ops import ConcatProblem, DType, PadProblem, SliceProblem
 from ckconv_ort.passes.analysis.nodes import (
     Refusal,
     get_int,

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops.problem import DType
-from ckconv_ort.ops.tensor_problems import GroupNormProblem, LayerNormProblem
+from ckconv_ort.ops import DType, GroupNormProblem, LayerNormProblem
 from ckconv_ort.passes.analysis.facts import Array
 from ckconv_ort.passes.analysis.nodes import (
     Refusal,

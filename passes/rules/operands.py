@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ckconv_ort.ops.problem import ConvProblem, Dims
+from ckconv_ort.ops import ConvProblem, Dims
 from ckconv_ort.passes.analysis.facts import Facts
 from ckconv_ort.passes.analysis.nodes import Refusal, get_int, get_string, malformed, optional_input
 from ckconv_ort.passes.analysis.sizes import Shape, static

@@ -2,8 +2,7 @@
 
 import onnx_ir as ir
 
-from ckconv_ort.ops.problem import Dims, GlobalAverageProblem, PoolKind, PoolProblem
-from ckconv_ort.ops.tensor_problems import ReduceMeanProblem
+from ckconv_ort.ops import Dims, GlobalAverageProblem, PoolKind, PoolProblem, ReduceMeanProblem
 from ckconv_ort.passes.analysis.nodes import (
     Refusal,
     get_int,

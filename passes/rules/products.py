@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.ops import ConvProblem
 from ckconv_ort.passes.analysis.facts import Array, Facts
 from ckconv_ort.passes.analysis.nodes import (
     Refusal,

@@ -2,8 +2,13 @@
 
 import onnx_ir as ir
 
-from ckconv_ort.ops import to_first_perm, to_last_perm
-from ckconv_ort.ops.tensor_problems import ExactReshapeProblem, ReshapeProblem, TransposeProblem
+from ckconv_ort.ops import (
+    ExactReshapeProblem,
+    ReshapeProblem,
+    TransposeProblem,
+    to_first_perm,
+    to_last_perm,
+)
 from ckconv_ort.passes.analysis.nodes import (
     Refusal,
     get_int,

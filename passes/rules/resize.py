@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from ckconv_ort.ops.tensor_problems import ResizeProblem
+from ckconv_ort.ops import ResizeProblem
 from ckconv_ort.passes.analysis.nodes import (
     Refusal,
     get_int,

@@ -11,7 +11,7 @@ from runtime.nodes import model, node
 
 import ckconv_ort as ck
 from ckconv_ort.base.notices import with_progress
-from ckconv_ort.ops.problem import DType, LayoutProblem
+from ckconv_ort.ops import DType, LayoutProblem
 from ckconv_ort.runtime import simulator
 from support.devices import require
 from support.graphs import noise

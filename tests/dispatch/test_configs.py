@@ -23,7 +23,7 @@ from ckconv_ort.kernels.ck.instance import CkInstance
 from ckconv_ort.kernels.libraries import from_json, to_json
 from ckconv_ort.kernels.selection.candidates import configs_for
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DType
 from support.ck_configs import sample
 from support.layers import DIRECTIONS, GFX9, RADEON, TARGETS, in_direction
 

@@ -6,7 +6,7 @@ from benchmarks import shapes
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.describe import convolution, summary_of, words_of
 from ckconv_ort.dispatch.reading import read_requests
-from ckconv_ort.ops.problem import ConvProblem, DType, Transposition, Window
+from ckconv_ort.ops import ConvProblem, DType, Transposition, Window
 from ckconv_ort.ops.workload import Workload
 
 # No two sizes are the same, so that no mix-up passes.

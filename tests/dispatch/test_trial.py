@@ -15,8 +15,8 @@ from ckconv_ort.dispatch.tensors import seeded_inputs
 from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.kernels.selection.candidates import Candidate, configs_for
 from ckconv_ort.kernels.targets import find_target
+from ckconv_ort.ops import Epilogue, OperandKind
 from ckconv_ort.ops.expression import Operator, Step
-from ckconv_ort.ops.problem import Epilogue, OperandKind
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.library import launch_counts
 from support import reference

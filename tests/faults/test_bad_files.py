@@ -15,7 +15,7 @@ from runtime.nodes import model, node
 
 import ckconv_ort as ck
 from ckconv_ort.cli import main
-from ckconv_ort.ops.problem import DType, LayoutProblem
+from ckconv_ort.ops import DType, LayoutProblem
 from ckconv_ort.runtime.choice import resolve_device
 from support.graphs import parse
 

@@ -20,7 +20,7 @@ from ckconv_ort.base import paths
 from ckconv_ort.kernels.ck.headers import ck_headers
 from ckconv_ort.kernels.jit.cache import digest
 from ckconv_ort.kernels.selection import database
-from ckconv_ort.ops.problem import DType, LayoutProblem
+from ckconv_ort.ops import DType, LayoutProblem
 from support.devices import require
 from support.graphs import parse
 

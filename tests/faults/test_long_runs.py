@@ -15,8 +15,7 @@ from faults.memory import device_bytes, host_bytes
 from runtime.nodes import counting, model, node, open_on, quiet_options
 
 import ckconv_ort as ck
-from ckconv_ort.ops.problem import DType, LayoutProblem
-from ckconv_ort.ops.tensor_problems import ResizeProblem
+from ckconv_ort.ops import DType, LayoutProblem, ResizeProblem
 from support.devices import require
 from support.graphs import noise, parse, relative_error, run
 

@@ -9,8 +9,8 @@ from kernels import backward_cases, cases, tensor_cases, winograd_cases
 from onnx import helper
 
 from ckconv_ort import ops
+from ckconv_ort.ops import FlattenProblem
 from ckconv_ort.ops.expression import MAX_OPERANDS, MAX_STEPS, Operator, Reduction, Step, to_code
-from ckconv_ort.ops.problem import FlattenProblem
 from support.single_op import Case
 
 _EDGES = [0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129, 257, 1025]

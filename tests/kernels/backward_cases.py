@@ -4,7 +4,7 @@ import itertools
 import random
 from dataclasses import replace
 
-from ckconv_ort.ops.problem import BiasGradientProblem, DType, Transposition
+from ckconv_ort.ops import BiasGradientProblem, DType, Transposition
 from kernels.cases import (
     ADD_CLAMP,
     CONV_3D,

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from ckconv_ort.ops.problem import (
+from ckconv_ort.ops import (
     ConvProblem,
     DType,
     Epilogue,

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops import ConvProblem, DType
 from kernels.tensor_cases import DENSE_EPILOGUES
 
 # The type, whether there are three axes, and whether a group's input and output channels are

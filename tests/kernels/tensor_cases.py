@@ -5,22 +5,24 @@ import random
 import typing
 from dataclasses import replace
 
-from ckconv_ort.ops.expression import Operator, Reduction, Step
-from ckconv_ort.ops.problem import Epilogue, OperandKind, Transposition
-from ckconv_ort.ops.rows import RowReductionProblem
-from ckconv_ort.ops.tensor_problems import (
+from ckconv_ort.ops import (
     ConcatProblem,
     ElementwiseProblem,
+    Epilogue,
     ExactReshapeProblem,
     GroupNormProblem,
     LayerNormProblem,
+    OperandKind,
     PadProblem,
     ReduceMeanProblem,
     ReshapeProblem,
     ResizeProblem,
     SliceProblem,
     TransposeProblem,
+    Transposition,
 )
+from ckconv_ort.ops.expression import Operator, Reduction, Step
+from ckconv_ort.ops.rows import RowReductionProblem
 from kernels.cases import BF16, FP16, FP32, conv
 from support.single_op import TensorCase
 

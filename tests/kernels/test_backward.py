@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DType
 from ckconv_ort.runtime.library import launch_counts
 from kernels.backward_cases import (
     BACKWARD,
@@ -20,16 +20,7 @@ from kernels.backward_cases import (
     gradient,
     random_transposed,
 )
-from kernels.cases import (
-    ADD_CLAMP,
-    CONVS,
-    FP16,
-    FP32,
-    conv,
-    parameters,
-    random_conv,
-    typed,
-)
+from kernels.cases import ADD_CLAMP, CONVS, FP16, FP32, conv, parameters, random_conv, typed
 from support import reference
 from support.single_op import SingleOp, check
 

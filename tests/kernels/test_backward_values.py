@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ckconv_ort.ops.problem import Epilogue, Window
+from ckconv_ort.ops import Epilogue, Window
 from kernels.backward_cases import bias_gradient, gradient, transposed
 from kernels.cases import BF16, FP16, RELU, conv, parameters
 from support import reference

@@ -18,7 +18,7 @@ from ckconv_ort.kernels.selection.candidates import (
     untuned,
 )
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DType
 from ckconv_ort.runtime.choice import resolve_device
 from kernels.backward_cases import backward
 from kernels.cases import ADD_CLAMP, FP16, PLAIN, conv, typed, with_epilogue

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ckconv_ort.ops.problem import Epilogue
+from ckconv_ort.ops import Epilogue
 from kernels.cases import (
     BF16,
     CONV_3D,

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ckconv_ort.ops.problem import Epilogue
+from ckconv_ort.ops import Epilogue
 from kernels.backward_cases import (
     BACKWARD,
     BACKWARD_CPU_BLOCKS,

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ckconv_ort.ops.problem import (
+from ckconv_ort.ops import (
     BiasGradientProblem,
     ConvProblem,
     GlobalAverageProblem,

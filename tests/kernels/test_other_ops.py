@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ckconv_ort.ops.problem import FlattenProblem
+from ckconv_ort.ops import FlattenProblem
 from kernels.cases import FP16, OTHER_OPS, cast_cases, parameters, pool, random_pool
 from support import reference
 from support.single_op import Case, SingleOp, check

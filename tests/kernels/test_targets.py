@@ -9,7 +9,7 @@ from ckconv_ort.kernels.jit.cache import compile_all
 from ckconv_ort.kernels.plan.choices import Choices
 from ckconv_ort.kernels.selection.select import select
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops import ConvProblem, DType
 from ckconv_ort.ops.workload import Workload
 from support.devices import require_amd_compiler
 from support.disassembly import disassembly

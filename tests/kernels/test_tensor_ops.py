@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DType
 from kernels.cases import FP16, parameters
 from kernels.tensor_cases import EACH_OP, RESIZE_MODES, SHAPES, concat, in_type, pad, sliced
 from support import reference

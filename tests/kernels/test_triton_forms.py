@@ -10,7 +10,7 @@ from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.kernels.selection.candidates import Candidate, untuned
 from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.triton.conv import interleaves
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DType
 from ckconv_ort.runtime.library import launch_counts
 from kernels.cases import ADD_CLAMP, FP16, PLAIN, conv, with_epilogue
 from kernels.forms import run, spoiled_channels, workload_of

@@ -3,7 +3,7 @@
 import itertools
 import random
 
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DType
 from kernels.backward_cases import GRADIENTS, backward
 from kernels.cases import ADD_CLAMP, FP32, PLAIN, RELU, conv, typed
 

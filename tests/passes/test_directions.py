@@ -10,7 +10,7 @@ import pytest
 from onnx.backend.test.case import node as onnx_cases
 
 import ckconv_ort
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DType
 from support.geometries import random_case
 from support.graphs import op_types, rewritten, run
 from support.reference import assert_close

@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DType
 from ckconv_ort.passes.fusion.rounding import round_once
 from ckconv_ort.passes.optimizer import optimize
 from support.graphs import noise, op_types, parse, relative_error, rewritten, run, same_outputs

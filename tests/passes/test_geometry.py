@@ -7,7 +7,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.ops.problem import Window
+from ckconv_ort.ops import Window
 from ckconv_ort.passes.analysis.sizes import Dynamic, after_window
 from ckconv_ort.passes.optimizer import optimize
 from support.graphs import noise, op_types, parse, rewritten, run, same_outputs

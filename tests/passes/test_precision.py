@@ -5,8 +5,7 @@ import onnx
 import pytest
 
 import ckconv_ort
-from ckconv_ort.ops import DOMAIN
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DOMAIN, DType
 from support.graphs import noise, norm, op_types, parse, rewritten, run
 
 EYE = np.eye(8).reshape(8, 8, 1, 1)

@@ -8,7 +8,7 @@ from onnx import helper
 from runtime.nodes import model
 
 import ckconv_ort
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DType
 
 # In the order that they run.
 OUR_OPS = [

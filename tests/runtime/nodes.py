@@ -8,7 +8,7 @@ import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 from ckconv_ort import ops
-from ckconv_ort.ops.problem import ConvProblem, DType, Epilogue, Window
+from ckconv_ort.ops import ConvProblem, DType, Epilogue, Window
 from ckconv_ort.runtime import library, providers
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.sessions import open_session

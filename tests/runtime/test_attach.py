@@ -9,7 +9,7 @@ import ckconv_ort
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.pack import build_pack
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.ops.problem import DType, LayoutProblem
+from ckconv_ort.ops import DType, LayoutProblem
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime import copies, providers
 from ckconv_ort.runtime.choice import resolve_device

@@ -8,14 +8,14 @@ import pytest
 from runtime.nodes import CONV, counting, model, node, open_on
 
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.ops import signature
-from ckconv_ort.ops.problem import (
+from ckconv_ort.ops import (
     BiasGradientProblem,
     ConvProblem,
     DType,
     Epilogue,
     Transposition,
     Window,
+    signature,
 )
 from support.devices import require
 

@@ -9,7 +9,7 @@ import pytest
 from runtime.nodes import CONV, WINDOW, counting, model, node, open_on
 
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.ops.problem import (
+from ckconv_ort.ops import (
     ConvProblem,
     DType,
     Epilogue,

@@ -15,7 +15,7 @@ from ckconv_ort.dispatch.runners import GpuRunner
 from ckconv_ort.dispatch.tensors import seeded_inputs
 from ckconv_ort.kernels.selection.candidates import Candidate, configs_for
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops import ConvProblem, DType
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime import copies
 from ckconv_ort.runtime.choice import resolve_device

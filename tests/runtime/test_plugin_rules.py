@@ -16,7 +16,7 @@ from sim import hip
 import ckconv_ort as ck
 from ckconv_ort.kernels.pack import build_pack
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.ops.problem import DType, LayoutProblem
+from ckconv_ort.ops import DType, LayoutProblem
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime import providers
 from ckconv_ort.runtime.choice import resolve_device

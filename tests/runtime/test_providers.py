@@ -14,7 +14,7 @@ from runtime import network, outside
 from runtime.nodes import counting, model, node, placement, profiling_options
 
 import ckconv_ort
-from ckconv_ort.ops.problem import DType, LayoutProblem
+from ckconv_ort.ops import DType, LayoutProblem
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.copies import device_value
 from support.devices import require

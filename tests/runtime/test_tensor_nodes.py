@@ -17,7 +17,7 @@ from runtime.test_providers import CPU_PROVIDER, provider_of
 
 import ckconv_ort
 from ckconv_ort import ops
-from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops import ConvProblem, DType
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.copies import device_value
 from support.readback import to_numpy

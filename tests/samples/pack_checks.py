@@ -14,7 +14,7 @@ from samples.test_samples import HERE, sample_model
 
 import ckconv_ort as ck
 from ckconv_ort.kernels.pack import kernel_id
-from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops import ConvProblem, DType
 from ckconv_ort.runtime.sessions import open_session
 
 

@@ -7,7 +7,7 @@ from ckconv_ort.kernels.ck import limits
 from ckconv_ort.kernels.ck.applicability import loop_steps
 from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.libraries import faults
-from ckconv_ort.ops.problem import ConvProblem, Epilogue
+from ckconv_ort.ops import ConvProblem, Epilogue
 from ckconv_ort.ops.workload import Workload
 from support.layers import DIRECTIONS
 from support.single_op import window

@@ -8,7 +8,7 @@ import math
 import ml_dtypes
 import numpy as np
 
-from ckconv_ort.ops.problem import (
+from ckconv_ort.ops import (
     BiasGradientProblem,
     ConvProblem,
     DType,
@@ -16,8 +16,8 @@ from ckconv_ort.ops.problem import (
     GlobalAverageProblem,
     LayoutProblem,
     PoolProblem,
+    TensorProblem,
 )
-from ckconv_ort.ops.tensor_problems import TensorProblem
 from support import tensor_reference
 
 NUMPY_TYPE = {DType.fp32: np.float32, DType.fp16: np.float16, DType.bf16: ml_dtypes.bfloat16}

@@ -9,16 +9,18 @@ from onnx import helper, numpy_helper
 
 import ckconv_ort
 from ckconv_ort import ops
-from ckconv_ort.ops import Problem
-from ckconv_ort.ops.problem import (
+from ckconv_ort.ops import (
     BiasGradientProblem,
     ConvProblem,
     FlattenProblem,
+    GroupNormProblem,
+    LayerNormProblem,
     LayoutProblem,
     OperandKind,
+    Problem,
+    TensorProblem,
     Window,
 )
-from ckconv_ort.ops.tensor_problems import GroupNormProblem, LayerNormProblem, TensorProblem
 from support import reference
 from support.reference import NUMPY_TYPE
 

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from ckconv_ort.ops.rows import RowReductionProblem
-from ckconv_ort.ops.tensor_problems import (
+from ckconv_ort.ops import (
     ConcatProblem,
     ElementwiseProblem,
     GroupNormProblem,
@@ -17,6 +16,7 @@ from ckconv_ort.ops.tensor_problems import (
     SliceProblem,
     TransposeProblem,
 )
+from ckconv_ort.ops.rows import RowReductionProblem
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 

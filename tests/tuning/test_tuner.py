@@ -10,7 +10,7 @@ from ckconv_ort.kernels.selection.candidates import Candidate, configs_for, untu
 from ckconv_ort.kernels.selection.lookup import Tuning
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.kernels.triton.constants import Tile
-from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops import ConvProblem, DType
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.tuning.isolated_runner import IsolatedRunner, Verdict

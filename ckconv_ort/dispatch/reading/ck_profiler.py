@@ -7,7 +7,7 @@ from typing import TypeVar
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.describe import convolution
 from ckconv_ort.dispatch.reading.request import Layer, Request, SplitK, integer
-from ckconv_ort.ops.problem import Direction
+from ckconv_ort.ops import Direction
 
 _Option = TypeVar("_Option")
 

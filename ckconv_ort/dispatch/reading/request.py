@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.ops.problem import Direction
+from ckconv_ort.ops import Direction
 from ckconv_ort.ops.workload import Workload
 
 SplitK = int | Literal["auto", "all"]

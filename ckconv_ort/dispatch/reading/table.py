@@ -18,7 +18,7 @@ from ckconv_ort.dispatch.reading.columns import (
     read_header,
 )
 from ckconv_ort.dispatch.reading.request import Layer, Request, noted, skipped_lines
-from ckconv_ort.ops.problem import Direction
+from ckconv_ort.ops import Direction
 
 _OPS = {"conv": "forward", "convtranspose": "transposed"}
 _DIRECTIONS: dict[str, Direction] = {each: each for each in DIRECTIONS}

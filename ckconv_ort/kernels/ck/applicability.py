@@ -10,7 +10,7 @@ from ckconv_ort.kernels.plan.gemm import Gemm
 from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES
 from ckconv_ort.kernels.plan.sizes import Condition, ceil_div
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.ops import ConvProblem
 from ckconv_ort.ops.workload import Workload
 
 _MAX_GRID_Y_OR_Z = 65535

@@ -8,7 +8,7 @@ from ckconv_ort.kernels.ck.applicability import mismatch, vector_channels, widen
 from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.ck.merging import groups_to_fill
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops import ConvProblem, DType
 
 # M, N, the bytes of a row along K, and the waves along M and N.
 _COMPUTE_TILES = (

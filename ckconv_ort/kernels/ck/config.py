@@ -9,7 +9,7 @@ from typing import cast
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.plan.reading import read_count, read_flag
 from ckconv_ort.kernels.targets import Mnk, Target, find_target
-from ckconv_ort.ops.problem import Direction, DType
+from ckconv_ort.ops import Direction, DType
 
 CHANNELS_LAST = "nhwgc"
 

@@ -14,8 +14,8 @@ from ckconv_ort.kernels.ck.config import CkConfig, spell
 from ckconv_ort.kernels.ck.config_json import name_of
 from ckconv_ort.kernels.plan.launch import Binary
 from ckconv_ort.kernels.targets import Mnk
+from ckconv_ort.ops import DType
 from ckconv_ort.ops.expression import Expression
-from ckconv_ort.ops.problem import DType
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from ckconv_ort.kernels.ck.config import CHANNELS_LAST, CkConfig, spell
 from ckconv_ort.kernels.plan.faults import Fault, is_power_of_two
 from ckconv_ort.kernels.plan.sizes import ceil_div
 from ckconv_ort.kernels.targets import Mnk
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DType
 
 PIPELINES = ("compv3", "compv4", "mem")
 MAX_VECTOR_BYTES = 16

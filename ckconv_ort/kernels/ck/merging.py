@@ -9,7 +9,7 @@ from ckconv_ort.kernels.plan.sizes import ceil_div
 from ckconv_ort.kernels.plan.splitting import Schedule
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.kernels.triton.kernel import launch
-from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.ops import ConvProblem
 
 
 def groups_to_fill(problem: ConvProblem, channels: int) -> int:

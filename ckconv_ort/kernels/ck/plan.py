@@ -23,7 +23,7 @@ from ckconv_ort.kernels.plan.launch import (
 from ckconv_ort.kernels.plan.sizes import BATCH, IN_IMAGE, OUT_IMAGE, PADS
 from ckconv_ort.kernels.plan.tiling import Tiling
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.ops.problem import ConvProblem, OperandKind
+from ckconv_ort.ops import ConvProblem, OperandKind
 
 
 def supports(problem: ConvProblem, target: Target) -> bool:

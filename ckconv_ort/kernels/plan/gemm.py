@@ -8,7 +8,7 @@ from ckconv_ort.kernels.plan.cost import Workgroup
 from ckconv_ort.kernels.plan.launch import Launch, Tensor
 from ckconv_ort.kernels.plan.sizes import BATCH, IN_IMAGE, IN_PIXELS, ROWS, Size, ceil_div, product
 from ckconv_ort.kernels.plan.tiling import Tiling, Totals
-from ckconv_ort.ops.problem import ConvProblem, DType, OperandKind
+from ckconv_ort.ops import ConvProblem, DType, OperandKind
 
 # Narrow groups merge up to so many channels. More would only multiply more zeros.
 MERGED_CHANNELS = 32

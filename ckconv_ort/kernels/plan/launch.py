@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 from typing import ClassVar, Literal, Protocol
 
 from ckconv_ort.kernels.plan.sizes import Condition, Grid, Size
-from ckconv_ort.ops.problem import Dims, DType
+from ckconv_ort.ops import Dims, DType
 
 # The most bytes that signed 32-bit offsets reach.
 MAX_NARROW_BYTES = 2**31 - 1

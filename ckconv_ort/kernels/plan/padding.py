@@ -14,7 +14,7 @@ from ckconv_ort.kernels.plan.tiling import Tiling
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.kernels.triton.kernel import launch
-from ckconv_ort.ops.problem import ConvProblem, Dims
+from ckconv_ort.ops import ConvProblem, Dims
 
 LARGEST_MULTIPLE = 8
 STEM_CHANNELS = 4

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NoReturn
 
-from ckconv_ort.ops.problem import Dims
+from ckconv_ort.ops import Dims
 
 _NAME = re.compile(r"batch|rows|image_bytes|(in|out)_pixels|(in|out|pad)_[dhw]|[a-z]+\d*\.\d+")
 

@@ -16,7 +16,7 @@ from ckconv_ort.kernels.plan.tiling import PARTIAL_SIZE, Tiling
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import reductions
 from ckconv_ort.kernels.triton.constants import Constants
-from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops import ConvProblem, DType
 
 MAX_PARTIAL_BYTES = 128 << 20
 # A kernel without a matrix product needs more workgroups in flight than split-K would give it.

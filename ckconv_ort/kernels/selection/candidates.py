@@ -9,7 +9,7 @@ from ckconv_ort.kernels.plan.launch import Variant
 from ckconv_ort.kernels.plan.splitting import Schedule
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants
-from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.ops import ConvProblem
 from ckconv_ort.ops.workload import Workload
 
 

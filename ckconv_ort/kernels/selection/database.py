@@ -13,7 +13,7 @@ from filelock import FileLock
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.base.files import real_path, write_text
 from ckconv_ort.base.paths import data_dir
-from ckconv_ort.ops.problem import Dims
+from ckconv_ort.ops import Dims
 
 FORMAT = "ckconv-tuning"
 VERSION = 1

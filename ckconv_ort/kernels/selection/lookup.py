@@ -14,8 +14,7 @@ from ckconv_ort.kernels.selection import candidates, database
 from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.selection.database import DatabasePath, Entry
 from ckconv_ort.kernels.targets import Target, find_target
-from ckconv_ort.ops import Problem, signature
-from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.ops import ConvProblem, Problem, signature
 from ckconv_ort.ops.workload import Workload
 
 

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from ckconv_ort import ops
 from ckconv_ort.kernels.plan.launch import Variant
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import elementwise, images, moves, rows, statistics
 from ckconv_ort.kernels.triton.constants import Constants
-from ckconv_ort.ops import Problem, RowReductionProblem, tensor_problems
-from ckconv_ort.ops.problem import FlattenProblem, GlobalAverageProblem, LayoutProblem, PoolProblem
+from ckconv_ort.ops import FlattenProblem, GlobalAverageProblem, LayoutProblem, PoolProblem, Problem
 
 
 def variants(problem: Problem, target: Target, may_be_huge: bool) -> list[Variant]:
@@ -33,26 +33,26 @@ def _variants(problem: Problem, target: Target, base: Constants) -> list[Variant
 
 def _tensor_variants(problem: Problem, target: Target, base: Constants) -> list[Variant]:
     match problem:
-        case tensor_problems.ElementwiseProblem():
+        case ops.ElementwiseProblem():
             return [elementwise.variant(problem, target, base)]
-        case tensor_problems.ReduceMeanProblem():
+        case ops.ReduceMeanProblem():
             return statistics.reduce_mean(problem, target, base)
-        case RowReductionProblem():
+        case ops.RowReductionProblem():
             return rows.variants(problem, target, base)
-        case tensor_problems.GroupNormProblem():
+        case ops.GroupNormProblem():
             return [statistics.group_norm(problem, target, base)]
-        case tensor_problems.LayerNormProblem():
+        case ops.LayerNormProblem():
             launch = statistics.layer_norm(problem, target, base)
-        case tensor_problems.ConcatProblem():
+        case ops.ConcatProblem():
             launch = moves.concat(problem, target, base)
-        case tensor_problems.SliceProblem():
+        case ops.SliceProblem():
             launch = moves.slice_(problem, target, base)
-        case tensor_problems.PadProblem():
+        case ops.PadProblem():
             launch = moves.pad(problem, target, base)
-        case tensor_problems.TransposeProblem():
+        case ops.TransposeProblem():
             launch = moves.transpose(problem, target, base)
-        case tensor_problems.ResizeProblem():
+        case ops.ResizeProblem():
             launch = moves.resize(problem, target, base)
-        case tensor_problems.ReshapeProblem():
+        case ops.ReshapeProblem():
             return []
     return [Variant((launch,))]

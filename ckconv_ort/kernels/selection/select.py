@@ -17,8 +17,7 @@ from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import reductions
 from ckconv_ort.kernels.triton.constants import Constants, row_tile
-from ckconv_ort.ops import Problem, signature
-from ckconv_ort.ops.problem import BiasGradientProblem, ConvProblem
+from ckconv_ort.ops import BiasGradientProblem, ConvProblem, Problem, signature
 from ckconv_ort.ops.workload import DYNAMIC, Workload
 
 # A model with a free batch gets the kernels for these. Others run on the same.

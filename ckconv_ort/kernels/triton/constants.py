@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, replace
 
 from ckconv_ort.kernels.plan.launch import three_axes
+from ckconv_ort.ops import Dims, Window
 from ckconv_ort.ops.expression import Expression
-from ckconv_ort.ops.problem import Dims, Window
 
 
 @dataclass(frozen=True)

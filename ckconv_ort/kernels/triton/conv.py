@@ -10,7 +10,7 @@ from ckconv_ort.kernels.plan.tiling import Tiling
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.kernels.triton.kernel import GEOMETRY, Argument, Fixed, launch
-from ckconv_ort.ops.problem import ConvProblem, Dims, Direction, OperandKind, Window
+from ckconv_ort.ops import ConvProblem, Dims, Direction, OperandKind, Window
 
 MOST_UNROLLED_STEPS = 6
 _TAP_BITS = 29

@@ -14,7 +14,7 @@ from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.kernels.triton.kernel import GEOMETRY, launch
 from ckconv_ort.kernels.triton.strips import lane_channels, with_strip
-from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.ops import ConvProblem
 
 # Each step of a weight gradient waits for memory, which takes as long as so many cached loads.
 _MEMORY_WAITS = 3

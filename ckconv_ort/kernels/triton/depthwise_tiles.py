@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.triton.strips import fits_lines, fits_strips, run_taps
-from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.ops import ConvProblem
 
 # A lane's channels, and the pixels in a line of its strip.
 _GENERAL = (4, 8), (4, 4), (4, 2)

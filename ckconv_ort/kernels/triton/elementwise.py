@@ -10,7 +10,7 @@ from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants
 from ckconv_ort.kernels.triton.kernel import Fixed, launch
 from ckconv_ort.kernels.triton.vectors import Vectors
-from ckconv_ort.ops.tensor_problems import ElementwiseProblem
+from ckconv_ort.ops import ElementwiseProblem
 
 # What an operand has for each vector of the result: a vector of its own, one that it repeats, one
 # element, or always the same element.

@@ -7,7 +7,7 @@ from ckconv_ort.kernels.plan.sizes import IN_PIXELS, ROWS, Grid, Size, grid_of
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile, row_tile
 from ckconv_ort.kernels.triton.kernel import GEOMETRY, launch
-from ckconv_ort.ops.problem import LayoutProblem, PoolProblem
+from ckconv_ort.ops import LayoutProblem, PoolProblem
 
 
 def pool(problem: PoolProblem, target: Target, base: Constants) -> Launch:

@@ -13,7 +13,7 @@ from ckconv_ort.kernels.plan.splitting import Schedule
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import conv, depthwise, limits, rounding, tiles
 from ckconv_ort.kernels.triton.constants import Constants, Tile
-from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.ops import ConvProblem
 from ckconv_ort.ops.workload import Workload
 
 # The fields of a tile that are spelled only where they are set, with their words in a name.

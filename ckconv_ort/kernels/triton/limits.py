@@ -9,7 +9,7 @@ from ckconv_ort.kernels.plan.faults import Fault, is_power_of_two
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Tile, power_of_two
 from ckconv_ort.kernels.triton.strips import LARGEST_PLANE, fits_lines, fits_strips
-from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.ops import ConvProblem
 
 LEAST_PRODUCT_SIDE = 16
 MOST = {"stages": 8, "warps": 32, "resident": 32, "channel_multiple": padding.LARGEST_MULTIPLE}

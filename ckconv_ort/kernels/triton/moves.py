@@ -10,10 +10,10 @@ from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile, side_for
 from ckconv_ort.kernels.triton.kernel import Argument, Fixed, launch
 from ckconv_ort.kernels.triton.vectors import Vectors, float_bits, with_divisor
-from ckconv_ort.ops import MAX_CONCAT_INPUTS
-from ckconv_ort.ops.problem import DType
-from ckconv_ort.ops.tensor_problems import (
+from ckconv_ort.ops import (
+    MAX_CONCAT_INPUTS,
     ConcatProblem,
+    DType,
     PadProblem,
     ResizeProblem,
     SliceProblem,

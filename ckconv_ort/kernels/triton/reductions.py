@@ -11,7 +11,7 @@ from ckconv_ort.kernels.plan.tiling import Tiling, Totals
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.kernels.triton.kernel import launch
-from ckconv_ort.ops.problem import BiasGradientProblem, ConvProblem, DType
+from ckconv_ort.ops import BiasGradientProblem, ConvProblem, DType
 
 FINISHING_TILE = Tile(1, 512, 8)
 _FEW_SPLITS = 16

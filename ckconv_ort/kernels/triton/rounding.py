@@ -10,7 +10,7 @@ from ckconv_ort.kernels.plan.splitting import Schedule
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile, side_for
 from ckconv_ort.kernels.triton.kernel import launch
-from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.ops import ConvProblem
 
 
 def takes_a_copy(problem: ConvProblem, constants: Constants) -> bool:

@@ -8,8 +8,13 @@ from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile, row_tile, side_for
 from ckconv_ort.kernels.triton.kernel import Fixed, launch
 from ckconv_ort.kernels.triton.vectors import with_divisor
-from ckconv_ort.ops.problem import DType, GlobalAverageProblem
-from ckconv_ort.ops.tensor_problems import GroupNormProblem, LayerNormProblem, ReduceMeanProblem
+from ckconv_ort.ops import (
+    DType,
+    GlobalAverageProblem,
+    GroupNormProblem,
+    LayerNormProblem,
+    ReduceMeanProblem,
+)
 
 _TILE_ELEMENTS = 2048
 _MEAN_ELEMENTS, _LOADS_IN_FLIGHT = 1024, 8

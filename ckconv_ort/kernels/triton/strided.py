@@ -13,7 +13,7 @@ from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.kernels.triton.conv import conv_constants
 from ckconv_ort.kernels.triton.kernel import GEOMETRY, Argument, Fixed, launch
 from ckconv_ort.kernels.triton.reductions import row_workgroup
-from ckconv_ort.ops.problem import ConvProblem, Dims
+from ckconv_ort.ops import ConvProblem, Dims
 
 
 def variant(

@@ -8,7 +8,7 @@ import math
 from dataclasses import replace
 
 from ckconv_ort.kernels.triton.constants import Constants, Tile
-from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.ops import ConvProblem
 
 # Each product is an instruction of its own.
 _LONGEST_RUN = 32

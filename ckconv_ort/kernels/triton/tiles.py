@@ -14,7 +14,7 @@ from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import depthwise_tiles
 from ckconv_ort.kernels.triton.constants import Tile, power_of_two
 from ckconv_ort.kernels.triton.conv import MOST_UNROLLED_STEPS
-from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.ops import ConvProblem
 
 # Rows, columns, the bytes of a row's depth, warps and stages.
 _Shape = tuple[int, int, int, int, int]

@@ -9,7 +9,7 @@ from ckconv_ort.kernels.plan.launch import Tensor
 from ckconv_ort.kernels.plan.sizes import Size, grid_of, product
 from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.triton.kernel import Argument, Fixed, Multiple
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DType
 
 _VECTOR_BYTES = 16
 

@@ -11,7 +11,7 @@ import onnxruntime as ort
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.model.inputs import Feeds, Shapes, feeds_for, shapes_of
 from ckconv_ort.model.loading import ModelSource, load_model
-from ckconv_ort.ops.problem import Dims
+from ckconv_ort.ops import Dims
 from ckconv_ort.passes.optimizer import optimize
 from ckconv_ort.runtime import copies, providers
 from ckconv_ort.runtime.choice import resolve_device

@@ -8,10 +8,8 @@ import onnx_ir as ir
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.model.loading import ModelSource, load_model
-from ckconv_ort.ops import DOMAIN
-from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.ops import DOMAIN, ConvProblem, ElementwiseProblem
 from ckconv_ort.ops.rows import RowReductionProblem
-from ckconv_ort.ops.tensor_problems import ElementwiseProblem
 from ckconv_ort.passes import Fate, Report
 from ckconv_ort.passes.analysis.nodes import is_convolution, label
 from ckconv_ort.passes.optimizer import optimize

@@ -11,8 +11,7 @@ from typing import Literal
 import networkx as nx
 import onnx_ir as ir
 
-from ckconv_ort.ops import DOMAIN, OPS
-from ckconv_ort.ops.problem import LayoutProblem
+from ckconv_ort.ops import DOMAIN, OPS, LayoutProblem
 from ckconv_ort.passes.analysis.nodes import is_convolution, label, standard_op, subgraphs
 from ckconv_ort.runtime.model_problems import problem_of
 

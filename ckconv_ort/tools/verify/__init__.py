@@ -14,8 +14,7 @@ from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.model.inputs import Shapes, fed_inputs, feeds_for, shapes_of
 from ckconv_ort.model.loading import ModelSource, load_model
 from ckconv_ort.model.saving import save_model
-from ckconv_ort.ops import Problem
-from ckconv_ort.ops.problem import Dims, DType
+from ckconv_ort.ops import Dims, DType, Problem
 from ckconv_ort.runtime import simulator
 from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.library import launch_counts

@@ -13,7 +13,7 @@ from ckconv_ort.kernels.ck.plan import general_configs
 from ckconv_ort.kernels.jit.cache import compile_all
 from ckconv_ort.kernels.libraries import faults, name_of
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops import ConvProblem, DType
 from support.devices import require_amd_compiler
 from support.disassembly import disassembly
 from support.layers import DIRECTIONS

@@ -14,7 +14,7 @@ from ckconv_ort.kernels.jit.cache import cached, compile_all, compile_each
 from ckconv_ort.kernels.pack import build_pack
 from ckconv_ort.kernels.plan.launch import Binary
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.ops.problem import DType, LayoutProblem
+from ckconv_ort.ops import DType, LayoutProblem
 from ckconv_ort.ops.workload import Workload
 from support.devices import require_amd_compiler
 from support.networks import write_tiny

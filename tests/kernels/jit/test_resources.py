@@ -13,7 +13,7 @@ from ckconv_ort.kernels.jit.toolchain import triton_folder
 from ckconv_ort.kernels.selection.candidates import configs_for, schedule_of
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.kernels.triton.constants import Tile
-from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops import ConvProblem, DType
 from support.devices import require_amd_compiler
 from support.single_op import window
 

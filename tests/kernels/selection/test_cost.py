@@ -17,7 +17,7 @@ from ckconv_ort.kernels.selection.candidates import (
 from ckconv_ort.kernels.selection.select import select
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.kernels.triton.constants import Tile
-from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops import ConvProblem, DType
 from ckconv_ort.ops.workload import DYNAMIC, Workload
 from support.single_op import window
 

@@ -15,7 +15,7 @@ from ckconv_ort.kernels.selection.lookup import Tuning
 from ckconv_ort.kernels.selection.select import select
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.kernels.triton import kernel as triton_kernel
-from ckconv_ort.ops.problem import ConvProblem, DType, Epilogue, Transposition
+from ckconv_ort.ops import ConvProblem, DType, Epilogue, Transposition
 from ckconv_ort.ops.workload import Workload
 from support.single_op import window
 

@@ -9,7 +9,7 @@ from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.plan.choices import Choices
 from ckconv_ort.kernels.selection.select import select
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops import ConvProblem, DType
 from ckconv_ort.ops.workload import Workload
 from support.layers import DIRECTIONS, GFX9, TARGETS, in_direction
 from support.single_op import window

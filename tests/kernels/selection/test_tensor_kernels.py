@@ -28,7 +28,7 @@ from ckconv_ort.kernels.jit.cache import compile_all
 from ckconv_ort.kernels.plan.choices import Choices
 from ckconv_ort.kernels.selection.select import select
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.ops.problem import ConvProblem
+from ckconv_ort.ops import ConvProblem
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.library import launch_counts
 from support import reference

@@ -12,7 +12,7 @@ from ckconv_ort.dispatch.runners import target_of
 from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.kernels import pack
 from ckconv_ort.kernels.selection.candidates import Candidate, configs_for
-from ckconv_ort.ops.problem import DType
+from ckconv_ort.ops import DType
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime import model_problems
 from ckconv_ort.runtime.library import launch_counts

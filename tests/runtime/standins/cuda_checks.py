@@ -14,8 +14,7 @@ from runtime.nodes import CONV, counting, model, node, open_on
 
 from ckconv_ort import bind
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.ops import signature
-from ckconv_ort.ops.problem import DType, Epilogue, FlattenProblem, LayoutProblem, Window
+from ckconv_ort.ops import DType, Epilogue, FlattenProblem, LayoutProblem, Window, signature
 from ckconv_ort.runtime import copies
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device, list_devices

@@ -11,7 +11,7 @@ from ckconv_ort import dispatch
 from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.kernels.selection.candidates import Candidate, configs_for
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.ops.problem import ConvProblem, DType
+from ckconv_ort.ops import ConvProblem, DType
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import driver_version

@@ -11,7 +11,7 @@ from runtime.nodes import counting, model, node, placement, profiling_options, q
 import ckconv_ort
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.jit.toolchain import find_toolchain
-from ckconv_ort.ops.problem import DType, LayoutProblem
+from ckconv_ort.ops import DType, LayoutProblem
 from ckconv_ort.runtime import simulator
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.copies import device_value
