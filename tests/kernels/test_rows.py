@@ -4,18 +4,34 @@ import itertools
 from dataclasses import replace
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 
 from ckconv_ort import ops
 from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.passes.fallback import AddFallbackFunctions
 from kernels.cases import FP16, parameters
 from kernels.tensor_cases import ROWS, SOFTMAX, in_type, rows
-from support.single_op import SingleOp, check
+from support import reference
+from support.graphs import run
+from support.single_op import SingleOp, build_model, check
 
 
 @pytest.mark.parametrize("case", parameters(ROWS))
 def test_other_programs_and_shapes(case, device):
     check(case, device)
+
+
+@pytest.mark.parametrize("opset", [13, 18])
+@pytest.mark.parametrize("name", ["mean", "max", "log-softmax", "rms-norm-first"])
+def test_the_fallback_function(name, opset):
+    case = ROWS[name]
+    inputs = case.inputs()
+    inputs["x0"].flat[5] = np.nan
+    model = ir.from_proto(build_model(case.problem, inputs))
+    model.opset_imports[""] = opset
+    (y,) = run(ir.to_proto(AddFallbackFunctions()(model).model), inputs)
+    reference.assert_close(y, reference.evaluate(case.problem, inputs), case.problem.dtype)
 
 
 @pytest.mark.parametrize("inner", [1, 3])
