@@ -15,7 +15,9 @@ def pytest_addoption(parser):
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     if commit := config.getoption("shard"):
-        items[:] = shard(items, commit)
+        chosen = shard(items, commit)
+        config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
+        items[:] = chosen
 
 
 @pytest.hookimpl(wrapper=True)
