@@ -105,8 +105,8 @@ def compile_each(
     if not jobs:
         return
     if (folder := cache_dir()) != usual_cache_dir():
-        advice = "CKCONV_CACHE_DIR names a folder that lasts"
-        say_once(_log, f"the home folder cannot be written, so kernels go to {folder}; {advice}")
+        fact = f"the home folder cannot be written, so kernels are kept in {folder}"
+        say_once(_log, f"{fact}; CKCONV_CACHE_DIR names a folder that lasts")
     with closing(run_each(jobs, executor)) as results:
         shown = with_progress(results, "compiling kernels", len(jobs)) if progress else results
         for key, result in shown:
