@@ -54,12 +54,14 @@ class IdleDriver final : public gpu::Driver {
   gpu::Binding bound() const override { return 0; }
   int bind(gpu::Binding) const override { return 0; }
   void allow_shared_bytes(gpu::Function, int) const override {}
-  gpu::GraphExec build_graph(std::span<const gpu::KernelCall>) const override { return nullptr; }
   gpu::TimingCalls timing_calls() const override { return {}; }
 
  private:
   gpu::DeviceInfo describe(int) const override { return {"idle", "gfx942", 304}; }
   std::string explain(int) const override { return "the driver has no room"; }
+  gpu::GraphNode append(gpu::Graph, gpu::GraphNode, const gpu::KernelCall&) const override {
+    return nullptr;
+  }
 };
 
 template <class Value = int64_t>
