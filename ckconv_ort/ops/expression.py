@@ -58,6 +58,10 @@ class Reduction(enum.IntEnum):
     row_mean = 25
     row_max = 26
 
+    @property
+    def arity(self) -> int:
+        return 1
+
 
 @dataclass(frozen=True)
 class Step:
@@ -83,8 +87,7 @@ def from_code(code: Sequence[int], operands: int, may_reduce: bool = False) -> E
     for start in range(0, len(code), _FIELDS_PER_STEP):
         reduces = may_reduce and code[start] in list(Reduction)
         operator = Reduction(code[start]) if reduces else Operator(code[start])
-        arity = operator.arity if isinstance(operator, Operator) else 1
-        arguments = tuple(code[start + 1 : start + 1 + arity])
+        arguments = tuple(code[start + 1 : start + 1 + operator.arity])
         if not all(0 <= a < operands + len(steps) for a in arguments):
             raise ValueError(f"step {len(steps)} of the expression reads a value that it lacks")
         steps.append(Step(operator, arguments))
