@@ -16,7 +16,7 @@ _NO_MEMORY = re.compile(
 
 
 class CkConvError(Exception):
-    """Bad input or a missing piece. The message is one line that names the cause."""
+    """Bad input or a missing tool. The message is one line that names the cause."""
 
 
 class MissingToolError(CkConvError):

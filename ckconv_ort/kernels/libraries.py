@@ -28,7 +28,7 @@ def library_of(config: KernelConfig) -> KernelLibrary[Any]:
 
 
 def name_of(config: KernelConfig) -> str:
-    """Different configs have different names."""
+    """Returns a name for `config` that no other config has."""
     return library_of(config).name_of(config)
 
 
@@ -90,6 +90,13 @@ class Correction(Generic[_Config]):
 
 
 def nearest_valid(config: _Config) -> Correction[_Config]:
-    """Changes the fewest fields, by the smallest factors. Target, direction and type are kept."""
+    """Changes the fewest fields, by the smallest factors. Target, direction and type are kept.
+
+    Returns:
+        A correction, with the new `config` and its `changes`.
+
+    Raises:
+        CkConvError: No valid config is near.
+    """
     nearest = library_of(config).nearest_valid(config) if faults(config) else config
     return Correction(config, nearest)

@@ -25,7 +25,7 @@ LOWERINGS: dict[str, Lowering] = (
 
 
 class LowerTrainingOps(ir.passes.InPlacePass):
-    """Runs before `LowerToCkOps`, and names in `report` each training-only op that stays."""
+    """Rewrites training-only ops as standard ones, and names in `report` each that stays."""
 
     def __init__(self, report: Report | None = None) -> None:
         self.report = report or Report()

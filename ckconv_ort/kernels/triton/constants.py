@@ -10,6 +10,8 @@ from ckconv_ort.ops.expression import Expression
 
 @dataclass(frozen=True)
 class Tile:
+    """A Triton kernel's tile, for any target and type. See docs/reference/registry.md."""
+
     rows: int
     columns: int
     depth: int = 1  # Of a matrix product's reduction, or the pixels in a depthwise lane's strip.
