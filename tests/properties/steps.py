@@ -150,6 +150,8 @@ def norm(op_type, g, x):
 def mean_over(g, x, axes, **attributes):
     if any(0 in (array.shape[axis] for axis in axes) for array in x.arrays):
         raise DisputedError  # ONNX leaves the mean of nothing undefined.
+    if any(not array.size for array in x.arrays):
+        axes = [axis % x.rank for axis in axes]  # There the runtime ignores a negative one.
     if g.opset < 18:
         return g.add("ReduceMean", x, axes=axes, **attributes)
     return g.add("ReduceMean", x, axes, **attributes)

@@ -12,9 +12,13 @@ import pytest
 from ckconv_ort import optimize
 from ckconv_ort.base import paths
 from ckconv_ort.dispatch import Registry, TritonConfig
+from ckconv_ort.kernels.libraries import from_json
 from ckconv_ort.kernels.selection import database
+from ckconv_ort.kernels.selection.candidates import Candidate, variant_of
+from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.model.loading import load_model
 from ckconv_ort.runtime.choice import resolve_device
+from ckconv_ort.runtime.model_problems import our_nodes, problem_of
 from ckconv_ort.tuning.model_workloads import workloads_of
 from support.devices import require
 from support.graphs import noise, parse
@@ -69,9 +73,10 @@ def test_it_tunes_resumes_and_feeds_later_builds(gpu, model, ckconv, tmp_path):
     (entry,) = database.read(tmp_path / "tuning.json")
     assert built["tuned_for"] == entry.gpu
     manifest = (tmp_path / "pack/manifest.txt").read_text().partition(entry.problem)[2]
-    tile = entry.config["triton"]
-    grid = f"/{tile['depth']}*{-(-16 // tile['columns'])}*/{tile['rows']} "
-    assert grid in manifest.partition("\nlaunch ")[2].splitlines()[0]
+    problem = problem_of(next(n for n in our_nodes(load_model(optimized)) if n.op_type == "CkConv"))
+    winner = Candidate(from_json(entry.config), entry.split_k)
+    grid = variant_of(problem, find_target(gpu.target), winner).launches[-1].grid
+    assert f" {grid[0]} " in manifest.partition("\nlaunch ")[2].splitlines()[0]
 
 
 def test_sizes_come_from_a_run_through_branches_and_gradients():
