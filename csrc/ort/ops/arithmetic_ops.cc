@@ -1,6 +1,6 @@
 // The tensor ops that compute: expressions, means and norms.
 #include <algorithm>
-#include <numeric>
+#include <tuple>
 
 #include "ort/ops/checks.h"
 #include "ort/ops/expression_attribute.h"
@@ -54,13 +54,7 @@ class ReduceMean : public TensorOp {
  public:
   explicit ReduceMean(Attributes& attributes) : TensorOp(attributes) {
     declare_shape(attributes);
-    const Shape axes =
-        attributes.integers("axes", attributes.length("axes", 1, rank()), rank() - 1);
-    Shape rising(axes.size());
-    std::iota(rising.begin(), rising.end(), axes[0]);
-    attributes.expect("axes", rising);
-    first_axis_ = axes.front();
-    end_axis_ = axes.back() + 1;
+    std::tie(first_axis_, end_axis_) = reduced_axes(attributes);
   }
 
   Shape output_shape(std::span<const Tensor> inputs) const override {

@@ -1,6 +1,6 @@
 // The op that reduces rows, with expressions around its reductions.
 #include <algorithm>
-#include <numeric>
+#include <tuple>
 
 #include "cpu/ops/rows.h"
 #include "ort/ops/expression_attribute.h"
@@ -17,17 +17,11 @@ class ReduceRows : public TensorOp {
  public:
   explicit ReduceRows(Attributes& attributes) : TensorOp(attributes) {
     declare_shapes(attributes);
-    const Shape axes =
-        attributes.integers("axes", attributes.length("axes", 1, rank()), rank() - 1);
-    Shape rising(axes.size());
-    std::iota(rising.begin(), rising.end(), axes[0]);
-    attributes.expect("axes", rising);
-    first_axis_ = axes.front();
-    end_axis_ = axes.back() + 1;
+    std::tie(first_axis_, end_axis_) = reduced_axes(attributes);
 
     const Shape ones(rank(), 1);
     Shape row = ones;
-    for (const int64_t axis : axes) row[axis] = shapes_[0][axis];
+    for (size_t axis = first_axis_; axis < end_axis_; ++axis) row[axis] = shapes_[0][axis];
     std::vector<Varies> inputs{kEverywhere};
     operands.push_back({operand_name(0), static_cast<int>(attributes.dtype("in_dtype"))});
     for (const Shape& shape : std::span(shapes_).subspan(1)) {

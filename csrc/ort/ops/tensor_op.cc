@@ -1,6 +1,7 @@
 #include "ort/ops/tensor_op.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "ort/ops/checks.h"
 
@@ -24,6 +25,14 @@ std::string operand_name(size_t index) { return 'x' + std::to_string(index); }
 TensorOp::TensorOp(Attributes& attributes) { dtype = attributes.dtype("dtype"); }
 
 void TensorOp::declare_shape(Attributes& attributes) { shapes_ = {attributes.integers("shape")}; }
+
+std::pair<size_t, size_t> TensorOp::reduced_axes(Attributes& attributes) const {
+  const Shape axes = attributes.integers("axes", attributes.length("axes", 1, rank()), rank() - 1);
+  Shape rising(axes.size());
+  std::iota(rising.begin(), rising.end(), axes[0]);
+  attributes.expect("axes", rising);
+  return {axes.front(), axes.back() + 1};
+}
 
 void TensorOp::declare_shapes(Attributes& attributes) {
   const size_t axes = attributes.integer("rank");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <utility>
 
 #include "cpu/tensor_kernels.h"
 #include "ort/ops/op.h"
@@ -23,6 +24,8 @@ class TensorOp : public Op {
   // Read the attribute `shape`, or `rank` and `shapes`.
   void declare_shape(Attributes& attributes);
   void declare_shapes(Attributes& attributes);
+  // The attribute `axes`, which are neighbours, as the first and one past the last.
+  std::pair<size_t, size_t> reduced_axes(Attributes& attributes) const;
 
   // The declared inputs agree with their attributes, and may hold kUnknown.
   virtual Shape output_shape(std::span<const Tensor> inputs) const = 0;
