@@ -16,11 +16,12 @@ from support.graphs import parse
 
 # Each limit is above what the process holds, and short of what the call needs.
 UNDER_LIMITS = """
-import resource, sys, onnx
+import gc, resource, sys, onnx
 from ckconv_ort.cli import main
 from ckconv_ort.passes.optimizer import optimize
 
 def leave(megabytes):
+    gc.collect()  # What an earlier call left would be freed later, and make room.
     held = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (held + (megabytes << 20), -1))
 
