@@ -26,6 +26,14 @@ _AVERAGE = (*_MAX, Attribute("count_include_pad", bool))
 _ONNX_WINDOW = """kernel_shape: ints = @kernel_shape, strides: ints = @strides,
     pads: ints = @fallback_pads, auto_pad: string = @auto_pad, ceil_mode: int = @ceil_mode"""
 _STORE = "y_last = Transpose <perm: ints = @to_last> (y)  Y = Cast <to: int = @dtype> (y_last)"
+# The runtime's pools on blocked channels end the process where a result is empty. It takes them
+# only for known channels, and folds no sequence, so this view of x keeps it from them.
+_UNBLOCKED = f"""{CHANNELS_FIRST}
+    sizes = Shape (x)
+    sequence = SequenceConstruct (sizes)
+    first = Constant <value = int64 {{0}}> ()
+    hidden = SequenceAt (sequence, first)
+    v = Reshape (x, hidden)"""
 
 
 @dataclass(frozen=True)
@@ -74,13 +82,13 @@ class PoolProblem(ImageProblem):
 
     def fallback(self, opset: int) -> str:
         if self.kind != "max":
-            return f"""{CHANNELS_FIRST}
-                y = AveragePool <{_ONNX_WINDOW}, count_include_pad: int = @count_include_pad> (x)
+            return f"""{_UNBLOCKED}
+                y = AveragePool <{_ONNX_WINDOW}, count_include_pad: int = @count_include_pad> (v)
                 {_STORE}"""
         # MaxPool may drop a NaN, so a second pool finds the windows with one, for sqrt(-1).
-        return f"""{CHANNELS_FIRST}
-            largest = MaxPool <{_ONNX_WINDOW}> (x)
-            is_nan = IsNaN (x)
+        return f"""{_UNBLOCKED}
+            largest = MaxPool <{_ONNX_WINDOW}> (v)
+            is_nan = IsNaN (v)
             marks = Cast <to = 1> (is_nan)
             marked = MaxPool <{_ONNX_WINDOW}> (marks)
             negated = Neg (marked)

@@ -118,3 +118,14 @@ def test_a_fed_residual_is_not_overwritten(residual):
     model = parse(text, w=(2, 2, 1), **integers(same=[1, 3, 2]), **LOOP)
     feed = {"x": noise(1, 3, 2), "z": noise(1, 3, 2) + 1, "flag": np.array(True)}
     assert "CkConvAdd" in op_types(same_at_every_level(model, feed).model)
+
+
+def test_a_pool_with_an_empty_result_on_channels_that_the_runtime_would_block():
+    text = """(float[2,8,h,w] x) => (float[?,?,?,?] y) {
+        c = Conv(x, k)
+        p = Pad(c, pads, fill)
+        y = AveragePool <kernel_shape = [3, 3], pads = [0, 1, 0, 0], ceil_mode = 1> (p)
+    }"""
+    pads = np.int64([0, 0, 0, 0, 0, 0, 1, 1])
+    model = parse(text, 22, 10, k=(8, 8, 1, 1), pads=pads, fill=3)
+    same_at_every_level(model, {"x": noise(2, 8, 1, 1)})

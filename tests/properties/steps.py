@@ -58,9 +58,11 @@ def convolution(op_type, g, x):
 
 def gradient(forward, g, x):
     """dX. The stock runtime has no such op, and computes it by the forward op's adjoint."""
+    if x.rank > 5 or (g.narrow and not 1e-2 < x.magnitude < 1e2):
+        raise DisputedError  # We would leave the node, and nothing else can run it.
     sizes, channels = integers(g, max(x.rank - 2, 1), 1, 3), x.size(1)
     geometry = {"kernel_shape": sizes, "pads": [g.number(0, size - 1) for size in sizes * 2]}
-    w = g.constant(weights(g, x, channels, channels, *sizes))
+    w = g.constant(g.noise(channels, channels, *sizes, scale=0.3))
     dy = g.add(forward, x, w, **geometry)
     dx = g.add("Conv" if forward == "ConvTranspose" else "ConvTranspose", dy, w, **geometry)
     g.stand_ins[dx.name] = helper.make_node(
