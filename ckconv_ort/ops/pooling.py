@@ -27,13 +27,17 @@ _ONNX_WINDOW = """kernel_shape: ints = @kernel_shape, strides: ints = @strides,
     pads: ints = @fallback_pads, auto_pad: string = @auto_pad, ceil_mode: int = @ceil_mode"""
 _STORE = "y_last = Transpose <perm: ints = @to_last> (y)  Y = Cast <to: int = @dtype> (y_last)"
 # The runtime's pools on blocked channels end the process where a result is empty. It takes them
-# only for known channels, and folds no sequence, so this view of x keeps it from them.
+# only for known channels, and folds no sequence. So this copy of x hides the number of channels,
+# while shape inference still sees the batch and the image, by which kernels are chosen.
 _UNBLOCKED = f"""{CHANNELS_FIRST}
+    zero = Constant <value = int64 {{0}}> ()
+    one = Constant <value = int64 {{1}}> ()
     sizes = Shape (x)
-    sequence = SequenceConstruct (sizes)
-    first = Constant <value = int64 {{0}}> ()
-    hidden = SequenceAt (sequence, first)
-    v = Reshape (x, hidden)"""
+    channels = Gather (sizes, one)
+    sequence = SequenceConstruct (channels)
+    hidden = SequenceAt (sequence, zero)
+    each = Range (zero, hidden, one)
+    v = Gather <axis = 1> (x, each)"""
 
 
 @dataclass(frozen=True)
