@@ -1,5 +1,5 @@
 set(host_sources
-    launch.cc memory.cc workgroup.cc
+    launch.cc memory.cc wave_start.cc workgroup.cc
     hip/device_api.cc hip/memory_api.cc hip/module_api.cc hip/report_api.cc hip/runtime.cc
     hip/capture.cc hip/graph_api.cc hip/stream_api.cc
     loader/disassembler.cc loader/elf_file.cc loader/module.cc loader/msgpack.cc)

@@ -20,6 +20,10 @@ struct Launch {
   std::vector<u8> arguments;  // the explicit ones
 
   u32 workgroup_size() const { return block[0] * block[1] * block[2]; }
+  u32 waves() const {
+    const u32 wave_size = module->target.wave_size;
+    return (workgroup_size() + wave_size - 1) / wave_size;
+  }
   u32 lds_bytes() const { return kernel->descriptor.lds_bytes + dynamic_lds_bytes; }
 };
 

@@ -13,6 +13,9 @@ constexpr int kLanes = 64;
 constexpr u32 kMaxWorkgroupSize = 1024;
 constexpr char kTargetFeatures[] = ":sramecc+:xnack-";
 
+// A family of instruction sets. RDNA 3.5 adds instructions to RDNA 3 and changes none.
+enum class Family { Cdna, Rdna3, Rdna4 };
+
 struct Target {
   const char* arch;
   const char* product;
@@ -24,6 +27,10 @@ struct Target {
   u64 memory_bytes;
   bool architected_scratch;  // if not, a kernel reaches its stack through a buffer descriptor
   bool matrix_flushes_half;  // matrix instructions read subnormal fp16 as zero
+
+  constexpr Family family() const {
+    return major == 9 ? Family::Cdna : major == 11 ? Family::Rdna3 : Family::Rdna4;
+  }
 };
 
 inline constexpr std::array<Target, 3> kTargets{{

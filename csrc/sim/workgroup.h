@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "sim/launch.h"
+#include "sim/wave_start.h"
 
 namespace ckconv::sim {
 
@@ -18,13 +19,10 @@ class Workgroup {
   Counters counters() const;
 
  private:
-  void start(Wave& wave, u32 number) const;
-  void set_scalar_inputs(Wave& wave, u32 number) const;
   void advance(Wave& wave) const;
 
   const Launch& launch_;
-  Region arguments_;
-  u64 packet_;
+  Dispatch dispatch_;
   Dim3 id_{};
   std::unique_ptr<Wave[]> storage_;
   std::span<Wave> waves_;

@@ -36,7 +36,8 @@ bool consume_hex(std::string_view& text, u64& value) {
 
 }  // namespace
 
-Program::Program(std::string listing, u64 base) : listing_(std::move(listing)), base_(base) {
+Program::Program(std::string listing, u64 base, const Target& target)
+    : listing_(std::move(listing)), base_(base), target_(target) {
   instructions_.reserve(std::ranges::count(listing_, '\n'));
   for (size_t start = 0, end; (end = listing_.find('\n', start)) != listing_.npos;
        start = end + 1) {
@@ -58,7 +59,7 @@ void Program::add_line(std::string_view line) {
   end_ = address + 4;
   for (u64 word; consume_hex(encoding, word);) end_ += 4;
   try {
-    instructions_.push_back(decode(Statement(text, base_ + address, first_word)));
+    instructions_.push_back(decode(Statement(text, base_ + address, first_word, target_)));
     addresses_.push_back(address);
     texts_.push_back(text);
   } catch (Unsupported& unsupported) {

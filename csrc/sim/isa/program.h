@@ -6,13 +6,14 @@
 #include <vector>
 
 #include "sim/isa/instruction.h"
+#include "sim/targets.h"
 
 namespace ckconv::sim {
 
 class Program {
  public:
   // `listing` is llvm-objdump's output, and `base` the address that the code object is loaded at.
-  Program(std::string listing, u64 base);
+  Program(std::string listing, u64 base, const Target& target);
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
 
@@ -28,6 +29,7 @@ class Program {
 
   std::string listing_;
   u64 base_;
+  const Target& target_;
   u64 end_ = 0;
   std::vector<Instruction> instructions_;
   std::vector<u64> addresses_;

@@ -103,8 +103,8 @@ i64 parse_integer(std::string_view text) {
   return negative ? -value : value;
 }
 
-Statement::Statement(std::string_view text, u64 at, u32 encoding)
-    : address(at), first_word(encoding) {
+Statement::Statement(std::string_view text, u64 at, u32 encoding, const Target& gpu)
+    : target(gpu), address(at), first_word(encoding) {
   bool operand_follows = true;
   while (!text.empty()) {
     size_t end = 0;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "sim/isa/instruction.h"
+#include "sim/targets.h"
 
 namespace ckconv::sim {
 
@@ -23,8 +24,9 @@ i64 parse_integer(std::string_view text);
 // unsupported, so that none is ever ignored.
 class Statement {
  public:
-  Statement(std::string_view text, u64 at, u32 encoding);
+  Statement(std::string_view text, u64 at, u32 encoding, const Target& gpu);
 
+  const Target& target;
   std::string_view mnemonic;
   std::vector<std::string_view> operands;
   u64 address;

@@ -51,7 +51,7 @@ Module::Module(const ElfFile& file, const Target& device, Memory& memory,
                Disassembler& disassembler)
     : target(device),
       image(memory, file.loaded_size(), MemoryKind::Code, device),
-      program(disassembler.listing(file.bytes(), device.arch), image.address) {
+      program(disassembler.listing(file.bytes(), device.arch), image.address, device) {
   file.load(image);
   const Packed metadata = unpack(file.metadata());
   for (const Packed& kernel : metadata["amdhsa.kernels"].items) {
