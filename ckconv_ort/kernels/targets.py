@@ -51,6 +51,7 @@ class Target:
     name: str
     card: Card = field(compare=False)  # It guides the choice of kernels, and none depends on it.
     backend: Literal["hip", "cuda"]  # Whose compilers and code objects it takes.
+    generation: str  # Of its instruction set, as compilers name it.
     wave_size: int
     shared_bytes: int
     # For each type that its matrix units take, the products that a wave forms; the best first.
@@ -59,6 +60,7 @@ class Target:
     shared_banks: int = 32
     has_transposing_reads: bool = False  # Of square tiles from shared memory.
     overlaps_kernels: bool = False  # By programmatic dependent launch.
+    is_integrated: bool = False  # Its GPUs are parts of APUs, and share the host's memory.
     units_per_multiprocessor: int = 1
     unit_threads: int = 2048
     unit_registers: int = 2048  # Each as wide as a wave.
@@ -93,12 +95,22 @@ _WMMA = _for_halves((16, 16, 16))
 _MMA = _for_halves((16, 8, 16)) | {"tf32": ((16, 8, 8),)}
 
 _amd = partial(Target, backend="hip", shared_bytes=64 * _KIB, most_stages=2)
-_cdna = partial(_amd, wave_size=64, matrix_tiles=_MFMA)
+_cdna = partial(_amd, generation="gfx9", wave_size=64, matrix_tiles=_MFMA)
 _cdna3 = partial(_cdna, matrix_tiles=_MFMA | {"tf32": ((32, 32, 4), (16, 16, 8))})
 _cdna4 = partial(_cdna, shared_bytes=160 * _KIB, shared_banks=64, has_transposing_reads=True)
-_rdna = partial(_amd, wave_size=32, matrix_tiles=_WMMA, units_per_multiprocessor=2)
+_rdna = partial(
+    _amd, wave_size=32, matrix_tiles=_WMMA, units_per_multiprocessor=2, unit_threads=1024
+)
+_rdna3 = partial(_rdna, generation="gfx11")
+_rdna4 = partial(_rdna, generation="gfx12", unit_registers=3072)
 _nvidia = partial(
-    Target, backend="cuda", wave_size=32, matrix_tiles=_MMA, most_stages=8, costs=Costs(True)
+    Target,
+    backend="cuda",
+    generation="sm",
+    wave_size=32,
+    matrix_tiles=_MMA,
+    most_stages=8,
+    costs=Costs(True),
 )
 
 TARGETS = {
@@ -107,8 +119,17 @@ TARGETS = {
         _cdna("gfx90a", Card(104, 181, 1.6)),  # MI210
         _cdna3("gfx942", Card(304, 1307, 5.3)),  # MI300X
         _cdna4("gfx950", Card(256, 2500, 8)),  # MI355X
-        _rdna("gfx1100", Card(96, 123, 0.96)),  # RX 7900 XTX
-        _rdna("gfx1201", Card(64, 195, 0.64)),  # RX 9070 XT
+        _rdna3("gfx1100", Card(96, 123, 0.96), unit_registers=3072),  # RX 7900 XTX
+        _rdna3("gfx1101", Card(60, 75, 0.62), unit_registers=3072),  # RX 7800 XT
+        _rdna3("gfx1102", Card(32, 43, 0.29)),  # RX 7600
+        # An APU's rate follows from its clock, and its bandwidth from the fastest memory it takes.
+        _rdna3("gfx1103", Card(12, 17, 0.12), is_integrated=True),  # 780M
+        _rdna3("gfx1150", Card(16, 24, 0.13), is_integrated=True),  # 890M
+        _rdna3("gfx1151", Card(40, 59, 0.26), unit_registers=3072, is_integrated=True),  # 8060S
+        _rdna3("gfx1152", Card(8, 12, 0.13), is_integrated=True),  # 860M
+        _rdna3("gfx1153", Card(2, 2.9, 0.13), is_integrated=True),  # 820M
+        _rdna4("gfx1200", Card(32, 103, 0.32)),  # RX 9060 XT
+        _rdna4("gfx1201", Card(64, 195, 0.64)),  # RX 9070 XT
         _nvidia("sm_90", Card(132, 989, 4.8), shared_bytes=227 * _KIB, overlaps_kernels=True),
     )
 }

@@ -10,7 +10,7 @@ from ckconv_ort.base.errors import CkConvError, MissingToolError
 from ckconv_ort.base.notices import say_once
 from ckconv_ort.kernels.ck.compiler import ck_compiler
 from ckconv_ort.kernels.jit.toolchain import triton_folder
-from ckconv_ort.kernels.targets import find_target
+from ckconv_ort.kernels.targets import TARGETS, find_target
 from ckconv_ort.runtime import providers
 from ckconv_ort.runtime.devices import Device, Kind, list_devices
 
@@ -89,7 +89,7 @@ def _best_device(require_kernels: Callable[[Device], object]) -> Device:
             except MissingToolError as error:
                 reason = str(error)
         elif not reason and best is not None and _rank(gpu) > _rank(best):
-            reason = "it is integrated" if gpu.integrated else "it has few compute units"
+            reason = "it is integrated" if _is_integrated(gpu) else "it has few compute units"
         if reason:
             reasons[f"{gpu} ({gpu.name})"] = reason
     best = best or list_devices("cpu")[0]
@@ -101,4 +101,8 @@ def _best_device(require_kernels: Callable[[Device], object]) -> Device:
 def _rank(device: Device) -> bool:
     """Lower is better. Of equals the first is taken, and AMD's GPUs are listed first."""
     small = device.kind == "hip" and device.compute_units <= _MOST_UNITS_OF_A_SMALL_GPU
-    return device.integrated or small
+    return _is_integrated(device) or small
+
+
+def _is_integrated(device: Device) -> bool:
+    return device.integrated or (device.target in TARGETS and TARGETS[device.target].is_integrated)

@@ -55,6 +55,8 @@ def checks(result):
         (RYZEN, 86, "cuda:0", ["not hip:0 (Stand-in gfx1036): no kernels for"]),
         (RYZEN, None, "cpu", ["using cpu, not hip:0"]),
         (f"gfx1100/20/integrated {RADEON}", None, "hip:1", ["it is integrated"]),
+        # A Radeon 8060S, which is not small, in a HIP that does not flag it.
+        ("gfx1151/20 gfx1102/16", None, "hip:1", ["it is integrated"]),
         # A Radeon 780M under HSA_OVERRIDE_GFX_VERSION, in a HIP that does not flag it.
         ("gfx1100/6", 86, "cuda:0", ["it has few compute units"]),
         ("gfx1100/6/integrated", 75, "hip:0", ["not cuda:0", "'sm_75'"]),

@@ -25,6 +25,6 @@ def test_each_device_reports_the_facts_of_its_record():
             MULTIPROCESSORS: target.multiprocessors,
             SHARED_BYTES: target.shared_bytes,
             WAVE_SIZE: target.wave_size,
-            UNIT_THREADS: target.unit_threads,
+            UNIT_THREADS: target.unit_threads * target.units_per_multiprocessor,
         }
         assert {number: attribute(number, device) for number in facts} == facts, target

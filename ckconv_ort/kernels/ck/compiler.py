@@ -20,6 +20,7 @@ from ckconv_ort.kernels.jit.toolchain import (
     triton_folder,
     triton_version,
 )
+from ckconv_ort.kernels.targets import find_target
 
 _FLAGS = (
     *("-x", "hip", "-std=c++20", "-O3", "--cuda-device-only", "--no-gpu-bundle-output"),
@@ -66,6 +67,8 @@ def compile_hip(clang: Path, source: str, target: str, *options: str) -> bytes:
     # Only -I goes before the folders of a config file. Clang would move HIP's folder to the end
     # if --rocm-path led to it too, so that names one with no headers.
     command: list[str | Path] = [clang, *_FLAGS, f"--offload-arch={target}", f"--rocm-path={ours}"]
+    # CK tells the generation by a list of targets, which lacks the newest.
+    command.append(f"-D__{find_target(target).generation}__=")
     hip = triton_folder() / "backends/amd/include"
     for folder in (ours, hip, ours / "ck/shim", ck_headers().resolve()):
         command += ["-I", folder]
