@@ -1,14 +1,13 @@
 // The simulated GPUs. A device's number is its place in kTargets.
 #pragma once
 
-#include <algorithm>
 #include <array>
 
 #include "sim/numeric.h"
 
 namespace ckconv::sim {
 
-// The width of a register row. As a constant, it lets the compiler vectorize the lane loops.
+// The width of a register row. A wave of 32 lanes uses the first half of each.
 constexpr int kLanes = 64;
 constexpr u32 kMaxWorkgroupSize = 1024;
 constexpr char kTargetFeatures[] = ":sramecc+:xnack-";
@@ -41,8 +40,5 @@ inline constexpr std::array<Target, 3> kTargets{{
     {"gfx950", "AMD Instinct MI355X (simulated)", 0x4f, 9, 5, 256, 64, 160 << 10, 288ull << 30,
      true, false},
 }};
-
-static_assert(std::ranges::all_of(kTargets, [](const Target& t) { return t.wave_size == kLanes; }),
-              "the instructions are written for waves that fill a register row");
 
 }  // namespace ckconv::sim

@@ -60,7 +60,8 @@ void start_wave(Wave& wave, const Dispatch& dispatch, const Dim3& workgroup, u32
     const u32 x = (first + lane) % block[0], yz = (first + lane) / block[0];
     wave.row(0)[lane] = (x | yz % block[1] << 10 | yz / block[1] << 20) & id_mask;
   }
-  wave.set_pair(kExec, kAllLanes >> (kLanes - lanes));
+  wave.lanes = LaneCount(wave_size);
+  wave.set_pair(kExec, ~0ull >> (kLanes - lanes));
   wave.scc = false;
   wave.indexed_operands = 0;
   wave.state = Wave::State::Running;

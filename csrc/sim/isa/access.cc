@@ -7,7 +7,7 @@ namespace {
 
 template <int Dwords>
 void load_dwords(const LanePointers& pointers, u32* __restrict rows) {
-  for (int lane = 0; lane < kLanes; ++lane) {
+  for (int lane = 0, lanes = pointers.lanes; lane < lanes; ++lane) {
     const u8* from = pointers.at[lane];
 #pragma GCC unroll 4
     for (int i = 0; i < Dwords; ++i) rows[i * kLanes + lane] = read_as<u32>(from + 4 * i);
@@ -16,7 +16,7 @@ void load_dwords(const LanePointers& pointers, u32* __restrict rows) {
 
 template <int Dwords>
 void store_dwords(const LanePointers& pointers, const u32* rows) {
-  for (int lane = 0; lane < kLanes; ++lane) {
+  for (int lane = 0, lanes = pointers.lanes; lane < lanes; ++lane) {
     u32 values[Dwords];
 #pragma GCC unroll 4
     for (int i = 0; i < Dwords; ++i) values[i] = rows[i * kLanes + lane];
@@ -28,14 +28,15 @@ void store_dwords(const LanePointers& pointers, const u32* rows) {
 template <class T>
 void load_narrow(const LanePointers& pointers, Transfer transfer, u32* __restrict row) {
   const u32 kept = transfer.d16 ? 0xffff : ~0u, shift = transfer.high_half ? 16 : 0;
-  for (int lane = 0; lane < kLanes; ++lane)
+  for (int lane = 0, lanes = pointers.lanes; lane < lanes; ++lane)
     row[lane] = (read_as<T>(pointers.at[lane]) & kept) << shift;
 }
 
 template <class T>
 void store_narrow(const LanePointers& pointers, Transfer transfer, const u32* row) {
   const u32 shift = transfer.high_half ? 16 : 0;
-  for (int lane = 0; lane < kLanes; ++lane) write_as<T>(pointers.at[lane], row[lane] >> shift);
+  for (int lane = 0, lanes = pointers.lanes; lane < lanes; ++lane)
+    write_as<T>(pointers.at[lane], row[lane] >> shift);
 }
 
 }  // namespace
@@ -93,7 +94,7 @@ void store_rows(const LanePointers& pointers, Transfer transfer, const u32* rows
 }
 
 void load_registers(Wave& wave, const LanePointers& pointers, Transfer transfer, u32 reg) {
-  if (wave.exec() == kAllLanes) return load_rows(pointers, transfer, wave.row(reg));
+  if (wave.all_active()) return load_rows(pointers, transfer, wave.row(reg));
   u32 rows[kMaxTransferBytes / 4 * kLanes];
   load_rows(pointers, transfer, rows);
   for (int i = 0; i < dwords_in(transfer); ++i) {

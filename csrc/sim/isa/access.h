@@ -15,6 +15,7 @@ constexpr int kMaxTransferBytes = 16;
 // reads as zero and swallows stores, so that the loops over lanes need no branch.
 struct LanePointers {
   u8* at[kLanes];
+  LaneCount lanes;
   alignas(8) u8 idle[kMaxTransferBytes] = {};
 };
 

@@ -90,7 +90,7 @@ void apply_atomic(Wave& wave, const Instruction& instruction, const LanePointers
   };
   static std::mutex between_workgroups;
   const std::lock_guard lock(between_workgroups);
-  for (int lane = 0; lane < kLanes; ++lane) {
+  for (int lane = 0; lane < wave.lanes; ++lane) {
     if (!has_lane(wave.exec(), lane)) continue;
     u64 old = 0;
     if (pointers.at[lane] != pointers.idle) {

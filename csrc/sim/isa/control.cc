@@ -25,9 +25,9 @@ template <bool Set>
 bool scc_is(const Wave& wave) {
   return wave.scc == Set;
 }
-template <u16 Pair, bool Set>
+template <u16 Mask, bool Set>
 bool any_bit_is(const Wave& wave) {
-  return (wave.pair(Pair) != 0) == Set;
+  return (wave.mask(Mask) != 0) == Set;
 }
 
 // Saves the return address in `dst` and jumps to `src[0]`, each where there is one.

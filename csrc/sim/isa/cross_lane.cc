@@ -10,11 +10,11 @@ namespace {
 void read_lane(Wave& wave, const Instruction& instruction) {
   const int lane =
       instruction.src[1] ? wave.uniform(instruction.src[1]) : std::countr_zero(wave.exec());
-  wave.set_scalar(instruction.dst, wave.row(instruction.src[0].reg)[lane & (kLanes - 1)]);
+  wave.set_scalar(instruction.dst, wave.row(instruction.src[0].reg)[lane & (wave.lanes - 1)]);
 }
 
 void write_lane(Wave& wave, const Instruction& instruction) {
-  const int lane = wave.uniform(instruction.src[1]) % kLanes;
+  const int lane = wave.uniform(instruction.src[1]) % wave.lanes;
   wave.row(instruction.dst.reg)[lane] = wave.uniform(instruction.src[0]);
 }
 
@@ -23,7 +23,7 @@ template <int Distance>
 void swap_lanes(Wave& wave, const Instruction& instruction) {
   u32 *first = wave.row(instruction.dst.reg), *second = wave.row(instruction.src[0].reg);
   const u64 exec = wave.exec();
-  for (int even = 0; even < kLanes; ++even) {
+  for (int even = 0; even < wave.lanes; ++even) {
     const int odd = even + Distance;
     if (!(even & Distance) && has_lane(exec, even) && has_lane(exec, odd)) {
       std::swap(first[odd], second[even]);
@@ -36,7 +36,7 @@ template <class F>
 void gather_lanes(Wave& wave, const Instruction& instruction, F source_of) {
   const u32* data = wave.row(instruction.src[1].reg);
   u32 result[kLanes];
-  for (int lane = 0; lane < kLanes; ++lane) {
+  for (int lane = 0; lane < wave.lanes; ++lane) {
     const int from = source_of(lane);
     result[lane] = has_lane(wave.exec(), from) ? data[from] : 0;
   }
@@ -44,7 +44,7 @@ void gather_lanes(Wave& wave, const Instruction& instruction, F source_of) {
 }
 
 int addressed_lane(Wave& wave, const Instruction& instruction, int lane) {
-  return (wave.row(instruction.src[0].reg)[lane] + instruction.memory.offset) / 4 % kLanes;
+  return (wave.row(instruction.src[0].reg)[lane] + instruction.memory.offset) / 4 % wave.lanes;
 }
 
 void permute_backward(Wave& wave, const Instruction& instruction) {
@@ -54,7 +54,7 @@ void permute_backward(Wave& wave, const Instruction& instruction) {
 
 void permute_forward(Wave& wave, const Instruction& instruction) {
   u32 result[kLanes] = {};
-  for (int lane = 0; lane < kLanes; ++lane) {
+  for (int lane = 0; lane < wave.lanes; ++lane) {
     if (!has_lane(wave.exec(), lane)) continue;
     result[addressed_lane(wave, instruction, lane)] = wave.row(instruction.src[1].reg)[lane];
   }

@@ -70,7 +70,7 @@ Dpp take_dpp(Statement& statement) {
 u64 read_with_dpp(Wave& wave, const Operand& operand, Dpp dpp, u32* rows) {
   const u64 exec = wave.exec();
   u64 written = 0;
-  for (int lane = 0; lane < kLanes; ++lane) {
+  for (int lane = 0; lane < wave.lanes; ++lane) {
     const int from = dpp_source(dpp, lane);
     const bool found = from != kNoLane && has_lane(exec, from);
     for (int i = 0; i < operand.dwords; ++i) {

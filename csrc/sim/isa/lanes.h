@@ -1,4 +1,4 @@
-// Helpers for loops over a wave's 64 lanes. A "row" is one dword of every lane.
+// Helpers for loops over a wave's lanes. A "row" is one dword of every lane.
 #pragma once
 
 #include <array>
@@ -39,39 +39,41 @@ inline constexpr auto kLaneBits = [] {
   return bits;
 }();
 
-inline void fill_row(u32* row, u32 value) {
-  for (int lane = 0; lane < kLanes; ++lane) row[lane] = value;
+inline void fill_row(u32* row, u32 value, int lanes) {
+  for (int lane = 0; lane < lanes; ++lane) row[lane] = value;
 }
 
 inline void write_row(u32* __restrict to, const u32* __restrict from, u64 mask) {
-  if (mask == kAllLanes) {
-    for (int lane = 0; lane < kLanes; ++lane) to[lane] = from[lane];
-    return;
-  }
-  for (int half = 0; half < kLanes; half += 32) {
-    const u32 bits = static_cast<u32>(mask >> half);
+  for (; mask; mask >>= 32, to += 32, from += 32) {
+    const u32 bits = static_cast<u32>(mask);
+    if (bits == ~0u) {
+#pragma GCC unroll 4
+      for (int i = 0; i < 32; i += 8) std::memcpy(to + i, from + i, 8 * sizeof(u32));
+      continue;
+    }
     for (int i = 0; i < 32; ++i) {
       const u32 written = bits & kLaneBits[i] ? ~0u : 0;
-      to[half + i] = (from[half + i] & written) | (to[half + i] & ~written);
+      to[i] = (from[i] & written) | (to[i] & ~written);
     }
   }
 }
 
-inline void mask_to_row(u32* row, u64 mask) {
-  for (int half = 0; half < kLanes; half += 32) {
+inline void mask_to_row(u32* row, u64 mask, int lanes) {
+  for (int half = 0; half < lanes; half += 32) {
     const u32 bits = static_cast<u32>(mask >> half);
     for (int i = 0; i < 32; ++i) row[half + i] = (bits & kLaneBits[i]) != 0;
   }
 }
 
 // The row holds zeros and ones.
-inline u64 row_to_mask(const u32* row) {
-  u32 low = 0, high = 0;
-  for (int i = 0; i < 32; ++i) {
-    low |= -row[i] & kLaneBits[i];
-    high |= -row[32 + i] & kLaneBits[i];
+inline u64 row_to_mask(const u32* row, int lanes) {
+  u64 mask = 0;
+  for (int half = 0; half < lanes; half += 32) {
+    u32 bits = 0;
+    for (int i = 0; i < 32; ++i) bits |= -row[half + i] & kLaneBits[i];
+    mask |= u64{bits} << half;
   }
-  return low | u64{high} << 32;
+  return mask;
 }
 
 }  // namespace ckconv::sim

@@ -10,15 +10,16 @@ namespace {
 void locate_in_lds(Wave& wave, const Instruction& instruction, u32 offset, LanePointers& pointers) {
   const u32* addresses = wave.row(instruction.src[0].reg);
   const u32 bytes = instruction.memory.transfer.bytes;
-  if (wave.exec() == kAllLanes) {
+  const int lanes = pointers.lanes = wave.lanes;
+  if (wave.all_active()) {
     u8* const lds = wave.lds.data();
     u32 highest = 0;
-    for (int lane = 0; lane < kLanes; ++lane) highest = std::max(highest, addresses[lane] + offset);
+    for (int lane = 0; lane < lanes; ++lane) highest = std::max(highest, addresses[lane] + offset);
     lds_pointer(wave, highest, bytes);
-    for (int lane = 0; lane < kLanes; ++lane) pointers.at[lane] = lds + (addresses[lane] + offset);
+    for (int lane = 0; lane < lanes; ++lane) pointers.at[lane] = lds + (addresses[lane] + offset);
     return;
   }
-  for (int lane = 0; lane < kLanes; ++lane) {
+  for (int lane = 0; lane < lanes; ++lane) {
     pointers.at[lane] = has_lane(wave.exec(), lane)
                             ? lds_pointer(wave, addresses[lane] + offset, bytes)
                             : pointers.idle;

@@ -98,7 +98,7 @@ void multiply_blocks(Wave& wave, const Instruction& instruction) {
   const Operand& addend = instruction.src[2];
   if (addend.place != Place::Vector) {
     for (int i = 0; i < instruction.dst.dwords; ++i)
-      fill_row(result + i * kLanes, wave.uniform(addend));
+      fill_row(result + i * kLanes, wave.uniform(addend), kLanes);
   } else if (addend.reg != instruction.dst.reg) {
     std::memmove(result, wave.row(addend.reg), instruction.dst.dwords * kLanes * sizeof(u32));
   }

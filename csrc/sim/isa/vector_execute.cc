@@ -8,76 +8,78 @@ namespace ckconv::sim {
 namespace {
 
 template <class F>
-void transform_row(u32* row, F change) {
-  for (int lane = 0; lane < kLanes; ++lane) row[lane] = change(row[lane]);
+void transform_row(u32* row, int lanes, F change) {
+  for (int lane = 0; lane < lanes; ++lane) row[lane] = change(row[lane]);
 }
 
 // Selects the field, applies the sign modifiers, and widens 16-bit types.
-void convert_source(u32* rows, Operand operand) {
+void convert_source(u32* rows, int lanes, Operand operand) {
   const u32 above = 32 - operand.width - operand.shift, unused = 32 - operand.width;
   if (unused && operand.sign_extend) {
-    transform_row(rows, [=](u32 x) { return static_cast<i32>(x << above) >> unused; });
+    transform_row(rows, lanes, [=](u32 x) { return static_cast<i32>(x << above) >> unused; });
   } else if (unused) {
-    transform_row(rows, [=](u32 x) { return x << above >> unused; });
+    transform_row(rows, lanes, [=](u32 x) { return x << above >> unused; });
   }
   if (operand.absolute || operand.negate) {
     const u32 sign = is_16_bit(operand.type) ? 0x8000 : 0x80000000;
     const u32 clear = operand.absolute ? sign : 0, flip = operand.negate ? sign : 0;
-    transform_row(rows + is_64_bit(operand.type) * kLanes,
+    transform_row(rows + is_64_bit(operand.type) * kLanes, lanes,
                   [=](u32 x) { return (x & ~clear) ^ flip; });
   }
   if (operand.type == Type::F16) {
-    transform_row(rows, [](u32 x) { return bits_of(from_half(x)); });
+    transform_row(rows, lanes, [](u32 x) { return bits_of(from_half(x)); });
   } else if (operand.type == Type::I16) {
-    transform_row(rows, [](u32 x) { return static_cast<i16>(x); });
+    transform_row(rows, lanes, [](u32 x) { return static_cast<i16>(x); });
   } else if (is_16_bit(operand.type)) {
-    transform_row(rows, [](u32 x) { return x & 0xffff; });
+    transform_row(rows, lanes, [](u32 x) { return x & 0xffff; });
   }
 }
 
 // The operand's rows: the registers themselves where they can be used as they are.
 const u32* read_source(Wave& wave, const Operand& operand, u32* spare) {
+  const LaneCount lanes = wave.lanes;
   if (operand.place == Place::Vector) {
     if (!operand.converted) return wave.row(operand.reg);
-    write_row(spare, wave.row(operand.reg), kAllLanes);
-    if (is_64_bit(operand.type)) write_row(spare + kLanes, wave.row(operand.reg + 1), kAllLanes);
+    write_row(spare, wave.row(operand.reg), lanes.all());
+    if (is_64_bit(operand.type)) write_row(spare + kLanes, wave.row(operand.reg + 1), lanes.all());
   } else if (const u64 value = wave.uniform(operand); operand.type == Type::Mask) {
-    mask_to_row(spare, value);
+    mask_to_row(spare, value, lanes);
   } else {
-    fill_row(spare, static_cast<u32>(value));
-    if (is_64_bit(operand.type)) fill_row(spare + kLanes, value >> 32);
+    fill_row(spare, static_cast<u32>(value), lanes);
+    if (is_64_bit(operand.type)) fill_row(spare + kLanes, value >> 32, lanes);
   }
-  if (operand.converted) convert_source(spare, operand);
+  if (operand.converted) convert_source(spare, lanes, operand);
   return spare;
 }
 
 template <class T>
-void clamp_to_unit(u32* rows) {
-  for (int lane = 0; lane < kLanes; ++lane) {
+void clamp_to_unit(u32* rows, int lanes) {
+  for (int lane = 0; lane < lanes; ++lane) {
     const T value = lane_types::load<T>(rows, 0, lane);
     lane_types::store<T>(rows, lane, value > 1 ? 1 : value > 0 ? value : 0);
   }
 }
 
-void narrow_result(u32* rows, const Instruction& instruction) {
+void narrow_result(u32* rows, int lanes, const Instruction& instruction) {
   const Type type = instruction.dst.type;
   if (instruction.vector.clamp)
-    type == Type::F64 ? clamp_to_unit<double>(rows) : clamp_to_unit<float>(rows);
+    type == Type::F64 ? clamp_to_unit<double>(rows, lanes) : clamp_to_unit<float>(rows, lanes);
   if (type == Type::F16) {
-    transform_row(rows, [](u32 x) { return to_half(float_of(x)); });
+    transform_row(rows, lanes, [](u32 x) { return to_half(float_of(x)); });
   } else if (is_16_bit(type)) {
-    transform_row(rows, [](u32 x) { return x & 0xffff; });
+    transform_row(rows, lanes, [](u32 x) { return x & 0xffff; });
   }
 }
 
-void place_in_field(u32* __restrict row, const u32* __restrict old, Operand dst) {
+void place_in_field(u32* __restrict row, const u32* __restrict old, int lanes, Operand dst) {
   const u32 unused = 32 - dst.width, shift = dst.shift;
   if (dst.sign_extend) {
-    transform_row(row, [=](u32 x) { return static_cast<i32>(x << unused) >> unused << shift; });
+    transform_row(row, lanes,
+                  [=](u32 x) { return static_cast<i32>(x << unused) >> unused << shift; });
     return;
   }
   const u32 field = ~0u >> unused << shift, kept = dst.keep_rest ? ~field : 0;
-  for (int lane = 0; lane < kLanes; ++lane) {
+  for (int lane = 0; lane < lanes; ++lane) {
     row[lane] = (row[lane] << shift & field) | (old[lane] & kept);
   }
 }
@@ -107,14 +109,16 @@ void execute_vector(Wave& wave, const Instruction& instruction) {
   if (wave.indexed_operands) return execute_indexed(wave, instruction);
   const VectorDetail& detail = instruction.vector;
   const Operand& dst = instruction.dst;
-  u64 lanes = wave.exec();
+  const LaneCount lanes = wave.lanes;
+  u64 written = wave.exec();
   Workspace space;
   LaneInputs inputs;
   inputs.immediate = detail.immediate;
+  inputs.lanes = lanes;
   int first = 0;
   if (detail.dpp.pattern != Dpp::None) {
-    lanes = read_with_dpp(wave, instruction.src[0], detail.dpp, space.sources[0]);
-    convert_source(space.sources[0], instruction.src[0]);
+    written = read_with_dpp(wave, instruction.src[0], detail.dpp, space.sources[0]);
+    convert_source(space.sources[0], lanes, instruction.src[0]);
     inputs.rows[first++] = space.sources[0];
   }
   for (int i = first; i < detail.sources; ++i) {
@@ -124,37 +128,40 @@ void execute_vector(Wave& wave, const Instruction& instruction) {
   detail.function(results, inputs);
 
   if (dst.type == Type::Mask) {
-    const u64 mask = row_to_mask(results) & lanes;
-    wave.set_pair(dst.reg, mask);
-    if (detail.writes_exec) wave.set_pair(kExec, mask);
+    const u64 mask = row_to_mask(results, lanes) & written;
+    wave.set_mask(dst.reg, mask);
+    if (detail.writes_exec) wave.set_mask(kExec, mask);
     return;
   }
   if (dst.converted) {
-    narrow_result(results, instruction);
-    if (dst.width < 32) place_in_field(results, wave.row(dst.reg), dst);
+    narrow_result(results, lanes, instruction);
+    if (dst.width < 32) place_in_field(results, wave.row(dst.reg), lanes, dst);
   }
-  write_row(wave.row(dst.reg), results, lanes);
-  if (dst.dwords == 2) write_row(wave.row(dst.reg + 1), results + kLanes, lanes);
+  write_row(wave.row(dst.reg), results, written);
+  if (dst.dwords == 2) write_row(wave.row(dst.reg + 1), results + kLanes, written);
   if (instruction.flag_dst) {
-    wave.set_pair(instruction.flag_dst.reg, row_to_mask(results + kFlagRow * kLanes) & lanes);
+    wave.set_mask(instruction.flag_dst.reg,
+                  row_to_mask(results + kFlagRow * kLanes, lanes) & written);
   }
 }
 
 void execute_packed(Wave& wave, const Instruction& instruction) {
+  const LaneCount lanes = wave.lanes;
   Workspace space;
   u32 *low = space.results, *high = space.results + kLanes;
   for (int half = 0; half < 2; ++half) {
     LaneInputs inputs{};
+    inputs.lanes = lanes;
     for (int i = 0; i < instruction.vector.sources; ++i) {
       inputs.rows[i] = read_source(wave, instruction.src[3 * half + i], space.sources[i]);
     }
     instruction.vector.function(half ? high : low, inputs);
-    narrow_result(half ? high : low, instruction);
+    narrow_result(half ? high : low, lanes, instruction);
   }
   if (instruction.dst.dwords == 2) {
     write_row(wave.row(instruction.dst.reg + 1), high, wave.exec());
   } else {
-    for (int lane = 0; lane < kLanes; ++lane) low[lane] |= high[lane] << 16;
+    for (int lane = 0; lane < lanes; ++lane) low[lane] |= high[lane] << 16;
   }
   write_row(wave.row(instruction.dst.reg), low, wave.exec());
 }

@@ -226,7 +226,7 @@ void add_16_bit(VectorOps& ops) {
 // The mask's bits below each lane's own, from lane `First` on.
 template <int First>
 void count_lower_lanes(u32* results, const LaneInputs& in) {
-  for (int lane = 0; lane < kLanes; ++lane) {
+  for (int lane = 0; lane < in.lanes; ++lane) {
     const u32 lower = static_cast<u32>(((u64{1} << lane) - 1) >> First);
     results[lane] = std::popcount(in.rows[0][lane] & lower) + in.rows[1][lane];
   }

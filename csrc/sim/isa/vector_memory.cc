@@ -27,7 +27,8 @@ using Locate = Located (*)(Wave&, const Instruction&, Part, LanePointers&);
 template <class F>
 void for_active_lanes(const Wave& wave, LanePointers& pointers, F pointer_of) {
   const u64 exec = wave.exec();
-  for (int lane = 0; lane < kLanes; ++lane) {
+  const int lanes = pointers.lanes = wave.lanes;
+  for (int lane = 0; lane < lanes; ++lane) {
     pointers.at[lane] = has_lane(exec, lane) ? pointer_of(lane) : pointers.idle;
   }
 }

@@ -17,6 +17,7 @@ constexpr int kFlagRow = 2;
 struct LaneInputs {
   const u32* rows[kMaxSources];
   u32 immediate;
+  LaneCount lanes;
 };
 
 // A result with a carry or the like.
@@ -106,7 +107,7 @@ template <class F, class Result, class... Sources>
 struct Lifted<F, Result (F::*)(Sources...) const> {
   template <size_t... I>
   static void apply(u32* __restrict results, LaneInputs in, std::index_sequence<I...>) {
-    for (int lane = 0; lane < kLanes; ++lane) {
+    for (int lane = 0; lane < in.lanes; ++lane) {
       store(results, lane, F{}(load<Sources>(in.rows[I], in.immediate, lane)...));
     }
   }

@@ -10,7 +10,18 @@ namespace ckconv::sim {
 
 class Program;
 
-constexpr u64 kAllLanes = ~0ull;
+// The number of lanes in a wave. The compiler sees that it is a multiple of 32, so a vectorised
+// loop over the lanes needs no scalar tail.
+class LaneCount {
+ public:
+  LaneCount() = default;
+  explicit LaneCount(int count) : halves_(count / 32) {}
+  operator int() const { return 32 * halves_; }
+  u64 all() const { return ~0ull >> (kLanes - 32 * halves_); }
+
+ private:
+  u8 halves_;
+};
 
 struct Counters {
   u64 instructions = 0, matrix_instructions = 0, bytes_loaded = 0, bytes_stored = 0;
@@ -29,6 +40,7 @@ struct Wave {
   alignas(64) u32 vgprs[kVectorRegisters * kLanes];
   u32 sgprs[kScalarRegisters];
   bool scc;
+  LaneCount lanes;
   u32 indexed_operands;  // s_set_gpr_idx_on's mode: the operands that M0 is added to
   State state;
   const Instruction* next;
@@ -45,7 +57,15 @@ struct Wave {
   u32* row(u32 reg) { return vgprs + reg * kLanes; }
   u64 pair(u32 reg) const { return read_as<u64>(sgprs + reg); }
   void set_pair(u32 reg, u64 value) { write_as(sgprs + reg, value); }
-  u64 exec() const { return pair(kExec); }
+
+  // A bit for each lane. With 32 lanes, the next register is free for other uses.
+  u64 mask(u32 reg) const { return pair(reg) & lanes.all(); }
+  void set_mask(u32 reg, u64 value) {
+    sgprs[reg] = static_cast<u32>(value);
+    if (lanes > 32) sgprs[reg + 1] = value >> 32;
+  }
+  u64 exec() const { return mask(kExec); }
+  bool all_active() const { return exec() == lanes.all(); }
 
   // The value of an operand that is the same in every lane.
   u64 uniform(const Operand& operand) const {
