@@ -63,46 +63,66 @@ def why_unserved(device: Device) -> str | None:
     return None
 
 
-def why_no_gpu(kind: str, error: CkConvError) -> str:
-    """The reason why `list_devices` failed, with what the device file adds to it."""
-    file = DEVICE_FILES[kind]
-    if file.exists() and not os.access(file, os.R_OK | os.W_OK):
-        return f"{error}; you may not open {file}: join its group, then log in again"
-    return str(error)
+def list_gpus(kind: str) -> list[Device]:
+    """As `list_devices`, but its error has what the device file adds to the reason."""
+    try:
+        return list_devices(kind)
+    except CkConvError as error:
+        if (file := DEVICE_FILES[kind]).exists() and not os.access(file, os.R_OK | os.W_OK):
+            advice = f"you may not open {file}: join its group, then log in again"
+            raise CkConvError(f"{error}; {advice}") from None
+        raise
+
+
+def find_gpus() -> tuple[list[Device], dict[Path, str]]:
+    """The real GPUs, the best first; and for a device file that leads to none, the reason."""
+    gpus, silent = [], {}
+    for kind, file in DEVICE_FILES.items():
+        try:
+            gpus += list_gpus(kind)
+        except CkConvError as error:
+            if file.exists():
+                silent[file] = str(error)
+    return sorted(gpus, key=_rank), silent
 
 
 def _best_device(require_kernels: Callable[[Device], object]) -> Device:
-    gpus, reasons = [], {}
-    for kind, file in DEVICE_FILES.items():
-        try:
-            gpus += list_devices(kind)
-        except CkConvError as error:
-            if file.exists():
-                reasons[f"the GPU behind {file}"] = why_no_gpu(kind, error)
-    best = None
-    for gpu in sorted(gpus, key=_rank):
-        reason = why_unserved(gpu) or providers.why_unreachable(gpu)
-        if not reason and best is None:
-            try:
-                require_kernels(gpu)
-                best = gpu
-            except MissingToolError as error:
-                reason = str(error)
-        elif not reason and best is not None and _rank(gpu) > _rank(best):
-            reason = "it is integrated" if _is_integrated(gpu) else "it has few compute units"
-        if reason:
+    gpus, silent = find_gpus()
+    best, refused = _first_usable(gpus, require_kernels)
+    reasons = {f"the GPU behind {file}": reason for file, reason in silent.items()}
+    for gpu in gpus:
+        if reason := refused.get(gpu) or _why_worse(gpu, best):
             reasons[f"{gpu} ({gpu.name})"] = reason
-    best = best or list_devices("cpu")[0]
     for passed_over, reason in reasons.items():
         say_once(_log, f"using {best}, not {passed_over}: {reason}")
     return best
 
 
-def _rank(device: Device) -> bool:
+def _first_usable(
+    gpus: list[Device], require_kernels: Callable[[Device], object]
+) -> tuple[Device, dict[Device, str]]:
+    """Or else the CPU; and why others are refused. No kernels are built for a later one."""
+    refused = {g: why for g in gpus if (why := why_unserved(g) or providers.why_unreachable(g))}
+    for gpu in (gpu for gpu in gpus if gpu not in refused):
+        try:
+            require_kernels(gpu)
+            return gpu, refused
+        except MissingToolError as error:
+            refused[gpu] = str(error)
+    return list_devices("cpu")[0], refused
+
+
+def _rank(device: Device) -> tuple[bool, bool]:
     """Lower is better. Of equals the first is taken, and AMD's GPUs are listed first."""
     small = device.kind == "hip" and device.compute_units <= _MOST_UNITS_OF_A_SMALL_GPU
-    return _is_integrated(device) or small
+    return _is_integrated(device), small
 
 
 def _is_integrated(device: Device) -> bool:
     return device.integrated or (device.target in TARGETS and TARGETS[device.target].is_integrated)
+
+
+def _why_worse(gpu: Device, best: Device) -> str | None:
+    if _rank(gpu) <= _rank(best):
+        return None
+    return "it is integrated" if _is_integrated(gpu) else "it has few compute units"

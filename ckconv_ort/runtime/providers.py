@@ -106,15 +106,13 @@ def has_rocm_provider() -> bool:
     return ROCM_PROVIDER in ort.get_available_providers()
 
 
-def takes_plugins() -> bool:
-    return tuple(map(int, ort.__version__.split(".")[:2])) >= _FIRST_PLUGIN_RUNTIME
-
-
-def why_unreachable(gpu: Device) -> str | None:
-    if uses_rocm_provider(gpu) or takes_plugins():
+def why_unreachable(gpu: Device | None = None) -> str | None:
+    """Why this runtime cannot drive `gpu`, or without one, any GPU at all."""
+    takes_plugins = tuple(map(int, ort.__version__.split(".")[:2])) >= _FIRST_PLUGIN_RUNTIME
+    if takes_plugins or (uses_rocm_provider(gpu) if gpu else has_rocm_provider()):
         return None
     return (
-        f"{gpu} needs onnxruntime 1.24 or later, not {ort.__version__}: "
+        f"{gpu or 'a GPU'} needs onnxruntime 1.24 or later, not {ort.__version__}: "
         "run `pip install --upgrade onnxruntime`"
     )
 

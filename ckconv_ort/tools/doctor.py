@@ -1,9 +1,7 @@
 """Says what this machine has, tries it as the README's commands would, and says what to mend."""
 
-import contextlib
 import importlib.metadata
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -15,21 +13,21 @@ from onnx import helper, numpy_helper
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.base.paths import cache_dir
+from ckconv_ort.dispatch.describe import convolution
+from ckconv_ort.dispatch.runners import target_of
 from ckconv_ort.kernels.ck.compiler import ck_compiler
 from ckconv_ort.kernels.ck.headers import REQUIREMENT, present_headers
-from ckconv_ort.kernels.jit.toolchain import installed_triton, triton_folder, triton_version
-from ckconv_ort.kernels.plan.launch import Kernel
-from ckconv_ort.kernels.selection.select import select
-from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.model.loading import load_model
+from ckconv_ort.kernels.jit.cache import cached, compile_all
+from ckconv_ort.kernels.jit.toolchain import triton_folder, triton_version
+from ckconv_ort.kernels.selection.candidates import schedule_of, untuned
+from ckconv_ort.kernels.targets import Target, find_target
 from ckconv_ort.passes.optimizer import optimize
 from ckconv_ort.runtime import library, providers
-from ckconv_ort.runtime.choice import DEVICE_FILES, resolve_device, why_no_gpu, why_unserved
+from ckconv_ort.runtime.choice import find_gpus, list_gpus, resolve_device, why_unserved
 from ckconv_ort.runtime.devices import Device, list_devices
-from ckconv_ort.runtime.model_problems import expected_workloads
 from ckconv_ort.tools.verify import verify
 
-_CHANNELS, _SIDE = 64, 8
+_CHANNELS, _IMAGE = 64, (8, 8)
 
 
 @dataclass(frozen=True)
@@ -59,22 +57,19 @@ class Diagnosis:
 
 
 def doctor() -> Diagnosis:
-    served = [gpu for gpu in _gpus() if not why_unserved(gpu)]
-    # An install without Triton is meant for the CPU alone.
-    wants_gpu = bool(served) and installed_triton() is not None
-    amd_targets = list(dict.fromkeys(str(gpu.target) for gpu in served if gpu.kind == "hip"))
-    wants_amd = wants_gpu and bool(amd_targets)
+    served = [gpu for gpu in find_gpus()[0] if not why_unserved(gpu)]
+    amd_gpus = [gpu for gpu in served if gpu.kind == "hip"]
     return Diagnosis(
         [
             _check("onnxruntime", _runtime, required=True),
             _check("library", library.get_library_path, required=True),
             _check("cpu", library.cpu_vector_path, required=True),
-            _check("gpu provider", _gpu_provider, wants_gpu),
+            _check("gpu provider", _gpu_provider, bool(served)),
             *(_check(kind, partial(_devices, kind)) for kind in ("hip", "cuda", "sim")),
-            _check("triton", _triton, wants_gpu),
-            _check("amd compiler", partial(_compiler, amd_targets or ["gfx942"]), wants_amd),
+            _check("triton", _triton, bool(served)),
+            _check("amd compiler", partial(_compiler, amd_gpus), bool(amd_gpus)),
             _check("ck headers", _headers),
-            _check("cache", lambda: str(cache_dir()), wants_gpu),
+            _check("cache", lambda: str(cache_dir()), bool(served)),
             _check("auto device", lambda: str(resolve_device("auto")), required=True),
             _check("first run", _first_run, required=True),
         ]
@@ -86,12 +81,6 @@ def _check(name: str, probe: Callable[[], str], required: bool = False) -> Check
         return Check(name, True, required, probe())
     except CkConvError as error:
         return Check(name, False, required, str(error))
-
-
-def _gpus() -> Iterator[Device]:
-    for kind in DEVICE_FILES:
-        with contextlib.suppress(CkConvError):
-            yield from list_devices(kind)
 
 
 def _owner(module: str) -> str:
@@ -109,21 +98,16 @@ def _runtime() -> str:
 
 
 def _gpu_provider() -> str:
-    if providers.has_rocm_provider():
-        return providers.ROCM_PROVIDER
-    if not providers.takes_plugins():
-        raise CkConvError("a GPU needs onnxruntime 1.24 or later, or a ROCm build up to 1.22")
-    return f"{library.get_ep_name()} (our plugin)"
+    if reason := providers.why_unreachable():
+        raise CkConvError(reason)
+    plugin = f"{library.get_ep_name()} (our plugin)"
+    return providers.ROCM_PROVIDER if providers.has_rocm_provider() else plugin
 
 
 def _devices(kind: str) -> str:
     if kind == "sim":
         return "; ".join(f"{device} {device.name}" for device in list_devices(kind))
-    try:
-        gpus = list_devices(kind)
-    except CkConvError as error:
-        raise CkConvError(why_no_gpu(kind, error)) from None
-    listing = "; ".join(map(_described, gpus))
+    listing = "; ".join(map(_described, gpus := list_gpus(kind)))
     if all(map(why_unserved, gpus)):
         raise CkConvError(listing)
     return listing
@@ -138,20 +122,22 @@ def _triton() -> str:
     return f"{triton_version()} ({_owner('triton')}, {triton_folder()})"
 
 
-def _compiler(targets: list[str]) -> str:
-    """It compiles past the cache, which would hide a compiler that has broken since."""
-    lines = []
-    for target in targets:
-        toolchain = ck_compiler(target)
-        _ck_kernel(target).compile()
-        lines.append(f"{toolchain.version} ({toolchain.clang}) built a CK Tile kernel for {target}")
-    return "; ".join(lines)
+def _compiler(gpus: list[Device]) -> str:
+    targets = {gpu.target: target_of(gpu) for gpu in gpus}.values()
+    return "; ".join(map(_compile, targets or [find_target("gfx942")]))
 
 
-def _ck_kernel(target: str) -> Kernel:
-    workloads = expected_workloads(load_model(optimize(_convolution(), "fp16").model), None)
-    variants = itertools.chain(*select(workloads, find_target(target)).values())
-    return next(k for variant in variants for k in variant.kernels if k.family == "ck_tile")
+def _compile(target: Target) -> str:
+    """The kernel that the first run takes, which then finds it in the cache."""
+    toolchain = ck_compiler(target.name)
+    layer = convolution(
+        in_channels=_CHANNELS, out_channels=_CHANNELS, image=_IMAGE, filter=3, pads=1
+    )
+    kernel = schedule_of(layer.problem, target, untuned(layer, target).config).kernel
+    if cached(kernel):
+        kernel.compile()  # The cache would hide a compiler that has broken since.
+    compile_all([kernel])
+    return f"{toolchain.version} ({toolchain.clang}) built a CK Tile kernel for {target.name}"
 
 
 def _headers() -> str:
@@ -170,7 +156,7 @@ def _first_run() -> str:
 
 
 def _convolution() -> onnx.ModelProto:
-    shape = 1, _CHANNELS, _SIDE, _SIDE
+    shape = 1, _CHANNELS, *_IMAGE
     x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape) for name in "xy")
     weights = np.random.default_rng(0).standard_normal((_CHANNELS, _CHANNELS, 3, 3), np.float32)
     node = helper.make_node("Conv", ["x", "w"], ["y"], pads=[1] * 4)

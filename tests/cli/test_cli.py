@@ -97,7 +97,7 @@ def test_doctor_says_how_to_get_a_missing_compiler(ckconv, monkeypatch, tmp_path
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("ROCM_PATH", str(tmp_path))
     monkeypatch.setattr("ckconv_ort.kernels.jit.rocm.USUAL_PREFIX", tmp_path)
-    monkeypatch.setattr("ckconv_ort.tools.doctor._gpus", list)
+    monkeypatch.setattr("ckconv_ort.tools.doctor.find_gpus", lambda: ([], {}))
     status, out, _ = ckconv("doctor", "--json")
     checks = {check["name"]: check for check in json.loads(out)["checks"]}
     assert (status, checks["library"]["ok"], checks["amd compiler"]["ok"]) == (0, True, False)

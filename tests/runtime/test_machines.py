@@ -57,6 +57,7 @@ def checks(result):
         (f"gfx1100/20/integrated {RADEON}", None, "hip:1", ["it is integrated"]),
         # A Radeon 8060S, which is not small, in a HIP that does not flag it.
         ("gfx1151/20 gfx1102/16", None, "hip:1", ["it is integrated"]),
+        ("gfx1100/20/integrated gfx1100/8", None, "hip:1", ["it is integrated"]),
         # A Radeon 780M under HSA_OVERRIDE_GFX_VERSION, in a HIP that does not flag it.
         ("gfx1100/6", 86, "cuda:0", ["it has few compute units"]),
         ("gfx1100/6/integrated", 75, "hip:0", ["not cuda:0", "'sm_75'"]),
@@ -205,11 +206,14 @@ def test_doctor_fails_where_the_compiler_cannot_build_a_kernel(machine):
     assert "error: in a template" in checks(result)["amd compiler"]["detail"]
 
 
-def test_doctor_passes_an_install_for_the_cpu_alone(machine):
-    machine.add_amd_gpus(RADEON)
+def test_doctor_fails_where_a_served_gpu_lacks_triton(machine):
     machine.empty_the_cache()
     machine.remove_triton()
     assert "matches the stock runtime on cpu" in output(machine.ckconv("doctor"))
+    machine.add_amd_gpus(RADEON)
+    result = machine.ckconv("doctor", "--json")
+    failed = {name for name, check in checks(result).items() if check["required"] > check["ok"]}
+    assert (result.returncode, failed) == (1, {"triton", "amd compiler"})
 
 
 def test_the_readmes_commands_on_rocm_10_beside_a_ryzen(machine):
