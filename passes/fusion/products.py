@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops import ConvProblem, DType, Epilogue, OperandKind, encode
-from ckconv_ort.ops.expression import MAX_STEPS, Operator
+from ckconv_ort.ops import ConvProblem, DType, Epilogue, OperandKind
+from ckconv_ort.ops.expression import MAX_STEPS, Operator, Step
 from ckconv_ort.passes.analysis.facts import Array
 from ckconv_ort.passes.analysis.nodes import Refusal, is_exposed, label, readers
 from ckconv_ort.passes.analysis.sizes import Shape
@@ -80,6 +80,12 @@ class Fuser:
 
     def fold(self, product: Product) -> tuple[Product, Weight]:
         """Takes in what needs no expression, and prepares the weight or refuses."""
+        if product.scale is not None and isinstance(product.bias, np.ndarray):
+            try:
+                self._prepared(product, may_shrink=False)
+            except Refusal:
+                unscaled = _scaled_in_epilogue(product, product.scale, product.bias)
+                return self._prepared(self._named(unscaled))
         folded = self._fold_followers(product, may_scale=True)
         if folded.scale is not product.scale:
             # A scale that takes the weights towards an end of their type goes to the expression.
@@ -191,18 +197,13 @@ class Fuser:
                 yield list(region)
 
     def _with_expression(self, product: Product) -> Product:
+        if product.problem.epilogue.expression:
+            return product
         for region in reversed(list(self._regions(product))):
             joined = join(region)
             expression, (_, *leaves) = spell(joined.term, first=Read(product.output))
             operands = [o for leaf in leaves if (o := self._operand(product, leaf)) is not None]
             if len(operands) < len(leaves) or not fits(len(expression), 1 + len(leaves)):
-                continue
-            op_type = encode(product.problem)[0]
-            try:
-                inputs = 3 + product.problem.epilogue.residual + len(operands)
-                self.rewriter.aliases.name(op_type, expression, inputs)
-            except Refusal as refusal:
-                self.notes[f"Some nodes are not fused, as {refusal}."] = None
                 continue
             kinds = tuple(
                 OperandKind.full if isinstance(operand, ir.Value) else OperandKind.channel
@@ -210,7 +211,18 @@ class Fuser:
             )
             epilogue = replace(product.problem.epilogue, expression=expression, operands=kinds)
             nodes = [*product.nodes, *joined.nodes]
-            return replace(product, nodes=nodes, operands=operands).with_epilogue(epilogue)
+            fused = replace(product, nodes=nodes, operands=operands).with_epilogue(epilogue)
+            try:
+                return self._named(fused)
+            except Refusal as refusal:
+                self.notes[f"Some nodes are not fused, as {refusal}."] = None
+        return product
+
+    def _named(self, product: Product) -> Product:
+        """Reserves the alias that its expression needs, or refuses."""
+        epilogue = product.problem.epilogue
+        inputs = 3 + epilogue.residual + len(product.operands)
+        self.rewriter.aliases.name(product.problem.op.name, epilogue.expression, inputs)
         return product
 
     def _operand(self, product: Product, leaf: Constant | Read) -> Array | ir.Value | None:
@@ -245,6 +257,16 @@ class Fuser:
 
         output = Output(product.output, shape, product.layout, emit)
         return Match(product.nodes, product.inputs, [output], is_product=True)
+
+
+def _scaled_in_epilogue(product: Product, scale: Array, bias: Array) -> Product:
+    """For a Gemm's own factor, where its weights cannot hold it."""
+    round_once(bias, product.problem.dtype, "bias")
+    expression = Step(Operator.mul, (0, 1)), Step(Operator.add, (3, 2))
+    epilogue = Epilogue(expression=expression, operands=(OperandKind.channel,) * 2)
+    operands = in_fp32(scale), in_fp32(bias)
+    unscaled = replace(product, scale=None, bias=np.zeros_like(bias), operands=operands)
+    return unscaled.with_epilogue(epilogue)
 
 
 def _clamped(product: Product, low: float, high: float) -> Product:

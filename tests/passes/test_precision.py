@@ -175,6 +175,16 @@ def test_the_channels_of_other_products(body, shape, channel):
     assert "vanish" in str(rewritten(build(body, k=weight), "fp16").report)
 
 
+@pytest.mark.parametrize(("x", "k", "alpha"), [(3e4, 4, 1e-9), (1e-3, 0.5, 1e6)])
+def test_a_gemm_keeps_an_extreme_alpha_in_its_epilogue(x, k, alpha):
+    body = f"""f = Flatten(c)  g = Gemm <alpha = {alpha:.9f}> (f, k, b)
+        s = Shape(c)  y = Reshape(g, s)"""
+    product = x * k * alpha
+    model = build(body, k=np.eye(16) * k, b=[product] * 16)
+    result = assert_gives(model, "fp16", {"x": image(x)}, 2 * product)
+    assert "CkGemm" in op_types(result.model)
+
+
 def test_a_bias_that_overflows_is_refused():
     model = build("y = Conv(c, v, b)", b=[1e5] * 8)
     assert "overflows" in str(assert_gives(model, "fp16", {"x": image(1)}, 100001).report)
