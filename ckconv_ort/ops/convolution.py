@@ -85,7 +85,7 @@ _MOST_WEIGHTS = 2**48
 def _fusing(name: str, summary: str, attributes: tuple[Attribute, ...], *residual: Operand) -> Op:
     inputs = IMAGES, _W, _B, *residual
     op = Op(name, summary, attributes + EPILOGUE, inputs, (RESULT_IMAGES,), aliases=32)
-    return replace(op, overwrites=inputs.index(_Z)) if residual else op
+    return replace(op, zeros_if_empty=True, overwrites=inputs.index(_Z) if residual else None)
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,7 @@ class Op:
     outputs: tuple[Operand, ...] = (RESULT,)
     aliases: int = 0  # If its function depends on more than attributes: `name_1` to `name_N`.
     is_view: bool = False  # The output holds the first input's bytes, and may share its memory.
-    zeros_if_empty: bool = False  # An empty first input gives zeros.
+    zeros_if_empty: bool = False  # An empty first input gives zeros, ahead of any epilogue.
     overwrites: int | None = None  # The input whose memory the output may take, on the CPU.
 
     @property

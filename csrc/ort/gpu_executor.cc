@@ -37,9 +37,13 @@ class GpuExecutor : public Executor {
  public:
   explicit GpuExecutor(gpu::Device& device) : device_(device) {}
 
-  void clear(OrtKernelContext* context, void* y, size_t bytes) const override {
-    const std::vector<std::byte> zeros(bytes);
-    device_.copy(gpu::Direction::to_device, y, zeros.data(), bytes, stream_of(context));
+  void read(OrtKernelContext* context, const void* tensor, Bytes& bytes) const override {
+    device_.copy(gpu::Direction::to_host, bytes.data(), tensor, bytes.size(), stream_of(context));
+    device_.wait_for(stream_of(context));
+  }
+
+  void write(OrtKernelContext* context, const Bytes& bytes, void* tensor) const override {
+    device_.copy(gpu::Direction::to_device, tensor, bytes.data(), bytes.size(), stream_of(context));
     device_.wait_for(stream_of(context));
   }
 

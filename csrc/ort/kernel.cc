@@ -24,6 +24,10 @@ void check_types(const char* what, std::span<const Operand> operands, std::span<
   for (size_t index = 0; index < types.size(); ++index) check_type(operands[index], types[index]);
 }
 
+Bytes zeros_like(const Operand& operand, const Shape& shape) {
+  return Bytes(element_count(shape) * size_of(static_cast<DType>(operand.element_type)));
+}
+
 class CpuExecutor : public Executor {
  public:
   explicit CpuExecutor(const Node& node) : op_(node.op) {
@@ -45,7 +49,13 @@ class CpuExecutor : public Executor {
     gpu::count(gpu::Counter::cpu);
   }
 
-  void clear(OrtKernelContext*, void* y, size_t bytes) const override { std::memset(y, 0, bytes); }
+  void read(OrtKernelContext*, const void* tensor, Bytes& bytes) const override {
+    std::memcpy(bytes.data(), tensor, bytes.size());
+  }
+
+  void write(OrtKernelContext*, const Bytes& bytes, void* tensor) const override {
+    std::memcpy(tensor, bytes.data(), bytes.size());
+  }
 
  private:
   const Op& op_;
@@ -110,6 +120,23 @@ bool Kernel::allocate_outputs(Planned& planned, OrtKernelContext* context) const
   return has_elements;
 }
 
+// This is too rare for every kernel to provide for it, so it runs on the host for all devices.
+void Kernel::run_on_empty_input(const Planned& planned, OrtKernelContext* context) const {
+  std::vector<Tensor> inputs = planned.inputs;
+  std::vector<Bytes> copies(inputs.size());
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    copies[index] = zeros_like(op_->operands[index], inputs[index].shape);
+    if (!copies[index].empty()) executor_->read(context, inputs[index].data, copies[index]);
+    inputs[index].data = copies[index].data();
+  }
+  for (size_t index = 0; index < planned.outputs.size(); ++index) {
+    Bytes result = zeros_like(op_->outputs[index], planned.plan->output(index));
+    if (result.empty()) continue;
+    op_->finish_empty_sums(*planned.plan, inputs, result.data());
+    executor_->write(context, result, planned.outputs[index]);
+  }
+}
+
 void Kernel::compute(OrtKernelContext* context) const {
   try {
     // A run that meets another here plans by itself.
@@ -122,14 +149,10 @@ void Kernel::compute(OrtKernelContext* context) const {
     if (!allocate_outputs(planned, context)) return;
     const Outputs outputs = planned.outputs;
     if (type_.is_view && outputs[0] == inputs[0].data) return;
-    if (!type_.zeros_if_empty || element_count(inputs[0].shape) != 0) {
-      return executor_->run(context, plan, inputs, outputs);
+    if (type_.zeros_if_empty && element_count(inputs[0].shape) == 0) {
+      return run_on_empty_input(planned, context);
     }
-    for (size_t index = 0; index < outputs.size(); ++index) {
-      const auto dtype = static_cast<DType>(op_->outputs[index].element_type);
-      const size_t bytes = element_count(plan.output(index)) * size_of(dtype);
-      if (bytes != 0) executor_->clear(context, outputs[index], bytes);
-    }
+    executor_->run(context, plan, inputs, outputs);
   } catch (const std::exception&) {
     rethrow_with_name();
   }

@@ -10,13 +10,17 @@
 
 namespace ckconv::ort {
 
+using Bytes = std::vector<std::byte>;
+
 // Runs a node's checked tensors on one kind of device. Runs may be concurrent.
 class Executor {
  public:
   virtual ~Executor() = default;
   virtual void run(OrtKernelContext* context, const Plan& plan, std::span<const Tensor> inputs,
                    Outputs outputs) const = 0;
-  virtual void clear(OrtKernelContext* context, void* y, size_t bytes) const = 0;
+  // These copy between the host and a tensor, and wait.
+  virtual void read(OrtKernelContext* context, const void* tensor, Bytes& bytes) const = 0;
+  virtual void write(OrtKernelContext* context, const Bytes& bytes, void* tensor) const = 0;
 };
 
 // What an executor is made from.
@@ -51,6 +55,7 @@ class Kernel {
 
   void update(Planned& planned, const OrtKernelContext* context) const;
   bool allocate_outputs(Planned& planned, OrtKernelContext* context) const;
+  void run_on_empty_input(const Planned& planned, OrtKernelContext* context) const;
   [[noreturn]] void rethrow_with_name() const;
 
   const OpType& type_;

@@ -273,7 +273,8 @@ class Facts:
             return
         image = self.unknown(len(shape) - 2)
         if node.op_type in ("MaxPool", "AveragePool") and (source := self.shape(x)):
-            self._note_positive(node, source[2:])
+            if not self.may_be_empty(source[0], node):
+                self._note_positive(node, source[2:])
             with contextlib.suppress(Refusal):
                 image = after_pool(node, source[2:])
         elif not (get_int(node, "ceil_mode", 0) or "SAME" in get_string(node, "auto_pad", "")):

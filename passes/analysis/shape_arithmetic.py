@@ -125,8 +125,18 @@ def reshaped(
         copying = _copying_axes(shape, sizes, may_be_empty)
         sizes = [None if axis in copying else size for axis, size in enumerate(sizes)]
     if shape is not None and sizes.count(None) == 1:
-        sizes[sizes.index(None)] = quotient(shape, tuple(s for s in sizes if s is not None))
+        axis = sizes.index(None)
+        if is_the_rest(target[axis], shape, may_be_empty):
+            sizes[axis] = quotient(shape, tuple(s for s in sizes if s is not None))
     return sizes
+
+
+def is_the_rest(stated: Element, shape: Shape, may_be_empty: Callable[[Size], bool]) -> bool:
+    """Whether a target's one open size is what the others leave.
+
+    With two empty axes a computed 0 may copy any size, and the count of elements still fits.
+    """
+    return stated == -1 or sum(map(may_be_empty, shape)) < 2
 
 
 def _copying_axes(

@@ -1,5 +1,7 @@
 """Reshape and its kin, Transpose, and the channel shuffle that is made of them."""
 
+from functools import partial
+
 import onnx_ir as ir
 
 from ckconv_ort.ops import (
@@ -17,6 +19,7 @@ from ckconv_ort.passes.analysis.nodes import (
     required_input,
     sole_reader,
 )
+from ckconv_ort.passes.analysis.shape_arithmetic import is_the_rest
 from ckconv_ort.passes.analysis.sizes import Dynamic, Shape, keeps_order, stamped
 from ckconv_ort.passes.rewriting.matches import (
     IMAGE_RANKS,
@@ -38,7 +41,7 @@ def reshape(node: ir.Node, rewriter: Rewriter) -> Match:
     shape, to = rewriter.tensor_shape(x), rewriter.tensor_shape(y)
     if rewriter.facts.tensor(x) is not None:
         raise Refusal("its input is constant")
-    needs_target = sum(not isinstance(size, int) and size not in shape for size in to) > 1
+    needs_target = _needs_target(node, shape, to, rewriter)
     if needs_target and node.op_type != "Reshape":
         raise Refusal("the sizes of its output are not known before the run")
     reads: Port
@@ -67,6 +70,16 @@ def reshape(node: ir.Node, rewriter: Rewriter) -> Match:
         return rewriter.add(kind(dtype), [tensor, target], arranged, node)
 
     return Match([node], [Input(x, reads)], [Output(y, to, writes, emit)])
+
+
+def _needs_target(node: ir.Node, shape: Shape, to: Shape, rewriter: Rewriter) -> bool:
+    """Whether the output's sizes do not follow from the input's."""
+    new = [axis for axis, size in enumerate(to) if not isinstance(size, int) and size not in shape]
+    if len(new) != 1 or node.op_type != "Reshape":
+        return len(new) > 1
+    stated = rewriter.facts.elements(required_input(node, 1))
+    may_be_empty = partial(rewriter.facts.may_be_empty, node=node)
+    return not is_the_rest(stated[new[0]] if stated else None, shape, may_be_empty)
 
 
 def _states_its_image(node: ir.Node, to: Shape, rewriter: Rewriter) -> bool:

@@ -74,3 +74,21 @@ def test_any_axis_may_be_empty(body, opset):
 
 def test_the_mean_of_an_empty_batch_is_zero():
     same_at_every_level(_model("y = ReduceMean(c, zero)", 4), *_feeds())
+
+
+@pytest.mark.parametrize("op", ["Identity", "Abs"])
+def test_a_computed_zero_copies_a_size_beside_another_empty_axis(op):
+    text = f"""(float[N,4,H,W] x) => (float[] y) {{
+        whole = Conv(x, w)  c = Slice(whole, two, four, three)  {SIZES}  last = {op}(v)
+        to = Concat <axis = 0> (n, h, last, four)  y = Reshape(c, to) }}"""
+    feeds = [{"x": noise(batch, 4, 3, size)} for batch, size in ((0, 2), (0, 5), (2, 5))]
+    same_at_every_level(parse(text, 19, w=(4, 4, 1, 1), **CONSTANTS), *feeds)
+
+
+def test_a_pool_of_an_empty_batch_may_have_an_empty_image():
+    text = """(float[N,4,H,W] x) => (float[] y, float[] z) {
+        c = Conv(x, w)  e = Slice(c, two, four, three)  z = GlobalAveragePool(e)
+        y = MaxPool <kernel_shape = [1, 3], pads = [0, 2, 0, 2]> (e) }"""
+    model = parse(text, 19, w=(4, 4, 1, 1), **CONSTANTS)
+    result = same_at_every_level(model, {"x": noise(0, 4, 3, 2)}, {"x": noise(1, 4, 3, 5)})
+    assert all(fate.replaced for fate in result.report.others)

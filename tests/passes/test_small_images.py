@@ -62,3 +62,30 @@ def test_an_overhanging_pool_is_not_taken_for_half_the_size():
         other = Conv <strides = [1, 2], dilations = [1, 1], pads = [0, 1, 0, 1]> (x, v)
         y = Add(longer, other)"""
     same_at_every_level(after_conv(body, v=np.ones((8, 8, 1, 2), np.float32)), *widths(1, 2, 5))
+
+
+PADDED = "Conv <pads = [0, 2, 0, 2]> (x, w, b)"
+
+
+@pytest.mark.parametrize("width", ["W", 0])
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"y = {PADDED}",
+        "y = Conv <pads = [0, 3, 0, 1], group = 4> (x, depthwise, b)",
+        "c = ConvTranspose <strides = [1, 2]> (x, w, b)  y = Relu(c)",
+        f"c = {PADDED}  d = ConvTranspose(x, w)  s = Add(c, d)  t = Tanh(s)  y = Mul(t, gain)",
+    ],
+)
+def test_padding_alone_gives_the_result_for_an_empty_image(body, width):
+    weights = {"w": (4, 4, 1, 3), "depthwise": (4, 1, 1, 3), "b": (4,), "gain": (4, 1, 1)}
+    model = parse(f"(float[2,4,3,{width}] x) => (float[] y) {{ {body} }}", **weights)
+    sizes = (0, 2) if width else (0,)
+    same_at_every_level(model, *({"x": noise(2, 4, 3, size)} for size in sizes))
+
+
+def test_an_empty_image_on_a_device(device):
+    text = f"""(float[2,8,3,W] x, float[2,8,3,V] z) => (float[] y) {{
+        c = {PADDED}  d = {PADDED.replace("x", "z")}  s = Add(c, d)  y = Relu(s) }}"""
+    feed = {"x": noise(2, 8, 3, 0), "z": noise(2, 8, 3, 0)}
+    same_at_every_level(parse(text, w=(8, 8, 1, 3), b=(8,)), feed, devices=[device])

@@ -42,8 +42,6 @@ def weights(g, x, *shape):
 
 def convolution(op_type, g, x):
     geometry, channels = window(g, x), x.size(1)
-    if any(0 in array.shape[2:] for array in x.arrays):
-        raise DisputedError  # A limit that docs/reference/faults.md lists.
     groups = g.pick(1, 1, channels, 2 - channels % 2)
     written = groups * g.pick(1, 2, 3) if groups > 1 else g.pick(1, 3, 4, 8, channels)
     shape = (written, channels // groups)

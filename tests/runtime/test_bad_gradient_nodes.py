@@ -110,7 +110,6 @@ def test_a_bad_attribute_fails_when_the_model_is_opened(problem, changes, reason
         (BIAS, {"dy": (2, 4, 5, 5)}, "needs 4 channels on axis 3"),
         (BIAS, {"dy": (2, 5, 0, 4)}, "an empty image"),
         (TRANSPOSED, {"x": LARGE}, "needs 4 channels on axis 3"),
-        (TRANSPOSED, {"x": (2, 0, 4, 4)}, "an empty image"),
         (TRANSPOSED, {"x": (0, 2**30, 1, 4)}, "grows to 2^31 or more"),
         (TRANSPOSED, {"x": (0, 2**22, 2**22, 4)}, "more than 2^48 elements"),
         (TRANSPOSED, {"w": ()}, "W has the shape []"),

@@ -106,7 +106,8 @@ def test_a_bad_attribute_fails_when_the_model_is_opened(problem, changes, reason
     [
         (CONV, {"x": ()}, "X has the shape [], but needs 4 axes"),
         (CONV, {"x": (2, 8, 8, 4)}, "needs 8 channels on axis 3"),
-        (CONV, {"x": (2, 0, 8, 8)}, "an empty image"),
+        (CONV, {"x": (2, 0, 8, 8)}, "the padded image has 2"),
+        (POOL, {"x": (2, 0, 8, 8)}, "an empty image"),
         (CONV, {"x": (0, 2**31, 1, 8)}, "an axis of 2^31 or more"),
         (CONV, {"x": (0, LARGEST, 1, 8)}, "2^31 or more once padded"),
         (CONV, {"x": (0, 2**25, 2**25, 8)}, "more than 2^48 elements"),

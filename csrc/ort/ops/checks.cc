@@ -33,7 +33,8 @@ void check_activation(const char* name, const Shape& x, size_t rank, size_t chan
 }
 
 void check_image_is_not_empty(const char* name, const Shape& x) {
-  if (std::find(x.begin() + 1, x.end(), 0) != x.end()) refuse_shape(name, x, "an empty image");
+  const auto first_empty = std::ranges::find(x, 0);
+  if (first_empty != x.begin() && first_empty != x.end()) refuse_shape(name, x, "an empty image");
 }
 
 Dims to_dims(std::span<const int64_t> values, int64_t fill) {
@@ -98,7 +99,6 @@ Plan slide(const Window& window, const Shape& x, int64_t in_channels, int64_t ou
            Overhang overhang) {
   const size_t rank = window.rank;
   check_activation("X", x, rank + 2, rank + 1, in_channels);
-  check_image_is_not_empty("X", x);
   const Dims given = image_of(x);
   Dims image = given;
   for (size_t axis = 0; axis < 3; ++axis) {
@@ -122,7 +122,6 @@ Plan slide_back(const Window& window, const Transposition& transposition, const 
                 int64_t x_channels, int64_t y_channels) {
   const size_t rank = window.rank;
   check_activation("X", x, rank + 2, rank + 1, x_channels);
-  check_image_is_not_empty("X", x);
   const Dims given = image_of(x);
   Dims image = given;
   for (size_t axis = 0; axis < 3; ++axis) {

@@ -13,6 +13,7 @@ void expect_shape(const char* name, const Shape& shape, const Shape& expected);
 void check_limits(const char* name, const Shape& shape);
 void check_activation(const char* name, const Shape& x, size_t rank, size_t channel_axis,
                       int64_t channels);
+// An empty batch has no image, so it passes.
 void check_image_is_not_empty(const char* name, const Shape& x);
 
 // Puts up to three values on the trailing axes.

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "ort/ops/channel_sum_op.h"
 #include "ort/ops/checks.h"
 #include "ort/ops/expression_attribute.h"
 #include "ort/ops/op.h"
@@ -102,17 +103,32 @@ class WeightedOp : public ConvOp {
     std::optional<CpuKernel> packed_now;
     const CpuKernel& kernel =
         packed_ ? *packed_ : packed_now.emplace(problem_, inputs[kW].data, parallel_for);
-    std::array<const void*, kMaxOperands> addresses;
-    std::ranges::transform(inputs.subspan(first_operand()), addresses.begin(), &Tensor::data);
-    const cpu::EpilogueInputs rest{has_bias_ ? static_cast<const float*>(inputs[kB].data) : nullptr,
-                                   epilogue.residual ? inputs[kZ].data : nullptr,
-                                   {addresses.data(), epilogue.operands.size()}};
-    kernel.run(plan.geometry, inputs[kX].data, rest, y[0], parallel_for);
+    run_with_epilogue(kernel, plan.geometry, inputs[kX].data, inputs, y[0], parallel_for);
+  }
+
+  // As a product of one column of zeros with one row of zeros.
+  void finish_empty_sums(const Plan& plan, std::span<const Tensor> inputs, void* y) const override {
+    const int64_t channels = plan.y.back(), pixels = element_count(plan.y) / channels;
+    const std::vector<float> zeros(std::max(pixels, channels));
+    const ConvProblem product{dtype, 1, channels, 1, {}, epilogue};
+    run_with_epilogue(cpu::Conv(product, zeros.data(), cpu::serial_for), {.batch = pixels},
+                      zeros.data(), inputs, y, cpu::serial_for);
   }
 
  private:
   // The place of the expression's first operand.
   size_t first_operand() const { return operands.size() - epilogue.operands.size(); }
+
+  void run_with_epilogue(const auto& kernel, const Geometry& geometry, const void* x,
+                         std::span<const Tensor> inputs, void* y,
+                         const cpu::ParallelFor& parallel_for) const {
+    std::array<const void*, kMaxOperands> addresses;
+    std::ranges::transform(inputs.subspan(first_operand()), addresses.begin(), &Tensor::data);
+    const cpu::EpilogueInputs rest{has_bias_ ? static_cast<const float*>(inputs[kB].data) : nullptr,
+                                   epilogue.residual ? inputs[kZ].data : nullptr,
+                                   {addresses.data(), epilogue.operands.size()}};
+    kernel.run(geometry, x, rest, y, parallel_for);
+  }
 
   bool has_bias_;
   std::optional<CpuKernel> packed_;
@@ -167,6 +183,7 @@ class GradData : public WeightedOp<cpu::BackwardData> {
   }
 
   Plan plan_for(const Shape& x) const override {
+    check_image_is_not_empty("X", x);
     Plan plan{x, forward_plan(x).geometry};
     plan.y.back() = problem_.in_channels;
     return plan;
@@ -182,7 +199,10 @@ class GradWeight : public ConvOp {
  public:
   explicit GradWeight(Attributes& attributes) : ConvOp(attributes, Form::gradient) { x_index = 1; }
 
-  Plan plan_for(const Shape& x) const override { return {weight_shape_, forward_plan(x).geometry}; }
+  Plan plan_for(const Shape& x) const override {
+    check_image_is_not_empty("X", x);
+    return {weight_shape_, forward_plan(x).geometry};
+  }
 
   void check_input(size_t, const Shape& dy, const Plan& plan) const override {
     check_dy(dy, plan.geometry);
@@ -195,17 +215,12 @@ class GradWeight : public ConvOp {
   }
 };
 
-class GradBias : public ImageOp {
+class GradBias : public ChannelSumOp {
  public:
-  explicit GradBias(Attributes& attributes) : channels_(attributes.integer("channels")) {
-    dtype = attributes.dtype("dtype");
-    x_rank = attributes.length("to_last");
-    check_permutations(attributes, x_rank - 2);
-  }
+  using ChannelSumOp::ChannelSumOp;
 
   Plan plan_for(const Shape& dy) const override {
-    check_activation("dY", dy, x_rank, x_rank - 1, channels_);
-    check_image_is_not_empty("dY", dy);
+    check_images("dY", dy);
     return {{channels_}, {.batch = dy[0], .in = image_of(dy), .out = image_of(dy)}};
   }
 
@@ -214,9 +229,6 @@ class GradBias : public ImageOp {
     cpu::bias_gradient(dtype, plan.geometry.batch * volume(plan.geometry.out), channels_,
                        inputs[kDy].data, y[0], parallel_for);
   }
-
- private:
-  int64_t channels_;
 };
 
 }  // namespace

@@ -55,6 +55,9 @@ class Op {
   virtual void prepare_cpu(size_t /*index*/, const Tensor&) {}
   virtual void run_cpu(const Plan&, std::span<const Tensor> inputs, Outputs outputs,
                        const cpu::ParallelFor&) const = 0;
+  // Applies the epilogue, if there is one, to the zeros in `y` that an empty input gives.
+  virtual void finish_empty_sums(const Plan&, std::span<const Tensor> /*inputs*/,
+                                 void* /*y*/) const {}
 
   DType dtype = DType::f32;
   size_t x_index = 0;

@@ -58,7 +58,7 @@ std::vector<OpType> op_types() {
        {.name = "rank", .bounds = Bounds{1, 6}},
        {.name = "shapes", .bounds = Bounds{-1, 2147483647}, .least_length = 2, .most_length = 192},
        {.name = "axis", .bounds = Bounds{0, 5}},}},
-    {.name = "CkConv", .create = kCkConv, .splits_batch = true, .aliases = 32,
+    {.name = "CkConv", .create = kCkConv, .splits_batch = true, .zeros_if_empty = true, .aliases = 32,
      .inputs = {{"x", 0, "dtype", true, false}, {"w", 0, "dtype", false, false}, {"b", 1, "", false, false}},
      .outputs = {{"y", 0, "dtype", true, false}},
      .attributes = {
@@ -78,7 +78,7 @@ std::vector<OpType> op_types() {
        {.name = "clamp_max", .bounds = Bounds{-INFINITY, INFINITY}, .in_signature = false},
        {.name = "expression", .bounds = Bounds{0, 2147483647}, .least_length = 4, .most_length = 128},
        {.name = "operands", .bounds = Bounds{0, 1}, .least_length = 1, .most_length = 15},}},
-    {.name = "CkConvAdd", .create = kCkConvAdd, .splits_batch = true, .aliases = 32, .overwrites = 3,
+    {.name = "CkConvAdd", .create = kCkConvAdd, .splits_batch = true, .zeros_if_empty = true, .aliases = 32, .overwrites = 3,
      .inputs = {{"x", 0, "dtype", true, false}, {"w", 0, "dtype", false, false}, {"b", 1, "", false, false}, {"z", 0, "dtype", true, false}},
      .outputs = {{"y", 0, "dtype", true, false}},
      .attributes = {
@@ -138,7 +138,7 @@ std::vector<OpType> op_types() {
        {.name = "auto_pad", .choices = {"NOTSET", "SAME_UPPER", "SAME_LOWER"}},
        {.name = "to_first", .bounds = Bounds{0, 4}, .least_length = 3, .most_length = 5, .in_signature = false},
        {.name = "to_last", .bounds = Bounds{0, 4}, .least_length = 3, .most_length = 5, .in_signature = false},}},
-    {.name = "CkConvTranspose", .create = kCkConvTranspose, .splits_batch = true, .aliases = 32,
+    {.name = "CkConvTranspose", .create = kCkConvTranspose, .splits_batch = true, .zeros_if_empty = true, .aliases = 32,
      .inputs = {{"x", 0, "dtype", true, false}, {"w", 0, "dtype", false, false}, {"b", 1, "", false, false}},
      .outputs = {{"y", 0, "dtype", true, false}},
      .attributes = {
@@ -160,7 +160,7 @@ std::vector<OpType> op_types() {
        {.name = "clamp_max", .bounds = Bounds{-INFINITY, INFINITY}, .in_signature = false},
        {.name = "expression", .bounds = Bounds{0, 2147483647}, .least_length = 4, .most_length = 128},
        {.name = "operands", .bounds = Bounds{0, 1}, .least_length = 1, .most_length = 15},}},
-    {.name = "CkConvTransposeAdd", .create = kCkConvTransposeAdd, .splits_batch = true, .aliases = 32, .overwrites = 3,
+    {.name = "CkConvTransposeAdd", .create = kCkConvTransposeAdd, .splits_batch = true, .zeros_if_empty = true, .aliases = 32, .overwrites = 3,
      .inputs = {{"x", 0, "dtype", true, false}, {"w", 0, "dtype", false, false}, {"b", 1, "", false, false}, {"z", 0, "dtype", true, false}},
      .outputs = {{"y", 0, "dtype", true, false}},
      .attributes = {
@@ -196,7 +196,7 @@ std::vector<OpType> op_types() {
      .outputs = {{"y", 0, "dtype", true, false}},
      .attributes = {
        {.name = "dtype", .bounds = Bounds{1, 16}},}},
-    {.name = "CkGemm", .create = kCkGemm, .splits_batch = true, .aliases = 32,
+    {.name = "CkGemm", .create = kCkGemm, .splits_batch = true, .zeros_if_empty = true, .aliases = 32,
      .inputs = {{"x", 0, "dtype", true, false}, {"w", 0, "dtype", false, false}, {"b", 1, "", false, false}},
      .outputs = {{"y", 0, "dtype", true, false}},
      .attributes = {

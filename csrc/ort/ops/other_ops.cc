@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ort/ops/channel_sum_op.h"
 #include "ort/ops/checks.h"
 #include "ort/ops/op.h"
 
@@ -30,6 +31,7 @@ class Pool : public ImageOp {
   }
 
   Plan plan_for(const Shape& x) const override {
+    check_image_is_not_empty("X", x);
     return slide(problem_.window, x, problem_.channels, problem_.channels, overhang_);
   }
 
@@ -43,17 +45,12 @@ class Pool : public ImageOp {
   Overhang overhang_ = Overhang::refused;
 };
 
-class GlobalAveragePool : public ImageOp {
+class GlobalAveragePool : public ChannelSumOp {
  public:
-  explicit GlobalAveragePool(Attributes& attributes) : channels_(attributes.integer("channels")) {
-    dtype = attributes.dtype("dtype");
-    x_rank = attributes.length("to_last");
-    check_permutations(attributes, x_rank - 2);
-  }
+  using ChannelSumOp::ChannelSumOp;
 
   Plan plan_for(const Shape& x) const override {
-    check_activation("X", x, x_rank, x_rank - 1, channels_);
-    check_image_is_not_empty("X", x);
+    check_images("X", x);
     Shape y(x_rank, 1);
     y.front() = x[0];
     y.back() = channels_;
@@ -65,9 +62,6 @@ class GlobalAveragePool : public ImageOp {
     cpu::global_average_pool(dtype, plan.geometry.batch, volume(plan.geometry.in), channels_,
                              inputs[0].data, y[0], parallel_for);
   }
-
- private:
-  int64_t channels_;
 };
 
 class Layout : public ImageOp {

@@ -65,8 +65,12 @@ class CheckedExecutor : public Executor {
     inner_->run(context, plan, inputs, outputs);
   }
 
-  void clear(OrtKernelContext* context, void* y, size_t bytes) const override {
-    inner_->clear(context, y, bytes);
+  void read(OrtKernelContext* context, const void* tensor, Bytes& bytes) const override {
+    inner_->read(context, tensor, bytes);
+  }
+
+  void write(OrtKernelContext* context, const Bytes& bytes, void* tensor) const override {
+    inner_->write(context, bytes, tensor);
   }
 
  private:
