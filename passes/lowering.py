@@ -60,10 +60,10 @@ class LowerToCkOps(ir.passes.InPlacePass):
     def _matches(self, model: ir.Model, rewriter: Rewriter) -> list[Match]:
         """The rest of the plan is as large again, and ends here."""
         plan = Plan(model, rewriter, self.accepts)
-        self._record(plan, rewriter.facts)
+        self._record(plan, rewriter.facts, rewriter.wide_products)
         return plan.matches
 
-    def _record(self, plan: Plan, facts: Facts) -> None:
+    def _record(self, plan: Plan, facts: Facts, wide_products: set[ir.Node]) -> None:
         heads = {match.nodes[0]: match for match in plan.matches}
         taken = {node for match in plan.matches for node in match.nodes}
         neighbours: set[ir.Node | None] = set()
@@ -74,6 +74,11 @@ class LowerToCkOps(ir.passes.InPlacePass):
             if match.note:
                 self.report.notes.append(match.note)
         self.report.notes += plan.notes
+        if wide := [label(node) for node in plan.order if node in heads and node in wide_products]:
+            self.report.notes.append(
+                f"{len(wide)} of the products, from {wide[0]!r} on, compute in fp32, as their "
+                "values may not fit in fp16. The dtype fp16 narrows them too."
+            )
         for node in plan.order:
             name = label(node)
             # LowerTrainingOps reports its own.

@@ -23,8 +23,8 @@ from ckconv_ort.passes.analysis.nodes import get_string, readers, standard_op, s
 from ckconv_ort.passes.fusion.formulas import Formula
 from ckconv_ort.passes.fusion.magnitudes import Magnitude, Magnitudes, measure, slopes, widest
 from ckconv_ort.passes.fusion.products import Product
+from ckconv_ort.passes.fusion.ranges import gain_of
 from ckconv_ort.passes.fusion.terms import Apply, Constant, Read, Term, walk
-from ckconv_ort.passes.fusion.weights import gain_of
 from ckconv_ort.passes.rewriting.matches import Match
 from ckconv_ort.passes.rewriting.rewriter import Rewriter
 from ckconv_ort.passes.rules import RuleResult
@@ -155,7 +155,8 @@ class Precision:
         return value in self._narrow
 
     def _is_product(self, node: ir.Node) -> bool:
-        taken = self._taken.get(node)
+        """One that reads and writes 16 bits, if any does."""
+        taken = None if node in self._rewriter.wide_products else self._taken.get(node)
         return isinstance(taken, Product) or (isinstance(taken, Match) and taken.is_product)
 
     def _is_given(self, node: ir.Node, value: ir.Value) -> bool:
@@ -233,9 +234,8 @@ class Precision:
         if not Magnitude(1, Magnitude.of_constant(shift).bound).is_ordinary:
             return False
         if (scale == 1).all():
-            return (
-                shift.size > 1 and isinstance(product.bias, np.ndarray) and not product.bias.any()
-            )
+            has_no_bias = isinstance(product.bias, np.ndarray) and not product.bias.any()
+            return shift.size > 1 and has_no_bias and self._is_product(product.nodes[0])
         problem = product.problem
         channels = problem.in_channels if problem.transposition else problem.out_channels
         gain = gain_of(product.weight, channels, self._facts)
@@ -283,7 +283,7 @@ class Precision:
             if self._is_product(node):
                 demand.by_product = True
                 demand.reach("product", 1)
-            elif slope is None:
+            elif slope is None or node in self._rewriter.wide_products:
                 demand.in_full = True
             elif normalizes:
                 demand.gently = True

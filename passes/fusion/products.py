@@ -239,7 +239,7 @@ class Fuser:
 
         def activation(value: ir.Value, like: Shape) -> ir.Value:
             if problem.window.rank:
-                return rewriter.twin(value, like, stored)
+                return rewriter.twin(value, like, stored, problem.dtype)
             return rewriter.fetch(value, Layout.same, problem.dtype)
 
         def emit(_: Layout) -> ir.Value:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from ckconv_ort.model.tensors import STAYS_IN_PLACE
 from ckconv_ort.ops import ConvProblem, Dims, DType
-from ckconv_ort.passes.analysis.facts import Array, Facts, read_tensor
+from ckconv_ort.passes.analysis.facts import Array, read_tensor
 from ckconv_ort.passes.analysis.nodes import label
 from ckconv_ort.passes.analysis.sizes import static
 from ckconv_ort.passes.fusion.rounding import Channels, round_once
@@ -29,13 +29,6 @@ class WeightUse:
     """How many of the channels may vanish."""
     may_shrink: bool = True
     """Whether the scale may take a channel close to underflow."""
-
-
-def gain_of(weight: ir.Value, channels: int, facts: Facts) -> float:
-    """About how much larger a product's result is than its input. 1 if that is not known."""
-    if (data := facts.constant(weight)) is None:
-        return 1.0
-    return math.sqrt(np.einsum("i,i", data.ravel(), data.ravel(), dtype=np.float64) / channels)
 
 
 def weight_dims(problem: ConvProblem) -> Dims:
@@ -59,12 +52,12 @@ def prepare_weight(
         ):
             _check_range(default, problem, use)
         stored = rewriter.stored_dtype(head.outputs[0])
-        return lambda: rewriter.twin(weight, weight_dims(problem), stored)
+        return lambda: rewriter.twin(weight, weight_dims(problem), stored, dtype)
     _check_range(tensor, problem, use)
     if scale is not None:
         scale = scale.reshape(problem.groups if problem.transposition else len(scale), -1)
     packed = _PackedWeight(tensor, dims, dtype, scale, use.is_transposed)
-    key = (id(tensor), dims, use.is_transposed) if scale is None else packed
+    key = (id(tensor), dims, dtype, use.is_transposed) if scale is None else packed
     if key not in rewriter.packed_weights:
         # The rewriter tells arrays apart by identity. This one stands in, and takes no memory.
         zero = np.zeros((), packed.dtype.numpy())

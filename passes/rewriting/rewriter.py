@@ -37,6 +37,7 @@ from ckconv_ort.passes.analysis.facts import Array, Facts
 from ckconv_ort.passes.analysis.nodes import Names, Refusal, label, opset, required_input
 from ckconv_ort.passes.analysis.sizes import Shape, keeps_order, stamped
 from ckconv_ort.passes.fusion.exactness import ahead_of_steps
+from ckconv_ort.passes.fusion.ranges import wide_products
 from ckconv_ort.passes.rewriting.aliases import Aliases
 from ckconv_ort.passes.rewriting.builder import Builder
 from ckconv_ort.passes.rewriting.matches import IMAGE_RANKS, Layout, Match, resolve
@@ -54,6 +55,8 @@ class Rewriter:
         self.packed_weights: dict[Hashable, Array] = {}
         self.held: dict[ir.Value, tuple[ir.Value, Layout]] = {}
         self.ahead_of_steps = ahead_of_steps(model.graph.all_nodes(), self.facts)
+        # A `dtype` that is asked for holds for every product.
+        self.wide_products = set() if dtype else wide_products(model.graph.all_nodes(), self.facts)
         self.planned_dtypes: dict[ir.Value, DType] = {}
         self.added: set[ir.Node] = set()
         self._dtype = dtype
@@ -72,7 +75,7 @@ class Rewriter:
 
     def compute_dtype(self, value: ir.Value) -> DType:
         stored = self.stored_dtype(value)
-        return self._dtype or stored
+        return DType.fp32 if value.producer() in self.wide_products else self._dtype or stored
 
     def shape(self, value: ir.Value) -> Shape:
         if (shape := self.facts.shape(value)) is None:
@@ -109,11 +112,14 @@ class Rewriter:
         source = self.held_dtype(value)
         return self._convert(value, self.shape(value), source, layout, dtype or source)
 
-    def twin(self, value: ir.Value, like: Shape, stored: DType) -> ir.Value:
+    def twin(
+        self, value: ir.Value, like: Shape, stored: DType, dtype: DType | None = None
+    ) -> ir.Value:
         """A product's operand, whose shape the product may know better than the graph does."""
+        dtype = dtype or self._dtype or stored
         if value in self.held:
-            return self.fetch(value, Layout.channels_last, self._dtype or stored)
-        return self._convert(value, like, stored, Layout.channels_last, self._dtype or stored)
+            return self.fetch(value, Layout.channels_last, dtype)
+        return self._convert(value, like, stored, Layout.channels_last, dtype)
 
     def in_fp32(self, value: ir.Value, stored: DType) -> ir.Value:
         return self.cast(value, stored, DType.fp32)

@@ -64,7 +64,8 @@ def gemm(node: ir.Node, rewriter: Rewriter) -> Product:
     if node.outputs[0] in rewriter.ahead_of_steps and not is_power_of_two(np.array(alpha)):
         raise Refusal("its alpha would be rounded into the weights, ahead of a step function")
     output_shape = (*shape[:-1], out_channels)
-    problem = ConvProblem(rewriter.compute_dtype(x), channels, out_channels, tf32=rewriter.tf32)
+    dtype = rewriter.compute_dtype(node.outputs[0])
+    problem = ConvProblem(dtype, channels, out_channels, tf32=rewriter.tf32)
     bias = _gemm_bias(node, facts, output_shape, out_channels)
     scale = None if alpha == 1 else np.full(out_channels, alpha)
     return Product([node], problem, x, shape, output_shape, w, bias, transposed, scale)

@@ -88,6 +88,47 @@ BETWEEN_PRODUCTS = {
 }  # fmt: skip
 
 
+# As above, for an fp16 model whose products read or write what fp16 cannot hold.
+OUT_OF_RANGE = {
+    "a filter bank over a power": ("q = Mul(c, c)  m = Conv(q, v)  y = Sqrt(m)", 500, 500, {}),
+    "a tiny power": ("q = Pow(c, two)  m = Conv(q, v)  y = Sqrt(m)", 1e-4, 1e-4, {}),
+    "an exponential": ("q = Exp(c)  m = MatMul(q, k)  y = Log(m)", 20, 20, {"k": np.eye(2)}),
+    "a gate with no bound": (
+        "d = Conv(x, w)  g = Mul(c, d)  y = Conv(g, v)", 300, 900, {"v": 0.01},
+    ),
+    "large weights": ("r = Relu(c)  y = Conv(r, v)", 300, 900, {"w": 300, "v": 0.01}),
+    "small weights": ("r = Relu(c)  y = Conv(r, v)", 1e-3, 1e-3 / 256, {"w": 2**-13, "v": 32}),
+    "a norm of large sums": (
+        "n = LayerNormalization <axis = 1> (c, k)  y = Conv(n, v)", [300, 600], [-1, 1],
+        {"w": 300, "k": np.ones((8, 1, 2))},
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", OUT_OF_RANGE)
+def test_a_product_is_widened_where_the_graph_shows_a_need(case):
+    body, x, y, constants = OUT_OF_RANGE[case]
+    model, feed = build(body, "float16", **constants), {"x": image(x, "float16")}
+    result = assert_gives(model, None, feed, image(y, "float16"), rtol=5e-3)
+    assert all(fate.replaced for fate in result.report.convolutions)
+    assert "compute in fp32" in str(result.report)
+    assert "compute in fp32" not in str(rewritten(model, "fp16").report)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "g = Sigmoid(c)  a = Mul(c, g)",
+        "s = Add(c, three)  g = Clip(s, zero, six)  a = Mul(c, g)",
+        "p = Pow(c, three)  g = Tanh(p)  a = Mul(c, g)",
+        f"{RMS}  r = Sqrt(m)  n = Div(c, r)  a = Mul(n, c)",
+    ],
+)
+def test_a_gate_or_a_norm_widens_no_product(body):
+    model = build(f"{body}  y = Conv(a, v)", "float16")
+    assert "compute in fp32" not in str(rewritten(model).report)
+
+
 @pytest.mark.parametrize(("stored", "dtype"), [("float16", None), ("float", "fp16")])
 @pytest.mark.parametrize("case", BETWEEN_PRODUCTS)
 def test_what_lies_between_products(case, stored, dtype):
