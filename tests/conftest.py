@@ -10,6 +10,7 @@ from support.turns import turn
 
 def pytest_addoption(parser):
     parser.addoption("--shard", metavar="HASH", help="only the tests that this commit's hash picks")
+    parser.addoption("--sim", metavar="TARGET", help="what `sim` is in tests/kernels and the zoo")
 
 
 @pytest.hookimpl(trylast=True)
@@ -51,6 +52,9 @@ def device(request):
     from support.devices import require
 
     require(request.param)
+    target = request.config.getoption("sim")
+    if target and request.param == "sim" and request.path.parent.name in ("kernels", "models"):
+        return f"sim:{target}"
     return request.param
 
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <string>
 
 #include "sim/numeric.h"
 
@@ -10,7 +11,6 @@ namespace ckconv::sim {
 // The width of a register row. A wave of 32 lanes uses the first half of each.
 constexpr int kLanes = 64;
 constexpr u32 kMaxWorkgroupSize = 1024;
-constexpr char kTargetFeatures[] = ":sramecc+:xnack-";
 
 // A family of instruction sets. RDNA 3.5 adds instructions to RDNA 3 and changes none.
 enum class Family { Cdna, Rdna3, Rdna4 };
@@ -20,25 +20,59 @@ struct Target {
   const char* product;
   u32 elf_machine;
   int major, minor;
-  int compute_units;
-  u32 wave_size;
-  u32 lds_bytes;
+  int multiprocessors;  // on RDNA, each is a pair of compute units
   u64 memory_bytes;
-  bool architected_scratch;  // if not, a kernel reaches its stack through a buffer descriptor
-  bool matrix_flushes_half;  // matrix instructions read subnormal fp16 as zero
+  u32 wave_size = major == 9 ? 64 : 32;
+  u32 lds_bytes = 64 << 10;
+  bool integrated = false;
+  bool architected_scratch = true;   // if not, a kernel reaches its stack through a buffer
+  bool matrix_flushes_half = false;  // matrix instructions read subnormal fp16 as zero
 
   constexpr Family family() const {
     return major == 9 ? Family::Cdna : major == 11 ? Family::Rdna3 : Family::Rdna4;
   }
+  constexpr bool is_rdna() const { return family() != Family::Cdna; }
+  std::string arch_and_features() const {
+    return std::string(arch) + (is_rdna() ? "" : ":sramecc+:xnack-");
+  }
 };
 
-inline constexpr std::array<Target, 3> kTargets{{
-    {"gfx942", "AMD Instinct MI300X (simulated)", 0x4c, 9, 4, 304, 64, 64 << 10, 192ull << 30, true,
-     false},
-    {"gfx90a", "AMD Instinct MI210 (simulated)", 0x3f, 9, 0, 104, 64, 64 << 10, 64ull << 30, false,
-     true},
-    {"gfx950", "AMD Instinct MI355X (simulated)", 0x4f, 9, 5, 256, 64, 160 << 10, 288ull << 30,
-     true, false},
-}};
+constexpr u64 kGiB = u64{1} << 30;
+
+constexpr Target apu(Target target) {
+  target.integrated = true;
+  return target;
+}
+
+inline constexpr std::array kTargets{
+    Target{"gfx942", "AMD Instinct MI300X (simulated)", 0x4c, 9, 4, 304, 192 * kGiB},
+    Target{.arch = "gfx90a",
+           .product = "AMD Instinct MI210 (simulated)",
+           .elf_machine = 0x3f,
+           .major = 9,
+           .minor = 0,
+           .multiprocessors = 104,
+           .memory_bytes = 64 * kGiB,
+           .architected_scratch = false,
+           .matrix_flushes_half = true},
+    Target{.arch = "gfx950",
+           .product = "AMD Instinct MI355X (simulated)",
+           .elf_machine = 0x4f,
+           .major = 9,
+           .minor = 5,
+           .multiprocessors = 256,
+           .memory_bytes = 288 * kGiB,
+           .lds_bytes = 160 << 10},
+    Target{"gfx1100", "AMD Radeon RX 7900 XTX (simulated)", 0x41, 11, 0, 48, 24 * kGiB},
+    Target{"gfx1101", "AMD Radeon RX 7800 XT (simulated)", 0x46, 11, 0, 30, 16 * kGiB},
+    Target{"gfx1102", "AMD Radeon RX 7600 (simulated)", 0x47, 11, 0, 16, 8 * kGiB},
+    apu({"gfx1103", "AMD Radeon 780M (simulated)", 0x44, 11, 0, 6, 16 * kGiB}),
+    apu({"gfx1150", "AMD Radeon 890M (simulated)", 0x43, 11, 5, 8, 16 * kGiB}),
+    apu({"gfx1151", "AMD Radeon 8060S (simulated)", 0x4a, 11, 5, 20, 64 * kGiB}),
+    apu({"gfx1152", "AMD Radeon 860M (simulated)", 0x55, 11, 5, 4, 16 * kGiB}),
+    apu({"gfx1153", "AMD Radeon 820M (simulated)", 0x58, 11, 5, 1, 8 * kGiB}),
+    Target{"gfx1200", "AMD Radeon RX 9060 XT (simulated)", 0x48, 12, 0, 16, 16 * kGiB},
+    Target{"gfx1201", "AMD Radeon RX 9070 XT (simulated)", 0x4e, 12, 0, 32, 16 * kGiB},
+};
 
 }  // namespace ckconv::sim

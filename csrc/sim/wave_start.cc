@@ -7,6 +7,17 @@
 namespace ckconv::sim {
 namespace {
 
+// RDNA 4 has fixed places for these, among the trap handler's registers.
+void set_architected_ids(Wave& wave, const KernelDescriptor& descriptor, const Dim3& workgroup,
+                         u32 number) {
+  const auto id = [&](int axis) {
+    return descriptor.wants_workgroup_id(axis) ? workgroup[axis] : 0;
+  };
+  wave.sgprs[kFirstTrapRegister + 7] = (id(1) & 0xffff) | id(2) << 16;
+  wave.sgprs[kFirstTrapRegister + 8] = number << 25;
+  wave.sgprs[kFirstTrapRegister + 9] = workgroup[0];
+}
+
 // In the order of the AMDHSA ABI. Scratch addresses are relative to the wave, so its bases are
 // zero.
 void set_scalar_inputs(Wave& wave, const Dispatch& dispatch, const Dim3& workgroup, u32 number) {
@@ -32,6 +43,9 @@ void set_scalar_inputs(Wave& wave, const Dispatch& dispatch, const Dim3& workgro
                                                     : kPoison;
   }
 
+  if (wave.target->family() == Family::Rdna4) {
+    return set_architected_ids(wave, descriptor, workgroup, number);
+  }
   next = system;
   for (int axis = 0; axis < 3; ++axis) {
     if (descriptor.wants_workgroup_id(axis)) *next++ = workgroup[axis];
@@ -44,7 +58,9 @@ void set_scalar_inputs(Wave& wave, const Dispatch& dispatch, const Dim3& workgro
 
 void start_wave(Wave& wave, const Dispatch& dispatch, const Dim3& workgroup, u32 number) {
   const KernelDescriptor& descriptor = dispatch.launch.kernel->descriptor;
-  const u32 vectors = std::min(descriptor.first_accumulator(), descriptor.vector_registers());
+  const u32 vectors = wave.target->is_rdna()
+                          ? descriptor.vector_registers()
+                          : std::min(descriptor.first_accumulator(), descriptor.vector_registers());
   const u32 accumulators =
       std::min<u32>(descriptor.vector_registers() - vectors, kFirstAccumulator);
   std::fill_n(wave.row(0), vectors * kLanes, kPoison);
@@ -61,7 +77,7 @@ void start_wave(Wave& wave, const Dispatch& dispatch, const Dim3& workgroup, u32
     wave.row(0)[lane] = (x | yz % block[1] << 10 | yz / block[1] << 20) & id_mask;
   }
   wave.lanes = LaneCount(wave_size);
-  wave.set_pair(kExec, ~0ull >> (kLanes - lanes));
+  wave.set_mask(kExec, ~0ull >> (kLanes - lanes));
   wave.scc = false;
   wave.indexed_operands = 0;
   wave.state = Wave::State::Running;

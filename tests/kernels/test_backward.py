@@ -222,6 +222,6 @@ def test_a_batch_past_the_size_limit_is_split(case, device, monkeypatch):
     ),
 )
 def test_a_long_sum_of_positive_terms_stays_accurate(case, device):
-    if device == "sim":
+    if device.startswith("sim"):
         pytest.skip("too many pixels to interpret")
     check(case, device, {name: abs(array) for name, array in case.inputs().items()})

@@ -111,7 +111,7 @@ def test_a_transposed_sum_its_bias_and_its_residual_are_rounded_once(groups, dev
 
 @pytest.fixture
 def fast_device(device):
-    if device == "sim":
+    if device.startswith("sim"):
         pytest.skip("too much work to interpret")
     return device
 

@@ -152,7 +152,7 @@ def test_every_run_gives_the_same_bits(name, device):
 
 @pytest.mark.full
 def test_an_implied_matrix_of_more_than_2_to_the_32_elements(device):
-    if device == "sim":
+    if device.startswith("sim"):
         pytest.skip("two teraflops are too many to interpret")
     image = (19, 146, 258)
     case = conv((256, 256), (3, 3, 3), (3, 3, 3), pads=1, batch=1, dtype=FP16)

@@ -65,7 +65,7 @@ def write(name, path, exporter):
 
 @pytest.mark.parametrize(("file", "dtype", "tolerance"), CASES)
 def test_a_model_runs_on_our_convolutions(file_of, file, dtype, tolerance, device, tmp_path):
-    name, small = file[0], device == "sim"
+    name, small = file[0], device.startswith("sim")
     if small and name not in SIMULATED:
         pytest.skip("too large to simulate")
     original, optimized = file_of(*file), tmp_path / "m.ck.onnx"

@@ -38,11 +38,8 @@ def pack():
 
 
 def test_devices_are_found_by_their_own_names():
-    assert [str(device) for device in list_devices("sim")] == [
-        "sim:gfx942",
-        "sim:gfx90a",
-        "sim:gfx950",
-    ]
+    names = [str(device) for device in list_devices("sim")]
+    assert names[:4] == ["sim:gfx942", "sim:gfx90a", "sim:gfx950", "sim:gfx1100"]
     for device in [*list_devices("cpu"), *list_devices("sim")]:
         assert resolve_device(str(device)) == device
     assert resolve_device("sim") == resolve_device("sim:0") == resolve_device("sim:gfx942")

@@ -1,5 +1,5 @@
 import pytest
-from sim.hip import TARGETS, use_target
+from sim.hip import INSTINCTS, TARGETS, use_target
 
 
 @pytest.fixture(autouse=True)
@@ -9,7 +9,16 @@ def _first_device():
     use_target(TARGETS[0])
 
 
-@pytest.fixture(params=TARGETS)
+@pytest.fixture(
+    params=[*INSTINCTS, "gfx1100", pytest.param("gfx1151", marks=pytest.mark.full), "gfx1201"]
+)
 def target(request):
+    """One target for each instruction set."""
+    use_target(request.param)
+    return request.param
+
+
+@pytest.fixture(params=INSTINCTS)
+def instinct(request):
     use_target(request.param)
     return request.param

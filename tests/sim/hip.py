@@ -14,7 +14,9 @@ import numpy as np
 from ckconv_ort.base.paths import installed
 from support.devices import require_amd_compiler
 
-TARGETS = ["gfx942", "gfx90a", "gfx950"]  # by device number
+INSTINCTS = ["gfx942", "gfx90a", "gfx950"]
+RADEONS = [f"gfx{n}" for n in (1100, 1101, 1102, 1103, 1150, 1151, 1152, 1153, 1200, 1201)]
+TARGETS = INSTINCTS + RADEONS  # by device number
 TO_DEVICE, TO_HOST = 1, 2
 GLOBAL, THREAD_LOCAL, RELAXED = 0, 1, 2  # capture modes
 POISON = 0x7FF57FF5
@@ -29,6 +31,12 @@ PRELUDE = """
 #define BARRIER (__builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "workgroup"), \
                  __builtin_amdgcn_s_barrier(), \
                  __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "workgroup"))
+#ifdef __GFX9__
+#define RAW_BUFFER 0x20000
+#else
+#define RAW_BUFFER 0x31004000
+#endif
+#define BUFFER(base, bytes) __builtin_amdgcn_make_buffer_rsrc((void*)base, 0, bytes, RAW_BUFFER)
 using int8 = signed char; using int16 = short; using int32 = int; using int64 = long;
 using uint8 = unsigned char; using uint16 = unsigned short;
 using uint32 = unsigned; using uint64 = unsigned long;
@@ -64,6 +72,10 @@ def create(name, *arguments):
 
 def use_target(target):
     call("hipSetDevice", TARGETS.index(target))
+
+
+def wave_size(target):
+    return 32 if target in RADEONS else 64
 
 
 def exchange_capture_mode(mode):

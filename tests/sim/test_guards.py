@@ -28,8 +28,7 @@ KERNEL read(GLOBAL int* out, GLOBAL int* in, int skip) {
 KERNEL read_uniform(GLOBAL int* __restrict out, GLOBAL int* in, int at) { *out = in[at]; }
 KERNEL write(GLOBAL int* out, int at) { out[at] = 1; }
 KERNEL read_buffer(GLOBAL int* out, GLOBAL int* in) {
-  const auto buffer = __builtin_amdgcn_make_buffer_rsrc((void*)in, 0, 256, 0x20000);
-  out[THREAD] = __builtin_amdgcn_raw_buffer_load_b32(buffer, 4 * THREAD, 0, 0);
+  out[THREAD] = __builtin_amdgcn_raw_buffer_load_b32(BUFFER(in, 256), 4 * THREAD, 0, 0);
 }
 KERNEL read_lds(GLOBAL int* out, int at) {
   SHARED volatile int shared[64];
@@ -41,6 +40,7 @@ KERNEL read_scratch(GLOBAL int* out, int at) {
   out[THREAD] = own[at];
   own[at] = 1;
 }
+#ifdef __GFX9__
 KERNEL read_registers(GLOBAL Vector<int, 4>* out) {
   int v, a, s;
   asm volatile("v_mov_b32 %0, v40\\n v_accvgpr_read_b32 %1, a9\\n s_mov_b32 %2, s40\\n"
@@ -48,6 +48,7 @@ KERNEL read_registers(GLOBAL Vector<int, 4>* out) {
                : "=v"(v), "=v"(a), "=s"(s) :: "v40", "a9", "s40");
   out[THREAD] = {v, a, s, s};
 }
+#endif
 KERNEL no_barrier(GLOBAL int* out) {
   SHARED volatile int shared[128];
   shared[THREAD] = 1;
@@ -83,10 +84,10 @@ def test_what_cannot_be_run_is_named(text, reason):
         ("read", (np.uint64(0), 0), "at 0x0, outside every allocation"),
         ("read", (np.uint64(ZEROS.ctypes.data), 0), "a host pointer"),
         ("read", (np.zeros(255, np.uint8), 0), "past the end of the allocation of 255"),
-        ("read_uniform", (ZEROS, 64), "s_load_dword.* past the end"),
+        ("read_uniform", (ZEROS, 64), "s_load_(dword|b32).* past the end"),
         ("write", (64,), "global_store.* past the end"),
         ("read_buffer", (ZEROS[:63],), "buffer_load.* past the end"),
-        ("read_lds", (64,), "ds_read.* LDS address 0x100, outside the kernel's 256 bytes"),
+        ("read_lds", (64,), "ds_(read|load).* LDS address 0x100, outside the kernel's 256 bytes"),
         ("read_lds", (-1,), "LDS address 0xfffffffc"),
         ("read_scratch", (80,), "scratch address"),
     ],
@@ -150,7 +151,7 @@ print(ctypes.c_int.from_address(pointer.value).value)
 
 @pytest.mark.parametrize(
     ("built_for", "named"),
-    [("gfx90a", "gfx90a"), ("gfx1100", "ELF machine 0x41"), ("gfx942:xnack+", r"xnack\+")],
+    [("gfx90a", "gfx90a"), ("gfx1030", "ELF machine 0x36"), ("gfx942:xnack+", r"xnack\+")],
 )
 def test_a_code_object_for_another_target_is_refused(built_for, named):
     use_target("gfx942")

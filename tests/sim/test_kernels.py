@@ -59,19 +59,20 @@ KERNEL atomics(GLOBAL int* tickets, GLOBAL int* ints, GLOBAL uint64* wide, GLOBA
   FETCH(add, sum, 0.5f);
 }
 
-#define BUFFER(base, bytes) __builtin_amdgcn_make_buffer_rsrc((void*)base, 0, bytes, 0x20000)
 KERNEL buffer_load(GLOBAL Vector<uint32, 4>* out, GLOBAL uint32* in, int bytes, int skip) {
   out[THREAD] = __builtin_amdgcn_raw_buffer_load_b128(BUFFER(in, bytes), 16 * THREAD, skip, 0);
 }
 KERNEL buffer_store(GLOBAL uint32* out, int bytes, int skip) {
   __builtin_amdgcn_raw_buffer_store_b128({7, 7, 7, 7}, BUFFER(out, bytes), 16 * THREAD, skip, 0);
 }
+#ifdef __GFX9__
 KERNEL buffer_to_lds(GLOBAL uint32* out, GLOBAL uint32* in, int bytes) {
   SHARED uint32 shared[64];
   const auto buffer = BUFFER(in, bytes);
   __builtin_amdgcn_raw_ptr_buffer_load_lds(buffer, shared, 4, 4 * (63 - THREAD), 0, 0, 0);
   out[THREAD] = shared[THREAD];
 }
+#endif
 """
 
 
@@ -123,8 +124,8 @@ def test_atomics_across_workgroups(strategy, target):
 
 
 @pytest.mark.parametrize(("size", "skip"), [(1024, 0), (40, 0), (42, 0), (100, 32), (0, 0)])
-def test_a_buffer_checks_each_dword_against_its_size(size, skip):
-    module, values = load(SOURCE), np.arange(1, 257, dtype=np.uint32)
+def test_a_buffer_checks_each_dword_against_its_size(size, skip, target):
+    module, values = load(SOURCE, target), np.arange(1, 257, dtype=np.uint32)
     sizes, inside = (np.int32(size), np.int32(skip)), values[skip // 4 : size // 4]
     before = counters()
     stored = module.run("buffer_store", (256, np.uint32), *sizes)
@@ -134,7 +135,7 @@ def test_a_buffer_checks_each_dword_against_its_size(size, skip):
     np.testing.assert_array_equal(loaded, np.pad(inside, (0, 256 - len(inside))))
 
 
-def test_a_load_to_lds_writes_zero_for_lanes_out_of_range(target):
+def test_a_load_to_lds_writes_zero_for_lanes_out_of_range(instinct):
     values = np.arange(1, 41, dtype=np.uint32)
-    out = load(SOURCE, target).run("buffer_to_lds", (64, np.uint32), values, np.int32(160))
+    out = load(SOURCE, instinct).run("buffer_to_lds", (64, np.uint32), values, np.int32(160))
     np.testing.assert_array_equal(out, np.pad(values, (0, 24))[::-1])

@@ -72,12 +72,12 @@ def operands(size, depth, blocks):
     return (random.integers(-9, 10, (blocks, size, n)) for n in (depth, depth, size))
 
 
-def test_every_shape(target):
-    for kind, shapes in (*COMMON.items(), *OWN[target].items()):
+def test_every_shape(instinct):
+    for kind, shapes in (*COMMON.items(), *OWN[instinct].items()):
         for shape in shapes:
             a, b, c = operands(*shape)
             before = counters()
-            actual = multiply(target, kind, a, b, c)
+            actual = multiply(instinct, kind, a, b, c)
             expected = result_lanes(a @ b.swapaxes(1, 2) + c)
             np.testing.assert_array_equal(actual, expected, err_msg=f"{kind} {shape}")
             assert (counters() - before)[1] == 1
@@ -103,7 +103,7 @@ def test_xf32_keeps_ten_mantissa_bits():
     assert (multiply("gfx942", "xf32", a, ones, np.zeros((1, 16, 16))) == 8 + 2**-7).all()
 
 
-def test_only_gfx90a_flushes_subnormal_fp16(target):
+def test_only_gfx90a_flushes_subnormal_fp16(instinct):
     a, ones = np.full((1, 16, 16), 2**-20), np.ones((1, 16, 16))
-    expected = 0 if target == "gfx90a" else 2**-16
-    assert (multiply(target, "f16", a, ones, 0 * ones) == expected).all()
+    expected = 0 if instinct == "gfx90a" else 2**-16
+    assert (multiply(instinct, "f16", a, ones, 0 * ones) == expected).all()

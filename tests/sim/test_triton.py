@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import triton
 import triton.language as tl
-from sim.hip import DeviceArray, Module, counters
+from sim.hip import DeviceArray, Module, counters, wave_size
 from triton.backends.compiler import GPUTarget
 
 TYPES = {"fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
@@ -54,9 +54,9 @@ def launch(function, target, arrays, size, programs=1, **options):
         function, signature | {constant: "constexpr"}, {constant: size}, hints
     )
     options |= {"num_warps": 4, "enable_fp_fusion": True}
-    compiled = triton.compile(source, GPUTarget("hip", target, 64), options)
+    compiled = triton.compile(source, GPUTarget("hip", target, wave_size(target)), options)
     on_device = [DeviceArray.of(array) for array in arrays]
-    sizes = {"grid": (programs,), "block": (256,), "lds": compiled.metadata.shared}
+    sizes = {"grid": (programs,), "block": (4 * wave_size(target),), "lds": compiled.metadata.shared}
     Module(compiled.kernel).launch(compiled.metadata.name, *on_device, NULL, NULL, **sizes)
     return on_device[0].read()
 
@@ -67,9 +67,11 @@ def test_matrix_product(dtype, tile, target):
     a, b = (random.integers(-9, 10, shape) for shape in ((64, 112), (112, 64)))
     arrays = [np.full((64, 64), np.nan, np.float32), a.astype(TYPES[dtype]), b.astype(TYPES[dtype])]
     before = counters()
-    out = launch(product, target, arrays, 112, num_stages=2, matrix_instr_nonkdim=tile)
+    is_instinct = wave_size(target) == 64
+    options = {"matrix_instr_nonkdim": tile} if is_instinct else {}
+    out = launch(product, target, arrays, 112, num_stages=2, **options)
     np.testing.assert_array_equal(out, a @ b)
-    assert (counters() - before)[1] > 0
+    assert ((counters() - before)[1] > 0) == (is_instinct or dtype != "fp32")
 
 
 def test_reductions_scans_and_activations(target):
@@ -87,7 +89,8 @@ def test_reductions_scans_and_activations(target):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-def test_atomic_sums(dtype):
+@pytest.mark.parametrize("target", ["gfx942", "gfx1100", "gfx1201"], indirect=True)
+def test_atomic_sums(dtype, target):
     x = np.random.default_rng(0).integers(-9, 10, (8, 512))
     arrays = [np.zeros(512, TYPES[dtype]), x.astype(TYPES[dtype])]
-    np.testing.assert_array_equal(launch(sum_rows, "gfx942", arrays, 512, 8), x.sum(0))
+    np.testing.assert_array_equal(launch(sum_rows, target, arrays, 512, 8), x.sum(0))

@@ -9,7 +9,7 @@
 namespace ckconv::sim {
 namespace {
 
-constexpr int kThreadsPerComputeUnit = 2048;
+constexpr int kThreadsPerMultiprocessor = 2048;
 constexpr int kHipVersion = 70100000;  // 7.1.0, whose calls these stand in for.
 
 // hipDeviceProp_t of HIP 6 and 7, with the fields that we leave zero as padding.
@@ -23,11 +23,11 @@ struct DeviceProperties {
   size_t constant_bytes;
   int major, minor;
   u8 unused0[20];
-  int compute_units;
-  u8 unused1[192];
+  int multiprocessors, has_timeout, integrated;
+  u8 unused1[184];
   int pci_bus;
   u8 unused2[36];
-  int threads_per_compute_unit;
+  int threads_per_multiprocessor;
   u8 unused3[12];
   size_t lds_per_multiprocessor;
   u8 unused4[512];
@@ -39,6 +39,7 @@ static_assert(sizeof(DeviceProperties) == 1472 && offsetof(DeviceProperties, arc
 
 // The values of hipDeviceAttribute_t.
 enum Attribute {
+  kIntegrated = 16,
   kMajor = 23,
   kMaxBlockX = 26,
   kMaxBlockY,
@@ -61,7 +62,7 @@ DeviceProperties properties_of(int device) {
   const Target& target = target_of(device);
   DeviceProperties result{};
   std::snprintf(result.name, sizeof result.name, "%s", target.product);
-  std::snprintf(result.arch, sizeof result.arch, "%s%s", target.arch, kTargetFeatures);
+  std::snprintf(result.arch, sizeof result.arch, "%s", target.arch_and_features().c_str());
   result.memory_bytes = target.memory_bytes;
   result.lds_bytes = result.lds_per_multiprocessor = result.max_lds_per_multiprocessor =
       target.lds_bytes;
@@ -72,14 +73,17 @@ DeviceProperties properties_of(int device) {
   result.max_grid[1] = result.max_grid[2] = 65536;
   result.major = target.major;
   result.minor = target.minor;
-  result.compute_units = target.compute_units;
+  result.multiprocessors = target.multiprocessors;
+  result.integrated = target.integrated;
   result.pci_bus = device;
-  result.threads_per_compute_unit = kThreadsPerComputeUnit;
+  result.threads_per_multiprocessor = kThreadsPerMultiprocessor;
   return result;
 }
 
 int attribute_of(const DeviceProperties& properties, int attribute) {
   switch (attribute) {
+    case kIntegrated:
+      return properties.integrated;
     case kMajor:
       return properties.major;
     case kMinor:
@@ -95,9 +99,9 @@ int attribute_of(const DeviceProperties& properties, int attribute) {
     case kMaxThreadsPerBlock:
       return properties.max_workgroup_size;
     case kMaxThreadsPerMultiprocessor:
-      return properties.threads_per_compute_unit;
+      return properties.threads_per_multiprocessor;
     case kMultiprocessorCount:
-      return properties.compute_units;
+      return properties.multiprocessors;
     case kPciBus:
       return properties.pci_bus;
     case kPciDevice:

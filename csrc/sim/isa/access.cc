@@ -24,7 +24,7 @@ void store_dwords(const LanePointers& pointers, const u32* rows) {
   }
 }
 
-// With ECC on, a load into half a register zeroes the other half.
+// With ECC on, as on CDNA, a load into half a register zeroes the other half.
 template <class T>
 void load_narrow(const LanePointers& pointers, Transfer transfer, u32* __restrict row) {
   const u32 kept = transfer.d16 ? 0xffff : ~0u, shift = transfer.high_half ? 16 : 0;
@@ -94,9 +94,14 @@ void store_rows(const LanePointers& pointers, Transfer transfer, const u32* rows
 }
 
 void load_registers(Wave& wave, const LanePointers& pointers, Transfer transfer, u32 reg) {
-  if (wave.all_active()) return load_rows(pointers, transfer, wave.row(reg));
+  const bool keeps_other_half = transfer.d16 && wave.target->is_rdna();
+  if (wave.all_active() && !keeps_other_half) return load_rows(pointers, transfer, wave.row(reg));
   u32 rows[kMaxTransferBytes / 4 * kLanes];
   load_rows(pointers, transfer, rows);
+  if (keeps_other_half) {
+    const u32 other = transfer.high_half ? 0xffff : 0xffff0000;
+    for (int lane = 0; lane < wave.lanes; ++lane) rows[lane] |= wave.row(reg)[lane] & other;
+  }
   for (int i = 0; i < dwords_in(transfer); ++i) {
     write_row(wave.row(reg + i), rows + i * kLanes, wave.exec());
   }
@@ -124,7 +129,8 @@ std::optional<Transfer> parse_transfer(std::string_view name) {
 }
 
 void take_cache_hints(Statement& statement) {
-  for (const char* hint : {"glc", "slc", "scc", "sc0", "sc1", "nt"}) statement.take(hint);
+  for (const char* hint : {"glc", "slc", "scc", "sc0", "sc1", "nt", "dlc", "th", "scope"})
+    statement.take(hint);
 }
 
 }  // namespace ckconv::sim

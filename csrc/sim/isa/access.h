@@ -23,6 +23,11 @@ struct LanePointers {
 // Makes the allocation that holds the bytes the wave's `last_region`, or throws.
 [[gnu::noinline]] void enter_region(Wave& wave, u64 address, u64 bytes);
 
+// Addresses have 48 bits, and RDNA 4's code extends the sign of those that it takes from the PC.
+constexpr u64 without_sign_extension(u64 address) {
+  return address >> 47 == 0x1ffff ? address & 0xffff'ffff'ffff : address;
+}
+
 inline u8* global_pointer(Wave& wave, u64 address, u32 bytes) {
   if (!wave.last_region.holds(address, bytes)) [[unlikely]]
     enter_region(wave, address, bytes);

@@ -35,7 +35,7 @@ constexpr AtomicOp atomic_op(std::string_view global_name, std::string_view lds_
 constexpr auto kSum = [](auto old, auto data) { return old + data; };
 constexpr auto kLeast = [](auto old, auto data) { return data < old || old != old ? data : old; };
 constexpr auto kMost = [](auto old, auto data) { return data > old || old != old ? data : old; };
-// The two families take the value to compare with in opposite places.
+// CDNA's LDS takes the value to compare with first, and all others take it last.
 constexpr AtomicFunction kCompareSwap = [](u64 old, u64 data, u64 expected) {
   return old == expected ? data : old;
 };
@@ -63,6 +63,7 @@ constexpr AtomicOp kAtomicOps[] = {
     atomic_op<float, double>("min_f", "min_f", kLeast),
     atomic_op<float, double>("max_f", "max_f", kMost),
     {"cmpswap", "cmpswap", kCompareSwap, kCompareSwap},
+    {"cmpstore_b", "cmpstore_b", kCompareSwap, kCompareSwap},
     {"cmpst_b", "cmpst_b", kCompareStore, kCompareStore},
     {"pk_add_f16", "pk_add_f16", add_pairs<from_half, to_half>, nullptr},
     {"pk_add_bf16", "pk_add_bf16", add_pairs<from_bfloat, to_bfloat>, nullptr},

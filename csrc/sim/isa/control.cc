@@ -1,6 +1,7 @@
 // Branches, calls, barriers, and the instructions that only order or time things.
 #include <algorithm>
 
+#include "sim/isa/access.h"
 #include "sim/isa/families.h"
 #include "sim/isa/program.h"
 #include "sim/isa/wave.h"
@@ -10,7 +11,7 @@ namespace ckconv::sim {
 namespace {
 
 void jump(Wave& wave, u64 address) {
-  const Instruction* target = wave.program->find(address);
+  const Instruction* target = wave.program->find(without_sign_extension(address));
   if (!target) throw Error(Status::IllegalAddress, "no instruction is at " + hex(address));
   wave.next = target;
 }
@@ -76,7 +77,10 @@ constexpr NamedExecute kSequencing[] = {
     {"s_nop", do_nothing},
     {"v_nop", do_nothing},
     {"s_waitcnt", do_nothing},
+    {"s_clause", do_nothing},
+    {"s_delay_alu", do_nothing},
     {"s_setprio", do_nothing},
+    {"s_set_inst_prefetch_distance", do_nothing},
     {"s_wakeup", do_nothing},
     {"s_icache_inv", do_nothing},
     {"s_dcache_inv", do_nothing},
@@ -86,7 +90,26 @@ constexpr NamedExecute kSequencing[] = {
     {"buffer_wbl2", do_nothing},
     {"buffer_wbinvl1", do_nothing},
     {"buffer_wbinvl1_vol", do_nothing},
+    {"s_gl1_inv", do_nothing},
+    {"buffer_gl0_inv", do_nothing},
+    {"buffer_gl1_inv", do_nothing},
+    {"global_inv", do_nothing},
+    {"global_wb", do_nothing},
+    {"global_wbinv", do_nothing},
 };
+
+// RDNA has a wait for each counter, and RDNA 4 splits the barrier into a signal and a wait.
+Execute rdna_sequencing(const Statement& statement) {
+  const std::string_view name = statement.mnemonic;
+  const std::string_view operand = statement.operands.empty() ? "" : statement.operands[0];
+  const bool of_workgroup = operand == "-1" || operand == "0xffff";
+  if (name == "s_barrier_wait" && of_workgroup) return enter<Wave::State::AtBarrier>;
+  if (name == "s_barrier_signal" && of_workgroup) return do_nothing;
+  if (name.starts_with("s_waitcnt_") || name.starts_with("s_wait_")) return do_nothing;
+  // A wave may give up its vector registers while its last stores drain.
+  if (name == "s_sendmsg" && operand == "sendmsg(MSG_DEALLOC_VGPRS)") return do_nothing;
+  return nullptr;
+}
 
 Operand branch_target(const Statement& statement) {
   const i64 words = static_cast<i16>(statement.first_word);
@@ -115,6 +138,11 @@ bool decode_call(Statement& statement, Instruction& instruction) {
 bool decode_control(Statement& statement, Instruction& instruction) {
   for (const auto& [name, execute] : kSequencing) {
     if (name != statement.mnemonic) continue;
+    statement.take_all();
+    instruction.execute = execute;
+    return true;
+  }
+  if (const Execute execute = rdna_sequencing(statement)) {
     statement.take_all();
     instruction.execute = execute;
     return true;

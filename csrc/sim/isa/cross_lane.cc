@@ -31,6 +31,54 @@ void swap_lanes(Wave& wave, const Instruction& instruction) {
   }
 }
 
+void swap_halves(Wave& wave, const Instruction& instruction) {
+  const Operand &first = instruction.dst, &second = instruction.src[0];
+  for (int lane = 0; lane < wave.lanes; ++lane) {
+    if (!has_lane(wave.exec(), lane)) continue;
+    u32 &a = wave.row(first.reg)[lane], &b = wave.row(second.reg)[lane];
+    const u32 difference = (a >> first.shift ^ b >> second.shift) & 0xffff;
+    a ^= difference << first.shift;
+    b ^= difference << second.shift;
+  }
+}
+
+// Each lane chooses one of 16: in its own row or, if `Across` is 16, in the other row.
+template <int Across>
+void permute_in_rows(Wave& wave, const Instruction& instruction) {
+  const Operand& chooser = instruction.src[1];
+  const Dpp dpp = instruction.vector.dpp;
+  const u64 choices = wave.uniform(chooser) | wave.uniform(instruction.src[2]) << 32;
+  u32 result[kLanes];
+  u64 written = wave.exec();
+  for (int lane = 0; lane < wave.lanes; ++lane) {
+    const u32 choice =
+        chooser.place == Place::Vector ? wave.row(chooser.reg)[lane] : choices >> lane % 16 * 4;
+    const int from = ((lane & ~15) ^ Across) | (choice & 15);
+    const bool found = dpp.reads_inactive || has_lane(wave.exec(), from);
+    result[lane] = found ? wave.row(instruction.src[0].reg)[from] : 0;
+    if (!found && !dpp.zero_if_missing) written &= ~(u64{1} << lane);
+  }
+  write_row(wave.row(instruction.dst.reg), result, written);
+}
+
+bool decode_row_permute(Statement& statement, std::string_view name, Instruction& instruction) {
+  if (!consume_prefix(name, "v_permlane")) return false;
+  const bool across = consume_prefix(name, "x"), variable = name == "16_var_b32";
+  if (!variable && name != "16_b32") return false;
+  statement.expect_operands(variable ? 3 : 4);
+  instruction.dst = statement.vector(0);
+  instruction.src[0] = statement.vector(1);
+  instruction.src[1] = variable ? statement.vector(2) : statement.uniform(2, Type::U32);
+  if (!variable) instruction.src[2] = statement.uniform(3, Type::U32);
+  // Here the bits of op_sel stand for those of DPP.
+  const u32 control = statement.take_list("op_sel", 0);
+  instruction.vector = {};
+  instruction.vector.dpp.reads_inactive = control & 1;
+  instruction.vector.dpp.zero_if_missing = control & 2;
+  instruction.execute = across ? permute_in_rows<16> : permute_in_rows<0>;
+  return true;
+}
+
 // Fills the destination's active lanes from `source_of(lane)`; an inactive source gives zero.
 template <class F>
 void gather_lanes(Wave& wave, const Instruction& instruction, F source_of) {
@@ -93,6 +141,10 @@ bool decode_cross_lane(Statement& statement, Instruction& instruction) {
     instruction.execute = name == "v_swap_b32"              ? swap_lanes<0>
                           : name == "v_permlane16_swap_b32" ? swap_lanes<16>
                                                             : swap_lanes<32>;
+  } else if (name == "v_swap_b16") {
+    instruction.dst = statement.vector_result(0);
+    instruction.src[0] = statement.vector_result(1);
+    instruction.execute = swap_halves;
   } else if (name == "ds_bpermute_b32" || name == "ds_permute_b32") {
     instruction.dst = statement.vector(0);
     instruction.src[0] = statement.vector(1);
@@ -107,7 +159,7 @@ bool decode_cross_lane(Statement& statement, Instruction& instruction) {
     if (instruction.memory.offset < kRotateSwizzle) statement.take("offset");
     instruction.execute = swizzle;
   } else {
-    return false;
+    return decode_row_permute(statement, name, instruction);
   }
   return true;
 }

@@ -34,6 +34,10 @@ int dpp_source(Dpp dpp, int lane) {
       return lane <= by ? kNoLane : by == 15 ? row - 1 : 31;
     case Dpp::RowShare:
       return row | by;
+    case Dpp::RowXor:
+      return lane ^ by;
+    case Dpp::EightPermute:
+      return (lane & ~7) | (by >> 3 * (lane & 7) & 7);
     case Dpp::None:
       break;
   }
@@ -49,7 +53,8 @@ Dpp take_dpp(Statement& statement) {
       {"wave_shr", Dpp::WaveShiftRight},  {"wave_rol", Dpp::WaveRotateLeft},
       {"wave_ror", Dpp::WaveRotateRight}, {"row_mirror", Dpp::RowMirror},
       {"row_bcast", Dpp::RowBroadcast},   {"row_half_mirror", Dpp::RowHalfMirror},
-      {"row_newbcast", Dpp::RowShare}};
+      {"row_newbcast", Dpp::RowShare},    {"row_share", Dpp::RowShare},
+      {"row_xmask", Dpp::RowXor}};
   constexpr u32 kIdentity = 0b11'10'01'00;
   Dpp dpp{};
   dpp.pattern = Dpp::QuadPermute;
@@ -64,6 +69,12 @@ Dpp take_dpp(Statement& statement) {
   dpp.bank_mask = statement.take_number("bank_mask", 15);
   // LLVM has spelt the set bit both as bound_ctrl:0 and as bound_ctrl:1.
   dpp.zero_if_missing = statement.take_flag("bound_ctrl");
+  dpp.reads_inactive = statement.take_number("fi", 0);
+  if (statement.has("dpp8")) {
+    dpp.pattern = Dpp::EightPermute;
+    dpp.amount = statement.take_list("dpp8", 0, 3);
+    dpp.zero_if_missing = true;
+  }
   return dpp;
 }
 
@@ -72,7 +83,7 @@ u64 read_with_dpp(Wave& wave, const Operand& operand, Dpp dpp, u32* rows) {
   u64 written = 0;
   for (int lane = 0; lane < wave.lanes; ++lane) {
     const int from = dpp_source(dpp, lane);
-    const bool found = from != kNoLane && has_lane(exec, from);
+    const bool found = from != kNoLane && (dpp.reads_inactive || has_lane(exec, from));
     for (int i = 0; i < operand.dwords; ++i) {
       rows[i * kLanes + lane] = found ? wave.row(operand.reg + i)[from] : 0;
     }

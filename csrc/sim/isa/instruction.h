@@ -10,7 +10,7 @@ struct Instruction;
 struct LaneInputs;
 
 // Registers keep their hardware numbers. Accumulators follow the vector registers.
-constexpr u16 kVcc = 106, kM0 = 124, kExec = 126, kScalarRegisters = 128;
+constexpr u16 kVcc = 106, kFirstTrapRegister = 108, kM0 = 124, kExec = 126, kScalarRegisters = 128;
 constexpr u16 kFirstAccumulator = 256, kVectorRegisters = 512;
 
 // The high words of the flat addresses that stand for LDS and for scratch.
@@ -30,7 +30,7 @@ enum class Type : u8 {
   U64,
   I64,
   F64,
-  Mask,  // a bit for each lane, in a pair of scalar registers
+  Mask,  // a bit for each lane, in one or two scalar registers
 };
 
 constexpr bool is_16_bit(Type type) { return type >= Type::U16 && type <= Type::RawF16; }
@@ -70,11 +70,14 @@ struct Dpp {
     RowHalfMirror,
     RowBroadcast,
     RowShare,
+    RowXor,
+    EightPermute,
   };
   Pattern pattern;
-  u8 amount;
   u8 row_mask, bank_mask;
   bool zero_if_missing;
+  bool reads_inactive;
+  u32 amount;
 };
 
 using Execute = void (*)(Wave&, const Instruction&);
@@ -91,12 +94,24 @@ struct VectorDetail {
   Dpp dpp;
 };
 
+// Two operations that are issued together.
+struct DualDetail {
+  LaneFunction functions[2];
+  u8 sources[2];
+};
+
 struct MatrixDetail {
   enum Input : u8 { F32, Xf32, F16, Bf16 };
   Input input;
   u8 blocks;
   u8 items;  // elements of A, and of B, in each lane
   u8 broadcast_size, broadcast_block, b_pattern;
+};
+
+struct WmmaDetail {
+  MatrixDetail::Input input, sum;
+  bool high_half;              // of the registers that hold 16-bit sums
+  u8 negate_low, negate_high;  // a bit for each of A, B and C
 };
 
 // How a lane's bytes in memory map to its registers.
@@ -119,12 +134,15 @@ struct Instruction {
   union {
     MemoryDetail memory{};
     VectorDetail vector;
+    DualDetail dual;
     MatrixDetail matrix;
+    WmmaDetail wmma;
     ScalarFunction scalar;
   };
   Operand dst;
-  Operand flag_dst;  // a carry or the like
-  Operand src[6];    // a packed instruction has the sources of its high half in the last three
+  Operand flag_dst;    // a carry or the like
+  Operand second_dst;  // of a dual instruction
+  Operand src[6];  // the last three are for a packed instruction's high half, or a second operation
 };
 
 }  // namespace ckconv::sim

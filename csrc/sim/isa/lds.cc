@@ -91,7 +91,7 @@ bool decode_lds_atomic(Statement& statement, std::string name, Instruction& inst
 }  // namespace
 
 bool decode_lds(Statement& statement, Instruction& instruction) {
-  std::string_view name = statement.mnemonic;
+  std::string_view name = statement.name;
   if (!consume_prefix(name, "ds_")) return false;
   const bool reads = consume_prefix(name, "read");
   if (!reads && !consume_prefix(name, "write")) {

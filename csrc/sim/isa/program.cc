@@ -13,9 +13,9 @@ namespace {
 constexpr char kEndOfCode[] = "execution ran past the end of the code";
 
 Instruction decode(Statement statement) {
-  for (const auto family :
-       {decode_vector_alu, decode_scalar_alu, decode_control, decode_matrix, decode_lds,
-        decode_vector_memory, decode_scalar_memory, decode_cross_lane}) {
+  for (const auto family : {decode_vector_alu, decode_scalar_alu, decode_control, decode_matrix,
+                            decode_wmma, decode_lds, decode_vector_memory, decode_scalar_memory,
+                            decode_cross_lane, decode_relative_move}) {
     if (Instruction instruction; family(statement, instruction)) {
       statement.expect_no_modifiers();
       return instruction;

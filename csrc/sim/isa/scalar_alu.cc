@@ -108,10 +108,8 @@ class ScalarOps {
   template <class T, class F>
   void add_logic(Text name, Text bits, F logic) {
     add<T>({"s_", name, "_b", bits}, Binary, testing(logic));
-    if constexpr (sizeof(T) == 8) {
-      add<T>({"s_", name, "_saveexec_b64"}, SaveExec, testing(logic));
-      add<T>({"s_", name, "_wrexec_b64"}, WriteExec, testing(logic));
-    }
+    add<T>({"s_", name, "_saveexec_b", bits}, SaveExec, testing(logic));
+    add<T>({"s_", name, "_wrexec_b", bits}, WriteExec, testing(logic));
   }
 
   template <int Shift>
@@ -138,6 +136,9 @@ class ScalarOps {
     add<i32>("s_add_i32", Binary, add_signed);
     add<i32>("s_sub_i32", Binary,
              [](i64 a, i64 b, bool& scc) { return signed_overflow(a - b, scc); });
+    add<u64>("s_add_u64", Binary, keeping_scc(std::plus<>()));
+    add<u64>("s_sub_u64", Binary, keeping_scc(std::minus<>()));
+    add<u64>("s_mul_u64", Binary, keeping_scc(std::multiplies<>()));
     add<i32>("s_mul_i32", Binary, multiply);
     add<i32>("s_mul_hi_i32", Binary, keeping_scc([](i64 a, i64 b) { return a * b >> 32; }));
     add<u32>("s_mul_hi_u32", Binary, keeping_scc([](u64 a, u64 b) { return a * b >> 32; }));
@@ -153,6 +154,8 @@ class ScalarOps {
     add<u32>("s_pack_ll_b32_b16", Binary, keeping_scc([](u16 a, u32 b) { return a | b << 16; }));
     add<u32>("s_pack_lh_b32_b16", Binary,
              keeping_scc([](u16 a, u32 b) { return a | (b & ~0xffffu); }));
+    add<u32>("s_pack_hl_b32_b16", Binary,
+             keeping_scc([](u32 a, u32 b) { return a >> 16 | b << 16; }));
     add<u32>("s_pack_hh_b32_b16", Binary,
              keeping_scc([](u32 a, u32 b) { return a >> 16 | (b & ~0xffffu); }));
     add<i32>("s_movk_i32", ShortUnary, keeping_scc([](i32 a, i32) { return a; }));
@@ -219,15 +222,15 @@ template <Form Kind>
 void execute_on_exec(Wave& wave, const Instruction& instruction) {
   const u64 before = wave.exec();
   const u64 after = instruction.scalar(wave.uniform(instruction.src[0]), before, wave.scc);
-  wave.set_scalar(instruction.dst, Kind == SaveExec ? before : after);
-  wave.set_pair(kExec, after);
+  if (instruction.dst) wave.set_scalar(instruction.dst, Kind == SaveExec ? before : after);
+  wave.set_mask(kExec, after);
 }
 
 }  // namespace
 
 bool decode_scalar_alu(Statement& statement, Instruction& instruction) {
   static const ScalarOps ops;
-  const ScalarOp* op = ops.find(statement.mnemonic);
+  const ScalarOp* op = ops.find(statement.name);
   if (!op) return false;
   statement.expect_operands(op->form == Binary ? 3 : 2);
   instruction.scalar = op->function;
@@ -242,7 +245,7 @@ bool decode_scalar_alu(Statement& statement, Instruction& instruction) {
     instruction.src[0] = statement.uniform(0, op->type);
     instruction.src[1] = second;
   } else {
-    instruction.dst = statement.scalar(0);
+    instruction.dst = statement.scalar_result(0);
     instruction.src[0] = second;
     instruction.src[1] = op->form == Binary ? statement.uniform(2, op->type) : instruction.dst;
   }

@@ -14,9 +14,21 @@ u64 scalar_offset(const Wave& wave, const Instruction& instruction) {
   return wave.uniform(instruction.src[1]) + instruction.memory.offset;
 }
 
+// The bits below the alignment are ignored.
+u64 scalar_address(const Wave& wave, const Instruction& instruction, u64 alignment) {
+  const u64 sum = wave.pair(instruction.src[0].reg) + scalar_offset(wave, instruction);
+  return without_sign_extension(sum) & -alignment;
+}
+
+template <class T>
+void load_narrow_scalar(Wave& wave, const Instruction& instruction) {
+  const u64 address = scalar_address(wave, instruction, sizeof(T));
+  wave.sgprs[instruction.dst.reg] = read_as<T>(global_pointer(wave, address, sizeof(T)));
+  wave.counters.bytes_loaded += sizeof(T);
+}
+
 void load_scalars(Wave& wave, const Instruction& instruction) {
-  const u64 address =
-      (wave.pair(instruction.src[0].reg) + scalar_offset(wave, instruction)) & ~3ull;
+  const u64 address = scalar_address(wave, instruction, 4);
   const u32 bytes = 4 * instruction.dst.dwords;
   const Allocation* allocation = wave.memory->find(address);
   const bool fits =
@@ -38,16 +50,26 @@ void load_scalars_from_buffer(Wave& wave, const Instruction& instruction) {
   }
 }
 
+// The destination says how many registers a load of whole ones fills.
+Execute scalar_loader(std::string_view name) {
+  const bool from_buffer = consume_prefix(name, "s_buffer_load_");
+  if (!from_buffer && !consume_prefix(name, "s_load_")) return nullptr;
+  if (name.starts_with("dword") || name.starts_with('b')) {
+    return from_buffer ? load_scalars_from_buffer : load_scalars;
+  }
+  if (from_buffer) return nullptr;
+  return name == "u8"    ? load_narrow_scalar<u8>
+         : name == "i8"  ? load_narrow_scalar<i8>
+         : name == "u16" ? load_narrow_scalar<u16>
+         : name == "i16" ? load_narrow_scalar<i16>
+                         : nullptr;
+}
+
 }  // namespace
 
 bool decode_scalar_memory(Statement& statement, Instruction& instruction) {
-  if (statement.mnemonic.starts_with("s_load_dword")) {
-    instruction.execute = load_scalars;
-  } else if (statement.mnemonic.starts_with("s_buffer_load_dword")) {
-    instruction.execute = load_scalars_from_buffer;
-  } else {
-    return false;
-  }
+  instruction.execute = scalar_loader(statement.mnemonic);
+  if (!instruction.execute) return false;
   statement.expect_operands(3);
   instruction.dst = statement.scalar(0);
   instruction.src[0] = statement.scalar(1);

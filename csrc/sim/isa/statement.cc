@@ -1,7 +1,10 @@
 #include "sim/isa/statement.h"
 
+#include <algorithm>
 #include <charconv>
 #include <utility>
+
+#include "sim/isa/spelling.h"
 
 namespace ckconv::sim {
 namespace {
@@ -51,6 +54,14 @@ bool parse_numbered_register(std::string_view text, Operand& operand) {
   return true;
 }
 
+// RDNA 4 keeps the workgroup's and the wave's numbers in ttmp7 to ttmp9.
+bool parse_id_register(std::string_view text, Operand& operand) {
+  if (text != "ttmp7" && text != "ttmp8" && text != "ttmp9") return false;
+  operand.place = Place::Scalar;
+  operand.reg = kFirstTrapRegister + (text.back() - '0');
+  return true;
+}
+
 u64 float_constant(std::string_view text, Type type) {
   static constexpr std::pair<std::string_view, double> kInline[] = {
       {"0.5", 0.5}, {"1.0", 1}, {"2.0", 2}, {"4.0", 4}, {"0.1591", 0.15915494309189532}};
@@ -69,6 +80,7 @@ u64 float_constant(std::string_view text, Type type) {
 u64 parse_constant(std::string_view text, Type type) {
   if (text == "src_shared_base") return u64{kLdsAperture} << 32;
   if (text == "src_private_base") return u64{kScratchAperture} << 32;
+  if (text == "null") return 0;
   unwrap(text, "lit(", ")");
   if (text.find('.') != text.npos) return float_constant(text, type);
   const u64 value = parse_integer(text);
@@ -105,6 +117,10 @@ i64 parse_integer(std::string_view text) {
 
 Statement::Statement(std::string_view text, u64 at, u32 encoding, const Target& gpu)
     : target(gpu), address(at), first_word(encoding) {
+  if (const size_t pair = text.find(" :: "); pair != text.npos) {
+    second_operation = text.substr(pair + 4);
+    text = text.substr(0, pair);
+  }
   bool operand_follows = true;
   while (!text.empty()) {
     size_t end = 0;
@@ -123,6 +139,7 @@ Statement::Statement(std::string_view text, u64 at, u32 encoding, const Target& 
       modifiers_.push_back(token);
     }
   }
+  name = target.is_rdna() ? cdna_spelling(mnemonic) : mnemonic;
 }
 
 void Statement::expect_operands(size_t count) const {
@@ -139,6 +156,9 @@ Operand Statement::source(size_t index, Type type) const {
   operand.absolute = unwrap(text, "|", "|") || unwrap(text, "abs(", ")");
   operand.sign_extend = unwrap(text, "sext(", ")");
   if (text == "off") return operand;
+  if (consume_suffix(text, ".h")) operand.shift = operand.width = 16;
+  consume_suffix(text, ".l");
+  if (target.family() == Family::Rdna4 && parse_id_register(text, operand)) return operand;
   if (parse_numbered_register(text, operand) || parse_named_register(text, operand)) return operand;
   operand.place = Place::Constant;
   operand.constant = parse_constant(text, type);
@@ -148,7 +168,8 @@ Operand Statement::source(size_t index, Type type) const {
 
 Operand Statement::plain(size_t index, Type type) const {
   const Operand operand = source(index, type);
-  if (operand.negate || operand.absolute || operand.sign_extend) unknown_operand(operands[index]);
+  if (operand.negate || operand.absolute || operand.sign_extend || operand.shift)
+    unknown_operand(operands[index]);
   return operand;
 }
 
@@ -170,10 +191,26 @@ Operand Statement::uniform(size_t index, Type type) const {
   return operand;
 }
 
-std::optional<std::string_view> Statement::take(std::string_view name) {
+Operand Statement::vector_result(size_t index) const {
+  const Operand operand = source(index, Type::U32);
+  if (operand.place != Place::Vector) unknown_operand(operands[index]);
+  return operand;
+}
+
+Operand Statement::scalar_result(size_t index) const {
+  return index < operands.size() && operands[index] == "null" ? Operand{} : scalar(index);
+}
+
+bool Statement::has(std::string_view key) const {
+  return std::ranges::any_of(modifiers_, [&](std::string_view modifier) {
+    return modifier.substr(0, modifier.find(':')) == key;
+  });
+}
+
+std::optional<std::string_view> Statement::take(std::string_view key) {
   for (auto modifier = modifiers_.begin(); modifier != modifiers_.end(); ++modifier) {
     std::string_view value = *modifier;
-    if (consume_prefix(value, name) && (value.empty() || consume_prefix(value, ":"))) {
+    if (consume_prefix(value, key) && (value.empty() || consume_prefix(value, ":"))) {
       modifiers_.erase(modifier);
       return value;
     }
@@ -181,13 +218,13 @@ std::optional<std::string_view> Statement::take(std::string_view name) {
   return std::nullopt;
 }
 
-i64 Statement::take_number(std::string_view name, i64 otherwise) {
-  const auto value = take(name);
+i64 Statement::take_number(std::string_view key, i64 otherwise) {
+  const auto value = take(key);
   return value ? parse_integer(*value) : otherwise;
 }
 
-u32 Statement::take_list(std::string_view name, u32 otherwise, int bits_per_item) {
-  const auto list = take(name);
+u32 Statement::take_list(std::string_view key, u32 otherwise, int bits_per_item) {
+  const auto list = take(key);
   if (!list) return otherwise;
   u32 packed = 0;
   int shift = 0;

@@ -28,30 +28,37 @@ class Statement {
 
   const Target& target;
   std::string_view mnemonic;
+  std::string name;  // the mnemonic, as CDNA spells it
   std::vector<std::string_view> operands;
   u64 address;
   u32 first_word;
+  std::string_view second_operation;  // of a dual instruction
 
   void expect_operands(size_t count) const;
   // `type` gives a constant its bits.
   Operand source(size_t index, Type type) const;
-  // As `source`, but without negation and the like, and in a place that is checked.
+  // As `source`, but a whole register or a constant, without negation and the like.
+  Operand plain(size_t index, Type type) const;
+  // As `plain`, in a place that is checked.
   Operand vector(size_t index) const;
   Operand scalar(size_t index) const;
   Operand uniform(size_t index, Type type) const;
+  // A vector register, or half of one.
+  Operand vector_result(size_t index) const;
+  // Scalar registers, or no place where the result is dropped.
+  Operand scalar_result(size_t index) const;
 
-  std::optional<std::string_view> take(std::string_view name);
-  bool take_flag(std::string_view name) { return take(name).has_value(); }
-  i64 take_number(std::string_view name, i64 otherwise);
+  bool has(std::string_view key) const;
+  std::optional<std::string_view> take(std::string_view key);
+  bool take_flag(std::string_view key) { return take(key).has_value(); }
+  i64 take_number(std::string_view key, i64 otherwise);
   // Packs a list such as [0,1,1], with its first item lowest.
-  u32 take_list(std::string_view name, u32 otherwise, int bits_per_item = 1);
+  u32 take_list(std::string_view key, u32 otherwise, int bits_per_item = 1);
   // Takes the operands of an instruction that only orders or times things.
   void take_all() { modifiers_.clear(); }
   void expect_no_modifiers() const;
 
  private:
-  Operand plain(size_t index, Type type) const;
-
   std::vector<std::string_view> modifiers_;
 };
 

@@ -1,4 +1,7 @@
-// Decodes vector ALU instructions in all their encodings: plain, VOP3, packed, SDWA and DPP.
+// Decodes vector ALU instructions in all their encodings: plain, VOP3, packed, dual, SDWA and DPP.
+// The scalar unit's floating point is here too, as it has the same operations.
+#include <algorithm>
+
 #include "sim/isa/dpp.h"
 #include "sim/isa/families.h"
 #include "sim/isa/vector_execute.h"
@@ -88,26 +91,72 @@ void decode_packed_sources(Statement& statement, const VectorOp& op, Instruction
   }
 }
 
+// Which operands are high halves: a bit for each source, and then one for the result.
+struct HighHalves {
+  u32 sources;
+  bool result;
+};
+
+HighHalves take_op_sel(Statement& statement, const VectorOp& op) {
+  constexpr u32 kRdnaVop3 = 0b110101;
+  if (statement.target.is_rdna() && statement.first_word >> 26 == kRdnaVop3) {
+    if (op.traits & VectorOp::kFlagResult) return {};
+    // From the encoding, as some versions of LLVM leave these bits out of the text.
+    statement.take("op_sel");
+    const u32 bits = statement.first_word >> 11 & 15;
+    return {op.traits & VectorOp::kAccumulates ? (bits & 3) | (bits >> 3) << 2 : bits & 7,
+            bits > 7};
+  }
+  const bool selects = op.traits & (VectorOp::kSelectsHalves | VectorOp::kMixed);
+  const u32 bits = selects ? statement.take_list("op_sel", 0) : 0;
+  return {bits, bits >> op.source_count != 0};
+}
+
 void decode_sources(Statement& statement, const VectorOp& op, Instruction& instruction) {
   const size_t first = op.traits & VectorOp::kFlagResult ? 2 : 1;
   statement.expect_operands(first + op.source_count);
-  const bool selects = op.traits & (VectorOp::kSelectsHalves | VectorOp::kMixed);
-  const u32 high = selects ? statement.take_list("op_sel", 0) : 0;
+  const HighHalves high = take_op_sel(statement, op);
   const u32 mixed_in = op.traits & VectorOp::kMixed ? statement.take_list("op_sel_hi", 0) : 0;
   for (int i = 0; i < op.source_count; ++i) {
     Operand& source = instruction.src[i];
     source = statement.source(first + i, mixed_in >> i & 1 ? Type::F16 : op.sources[i]);
-    if (!(high >> i & 1)) continue;
+    if (!(high.sources >> i & 1) || source.shift) continue;
     if (!is_16_bit(source.type)) throw Unsupported{"op_sel on a 32-bit source"};
     select_half(source, true);
   }
-  const bool high_result = high >> op.source_count || op.traits & VectorOp::kHighHalf;
-  if (op.traits & VectorOp::kKeepsOtherHalf) {
-    select_half(instruction.dst, high_result);
-    instruction.dst.keep_rest = true;
+  Operand& dst = instruction.dst;
+  const bool high_result = high.result || dst.shift || op.traits & VectorOp::kHighHalf;
+  // On RDNA, every 16-bit result leaves the other half of a vector register as it is.
+  const bool is_half = statement.target.is_rdna() && is_16_bit(dst.type);
+  if (dst.place == Place::Vector && (is_half || op.traits & VectorOp::kKeepsOtherHalf)) {
+    select_half(dst, high_result);
+    dst.keep_rest = true;
   } else if (high_result) {
     throw Unsupported{"op_sel on a 32-bit result"};
   }
+}
+
+// RDNA widens an inline constant to a pair of 16-bit floats in a way of its own for each of these.
+void refuse_inline_pairs(const Statement& statement, const VectorOp& op) {
+  const bool reads_pairs = op.sources[0] == Type::RawF16x2 || op.sources[0] == Type::RawBf16x2 ||
+                           statement.name == "v_pk_fmac_f16";
+  if (!statement.target.is_rdna() || !reads_pairs) return;
+  for (const size_t i : {1, 2}) {
+    const Operand source = statement.source(i, op.sources[0]);
+    if (source.place == Place::Constant && source.constant &&
+        !statement.operands[i].starts_with("0x")) {
+      throw Unsupported{"an inline constant for a pair of 16-bit floats"};
+    }
+  }
+}
+
+// Writes out the operands that the text leaves unsaid.
+void add_implied_operands(Statement& statement, const VectorOp& op) {
+  std::vector<std::string_view>& operands = statement.operands;
+  const bool is_rdna = statement.target.is_rdna();
+  if (is_rdna && op.traits & VectorOp::kWritesExec) operands.insert(operands.begin(), "exec_lo");
+  if (op.traits & VectorOp::kAccumulates) operands.push_back(operands.at(0));
+  if (op.traits & VectorOp::kReadsVcc) operands.push_back(is_rdna ? "vcc_lo" : "vcc");
 }
 
 void note_conversion(Operand& operand) {
@@ -115,42 +164,89 @@ void note_conversion(Operand& operand) {
                       operand.absolute || operand.negate;
 }
 
-}  // namespace
+enum class Unit { Vector, Scalar };
 
-bool decode_vector_alu(Statement& statement, Instruction& instruction) {
-  std::string_view name = statement.mnemonic;
-  const bool sdwa = consume_suffix(name, "_sdwa"), dpp = consume_suffix(name, "_dpp");
-  if (!consume_suffix(name, "_e32")) consume_suffix(name, "_e64");
-  const VectorOp* op = name.starts_with("v_") ? vector_ops().find(name) : nullptr;
-  if (!op) return false;
-
-  instruction.dst = op->result == Type::Mask ? statement.scalar(0) : statement.vector(0);
-  instruction.dst.type = op->result;
-  if (op->traits & VectorOp::kFlagResult) instruction.flag_dst = statement.scalar(1);
-  if (op->traits & VectorOp::kAccumulates) statement.operands.push_back(statement.operands[0]);
-  if (op->traits & VectorOp::kReadsVcc) statement.operands.push_back("vcc");
+void decode_operation(Statement& statement, const VectorOp& op, Unit unit,
+                      Instruction& instruction) {
+  add_implied_operands(statement, op);
+  refuse_inline_pairs(statement, op);
+  const bool to_scalar = unit == Unit::Scalar || op.result == Type::Mask;
+  instruction.dst = to_scalar ? statement.scalar_result(0) : statement.vector_result(0);
+  instruction.dst.type = op.result;
+  if (op.traits & VectorOp::kFlagResult) instruction.flag_dst = statement.scalar_result(1);
 
   VectorDetail detail{};
-  detail.function = op->function;
-  detail.sources = op->source_count;
-  detail.writes_exec = op->traits & VectorOp::kWritesExec;
+  detail.function = op.function;
+  detail.sources = op.source_count;
+  detail.writes_exec = op.traits & VectorOp::kWritesExec;
   detail.immediate =
-      op->traits & VectorOp::kTakesTruthTable ? statement.take_number("bitop3", 0) : op->immediate;
-  take_clamp(statement, *op, detail);
-  if (op->traits & VectorOp::kPacked) {
-    decode_packed_sources(statement, *op, instruction);
+      op.traits & VectorOp::kTakesTruthTable ? statement.take_number("bitop3", 0) : op.immediate;
+  take_clamp(statement, op, detail);
+  if (op.traits & VectorOp::kPacked) {
+    decode_packed_sources(statement, op, instruction);
     instruction.execute = packed_executor();
   } else {
-    decode_sources(statement, *op, instruction);
-    if (sdwa) take_sdwa(statement, instruction);
-    if (dpp) detail.dpp = take_dpp(statement);
-    instruction.execute = vector_executor();
+    decode_sources(statement, op, instruction);
+    if (statement.name.ends_with("_sdwa")) take_sdwa(statement, instruction);
+    // RDNA's comparisons have no suffix to show it.
+    if (statement.has("row_mask") || statement.has("dpp8")) detail.dpp = take_dpp(statement);
+    instruction.execute = unit == Unit::Scalar ? uniform_executor() : vector_executor();
   }
   instruction.vector = detail;
   instruction.dst.converted = detail.clamp;
   note_conversion(instruction.dst);
   for (Operand& source : instruction.src) note_conversion(source);
+}
+
+// `name` lacks the prefix that says which unit runs the operation.
+const VectorOp* find_operation(std::string_view name) {
+  for (const char* encoding : {"_sdwa", "_dpp", "_e32", "_e64"}) consume_suffix(name, encoding);
+  return vector_ops().find("v_" + std::string(name));
+}
+
+bool decode_dual(Statement& statement, Instruction& instruction) {
+  Statement second(statement.second_operation, statement.address, statement.first_word,
+                   statement.target);
+  instruction.dual = {};
+  for (int i = 0; Statement* half : {&statement, &second}) {
+    std::string_view name = half->name;
+    const VectorOp* op = consume_prefix(name, "v_dual_") ? find_operation(name) : nullptr;
+    if (!op) return false;
+    if (name == "cndmask_b32") half->operands.push_back("vcc_lo");
+    Instruction single;
+    decode_operation(*half, *op, Unit::Vector, single);
+    half->expect_no_modifiers();
+    (i ? instruction.second_dst : instruction.dst) = single.dst;
+    std::copy_n(single.src, 3, instruction.src + 3 * i);
+    instruction.dual.functions[i] = single.vector.function;
+    instruction.dual.sources[i++] = single.vector.sources;
+  }
+  instruction.execute = dual_executor();
   return true;
+}
+
+bool decode_scalar_float(Statement& statement, std::string_view name, Instruction& instruction) {
+  const bool of_high_half = name == "cvt_hi_f32_f16";
+  const VectorOp* op = find_operation(of_high_half ? "cvt_f32_f16" : name);
+  if (!op) return false;
+  if (op->result == Type::Mask) statement.operands.insert(statement.operands.begin(), "null");
+  decode_operation(statement, *op, Unit::Scalar, instruction);
+  if (of_high_half) select_half(instruction.src[0], true);
+  return true;
+}
+
+}  // namespace
+
+bool decode_vector_alu(Statement& statement, Instruction& instruction) {
+  if (!statement.second_operation.empty()) return decode_dual(statement, instruction);
+  std::string_view name = statement.name;
+  if (consume_prefix(name, "v_s_") || consume_prefix(name, "s_")) {
+    const bool is_float = name.find("_f32") != name.npos || name.find("_f16") != name.npos;
+    return is_float && decode_scalar_float(statement, name, instruction);
+  }
+  const VectorOp* op = consume_prefix(name, "v_") ? find_operation(name) : nullptr;
+  if (op) decode_operation(statement, *op, Unit::Vector, instruction);
+  return op != nullptr;
 }
 
 }  // namespace ckconv::sim

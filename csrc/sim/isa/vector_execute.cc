@@ -129,7 +129,7 @@ void execute_vector(Wave& wave, const Instruction& instruction) {
 
   if (dst.type == Type::Mask) {
     const u64 mask = row_to_mask(results, lanes) & written;
-    wave.set_mask(dst.reg, mask);
+    if (dst) wave.set_mask(dst.reg, mask);
     if (detail.writes_exec) wave.set_mask(kExec, mask);
     return;
   }
@@ -166,9 +166,40 @@ void execute_packed(Wave& wave, const Instruction& instruction) {
   write_row(wave.row(instruction.dst.reg), low, wave.exec());
 }
 
+// Both operations read before either writes.
+void execute_dual(Wave& wave, const Instruction& instruction) {
+  Workspace space;
+  LaneInputs inputs{};
+  inputs.lanes = wave.lanes;
+  for (int op = 0; op < 2; ++op) {
+    for (int i = 0; i < instruction.dual.sources[op]; ++i) {
+      inputs.rows[i] = read_source(wave, instruction.src[3 * op + i], space.sources[i]);
+    }
+    instruction.dual.functions[op](space.results + op * kLanes, inputs);
+  }
+  write_row(wave.row(instruction.dst.reg), space.results, wave.exec());
+  write_row(wave.row(instruction.second_dst.reg), space.results + kLanes, wave.exec());
+}
+
+void execute_uniform(Wave& wave, const Instruction& instruction) {
+  Workspace space;
+  LaneInputs inputs{};
+  inputs.immediate = instruction.vector.immediate;
+  inputs.lanes = wave.lanes;
+  for (int i = 0; i < instruction.vector.sources; ++i) {
+    inputs.rows[i] = read_source(wave, instruction.src[i], space.sources[i]);
+  }
+  instruction.vector.function(space.results, inputs);
+  narrow_result(space.results, wave.lanes, instruction);
+  if (instruction.dst.type == Type::Mask) wave.scc = space.results[0];
+  if (instruction.dst) wave.set_scalar(instruction.dst, space.results[0]);
+}
+
 }  // namespace
 
 Execute vector_executor() { return vectorised<execute_vector>(); }
 Execute packed_executor() { return vectorised<execute_packed>(); }
+Execute dual_executor() { return vectorised<execute_dual>(); }
+Execute uniform_executor() { return vectorised<execute_uniform>(); }
 
 }  // namespace ckconv::sim

@@ -7,5 +7,8 @@ namespace ckconv::sim {
 
 Execute vector_executor();
 Execute packed_executor();
+Execute dual_executor();
+// For scalar sources. The result goes to a scalar register or, if it is a truth, to SCC.
+Execute uniform_executor();
 
 }  // namespace ckconv::sim

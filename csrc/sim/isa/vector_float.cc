@@ -26,8 +26,15 @@ float median(float a, float b, float c) {
   return max_number(low, min_number(max_number(a, b), c));
 }
 
-float unless_any_nan(float result, float a, float b, float c) {
-  return a != a || b != b || c != c ? std::numeric_limits<float>::quiet_NaN() : result;
+// These keep a NaN.
+template <class T>
+T minimum(T a, T b) {
+  return (a != a) | (b != b) ? std::numeric_limits<T>::quiet_NaN() : min_number(a, b);
+}
+
+template <class T>
+T maximum(T a, T b) {
+  return (a != a) | (b != b) ? std::numeric_limits<T>::quiet_NaN() : max_number(a, b);
 }
 
 // Rounds to odd, so that rounding the result again to fp16 is as good as rounding once.
@@ -38,6 +45,10 @@ float fma_for_half(float a, float b, float c) {
   const float error = (product - (sum - part)) + (c - part);
   const u32 toward_zero = bits_of(sum) - ((bits_of(sum) ^ bits_of(error)) >> 31);
   return std::abs(error) > 0 ? float_of(toward_zero | 1) : sum;
+}
+
+float dot_of_bfloats(u32 a, u32 b) {
+  return from_bfloat(a) * from_bfloat(b) + from_bfloat(a >> 16) * from_bfloat(b >> 16);
 }
 
 float flush_half(float value) { return std::abs(value) < 0x1p-14f ? value * 0 : value; }
@@ -64,6 +75,8 @@ void add_common(VectorOps& ops, const std::string& type) {
   add("v_fma_", [](T a, T b, T c) { return std::fma(a, b, c); });
   add("v_min_", [](T a, T b) { return min_number(a, b); });
   add("v_max_", [](T a, T b) { return max_number(a, b); });
+  add("v_minimum_", [](T a, T b) { return minimum(a, b); });
+  add("v_maximum_", [](T a, T b) { return maximum(a, b); });
   add("v_trunc_", [](T a) { return std::trunc(a); });
   add("v_ceil_", [](T a) { return std::ceil(a); });
   add("v_floor_", [](T a) { return std::floor(a); });
@@ -102,12 +115,16 @@ void add_single(VectorOps& ops) {
   ops.add("v_min3_f32", [](float a, float b, float c) { return min_number(min_number(a, b), c); });
   ops.add("v_max3_f32", [](float a, float b, float c) { return max_number(max_number(a, b), c); });
   ops.add("v_med3_f32", [](float a, float b, float c) { return median(a, b, c); });
-  ops.add("v_minimum3_f32", [](float a, float b, float c) {
-    return unless_any_nan(min_number(min_number(a, b), c), a, b, c);
-  });
-  ops.add("v_maximum3_f32", [](float a, float b, float c) {
-    return unless_any_nan(max_number(max_number(a, b), c), a, b, c);
-  });
+  ops.add("v_minmax_f32",
+          [](float a, float b, float c) { return max_number(min_number(a, b), c); });
+  ops.add("v_maxmin_f32",
+          [](float a, float b, float c) { return min_number(max_number(a, b), c); });
+  ops.add("v_minimum3_f32", [](float a, float b, float c) { return minimum(minimum(a, b), c); });
+  ops.add("v_maximum3_f32", [](float a, float b, float c) { return maximum(maximum(a, b), c); });
+  ops.add("v_minimummaximum_f32",
+          [](float a, float b, float c) { return maximum(minimum(a, b), c); });
+  ops.add("v_maximumminimum_f32",
+          [](float a, float b, float c) { return minimum(maximum(a, b), c); });
   ops.add_slow("v_exp_f32", [](float a) { return std::exp2(a); });
   ops.add_slow("v_log_f32", [](float a) { return std::log2(a); });
   ops.add_slow("v_sin_f32", [](float a) { return static_cast<float>(std::sin(radians(a))); });
@@ -126,7 +143,9 @@ void add_half(VectorOps& ops) {
                                  "v_exp", "v_log", "v_sin", "v_cos", "v_ldexp", "v_frexp_mant"}) {
     ops.narrow(name + "_f16", name + "_f32");
   }
-  for (const std::string name : {"v_min3", "v_max3", "v_med3", "v_div_fixup"}) {
+  for (const std::string name :
+       {"v_min3", "v_max3", "v_med3", "v_div_fixup", "v_minmax", "v_maxmin", "v_minimum",
+        "v_maximum", "v_minimum3", "v_maximum3", "v_minimummaximum", "v_maximumminimum"}) {
     ops.narrow(name + "_f16", name + "_f32").with(kHalves);
   }
   ops.narrow("v_frexp_exp_i16_f16", "v_frexp_exp_i32_f32");
@@ -135,6 +154,9 @@ void add_half(VectorOps& ops) {
   ops.add("v_fma_legacy_f16", [](float a, float b, float c) { return fma_for_half(a, b, c); })
       .typed({F16, F16, F16, F16});
   ops.alias("v_fma_f16", "v_fma_legacy_f16").with(kHalves);
+  ops.alias("v_fmac_f16", "v_fma_f16").with(VectorOp::kAccumulates);
+  ops.alias("v_fmamk_f16", "v_fma_f16");
+  ops.alias("v_fmaak_f16", "v_fma_f16");
   ops.add_slow("v_mad_legacy_f16",
                [](float a, float b, float c) {
                  return flush_half(flush_half(from_half(to_half(flush_half(a) * flush_half(b)))) +
@@ -144,12 +166,11 @@ void add_half(VectorOps& ops) {
   ops.alias("v_mad_f16", "v_mad_legacy_f16").with(kHalves);
   ops.alias("v_mac_f16", "v_mad_legacy_f16")
       .with(VectorOp::kAccumulates | VectorOp::kKeepsOtherHalf);
-  for (const std::string name : {"add_f16", "mul_f16", "min_f16", "max_f16", "fma_f16"}) {
+  for (const std::string name : {"add_f16", "mul_f16", "min_f16", "max_f16", "fma_f16",
+                                 "minimum_f16", "maximum_f16", "minimum3_f16", "maximum3_f16"}) {
     ops.pack("v_pk_" + name, "v_" + name);
   }
   ops.pack("v_pk_fmac_f16", "v_fma_f16").with(VectorOp::kAccumulates);
-  ops.narrow("v_pk_minimum3_f16", "v_minimum3_f32").with(VectorOp::kPacked);
-  ops.narrow("v_pk_maximum3_f16", "v_maximum3_f32").with(VectorOp::kPacked);
 }
 
 void add_mixed_precision(VectorOps& ops) {
@@ -162,12 +183,12 @@ void add_mixed_precision(VectorOps& ops) {
             return from_half(a) * from_half(b) + from_half(a >> 16) * from_half(b >> 16) + c;
           })
       .typed({F32, RawF16x2, RawF16x2, F32});
-  ops.add("v_dot2_f32_bf16",
-          [](u32 a, u32 b, float c) {
-            return from_bfloat(a) * from_bfloat(b) + from_bfloat(a >> 16) * from_bfloat(b >> 16) +
-                   c;
-          })
+  ops.add("v_dot2_f32_bf16", [](u32 a, u32 b, float c) { return dot_of_bfloats(a, b) + c; })
       .typed({F32, RawBf16x2, RawBf16x2, F32});
+  ops.alias("v_dot2_f16_f16", "v_dot2_f32_f16").typed({F16, RawF16x2, RawF16x2, F16});
+  ops.add("v_dot2_bf16_bf16",
+          [](u32 a, u32 b, u32 c) { return to_bfloat(dot_of_bfloats(a, b) + from_bfloat(c)); })
+      .typed({U16, RawBf16x2, RawBf16x2, U16});
   ops.alias("v_dot2c_f32_f16", "v_dot2_f32_f16").with(VectorOp::kAccumulates);
   ops.alias("v_dot2c_f32_bf16", "v_dot2_f32_bf16").with(VectorOp::kAccumulates);
 }

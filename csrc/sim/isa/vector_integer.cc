@@ -77,6 +77,7 @@ void add_logic(VectorOps& ops) {
   ops.add("v_xor_b32", [](u32 a, u32 b) { return a ^ b; });
   ops.add("v_xnor_b32", [](u32 a, u32 b) { return ~(a ^ b); });
   ops.add("v_or3_b32", [](u32 a, u32 b, u32 c) { return a | b | c; });
+  ops.add("v_xor3_b32", [](u32 a, u32 b, u32 c) { return a ^ b ^ c; });
   ops.add("v_and_or_b32", [](u32 a, u32 b, u32 c) { return (a & b) | c; });
   ops.add("v_bfi_b32", [](u32 a, u32 b, u32 c) { return (a & b) | (~a & c); });
   ops.add("v_bitop3_b32",
@@ -175,6 +176,8 @@ void add_extremes(VectorOps& ops, const std::string& kind) {
   ops.add("v_max_" + wide, [](T a, T b) { return std::max(a, b); });
   ops.add("v_min3_" + wide, [](T a, T b, T c) { return std::min(std::min(a, b), c); });
   ops.add("v_max3_" + wide, [](T a, T b, T c) { return std::max(std::max(a, b), c); });
+  ops.add("v_minmax_" + wide, [](T a, T b, T c) { return std::max(std::min(a, b), c); });
+  ops.add("v_maxmin_" + wide, [](T a, T b, T c) { return std::min(std::max(a, b), c); });
   ops.add("v_med3_" + wide,
           [](T a, T b, T c) { return std::max(std::min(a, b), std::min(std::max(a, b), c)); });
   for (const std::string name : {"min_", "max_"}) {
@@ -198,6 +201,11 @@ void add_16_bit(VectorOps& ops) {
       over_lanes([](i32 a, i32 b) { return saturate<i16>(a + b); });
   ops.alias("v_sub_i16", "v_sub_u32").typed({I16, I16, I16}).with(kHalves).saturating =
       over_lanes([](i32 a, i32 b) { return saturate<i16>(a - b); });
+  for (const std::string name : {"v_mov", "v_not", "v_and", "v_or", "v_xor", "v_cndmask"}) {
+    ops.narrow(name + "_b16", name + "_b32");
+  }
+  ops.alias("v_cvt_u32_u16", "v_mov_b32").typed({U32, U16});
+  ops.alias("v_cvt_i32_i16", "v_mov_b32").typed({I32, I16});
   ops.narrow("v_mul_lo_u16", "v_mul_lo_u32");
   ops.add("v_lshlrev_b16", [](u32 by, u32 a) { return a << (by & 15); }).typed({U16, U16, U16});
   ops.add("v_lshrrev_b16", [](u32 by, u32 a) { return a >> (by & 15); }).typed({U16, U16, U16});

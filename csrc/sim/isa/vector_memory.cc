@@ -43,7 +43,7 @@ Located locate_by_address(Wave& wave, const Instruction& instruction, Part part,
   Located located;
   for_active_lanes(wave, pointers, [&](int lane) {
     const u32 high = has_high ? low[kLanes + lane] : 0;
-    const u64 address = base + (u64{high} << 32 | low[lane]);
+    const u64 address = without_sign_extension(base + (u64{high} << 32 | low[lane]));
     if (Flat && high == kLdsAperture) return lds_pointer(wave, address, part.bytes);
     if (Flat && high == kScratchAperture) return scratch_pointer(wave, lane, address, part.bytes);
     ++located.global_lanes;
@@ -63,8 +63,7 @@ Located locate_in_scratch(Wave& wave, const Instruction& instruction, Part part,
   return {};
 }
 
-// The lane's and the instruction's offsets wrap at 32 bits. The scalar offset counts toward the
-// range check too, and an access must end inside the range.
+// The lane's and the instruction's offsets wrap at 32 bits, and the scalar offset does not.
 Located locate_in_buffer(Wave& wave, const Instruction& instruction, Part part,
                          LanePointers& pointers) {
   const MemoryDetail detail = instruction.memory;
@@ -87,18 +86,18 @@ Located locate_in_buffer(Wave& wave, const Instruction& instruction, Part part,
   if (buffer.per_lane || buffer.swizzled) {
     throw Error(Status::LaunchFailure, "a swizzled or per-lane buffer other than scratch");
   }
-  const bool by_index = detail.indexed && buffer.stride;
+  const BufferDescriptor::Range range = buffer.range(*wave.target, detail.indexed, scalar_offset);
   for_active_lanes(wave, pointers, [&](int lane) -> u8* {
-    u64 offset = scalar_offset + lane_offset(lane) + part.skip;
-    if (by_index) {
-      if (indices[lane] >= buffer.records) return pointers.idle;
-      offset += u64{indices[lane]} * buffer.stride;
-    } else if (offset + part.bytes > buffer.records) {
-      located.straddles |= offset + 4 <= buffer.records;
+    const u64 index = detail.indexed ? indices[lane] : 0;
+    const u64 offset = u64{lane_offset(lane)} + part.skip;
+    if (index >= range.indices) return pointers.idle;
+    if (offset + part.bytes > range.bytes) {
+      located.straddles |= offset + 4 <= range.bytes;
       return pointers.idle;
     }
     ++located.global_lanes;
-    return global_pointer(wave, buffer.base + offset, part.bytes);
+    return global_pointer(wave, buffer.base + scalar_offset + index * buffer.stride + offset,
+                          part.bytes);
   });
   return located;
 }
@@ -175,6 +174,12 @@ std::optional<Action> parse_action(std::string_view name, MemoryDetail& detail) 
   return action;
 }
 
+// Whether an atomic gives back the old value. Each family has its own modifier for it.
+bool take_return_request(Statement& statement) {
+  return statement.take_flag("glc") || statement.take_flag("sc0") ||
+         statement.take("th").value_or("").ends_with("RETURN");
+}
+
 void set_data(Instruction& instruction, Operand data) {
   instruction.src[kData] = data;
   if (const int dwords = dwords_in(instruction.memory.transfer); data.dwords > dwords) {
@@ -219,22 +224,22 @@ void decode_flat_operands(Statement& statement, Action action, bool returns,
 }  // namespace
 
 bool decode_vector_memory(Statement& statement, Instruction& instruction) {
-  const size_t separator = statement.mnemonic.find('_');
-  const std::string_view space = statement.mnemonic.substr(0, separator);
+  const std::string_view name = statement.name;
+  const size_t separator = name.find('_');
+  const std::string_view space = name.substr(0, separator);
   const auto choose_executor = space == "buffer"    ? executor_for<locate_in_buffer>
                                : space == "global"  ? executor_for<locate_by_address<false>>
                                : space == "flat"    ? executor_for<locate_by_address<true>>
                                : space == "scratch" ? executor_for<locate_in_scratch>
                                                     : nullptr;
   if (!choose_executor) return false;
-  auto action = parse_action(statement.mnemonic.substr(separator + 1), instruction.memory);
+  auto action = parse_action(name.substr(separator + 1), instruction.memory);
   if (!action) return false;
   if (space == "buffer" && action == Action::Load && statement.take_flag("lds"))
     action = Action::LoadToLds;
 
   const bool returns =
-      action == Action::Load ||
-      (action == Action::Atomic && (statement.take_flag("glc") || statement.take_flag("sc0")));
+      action == Action::Load || (action == Action::Atomic && take_return_request(statement));
   (space == "buffer" ? decode_buffer_operands : decode_flat_operands)(statement, *action, returns,
                                                                       instruction);
   instruction.memory.offset = statement.take_number("offset", 0);

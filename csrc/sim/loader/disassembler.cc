@@ -77,11 +77,13 @@ class MemoryFile {
   int fd_;
 };
 
-std::string run_objdump(std::string_view code_object, const char* arch,
+std::string run_objdump(std::string_view code_object, const Target& target,
                         const std::string& objdump) {
   const MemoryFile input(code_object), output, errors;
-  const std::string cpu = std::string("--mcpu=") + arch;
-  const char* arguments[] = {objdump.c_str(), "--disassemble", cpu.c_str(), "-", nullptr};
+  const std::string cpu = std::string("--mcpu=") + target.arch;
+  // Otherwise some versions cannot decode an operand that is the high half of a register.
+  const char* halves = target.is_rdna() ? "--mattr=+real-true16" : nullptr;
+  const char* arguments[] = {objdump.c_str(), "--disassemble", cpu.c_str(), "-", halves, nullptr};
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -100,7 +102,7 @@ std::string run_objdump(std::string_view code_object, const char* arch,
   std::string listing = output.contents();
   const std::string complaint = errors.contents();
   if (status != 0 || listing.empty() || complaint.find("not a recognized") != complaint.npos) {
-    cannot_disassemble(objdump + " cannot disassemble " + arch +
+    cannot_disassemble(objdump + " cannot disassemble " + target.arch +
                        " code: " + complaint.substr(0, complaint.find('\n')));
   }
   return listing;
@@ -108,11 +110,11 @@ std::string run_objdump(std::string_view code_object, const char* arch,
 
 }  // namespace
 
-std::string Disassembler::listing(std::string_view code_object, const char* arch) {
+std::string Disassembler::listing(std::string_view code_object, const Target& target) {
   const std::string objdump = objdump_.empty() ? find_objdump() : objdump_;
-  std::string key = objdump + '\0' + arch + '\0' + std::string(code_object);
+  std::string key = objdump + '\0' + target.arch + '\0' + std::string(code_object);
   if (const auto known = listings_.find(key); known != listings_.end()) return known->second;
-  std::string text = run_objdump(code_object, arch, objdump);
+  std::string text = run_objdump(code_object, target, objdump);
   if (kept_bytes_ > kMostKeptBytes) listings_.clear(), kept_bytes_ = 0;
   kept_bytes_ += key.size() + text.size();
   return listings_[std::move(key)] = std::move(text);

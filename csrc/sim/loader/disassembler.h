@@ -6,6 +6,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "sim/targets.h"
+
 namespace ckconv::sim {
 
 // Keeps its recent listings, as a process loads the same kernels for one model after another.
@@ -14,7 +16,7 @@ class Disassembler {
   // An empty path stands for CKCONV_OBJDUMP, or else the newest one that is found.
   void use(std::string objdump) { objdump_ = std::move(objdump); }
 
-  std::string listing(std::string_view code_object, const char* arch);
+  std::string listing(std::string_view code_object, const Target& target);
 
  private:
   std::string objdump_;

@@ -31,7 +31,7 @@ void check_target(u32 flags, const Target& target) {
     return;
   }
   throw Error(Status::NoBinaryForGpu, "the code object is for " + built_for +
-                                          ", but the device is " + target.arch + kTargetFeatures);
+                                          ", but the device is " + target.arch_and_features());
 }
 
 }  // namespace

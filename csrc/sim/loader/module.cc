@@ -26,6 +26,9 @@ Kernel read_kernel(const Packed& metadata, const ElfFile& file, const Module& mo
   if (descriptor.float_mode() != kDefaultFloatMode) {
     throw refuse(Status::NotSupported, "flushes subnormals or rounds other than to nearest");
   }
+  if (module.target.is_rdna() && !(descriptor.properties & KernelDescriptor::kWave32)) {
+    throw refuse(Status::NotSupported, "is built for waves of 64 lanes");
+  }
   kernel.entry = module.program.find(address + descriptor.entry_offset +
                                      (descriptor.preloaded_dwords() ? kPreloadPrologue : 0));
   if (!kernel.entry) throw refuse(Status::InvalidImage, "has no instruction at its entry point");
@@ -51,7 +54,7 @@ Module::Module(const ElfFile& file, const Target& device, Memory& memory,
                Disassembler& disassembler)
     : target(device),
       image(memory, file.loaded_size(), MemoryKind::Code, device),
-      program(disassembler.listing(file.bytes(), device.arch), image.address, device) {
+      program(disassembler.listing(file.bytes(), device), image.address, device) {
   file.load(image);
   const Packed metadata = unpack(file.metadata());
   for (const Packed& kernel : metadata["amdhsa.kernels"].items) {

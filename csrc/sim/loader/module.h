@@ -32,6 +32,7 @@ struct KernelDescriptor {
     kDispatchId = 1 << 4,
     kFlatScratchInit = 1 << 5,
     kScratchSize = 1 << 6,
+    kWave32 = 1 << 10,
     kDynamicStack = 1 << 11,
   };
 
