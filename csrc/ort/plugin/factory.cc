@@ -11,12 +11,15 @@
 namespace ckconv::ort {
 namespace {
 
+// The runtime takes so many devices from a factory, and four factories from a library.
+constexpr int kDevicesPerFactory = 8, kFactoriesPerDriver = 2;
+
 class Factory : public EpFactory, private DataTransferImpl {
  public:
-  explicit Factory(const gpu::Driver& driver)
-      : EpFactory{}, DataTransferImpl{}, vendor_id_(driver.vendor_id) {
-    for (int index = 0; index < std::ssize(driver.devices()); ++index)
-      devices_.emplace_back(driver, index);
+  Factory(const gpu::Driver& driver, int first)
+      : EpFactory{}, DataTransferImpl{}, vendor_id_(driver.vendor_id), first_(first) {
+    const int end = std::min<int>(first + kDevicesPerFactory, driver.devices().size());
+    for (int index = first; index < end; ++index) devices_.emplace_back(driver, index);
     set_up_providers();
     set_up_memory();
   }
@@ -126,7 +129,7 @@ class Factory : public EpFactory, private DataTransferImpl {
   }
 
   PluginDevice* find(const OrtMemoryDevice* memory) {
-    const uint32_t index = ep_api::MemoryDevice_GetDeviceId(memory);
+    const uint32_t index = ep_api::MemoryDevice_GetDeviceId(memory) - first_;
     const bool ours = ep_api::MemoryDevice_GetDeviceType(memory) == kGpuMemoryDevice &&
                       ep_api::MemoryDevice_GetMemoryType(memory) == kDeviceOnlyMemory &&
                       ep_api::MemoryDevice_GetVendorId(memory) == vendor_id_ &&
@@ -140,16 +143,21 @@ class Factory : public EpFactory, private DataTransferImpl {
                                 " was given another device's memory");
   }
 
-  uint32_t vendor_id_;
+  uint32_t vendor_id_, first_;
   std::deque<PluginDevice> devices_;
 };
 
-EpFactory* factory_for(const std::string& kind) {
+std::vector<EpFactory*> factories_for(const std::string& kind) {
   const gpu::Driver& driver = gpu::driver(kind);
   static std::mutex mutex;
-  static auto* factories = new std::map<std::string, Factory>;
+  static auto* factories = new std::map<std::pair<std::string, int>, Factory>;
   const std::lock_guard lock(mutex);
-  return &factories->try_emplace(kind, driver).first->second;
+  std::vector<EpFactory*> made;
+  const int count =
+      std::min<int>(driver.devices().size(), kFactoriesPerDriver * kDevicesPerFactory);
+  for (int first = 0; first < count; first += kDevicesPerFactory)
+    made.push_back(&factories->try_emplace({kind, first}, driver, first).first->second);
+  return made;
 }
 
 }  // namespace
@@ -160,13 +168,13 @@ std::vector<EpFactory*> plugin_factories(const ApiBase& base, std::string_view r
   std::atomic_ref(ep_api_table).compare_exchange_strong(unset, api::GetEpApi());
 
   for (const std::string kind : {"hip", "cuda", "sim"}) {
-    if (registration_name.ends_with("." + kind)) return {factory_for(kind)};
+    if (registration_name.ends_with("." + kind)) return factories_for(kind);
   }
   std::vector<EpFactory*> factories;
   std::string reasons;
   for (const std::string kind : {"hip", "cuda"}) {
     try {
-      factories.push_back(factory_for(kind));
+      std::ranges::copy(factories_for(kind), std::back_inserter(factories));
     } catch (const std::runtime_error& absent) {
       reasons += "; " + kind + ": " + absent.what();
     }

@@ -8,7 +8,7 @@
 
 namespace ckconv::ort {
 
-// One factory for each driver, alive as long as the process. A registration name that ends in
+// The drivers' factories, alive as long as the process. A registration name that ends in
 // ".hip", ".cuda" or ".sim" picks that driver; any other gets the real GPUs that are present.
 std::vector<EpFactory*> plugin_factories(const ApiBase& base, std::string_view registration_name);
 
