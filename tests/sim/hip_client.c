@@ -15,9 +15,11 @@ static int attribute(hipDeviceAttribute_t which, int device) {
 static void describe(int device) {
   hipDeviceProp_t p;
   assert(hipGetDeviceProperties(&p, device) == hipSuccess);
-  printf("%s %s %d.%d %d CUs %zu GiB %zu KiB\n", p.name, p.gcnArchName, p.major, p.minor,
-         p.multiProcessorCount, p.totalGlobalMem >> 30, p.sharedMemPerBlock >> 10);
-  assert(p.warpSize == 64 && attribute(hipDeviceAttributeWarpSize, device) == 64);
+  printf("%s %s %d.%d %dx%d %zu GiB %zu KiB%s\n", p.name, p.gcnArchName, p.major, p.minor,
+         p.multiProcessorCount, p.warpSize, p.totalGlobalMem >> 30, p.sharedMemPerBlock >> 10,
+         p.integrated ? " integrated" : "");
+  assert(attribute(hipDeviceAttributeWarpSize, device) == p.warpSize);
+  assert(attribute(hipDeviceAttributeIntegrated, device) == p.integrated);
   assert(p.maxThreadsPerBlock == 1024 && p.maxThreadsDim[2] == 1024);
   assert(attribute(hipDeviceAttributeMaxThreadsPerBlock, device) == 1024);
   assert(attribute(hipDeviceAttributeMaxGridDimY, device) == p.maxGridSize[1]);

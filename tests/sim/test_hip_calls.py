@@ -51,10 +51,14 @@ def test_a_program_built_on_hips_own_headers(tmp_path):
     source = Path(__file__).with_name("hip_client.c")
     command = [require_amd_compiler().clang, "-x", "c", *headers, source, *linking, "-o", program]
     subprocess.run(command, check=True)
-    assert subprocess.check_output([program], text=True).splitlines() == [
-        "AMD Instinct MI300X (simulated) gfx942:sramecc+:xnack- 9.4 304 CUs 192 GiB 64 KiB",
-        "AMD Instinct MI210 (simulated) gfx90a:sramecc+:xnack- 9.0 104 CUs 64 GiB 64 KiB",
-        "AMD Instinct MI355X (simulated) gfx950:sramecc+:xnack- 9.5 256 CUs 288 GiB 160 KiB",
+    devices = subprocess.check_output([program], text=True).splitlines()
+    assert devices[:4] + devices[8::4] == [
+        "AMD Instinct MI300X (simulated) gfx942:sramecc+:xnack- 9.4 304x64 192 GiB 64 KiB",
+        "AMD Instinct MI210 (simulated) gfx90a:sramecc+:xnack- 9.0 104x64 64 GiB 64 KiB",
+        "AMD Instinct MI355X (simulated) gfx950:sramecc+:xnack- 9.5 256x64 288 GiB 160 KiB",
+        "AMD Radeon RX 7900 XTX (simulated) gfx1100 11.0 48x32 24 GiB 64 KiB",
+        "AMD Radeon 8060S (simulated) gfx1151 11.5 20x32 64 GiB 64 KiB integrated",
+        "AMD Radeon RX 9070 XT (simulated) gfx1201 12.0 32x32 16 GiB 64 KiB",
     ]
 
 

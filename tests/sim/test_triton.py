@@ -56,7 +56,8 @@ def launch(function, target, arrays, size, programs=1, **options):
     options |= {"num_warps": 4, "enable_fp_fusion": True}
     compiled = triton.compile(source, GPUTarget("hip", target, wave_size(target)), options)
     on_device = [DeviceArray.of(array) for array in arrays]
-    sizes = {"grid": (programs,), "block": (4 * wave_size(target),), "lds": compiled.metadata.shared}
+    threads = 4 * wave_size(target)
+    sizes = {"grid": (programs,), "block": (threads,), "lds": compiled.metadata.shared}
     Module(compiled.kernel).launch(compiled.metadata.name, *on_device, NULL, NULL, **sizes)
     return on_device[0].read()
 
