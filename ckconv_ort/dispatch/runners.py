@@ -19,7 +19,6 @@ from ckconv_ort.kernels.pack import write_pack
 from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Variant
 from ckconv_ort.kernels.selection.candidates import Candidate, variant_of
 from ckconv_ort.kernels.targets import Target, find_target
-from ckconv_ort.kernels.triton import strided
 from ckconv_ort.kernels.triton.constants import Constants
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime import providers, simulator, workbench
@@ -52,7 +51,7 @@ class GpuRunner:
         self, workload: Workload, device: Device, inputs: Mapping[str, Array], in_place: bool
     ) -> None:
         self._workload, self._target = workload, target_of(device)
-        self._strides = None
+        self._strides: list[ops.Dims] = []
         self._wide = needs_wide_offsets(workload)
         if in_place:
             self._strides = [workbench.element_strides(inputs[name]) for name in ("dy", "x")]
@@ -72,9 +71,7 @@ class GpuRunner:
         problem, base = self._workload.problem, Constants(wide=self._wide)
         if self._wide and not (library := library_of(candidate.config)).has_wide_offsets:
             raise CkConvError(f"{library.name} takes no image and no weights of 2 GiB or more")
-        if self._strides is None:
-            return variant_of(problem, self._target, candidate, base)
-        return strided.variant(problem, self._target, candidate, base, *self._strides)
+        return variant_of(problem, self._target, candidate, base, self._strides)
 
     def output(self, candidate: Candidate | None) -> Array:
         self._load(candidate)

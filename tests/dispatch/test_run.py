@@ -6,10 +6,8 @@ import pytest
 
 from ckconv_ort import CkConvError, dispatch
 from ckconv_ort.kernels.jit.cache import compile_all
-from ckconv_ort.kernels.selection.candidates import Candidate, configs_for
+from ckconv_ort.kernels.selection.candidates import Candidate, configs_for, variant_of
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.kernels.triton import strided
-from ckconv_ort.kernels.triton.constants import Constants
 from ckconv_ort.runtime.library import launch_counts
 from support import reference
 from support.devices import require
@@ -269,11 +267,19 @@ def test_a_kernel_that_cannot_be_split_says_so():
         dispatch.run(convolution, **arguments, device="sim", split_k=2)
 
 
+def test_a_library_without_a_strided_kernel_says_so():
+    dense = DEPTHWISE | {"groups": 1}
+    problem = dispatch.convolution(**dense, direction="backward_weight").problem
+    target, strides = find_target("gfx942"), [(64, 0, 0, 0, 64, 1)] * 2
+    with pytest.raises(CkConvError, match="CK Tile reads only dense tensors"):
+        variant_of(problem, target, Candidate(configs_for(problem, target)[0]), strides=strides)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("name", ["sm_90", "gfx90a", "gfx950", "gfx1100", "gfx1201"])
 def test_the_strided_kernel_compiles_for_every_target(name):
     convolution = dispatch.convolution(**DEPTHWISE, direction="backward_weight")
     target, strides = find_target(name), (-9, 0, 8, -7, 2, 1)
     candidate = Candidate(configs_for(convolution.problem, target)[0])
-    variant = strided.variant(convolution.problem, target, candidate, Constants(), strides, strides)
+    variant = variant_of(convolution.problem, target, candidate, strides=[strides] * 2)
     assert all(each.image.startswith(b"\x7fELF") for each in compile_all(variant.kernels).values())

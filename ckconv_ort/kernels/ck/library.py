@@ -22,6 +22,7 @@ from ckconv_ort.kernels.plan.splitting import Schedule
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants
 from ckconv_ort.kernels.triton.conv import conv_constants
+from ckconv_ort.kernels.triton.kernel import Launcher
 from ckconv_ort.ops import ConvProblem
 from ckconv_ort.ops.workload import Workload
 
@@ -58,8 +59,8 @@ class CkTile(KernelLibrary[CkConfig]):
     ) -> Schedule:
         wider = applicability.widened(problem, config)
         tiling = plan.tiling(wider, config, base.atomics)
-        constants = conv_constants(wider, target, base)
-        schedule = schedule_of_product(problem, wider, tiling, target, constants)
+        launch = Launcher(target, conv_constants(wider, target, base))
+        schedule = schedule_of_product(problem, wider, tiling, launch)
         if config.merged_groups > 1 and not tiling.sums_rows:
             schedule = merging.with_spread_weights(schedule, problem, config.merged_groups)
         return replace(schedule, conditions=applicability.size_conditions(config, problem))

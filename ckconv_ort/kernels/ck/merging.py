@@ -4,11 +4,11 @@ Forward and backward data then read a copy of W that is zero off the diagonal.
 """
 
 from ckconv_ort.kernels.plan.gemm import Gemm
-from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Tensor
-from ckconv_ort.kernels.plan.sizes import ceil_div
+from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES
+from ckconv_ort.kernels.plan.sizes import grid_of
 from ckconv_ort.kernels.plan.splitting import Schedule
-from ckconv_ort.kernels.triton.constants import Constants, Tile
-from ckconv_ort.kernels.triton.kernel import launch
+from ckconv_ort.kernels.triton.constants import Tile
+from ckconv_ort.kernels.triton.kernel import Launcher
 from ckconv_ort.ops import ConvProblem
 
 
@@ -23,15 +23,13 @@ def copy_fits(problem: ConvProblem, count: int) -> bool:
 
 def with_spread_weights(schedule: Schedule, problem: ConvProblem, count: int) -> Schedule:
     """`schedule` merges `count` groups, and is given the copy in place of W."""
-    gemm, dtype, tile = Gemm(problem), problem.dtype, Tile(1, 256)
-    (c, k), weights = gemm.channels, gemm.weights * count
-    tensors = Tensor("w", dtype, dtype.size), Tensor.packed(dtype)
-    grid, sizes = (ceil_div(weights, tile.columns), 1, 1), (weights, c, k * gemm.taps, count)
-    spread = launch(
-        schedule.target, "packing.spread_groups", Constants(), tile, grid, tensors, sizes
-    )
-    return schedule.with_packed_weights(spread, dtype, _copy_bytes(problem, count))
+    gemm, launch, tile = Gemm(problem), Launcher(schedule.target), Tile(1, 256)
+    w, (c, k), weights = gemm.factors[1], gemm.channels, gemm.weights * count
+    grid, sizes = grid_of((weights, tile.columns)), (weights, c, k * gemm.taps, count)
+    spread = launch("packing.spread_groups", tile, grid, w.in_rows(1), w.packed, sizes)
+    return schedule.with_packed_weights(spread, _copy_bytes(problem, count))
 
 
 def _copy_bytes(problem: ConvProblem, count: int) -> int:
-    return Gemm(problem).weights * count * problem.dtype.size
+    gemm = Gemm(problem)
+    return gemm.weights * count * gemm.factors[1].dtype.size

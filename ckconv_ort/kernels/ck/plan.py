@@ -17,7 +17,7 @@ from ckconv_ort.kernels.plan.launch import (
     Launch,
     LaunchArgument,
     Scalar,
-    Tensor,
+    scratch_of,
     three_axes,
 )
 from ckconv_ort.kernels.plan.sizes import BATCH, IN_IMAGE, OUT_IMAGE, PADS
@@ -104,14 +104,14 @@ def _merging_config(gemm: Gemm, target: Target, pipeline: Pipeline) -> CkConfig 
 def _launch(gemm: Gemm, instance: CkInstance, splits: int) -> Launch:
     problem, window = gemm.problem, gemm.problem.window
     partial_sums = splits > 1 or problem.direction == "backward_weight"
-    results = (NULL,) * 3 if partial_sums else gemm.epilogue_tensors()
+    results = (NULL,) * 3 if partial_sums else gemm.epilogue[:3]
     config, product = instance.config, gemm.merged(instance.config.merged_groups)
     if not config.padding[2] and not fills_loop(config, product, splits):
         # Without K's bounds checks, a short part would add the tiles of the next one too.
         instance = replace(instance, config=replace(config, padding=(*config.padding[:2], True)))
     # The fields of ConvArguments, then of each Operand, in csrc/ck/arguments.h.
     arguments: tuple[LaunchArgument, ...] = (
-        *(*gemm.factors(), *results, Tensor.scratch(partial_sums)),
+        *(*gemm.factors, *results, scratch_of(problem, partial_sums)),
         *map(Integer, (BATCH, *IN_IMAGE, *OUT_IMAGE, *PADS)),
         product.problem.groups,
         *product.channels,
@@ -123,7 +123,7 @@ def _launch(gemm: Gemm, instance: CkInstance, splits: int) -> Launch:
         Scalar.piece,
         *CLAMP,
     )
-    for kind, operand in zip(problem.epilogue.operands, gemm.operands(), strict=True):
+    for kind, operand in zip(problem.epilogue.operands, gemm.epilogue[3:], strict=True):
         arguments += (int(kind is OperandKind.full), operand)
     grid = product.tiles(*config.tile[:2]), product.problem.groups, gemm.phases * splits
     return Launch(instance, grid, arguments)

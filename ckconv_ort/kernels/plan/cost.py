@@ -1,43 +1,11 @@
 """Estimates a kernel's time on a GPU, present or not. See docs/internals/selection.md."""
 
+import math
 from typing import NamedTuple
 
 from ckconv_ort.kernels.plan.sizes import ceil_div
+from ckconv_ort.kernels.plan.tiling import Tiling, Workgroup
 from ckconv_ort.kernels.targets import Target
-
-
-class Workgroup(NamedTuple):
-    """What one workgroup holds, and does in one step of its reduction."""
-
-    threads: int
-    shared_bytes: int
-    sums: int
-    loaded_bytes: int
-    lane_bytes: int  # Of one lane's load.
-    steps_in_flight: float
-    operations: float = 0  # On the matrix units, as their cost in fp16 ones.
-    matrix_bytes: int = 0  # Which those read from shared memory.
-    products: int = 0  # On the vector units.
-    # Of the loaded ones: weights that all workgroups fetch past their cache, in broken lines.
-    ragged_bytes: int = 0
-    finishing: float = 1  # What a sum costs at the end, beside one that is only stored.
-
-    @property
-    def thread_loads(self) -> float:
-        return self.loaded_bytes / self.lane_bytes / self.threads
-
-
-class Work(NamedTuple):
-    """One run of an op, as a kernel cuts it up."""
-
-    workgroup: Workgroup
-    workgroups: int
-    steps: int  # Of each workgroup, as is the next.
-    tiles: int
-    useful_operations: float
-    least_bytes: int
-    partial_bytes: int  # Which another kernel adds up or copies, if there are any.
-    partial_steps: int
 
 
 class Estimate(NamedTuple):
@@ -52,13 +20,18 @@ class Estimate(NamedTuple):
     padding: float  # The share of the matrix work that is wasted.
 
 
-def estimate(work: Work, target: Target) -> Estimate:
-    card, costs, group, steps = target.card, target.costs, work.workgroup, work.steps
+def estimate(tiling: Tiling, rows: int, splits: int, target: Target) -> Estimate:
+    card, costs, group = target.card, target.costs, tiling.workgroup
+    tiles, whole_steps = tiling.tiles_and_steps(rows)
+    workgroups, steps, own_tiles = math.ceil(tiles * splits), ceil_div(whole_steps, splits), 1
+    if tiling.resident:
+        own_tiles = ceil_div(workgroups, tiling.resident)
+        workgroups, steps = min(workgroups, tiling.resident), own_tiles * whole_steps
     occupancy = _occupancy(group, target)
-    queue = ceil_div(work.workgroups, card.compute_units)
+    queue = ceil_div(workgroups, card.compute_units)
     waves = ceil_div(queue, occupancy)
 
-    finishing = group.sums * group.finishing * work.tiles * costs.for_a_sum
+    finishing = group.sums * group.finishing * own_tiles * costs.for_a_sum
     arithmetic = (group.products * costs.for_a_product * steps + finishing) / group.threads
     in_a_step = costs.for_a_step + group.thread_loads * costs.for_a_load
     instructions = costs.at_the_start + steps * in_a_step + arithmetic
@@ -76,22 +49,24 @@ def estimate(work: Work, target: Target) -> Estimate:
         "loads": queue * (fetched * bool(group.shared_bytes) + ragged) / costs.cache_bytes,
         "instructions": queue * instructions * group.threads / costs.lane_instructions,
         "latency": waves * latency,
-        "memory": work.least_bytes / bandwidth,
+        "memory": rows * tiling.totals.row_bytes / bandwidth,
     }
     # The limits overlap, but not fully where they are alike.
     nanoseconds = costs.launch + sum([time * time * time for time in limits.values()]) ** (1 / 3)
-    if work.partial_bytes:
-        traffic = costs.partial_traffic * work.partial_bytes / bandwidth
-        nanoseconds += costs.second_pass + traffic + work.partial_steps * costs.partial_wait
-    operations = work.workgroups * steps * group.operations
+    # Another kernel adds these up or copies them.
+    if passed_bytes := tiling.partial_bytes(rows, splits) + rows * tiling.copied_row_bytes:
+        traffic = costs.partial_traffic * passed_bytes / bandwidth
+        rounds = ceil_div(splits, tiling.splits_added_at_once)
+        nanoseconds += costs.second_pass + traffic + rounds * costs.partial_wait
+    operations = workgroups * steps * group.operations
     return Estimate(
         seconds=nanoseconds * 1e-9,
-        loaded_bytes=work.workgroups * fetched,
+        loaded_bytes=workgroups * fetched,
         bound=max(limits, key=limits.__getitem__),
-        workgroups=work.workgroups,
+        workgroups=workgroups,
         occupancy=occupancy,
         waves=waves,
-        padding=max(1 - work.useful_operations / operations, 0) if operations else 0,
+        padding=max(1 - rows * tiling.totals.row_operations / operations, 0) if operations else 0,
     )
 
 

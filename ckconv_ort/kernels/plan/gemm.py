@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from ckconv_ort.kernels.plan.cost import Workgroup
-from ckconv_ort.kernels.plan.launch import Launch, Tensor
+from ckconv_ort.kernels.plan.launch import NULL, Launch, Tensor, tensors_of
 from ckconv_ort.kernels.plan.sizes import BATCH, IN_IMAGE, IN_PIXELS, ROWS, Size, ceil_div, product
-from ckconv_ort.kernels.plan.tiling import Tiling, Totals
-from ckconv_ort.ops import ConvProblem, DType, OperandKind
+from ckconv_ort.kernels.plan.tiling import Tiling, Totals, Workgroup
+from ckconv_ort.ops import ConvProblem, OperandKind
 
 # Narrow groups merge up to so many channels. More would only multiply more zeros.
 MERGED_CHANNELS = 32
@@ -23,6 +23,17 @@ class Gemm:
         """C and K of one group."""
         problem = self.problem
         return problem.in_channels // problem.groups, problem.out_channels // problem.groups
+
+    @cached_property
+    def factors(self) -> tuple[Tensor, Tensor]:
+        """The tensor that gives the product its rows, and the one that gives it its columns."""
+        problem, (a, b, *_) = self.problem, tensors_of(self.problem)
+        a = a.in_rows(self.reduced_channels * problem.groups)
+        return a, b.in_rows(problem.in_channels) if problem.direction == "backward_weight" else b
+
+    @property
+    def result(self) -> Tensor:
+        return tensors_of(self.problem)[-1]
 
     @property
     def phases(self) -> int:
@@ -70,8 +81,8 @@ class Gemm:
     @property
     def lane_bytes(self) -> int:
         """Of the narrowest load."""
-        loaded = self.channels[:1] if self.problem.direction == "forward" else self.channels
-        return math.gcd(16, *(channels * self.problem.dtype.size for channels in loaded))
+        a, b = self.factors
+        return math.gcd(16, self.reduced_channels * a.dtype.size, self.channels[0] * b.dtype.size)
 
     def groups_within(self, channels: int) -> int:
         """The most groups, by powers of two, that have no more than so many channels together."""
@@ -92,21 +103,26 @@ class Gemm:
 
     @property
     def totals(self) -> Totals:
-        problem = self.problem
-        pixels = math.prod(problem.window.strides)
+        problem, (a, b) = self.problem, self.factors
+        is_sum, pixels = problem.direction == "backward_weight", math.prod(problem.window.strides)
         # Only backward data touches the pixels that the strides skip.
         touched = pixels if problem.direction == "backward_data" else min(pixels, self.taps)
-        row_bytes = (problem.out_channels + touched * problem.in_channels) * problem.dtype.size
-        is_sum = problem.direction == "backward_weight"
+        other = b if is_sum else self.result
+        large, small = (a, other) if problem.direction == "forward" else (other, a)
+        row_bytes = problem.out_channels * small.dtype.size
+        row_bytes += touched * problem.in_channels * large.dtype.size
         results = self.weights if is_sum else self.phases * self.result_channels
         return Totals(2 * self.weights * self._operation_cost, row_bytes, results)
 
     @property
+    def has_narrow_factors(self) -> bool:
+        """Of 16 bits at most."""
+        return all(factor.dtype.size <= 2 for factor in self.factors)
+
+    @property
     def _operation_cost(self) -> int:
         """Beside one in fp16."""
-        if self.problem.dtype is not DType.fp32:
-            return 1
-        return 2 if self.problem.tf32 else 10
+        return 1 if self.has_narrow_factors else 2 if self.problem.tf32 else 10
 
     def tiling(
         self,
@@ -116,22 +132,22 @@ class Gemm:
         buffers: int,
     ) -> Tiling:
         """`buffers` counts the steps whose operands shared memory holds at once."""
-        rows, columns, depth = tile
-        problem, size = self.problem, self.problem.dtype.size
-        step_bytes = (rows + columns) * depth * size
-        row_bytes = self.channels[0] * size * (self.taps if problem.direction == "forward" else 1)
+        problem, (a, b), (rows, columns, depth) = self.problem, self.factors, tile
+        a_bytes, b_bytes = rows * depth * a.dtype.size, columns * depth * b.dtype.size
+        taps = self.taps if problem.direction == "forward" else 1
+        row_bytes = taps * self.channels[0] * b.dtype.size
         is_ragged = buffers > 1 and self.lane_bytes == 16 and row_bytes % 64 != 0
         workgroup = Workgroup(
             threads,
-            shared_bytes=buffers * step_bytes,
+            shared_bytes=buffers * (a_bytes + b_bytes),
             sums=rows * columns,
-            loaded_bytes=step_bytes,
+            loaded_bytes=a_bytes + b_bytes,
             lane_bytes=self.lane_bytes,
             steps_in_flight=max(buffers - 1, 1),
             operations=2 * rows * columns * depth * self._operation_cost,
             # The matrix units take 64 rows at a time, and read all columns for each such band.
-            matrix_bytes=(rows + ceil_div(rows, 64) * columns) * depth * size,
-            ragged_bytes=columns * depth * size * is_ragged,
+            matrix_bytes=a_bytes + ceil_div(rows, 64) * b_bytes,
+            ragged_bytes=b_bytes * is_ragged,
         )
         workgroups = problem.groups * self.phases * ceil_div(self.columns, columns)
         if problem.direction == "backward_weight":
@@ -139,31 +155,13 @@ class Gemm:
             return Tiling(depth, workgroups, 0, launch, workgroup, self.totals)
         return Tiling(rows, workgroups, self.steps(depth), launch, workgroup, self.totals)
 
-    def factors(self) -> tuple[Tensor, Tensor]:
-        """The tensors that are multiplied."""
-        problem = self.problem
-        x = Tensor.of_rows("x", problem.dtype, problem.in_channels)
-        w = Tensor("w", problem.dtype, 16)
-        if problem.direction == "forward":
-            return x, w
-        small = "dy" if problem.is_gradient else "x"
-        dy = Tensor.of_rows(small, problem.dtype, problem.out_channels)
-        return dy, (w if problem.direction == "backward_data" else x)
-
-    def epilogue_tensors(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The bias, the residual and the result."""
-        problem, channels = self.problem, self.result_channels
-        return (
-            Tensor("b", DType.fp32, 16, not problem.is_gradient),
-            Tensor.of_rows("z", problem.dtype, channels, problem.epilogue.residual),
-            Tensor.of_rows("y", problem.dtype, channels),
-        )
-
-    def operands(self) -> tuple[Tensor, ...]:
-        """Those of the epilogue's expression, beside the clamped sum."""
-        return tuple(
-            Tensor.of_rows(f"e{number}", self.problem.dtype, self.result_channels)
-            if kind is OperandKind.full
-            else Tensor(f"e{number}", DType.fp32, 16)
+    @cached_property
+    def epilogue(self) -> tuple[Tensor, ...]:
+        """The bias, the residual, the result, and the operands of the epilogue's expression."""
+        given, channels = {t.name: t for t in tensors_of(self.problem)}, self.result_channels
+        z = given.get("z", replace(self.result, present=False))
+        operands = (
+            given[f"e{number}"].in_rows(channels if kind is OperandKind.full else 0)
             for number, kind in enumerate(self.problem.epilogue.operands)
         )
+        return given.get("b", NULL), z.in_rows(channels), self.result.in_rows(channels), *operands

@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
+from functools import lru_cache
 from typing import ClassVar, Literal, Protocol
 
 from ckconv_ort.kernels.plan.sizes import Condition, Grid, Size
-from ckconv_ort.ops import Dims, DType
+from ckconv_ort.ops import Dims, DType, ImageProblem, Problem
 
 # The most bytes that signed 32-bit offsets reach.
 MAX_NARROW_BYTES = 2**31 - 1
@@ -44,27 +45,39 @@ class Tensor:
 
     name: str
     dtype: DType
-    alignment: int
+    alignment: int = 16
     present: bool = True
 
-    @classmethod
-    def of_rows(cls, name: str, dtype: DType, channels: int, present: bool = True) -> "Tensor":
-        """A piece of a split batch is aligned only as far as one row of `channels` is."""
-        return cls(name, dtype, math.gcd(channels * dtype.size, 16), present)
+    def in_rows(self, length: int) -> "Tensor":
+        """A piece of a split batch is aligned only as far as one row of `length` elements is."""
+        return Tensor(self.name, self.dtype, math.gcd(length * self.dtype.size, 16), self.present)
 
-    @classmethod
-    def scratch(cls, present: bool = True) -> "Tensor":
-        return cls("scratch", DType.fp32, 16, present)
-
-    @classmethod
-    def packed(cls, dtype: DType) -> "Tensor":
-        return cls("packed", dtype, 16)
+    @property
+    def packed(self) -> "Tensor":
+        """The copy that an op makes of its weights."""
+        return Tensor("packed", self.dtype)
 
     def __str__(self) -> str:
         return f"{self.name}@{self.alignment}" if self.present else "null"
 
 
-NULL = Tensor.scratch(present=False)
+NULL = Tensor("scratch", DType.fp32, present=False)
+
+
+@lru_cache(1024)
+def tensors_of(problem: Problem, row_length: int = 0) -> tuple[Tensor, ...]:
+    """The inputs on the GPU and then the outputs, each of the type that the op declares for it."""
+    on_images, inputs = isinstance(problem, ImageProblem), enumerate(problem.inputs)
+    operands = {x.name.lower() if on_images else f"x{i}": x for i, x in inputs if not x.on_host}
+    operands |= {f"y{i or ''}": y for i, y in enumerate(problem.outputs)}
+    return tuple(
+        Tensor(name, DType(int(x.type))).in_rows(row_length) for name, x in operands.items()
+    )
+
+
+def scratch_of(problem: Problem, present: bool = True) -> Tensor:
+    """For partial sums of its first input."""
+    return Tensor("scratch", tensors_of(problem)[0].dtype.accumulator, present=present)
 
 
 @dataclass(frozen=True)
@@ -97,9 +110,12 @@ class Launch:
     arguments: tuple[LaunchArgument, ...]
     stage: Literal["prepare", "launch", "finish"] = "launch"
 
-    def reading(self, **copies: Tensor) -> "Launch":
-        """The same, with copies in place of the tensors that they are named after."""
-        arguments = (copies.get(a.name, a) if isinstance(a, Tensor) else a for a in self.arguments)
+    def reading(self, **copies: str) -> "Launch":
+        """The same, with the named copies in place of the tensors that they are given for."""
+        arguments = (
+            Tensor(copies[a.name], a.dtype) if isinstance(a, Tensor) and a.name in copies else a
+            for a in self.arguments
+        )
         return replace(self, arguments=tuple(arguments))
 
 

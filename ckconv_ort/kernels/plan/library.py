@@ -1,16 +1,17 @@
-"""What selection, the tuner and dispatch ask of a source of convolution kernels."""
+"""What selection, the tuner and dispatch ask of a source of kernels."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.plan.choices import Pipeline
 from ckconv_ort.kernels.plan.faults import Fault
-from ckconv_ort.kernels.plan.launch import Kernel
+from ckconv_ort.kernels.plan.launch import Kernel, Variant
 from ckconv_ort.kernels.plan.splitting import Schedule
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants
-from ckconv_ort.ops import ConvProblem
+from ckconv_ort.ops import ConvProblem, Dims, Problem
 from ckconv_ort.ops.workload import Workload
 
 Config = TypeVar("Config")
@@ -63,6 +64,16 @@ class KernelLibrary(ABC, Generic[Config]):
     @abstractmethod
     def from_json(self, entry: object) -> Config | None:
         """As it is written, valid or not. None for an entry that is not of this library's form."""
+
+    def strided_schedule(
+        self, config: Config, problem: ConvProblem, target: Target, base: Constants, *strides: Dims
+    ) -> Schedule:
+        """For factors that are read as they lie."""
+        raise CkConvError(f"{self.name} reads only dense tensors")
+
+    def fixed_variants(self, problem: Problem, target: Target, base: Constants) -> list[Variant]:
+        """For an op that memory bounds, which has no configs. Empty, if it is left to another."""
+        return []
 
     def target_of(self, config: Config) -> Target | None:
         """None if `config` serves any."""

@@ -11,9 +11,8 @@ from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Launch, Tensor, Var
 from ckconv_ort.kernels.plan.sizes import BATCH, IN_PIXELS, Size, ceil_div, grid_of
 from ckconv_ort.kernels.plan.splitting import Schedule, batch_sum, row_sums
 from ckconv_ort.kernels.plan.tiling import Tiling
-from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.triton.constants import Constants, Tile
-from ckconv_ort.kernels.triton.kernel import launch
+from ckconv_ort.kernels.triton.constants import Tile
+from ckconv_ort.kernels.triton.kernel import Launcher
 from ckconv_ort.ops import ConvProblem, Dims
 
 LARGEST_MULTIPLE = 8
@@ -25,7 +24,7 @@ def may_pad(problem: ConvProblem) -> bool:
     window = problem.window
     weights = problem.out_channels * window.taps * (problem.in_channels + LARGEST_MULTIPLE)
     is_plain = problem.direction == "forward" and problem.groups == 1 and window.taps > 1
-    return is_plain and weights * problem.dtype.size <= MAX_NARROW_BYTES
+    return is_plain and weights * Gemm(problem).factors[1].dtype.size <= MAX_NARROW_BYTES
 
 
 def is_stem(problem: ConvProblem) -> bool:
@@ -41,45 +40,41 @@ def padded(problem: ConvProblem, multiple: int) -> ConvProblem:
 
 def copy_may_be_huge(problem: ConvProblem, image: Dims) -> bool:
     """Whether the copy of one image may reach 2 GiB."""
-    channels = padded(problem, LARGEST_MULTIPLE).in_channels
-    return may_pad(problem) and math.prod(image) * channels * problem.dtype.size > MAX_NARROW_BYTES
+    x, channels = Gemm(problem).factors[0], padded(problem, LARGEST_MULTIPLE).in_channels
+    return may_pad(problem) and math.prod(image) * channels * x.dtype.size > MAX_NARROW_BYTES
 
 
 def schedule_of_product(
-    problem: ConvProblem, wider: ConvProblem, tiling: Tiling, target: Target, constants: Constants
+    problem: ConvProblem, wider: ConvProblem, tiling: Tiling, launch: Launcher
 ) -> Schedule:
     """`tiling` is that of `wider`, which is `problem` with or without padded channels."""
     if wider != problem:
-        return _on_copies(problem, wider, tiling, target)
-    if tiling.sums_rows:
-        return batch_sum(problem.dtype, tiling, target, constants)
-    return row_sums(problem, tiling, target, constants)
+        return _on_copies(Gemm(problem), wider.in_channels, tiling, launch)
+    return (batch_sum if tiling.sums_rows else row_sums)(problem, tiling, launch)
 
 
-def _on_copies(
-    problem: ConvProblem, wider: ConvProblem, tiling: Tiling, target: Target
-) -> Schedule:
+def _on_copies(gemm: Gemm, channels: int, tiling: Tiling, launch: Launcher) -> Schedule:
     """The copy of X takes the scratch memory, so nothing is split."""
-    dtype, row_bytes = problem.dtype, wider.in_channels * problem.dtype.size
-    x_bytes = BATCH * IN_PIXELS * row_bytes
-    w_bytes = problem.out_channels * problem.window.taps * row_bytes
-    copies = {"x": Tensor("scratch", dtype, 16), "w": Tensor.packed(dtype)}
+    launch = launch.knowing(K=channels)
+    problem, (x, w), tile = gemm.problem, gemm.factors, Tile(1, 1024)
+    image_bytes = IN_PIXELS * channels * x.dtype.size
+    w_bytes = problem.out_channels * gemm.taps * channels * w.dtype.size
 
-    def pad(name: str, size: Size) -> Launch:
-        tile, constants = Tile(1, 1024), Constants(C=problem.in_channels, K=wider.in_channels)
-        grid = grid_of((size, tile.columns * dtype.size))
-        tensors = Tensor(name, dtype, dtype.size), copies[name]
-        return launch(target, "packing.pad_channels", constants, tile, grid, tensors, [size])
+    def pad(tensor: Tensor, copy: str, size: Size) -> Launch:
+        grid = grid_of((size, tile.columns * tensor.dtype.size))
+        arguments = tensor.in_rows(1), Tensor(copy, tensor.dtype), size
+        return launch("packing.pad_channels", tile, grid, *arguments, C=problem.in_channels)
 
     def variant(_splits: int) -> Variant:
-        product = tiling.launch(1).reading(**copies)
+        prepare = replace(pad(w, "packed", Size(w_bytes)), stage="prepare")
+        product = tiling.launch(1).reading(x="scratch", w="packed")
         return Variant(
-            (replace(pad("w", Size(w_bytes)), stage="prepare"), pad("x", x_bytes), product),
-            scratch_bytes=x_bytes,
+            (prepare, pad(x, "scratch", BATCH * image_bytes), product),
+            scratch_bytes=BATCH * image_bytes,
             packed_bytes=w_bytes,
-            conditions=(IN_PIXELS * row_bytes <= MAX_NARROW_BYTES,),
+            conditions=(image_bytes <= MAX_NARROW_BYTES,),
         )
 
-    copied = math.prod(problem.window.strides) * (row_bytes + problem.in_channels * dtype.size)
-    tiled = replace(tiling, totals=Gemm(problem).totals, copied_row_bytes=copied)
-    return Schedule(target, tiled, variant)
+    copied = math.prod(problem.window.strides) * (channels + problem.in_channels) * x.dtype.size
+    tiled = replace(tiling, totals=gemm.totals, copied_row_bytes=copied)
+    return Schedule(launch.target, tiled, variant)

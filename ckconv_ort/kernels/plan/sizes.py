@@ -128,9 +128,15 @@ def product(sizes: Iterable[Size]) -> Size:
     return math.prod(sizes, start=ONE)
 
 
-def grid_of(*sizes_and_tiles: tuple[Size, int]) -> tuple[Size, int, int]:
+def around(sizes: Sequence[Size], axes: Dims) -> tuple[Size, Size, Size]:
+    """The products of the sizes before, on and after some neighbouring axes."""
+    first, end = axes[0], axes[-1] + 1
+    return product(sizes[:first]), product(sizes[first:end]), product(sizes[end:])
+
+
+def grid_of(*sizes_and_tiles: tuple[Size | int, int]) -> tuple[Size, int, int]:
     """A program for each tile, all along x, where a grid is longest."""
-    return product(size.in_tiles(tile) for size, tile in sizes_and_tiles), 1, 1
+    return product((ONE * size).in_tiles(tile) for size, tile in sizes_and_tiles), 1, 1
 
 
 def strides_of(sizes: Sequence[Size]) -> list[Size]:

@@ -10,13 +10,13 @@ from functools import cache, cached_property
 from ckconv_ort.kernels.plan import cost
 from ckconv_ort.kernels.plan.choices import MAX_SPLIT_K
 from ckconv_ort.kernels.plan.gemm import Gemm
-from ckconv_ort.kernels.plan.launch import Kernel, Launch, Tensor, Variant
+from ckconv_ort.kernels.plan.launch import Kernel, Launch, Variant
 from ckconv_ort.kernels.plan.sizes import BATCH, ROWS, Condition, Size
 from ckconv_ort.kernels.plan.tiling import PARTIAL_SIZE, Tiling
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import reductions
-from ckconv_ort.kernels.triton.constants import Constants
-from ckconv_ort.ops import ConvProblem, DType
+from ckconv_ort.kernels.triton.kernel import Launcher
+from ckconv_ort.ops import ConvProblem, Problem
 
 MAX_PARTIAL_BYTES = 128 << 20
 # A kernel without a matrix product needs more workgroups in flight than split-K would give it.
@@ -31,7 +31,6 @@ class Schedule:
     tiling: Tiling
     launches: Callable[[int], Variant]  # Given the number of splits.
     most_splits: int = 1
-    splits_added_at_once: int = 1
     conditions: tuple[Condition, ...] = ()  # Those of a config that does not run every size.
 
     def variant(self, splits: int) -> Variant:
@@ -60,50 +59,43 @@ class Schedule:
         return cache(lambda rows, splits: self.estimate(rows, splits).seconds)
 
     def estimate(self, rows: int, splits: int) -> cost.Estimate:
-        work = self.tiling.work(max(rows, 1), splits, self.splits_added_at_once)
-        return cost.estimate(work, self.target)
+        return cost.estimate(self.tiling, max(rows, 1), splits, self.target)
 
-    def with_packed_weights(self, pack: Launch, dtype: DType, size: int) -> "Schedule":
+    def with_packed_weights(self, pack: Launch, size: int) -> "Schedule":
         """In place of W, the product reads the copy of `size` bytes that `pack` makes."""
 
         def variant(splits: int) -> Variant:
             plain = self.launches(splits)
             product, *others = plain.launches
-            first = replace(pack, stage="prepare"), product.reading(w=Tensor.packed(dtype))
+            first = replace(pack, stage="prepare"), product.reading(w="packed")
             return replace(plain, launches=(*first, *others), packed_bytes=size)
 
         return replace(self, launches=variant)
 
 
-def row_sums(
-    problem: ConvProblem, tiling: Tiling, target: Target, constants: Constants
-) -> Schedule:
+def row_sums(problem: ConvProblem, tiling: Tiling, launch: Launcher) -> Schedule:
     """For a forward or backward-data product."""
     gemm = Gemm(problem)
 
     def variant(splits: int) -> Variant:
         if splits == 1:
             return Variant((tiling.launch(1),))
-        finish = reductions.finish_rows(problem, target, constants, splits)
+        finish = reductions.finish_rows(gemm, launch, splits)
         scratch = gemm.result_rows * gemm.result_channels * splits * PARTIAL_SIZE
         return Variant((tiling.launch(splits), finish), scratch_bytes=scratch)
 
-    return Schedule(
-        target,
-        tiling,
-        variant,
-        1 if tiling.resident else MAX_SPLIT_K,
-        reductions.FINISHING_TILE.depth,
-    )
+    tiling = replace(tiling, splits_added_at_once=reductions.FINISHING_TILE.depth)
+    return Schedule(launch.target, tiling, variant, 1 if tiling.resident else MAX_SPLIT_K)
 
 
-def batch_sum(dtype: DType, tiling: Tiling, target: Target, constants: Constants) -> Schedule:
+def batch_sum(problem: Problem, tiling: Tiling, launch: Launcher) -> Schedule:
     """For a gradient that sums over the batch."""
+    constants = launch.constants
 
     def variant(splits: int) -> Variant:
         slabs = 1 if constants.atomics else splits
-        clear = (reductions.clear_partials(target, constants),) if constants.atomics else ()
-        finish = reductions.sum_partials(dtype, target, constants, slabs)
+        clear = (reductions.clear_partials(problem, launch),) if constants.atomics else ()
+        finish = reductions.sum_partials(problem, launch, slabs)
         scratch = Size(constants.result_size * slabs * PARTIAL_SIZE)
         shortcut = None
         if splits == 1 and tiling.whole_sum and not constants.atomics:
@@ -116,5 +108,6 @@ def batch_sum(dtype: DType, tiling: Tiling, target: Target, constants: Constants
     if not tiling.workgroup.operations:
         affordable = max(MAX_PARTIAL_BYTES // tiling.partial_bytes(1, 1), 1)
         most = min(affordable, _MOST_SPLITS_OF_A_PLAIN_SUM)
-    tile = reductions.partials_tile(constants, most)
-    return Schedule(target, tiling, variant, most, tile.rows * tile.depth)
+    tile = reductions.partials_tile(constants.result_size, most)
+    tiling = replace(tiling, splits_added_at_once=tile.rows * tile.depth)
+    return Schedule(launch.target, tiling, variant, most)

@@ -3,12 +3,32 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from ckconv_ort.kernels.plan.cost import Work, Workgroup
 from ckconv_ort.kernels.plan.launch import Launch
-from ckconv_ort.kernels.plan.sizes import ceil_div
 
-PARTIAL_SIZE = 4
+PARTIAL_SIZE = 4  # Every type accumulates in 32 bits.
+
+
+class Workgroup(NamedTuple):
+    """What one workgroup holds, and does in one step of its reduction."""
+
+    threads: int
+    shared_bytes: int
+    sums: int
+    loaded_bytes: int
+    lane_bytes: int  # Of one lane's load.
+    steps_in_flight: float
+    operations: float = 0  # On the matrix units, as their cost in fp16 ones.
+    matrix_bytes: int = 0  # Which those read from shared memory.
+    products: int = 0  # On the vector units.
+    # Of the loaded ones: weights that all workgroups fetch past their cache, in broken lines.
+    ragged_bytes: int = 0
+    finishing: float = 1  # What a sum costs at the end, beside one that is only stored.
+
+    @property
+    def thread_loads(self) -> float:
+        return self.loaded_bytes / self.lane_bytes / self.threads
 
 
 @dataclass(frozen=True)
@@ -32,6 +52,7 @@ class Tiling:
     whole_sum: Callable[[], Launch] | None = None
     copied_row_bytes: int = 0  # By a pass before the product.
     resident: int = 0  # If so many workgroups stay, and share all the work out.
+    splits_added_at_once: int = 1  # By the pass after the product.
 
     @property
     def sums_rows(self) -> bool:
@@ -48,20 +69,3 @@ class Tiling:
         if self.sums_rows and not (splits == 1 and self.whole_sum):
             return splits * self.totals.results * PARTIAL_SIZE
         return splits * rows * self.totals.results * PARTIAL_SIZE if splits > 1 else 0
-
-    def work(self, rows: int, splits: int, splits_added_at_once: int) -> Work:
-        tiles, steps = self.tiles_and_steps(rows)
-        workgroups, own_steps, own_tiles = math.ceil(tiles * splits), ceil_div(steps, splits), 1
-        if self.resident:
-            own_tiles = ceil_div(workgroups, self.resident)
-            workgroups, own_steps = min(workgroups, self.resident), own_tiles * steps
-        return Work(
-            self.workgroup,
-            workgroups,
-            own_steps,
-            own_tiles,
-            rows * self.totals.row_operations,
-            rows * self.totals.row_bytes,
-            self.partial_bytes(rows, splits) + rows * self.copied_row_bytes,
-            ceil_div(splits, splits_added_at_once),
-        )

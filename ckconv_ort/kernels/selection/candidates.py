@@ -1,5 +1,6 @@
 """The ways to run a convolution on a GPU, among which the cost model and the tuner choose."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ckconv_ort.kernels.libraries import LIBRARIES, KernelConfig, library_of, name_of, why_not
@@ -9,7 +10,7 @@ from ckconv_ort.kernels.plan.launch import Variant
 from ckconv_ort.kernels.plan.splitting import Schedule
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants
-from ckconv_ort.ops import ConvProblem
+from ckconv_ort.ops import ConvProblem, Dims, Problem
 from ckconv_ort.ops.workload import Workload
 
 
@@ -48,11 +49,30 @@ def can_split(problem: ConvProblem, target: Target, config: KernelConfig) -> boo
 
 
 def variant_of(
-    problem: ConvProblem, target: Target, candidate: Candidate, base: Constants = Constants()
+    problem: ConvProblem,
+    target: Target,
+    candidate: Candidate,
+    base: Constants = Constants(),
+    strides: Sequence[Dims] = (),
 ) -> Variant:
-    """The launches of `candidate`, with its helper passes, for any size."""
-    variant = schedule_of(problem, target, candidate.config, base).variant(candidate.split_k)
-    return replace(variant, wide=base.wide)
+    """The launches of `candidate`, with its helper passes, for any size.
+
+    `strides` are those of the factors, if they are read as they lie.
+    """
+    library = library_of(candidate.config)
+    plan = library.strided_schedule if strides else library.schedule
+    schedule = plan(candidate.config, problem, target, base, *strides)
+    return replace(schedule.variant(candidate.split_k), wide=base.wide)
+
+
+def fixed_variants(problem: Problem, target: Target, may_be_huge: bool) -> list[Variant]:
+    """For an op that memory bounds. Together they run any size."""
+    offers = ((each, each.fixed_variants(problem, target, Constants())) for each in LIBRARIES)
+    library, narrow = next(offer for offer in offers if offer[1])
+    if not (narrow[-1].conditions or may_be_huge):
+        return narrow
+    wide = library.fixed_variants(problem, target, Constants(wide=True))[-1]
+    return [*narrow, replace(wide, wide=True)]
 
 
 def runs_any_size(problem: ConvProblem, target: Target, config: KernelConfig) -> bool:

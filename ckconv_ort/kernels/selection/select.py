@@ -8,15 +8,16 @@ from dataclasses import replace
 from functools import cache, partial
 
 from ckconv_ort.kernels.libraries import KernelConfig
-from ckconv_ort.kernels.plan import padding, splitting
+from ckconv_ort.kernels.plan import padding
 from ckconv_ort.kernels.plan.choices import Choices
 from ckconv_ort.kernels.plan.launch import Kernel, Variant
-from ckconv_ort.kernels.selection import candidates, memory_bound
+from ckconv_ort.kernels.selection import candidates
 from ckconv_ort.kernels.selection.buckets import BUCKET_ROWS, LEAST_GAIN, Buckets
 from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.triton import reductions
+from ckconv_ort.kernels.triton import sums
 from ckconv_ort.kernels.triton.constants import Constants, row_tile
+from ckconv_ort.kernels.triton.kernel import Launcher
 from ckconv_ort.ops import BiasGradientProblem, ConvProblem, Problem, signature
 from ckconv_ort.ops.workload import DYNAMIC, Workload
 
@@ -51,8 +52,8 @@ def select(
             # Kernels that layers share are weighed over the whole model.
             layers[key] = buckets if _shares_kernels(buckets) else buckets.with_few_configs()
             last_resorts[key] = [_wide_variant(problem, target, choices)] if may_be_huge else []
-        elif variants := memory_bound.variants(problem, target, may_be_huge):
-            plans[key] = variants
+        elif not problem.op.is_view:
+            plans[key] = candidates.fixed_variants(problem, target, may_be_huge)
     for key, buckets in _with_few_shared_kernels(layers).items():
         plans[key] = buckets.variants() + last_resorts[key]
     return plans
@@ -80,10 +81,8 @@ def _general(
 ) -> Buckets:
     """Of the configs that serve well without tuning."""
     if isinstance(problem, BiasGradientProblem):
-        constants = Constants(wide=wide, K=problem.channels, result_size=problem.channels)
         tile = row_tile(problem.channels)
-        tiling = reductions.bias_tiling(problem, target, constants, tile)
-        only = splitting.batch_sum(problem.dtype, tiling, target, constants)
+        only = sums.bias_gradient(problem, Launcher(target, Constants(wide=wide)), tile)
         return Buckets([tile], lambda _: only)
     is_dense_sum = problem.direction == "backward_weight" and not problem.is_depthwise
     base = Constants(wide=wide, atomics=choices.atomics and is_dense_sum)

@@ -1,7 +1,8 @@
 """What a Triton kernel knows when it is compiled."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 from ckconv_ort.kernels.plan.launch import three_axes
 from ckconv_ort.ops import Dims, Window
@@ -80,31 +81,27 @@ class Constants:
     pool_kind: str = ""
     to_channels_last: bool = False
 
-    def with_expression(self, expression: Expression) -> "Constants":
-        operators = tuple(step.operator.name for step in expression)
-        return replace(self, operators=operators, arguments=tuple(s.arguments for s in expression))
 
-    def with_window(self, window: Window) -> "Constants":
-        pads = zip(window.pads_begin, window.pads_end, strict=True)
-        padded = tuple(window.auto_pad != "NOTSET" or begin + end > 0 for begin, end in pads)
-        steps = (s // math.gcd(s, d) for s, d in zip(window.strides, window.dilations, strict=True))
-        axes = zip(window.strides, window.dilations, strict=True)
-        source_steps = tuple(-d // math.gcd(s, d) for s, d in axes)
-        keeps_size = all(
-            s == 1 and window.output_size(a, 1) == 1 for a, s in enumerate(window.strides)
-        )
-        return replace(
-            self,
-            source_steps=(0,) * (3 - window.rank) + source_steps,
-            keeps_size=keeps_size,
-            rank=window.rank,
-            filter=three_axes(window.filter),
-            taps=window.taps,
-            strides=three_axes(window.strides),
-            dilations=three_axes(window.dilations),
-            tap_steps=three_axes(tuple(steps)),
-            padded=(False,) * (3 - window.rank) + padded,
-        )
+def of_expression(expression: Expression) -> dict[str, Any]:
+    operators = tuple(step.operator.name for step in expression)
+    return {"operators": operators, "arguments": tuple(step.arguments for step in expression)}
+
+
+def of_window(window: Window) -> dict[str, Any]:
+    pads = zip(window.pads_begin, window.pads_end, strict=True)
+    padded = tuple(window.auto_pad != "NOTSET" or begin + end > 0 for begin, end in pads)
+    axes = [(s, d, math.gcd(s, d)) for s, d in zip(window.strides, window.dilations, strict=True)]
+    return {
+        "rank": window.rank,
+        "filter": three_axes(window.filter),
+        "taps": window.taps,
+        "strides": three_axes(window.strides),
+        "dilations": three_axes(window.dilations),
+        "tap_steps": three_axes(tuple(stride // common for stride, _, common in axes)),
+        "source_steps": (0,) * (3 - window.rank) + tuple(-d // common for _, d, common in axes),
+        "padded": (False,) * (3 - window.rank) + padded,
+        "keeps_size": all(s == 1 == window.output_size(a, 1) for a, s in enumerate(window.strides)),
+    }
 
 
 def row_tile(channels: int, elements: int = 1024) -> Tile:

@@ -4,31 +4,28 @@ from dataclasses import replace
 from functools import lru_cache
 
 from ckconv_ort.kernels.plan.gemm import Gemm
-from ckconv_ort.kernels.plan.launch import CLAMP, Integer, Launch, Scalar, Tensor
+from ckconv_ort.kernels.plan.launch import CLAMP, Integer, Launch, Scalar, scratch_of
 from ckconv_ort.kernels.plan.sizes import ROWS, ceil_div
 from ckconv_ort.kernels.plan.tiling import Tiling
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.triton.constants import Constants, Tile
-from ckconv_ort.kernels.triton.kernel import GEOMETRY, Argument, Fixed, launch
+from ckconv_ort.kernels.triton.constants import Constants, Tile, of_expression, of_window
+from ckconv_ort.kernels.triton.kernel import GEOMETRY, Argument, Fixed, Launcher
 from ckconv_ort.ops import ConvProblem, Dims, Direction, OperandKind, Window
 
 MOST_UNROLLED_STEPS = 6
 _TAP_BITS = 29
 _RUN = 16  # The rows of a warp, and the columns that are interleaved.
 # The geometry of a plain matrix product, which needs no divisions.
-_ROWS_ALONE: tuple[Argument, ...] = (
-    Integer(ROWS),
-    (Fixed(1),) * 3,
-    (Fixed(1),) * 3,
-    (Fixed(0),) * 3,
-)
+_ROWS_ALONE = Integer(ROWS), (Fixed(1),) * 3, (Fixed(1),) * 3, (Fixed(0),) * 3
 
 
 @lru_cache
 def conv_constants(problem: ConvProblem, target: Target, base: Constants) -> Constants:
     gemm = Gemm(problem)
     return replace(
-        base.with_window(problem.window).with_expression(problem.epilogue.expression),
+        base,
+        **of_window(problem.window),
+        **of_expression(problem.epilogue.expression),
         groups=problem.groups,
         C=gemm.channels[0],
         K=gemm.channels[1],
@@ -37,47 +34,44 @@ def conv_constants(problem: ConvProblem, target: Target, base: Constants) -> Con
         is_full=tuple(kind is OperandKind.full for kind in problem.epilogue.operands),
         tf32=problem.tf32 and target.has_tf32,
         result_size=gemm.weights,
-        has_ptx=target.backend == "cuda",
     )
 
 
 def interleaves(problem: ConvProblem, tile: Tile) -> bool:
     """Whether each warp has whole rows of a weight gradient's tile, and those whole runs."""
-    if problem.direction != "backward_weight" or problem.dtype.size > 2 or tile.merged_groups > 1:
-        return False
-    return Gemm(problem).columns % _RUN == 0 and tile.rows >= _RUN * tile.warps
+    gemm = Gemm(problem)
+    is_plain_sum = problem.direction == "backward_weight" and tile.merged_groups == 1
+    has_whole_runs = gemm.columns % _RUN == 0 and tile.rows >= _RUN * tile.warps
+    return is_plain_sum and gemm.has_narrow_factors and has_whole_runs
 
 
-def dense_tiling(problem: ConvProblem, target: Target, constants: Constants, tile: Tile) -> Tiling:
+def dense_tiling(problem: ConvProblem, launch: Launcher, tile: Tile) -> Tiling:
     gemm, direction = Gemm(problem).merged(tile.merged_groups), problem.direction
-    constants, geometry = _fitted(constants, gemm, tile)
-    tiles = gemm.tiles(tile.rows, tile.columns) * constants.groups * gemm.phases
-    resident = tile.resident * target.card.compute_units
+    launch = Launcher(launch.target, _fitted(launch.constants, gemm, tile))
+    geometry = _ROWS_ALONE if problem.is_pointwise else GEOMETRY
+    tiles = gemm.tiles(tile.rows, tile.columns) * gemm.problem.groups * gemm.phases
+    resident = tile.resident * launch.target.card.compute_units
 
-    def launched(own: Constants, splits: int, results: list[Argument], *last: Argument) -> Launch:
+    def product(splits: int, *arguments: Argument, **constants: object) -> Launch:
         grid = (resident, 1, 1) if resident else (tiles, splits, 1)
-        function, tensors = f"{direction}.conv_{direction}", [*gemm.factors(), *results]
-        return launch(target, function, own, tile, grid, tensors, [*geometry, *last])
+        function = f"{direction}.conv_{direction}"
+        return launch(function, tile, grid, gemm.factors, *arguments, **constants)
 
     def with_splits(splits: int) -> Launch:
         if direction == "backward_weight":
-            return launched(constants, splits, [Tensor.scratch()], splits, Scalar.piece)
-        results: list[Argument] = [
-            gemm.epilogue_tensors() + gemm.operands(),
-            Tensor.scratch(splits > 1),
-        ]
-        own = replace(constants, is_split=True, unroll=1) if splits > 1 else constants
+            return product(splits, scratch_of(problem), geometry, splits, Scalar.piece)
+        results = gemm.epilogue, scratch_of(problem, splits > 1)
         count = [Integer(tiles)] * (direction == "forward")
-        return launched(own, splits, results, CLAMP, splits, *count)
+        constants = {"is_split": True, "unroll": 1} if splits > 1 else {}
+        return product(splits, *results, geometry, CLAMP, splits, *count, **constants)
 
     def whole_sum() -> Launch:
-        in_order = replace(constants, interleaved=False)
-        return launched(in_order, 1, [Tensor("y", problem.dtype, 16)], 1, Fixed(0))
+        return product(1, gemm.result, geometry, 1, Fixed(0), interleaved=False)
 
-    threads = tile.warps * target.wave_size
+    threads = tile.warps * launch.target.wave_size
     plain = gemm.tiling((tile.rows, tile.columns, tile.depth), with_splits, threads, tile.stages)
     # The matrix units read the rows again for a second part of the columns.
-    again = (tile.columns.bit_count() - 1) * tile.rows * tile.depth * problem.dtype.size
+    again = (tile.columns.bit_count() - 1) * tile.rows * tile.depth * gemm.factors[0].dtype.size
     return replace(
         plain,
         workgroup=plain.workgroup._replace(matrix_bytes=plain.workgroup.matrix_bytes + again),
@@ -87,15 +81,14 @@ def dense_tiling(problem: ConvProblem, target: Target, constants: Constants, til
     )
 
 
-def _fitted(constants: Constants, gemm: Gemm, tile: Tile) -> tuple[Constants, tuple[Argument, ...]]:
-    """The constants for a tile, and the sizes that its kernel takes."""
-    problem, geometry, steps = gemm.problem, GEOMETRY, gemm.steps(tile.depth)
+def _fitted(constants: Constants, gemm: Gemm, tile: Tile) -> Constants:
+    problem, steps = gemm.problem, gemm.steps(tile.depth)
     if problem.is_pointwise:
-        constants, geometry = constants.with_window(Window()), _ROWS_ALONE
+        constants = replace(constants, **of_window(Window()))
     has_vectors = gemm.lane_bytes >= 8
     # Unrolled, each of a stem's many single loads has a constant offset.
     unrolls = problem.direction == "forward" and not has_vectors and steps <= MOST_UNROLLED_STEPS
-    constants = replace(
+    return replace(
         _with_tap_bits(constants, problem.direction),
         groups=problem.groups,
         C=gemm.channels[0],
@@ -106,7 +99,6 @@ def _fitted(constants: Constants, gemm: Gemm, tile: Tile) -> tuple[Constants, tu
         unroll=steps if unrolls else 1,
         persistent=tile.resident > 0,
     )
-    return constants, geometry
 
 
 def _parts(columns: int) -> tuple[Dims, ...]:

@@ -6,9 +6,8 @@ from typing import Literal
 
 from ckconv_ort.kernels.plan.launch import Launch, Variant
 from ckconv_ort.kernels.plan.sizes import ONE, Size, product, sizes_of
-from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.triton.constants import Constants
-from ckconv_ort.kernels.triton.kernel import Fixed, launch
+from ckconv_ort.kernels.triton.constants import of_expression
+from ckconv_ort.kernels.triton.kernel import Fixed, Launcher
 from ckconv_ort.kernels.triton.vectors import Vectors
 from ckconv_ort.ops import ElementwiseProblem
 
@@ -18,7 +17,7 @@ Reach = Literal["whole", "vectors", "scalars", "single"]
 _Sizes = Sequence[Size]
 
 
-def variant(problem: ElementwiseProblem, target: Target, base: Constants) -> Variant:
+def variants(problem: ElementwiseProblem, launch: Launcher) -> list[Variant]:
     """A dynamic size may turn out as 1, and broadcast. Only the wide variant provides for that."""
     inputs = [sizes_of(f"x{i}", shape) for i, shape in enumerate(problem.shapes)]
     y, conditions = [], []
@@ -27,33 +26,27 @@ def variant(problem: ElementwiseProblem, target: Target, base: Constants) -> Var
         fixed = (size for size in spanning if size.fixed is not None)
         y.append(next(fixed, Size.named(f"y.{axis}") if spanning else ONE))
         for operand in inputs:
-            if operand[axis].fixed is None and not (base.wide and len(spanning) > 1):
+            if operand[axis].fixed is None and not (launch.constants.wide and len(spanning) > 1):
                 conditions += [operand[axis].equals(y[axis])] * (len(spanning) > 1)
                 operand[axis] = y[axis]
-    return Variant((_launch(problem, target, base, y, inputs),), conditions=tuple(conditions))
+    return [Variant((_launch(problem, launch, y, inputs),), conditions=tuple(conditions))]
 
 
 def _launch(
-    problem: ElementwiseProblem,
-    target: Target,
-    base: Constants,
-    y: _Sizes,
-    inputs: Sequence[_Sizes],
+    problem: ElementwiseProblem, launch: Launcher, y: _Sizes, inputs: Sequence[_Sizes]
 ) -> Launch:
     y, *inputs = _merged(y, inputs)
     certain = all(sizes[-1] in (ONE, y[-1]) for sizes in inputs)
-    vectors = Vectors.dividing(problem.dtype, y[-1].factor if certain else 1)
+    vectors = Vectors(problem, y[-1].factor if certain else 1)
     reaches, input_sizes = [], []
     for sizes in inputs:
         reach, counted = _reach(sizes, y, vectors)
         reaches.append(Fixed(reach))
         input_sizes.append(tuple(Fixed(1) if n == ONE else n for n in counted))
-    x = tuple(vectors.tensor(f"x{i}", dtype) for i, dtype in enumerate(problem.in_dtypes))
-    scalars = *vectors.walk(y), tuple(input_sizes), tuple(reaches)
-    constants = base.with_expression(problem.expression)
-    tensors = vectors.tensor("y"), x
-    function, grid = "elementwise.elementwise", vectors.grid(y)
-    return launch(target, function, constants, vectors.tile, grid, tensors, scalars)
+    *x, result = vectors.tensors
+    arguments = result, tuple(x), *vectors.walk(y), tuple(input_sizes), tuple(reaches)
+    constants = of_expression(problem.expression)
+    return launch("elementwise.elementwise", vectors.tile, vectors.grid(y), *arguments, **constants)
 
 
 def _reach(sizes: _Sizes, y: _Sizes, vectors: Vectors) -> tuple[Reach, _Sizes]:

@@ -1,35 +1,26 @@
 """The launches of the pools and of the change of layout."""
 
-from dataclasses import replace
-
-from ckconv_ort.kernels.plan.launch import Integer, Launch, Tensor
-from ckconv_ort.kernels.plan.sizes import IN_PIXELS, ROWS, Grid, Size, grid_of
-from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.triton.constants import Constants, Tile, row_tile
-from ckconv_ort.kernels.triton.kernel import GEOMETRY, launch
+from ckconv_ort.kernels.plan.launch import Integer, Launch, tensors_of
+from ckconv_ort.kernels.plan.sizes import IN_PIXELS, ROWS, grid_of
+from ckconv_ort.kernels.triton.constants import of_window, row_tile
+from ckconv_ort.kernels.triton.kernel import GEOMETRY, Launcher
 from ckconv_ort.ops import LayoutProblem, PoolProblem
 
 
-def pool(problem: PoolProblem, target: Target, base: Constants) -> Launch:
-    tile = row_tile(problem.channels)
-    constants = replace(
-        base.with_window(problem.window), C=problem.channels, pool_kind=problem.kind, gathers=True
-    )
+def pool(problem: PoolProblem, launch: Launcher) -> Launch:
+    tile, window = row_tile(problem.channels), of_window(problem.window)
     if problem.ceil_mode is False:  # A window may overhang an axis that has no pads.
-        axes = zip(constants.padded, constants.strides, strict=True)
-        constants = replace(constants, padded=tuple(pads or stride > 1 for pads, stride in axes))
-    tensors = [Tensor.of_rows(name, problem.dtype, problem.channels) for name in "xy"]
-    return launch(target, "pool.pool", constants, tile, _grid(problem, tile), tensors, GEOMETRY)
+        axes = zip(window["padded"], window["strides"], strict=True)
+        window["padded"] = tuple(pads or stride > 1 for pads, stride in axes)
+    launch = launch.knowing(**window, C=problem.channels, pool_kind=problem.kind, gathers=True)
+    grid = grid_of((ROWS, tile.rows), (problem.channels, tile.columns))
+    return launch("pool.pool", tile, grid, *tensors_of(problem, problem.channels), GEOMETRY)
 
 
-def layout(problem: LayoutProblem, target: Target, base: Constants) -> Launch:
+def layout(problem: LayoutProblem, launch: Launcher) -> Launch:
     tile = row_tile(problem.channels)
-    constants = replace(base, C=problem.channels, to_channels_last=problem.to_channels_last)
+    launch = launch.knowing(C=problem.channels, to_channels_last=problem.to_channels_last)
+    grid = grid_of((ROWS, tile.rows), (problem.channels, tile.columns))
     # The caller may have bound either tensor, so neither is taken to be aligned.
-    tensors = Tensor.of_rows("x", problem.in_dtype, 1), Tensor.of_rows("y", problem.dtype, 1)
-    grid, scalars = _grid(problem, tile), (Integer(ROWS), Integer(IN_PIXELS))
-    return launch(target, "layout.change_layout", constants, tile, grid, tensors, scalars)
-
-
-def _grid(problem: PoolProblem | LayoutProblem, tile: Tile) -> Grid:
-    return grid_of((ROWS, tile.rows), (Size(problem.channels), tile.columns))
+    x, y = tensors_of(problem, 1)
+    return launch("moves.change_layout", tile, grid, x, y, Integer(ROWS), Integer(IN_PIXELS))

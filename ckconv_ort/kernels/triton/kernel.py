@@ -3,7 +3,6 @@
 import importlib
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, make_dataclass, replace
 from typing import Any, ClassVar
 
@@ -17,7 +16,6 @@ from ckconv_ort.kernels.plan.launch import (
     Integer,
     Launch,
     LaunchArgument,
-    Scalar,
     Tensor,
 )
 from ckconv_ort.kernels.plan.sizes import BATCH, IN_IMAGE, OUT_IMAGE, PADS, Grid, Size
@@ -134,11 +132,9 @@ class TritonKernel:
 
         # Triton 3.6 cannot type a plain integer that it reads from a field.
         def wrapped(value: object) -> Any:  # noqa: ANN401
-            return (
-                tl.tuple([*map(wrapped, value)])
-                if isinstance(value, tuple)
-                else tl.constexpr(value)
-            )
+            if isinstance(value, tuple):
+                return tl.tuple([*map(wrapped, value)])
+            return tl.constexpr(value)
 
         # OP has no other fields, so a read that the fingerprint misses does not compile.
         fields = {field: wrapped(value) for field, value in self._read_constants().items()}
@@ -163,63 +159,49 @@ class TritonKernel:
         return triton.compiler.ASTSource(function, signature, constants, hints)
 
 
-def launch(
-    target: Target,
-    function: str,
-    constants: Constants,
-    tile: Tile,
-    grid: Grid,
-    tensors: Sequence[Argument],
-    scalars: Sequence[Argument],
-) -> Launch:
-    """A launch of `function`, whose parameters are the tensors, the scalars and OP."""
-    arguments = (*tensors, *scalars)
-    kernel = TritonKernel(
-        target,
-        function,
-        tuple(_parameter(argument, constants.wide) for argument in arguments),
-        replace(
-            constants,
-            tile_rows=tile.rows,
-            tile_columns=tile.columns,
-            tile_depth=tile.depth,
-            overlaps=target.overlaps_kernels,
-        ),
-        tile.warps,
-        tile.stages,
-    )
-    # Triton appends two pointers to scratch memory of its own, which our kernels do not use.
-    return Launch(kernel, grid, (*_passed(arguments, constants.wide), NULL, NULL))
+@dataclass(frozen=True)
+class Launcher:
+    """Plans the launches of one op on a target."""
 
+    target: Target
+    constants: Constants = Constants()
 
-def _parameter(argument: Argument, wide: bool) -> _Parameter:
-    match argument:
-        case tuple():
-            return tuple(_parameter(each, wide) for each in argument)
-        case Fixed():
+    def knowing(self, **constants: Any) -> "Launcher":  # noqa: ANN401
+        return Launcher(self.target, replace(self.constants, **constants))
+
+    def __call__(
+        self, function: str, tile: Tile, grid: Grid, *arguments: Argument, **constants: object
+    ) -> Launch:
+        """A launch of `function`, whose parameters are the arguments and OP.
+
+        Its kernel takes `constants`, and of ours only those that it reads, so that ops share it.
+        """
+        read = "gathers", *dependencies(function).constants
+        fields: dict[str, Any] = {field: getattr(self.constants, field) for field in read}
+        fields |= constants
+        fields.update(tile_rows=tile.rows, tile_columns=tile.columns, tile_depth=tile.depth)
+        fields.update(overlaps=self.target.overlaps_kernels, has_ptx=self.target.backend == "cuda")
+        own, passed = Constants(**fields), list[LaunchArgument]()
+        parameters = tuple(self._declared(argument, passed) for argument in arguments)
+        kernel = TritonKernel(self.target, function, parameters, own, tile.warps, tile.stages)
+        # Triton appends two pointers to scratch memory of its own, which our kernels do not use.
+        return Launch(kernel, grid, (*passed, NULL, NULL))
+
+    def _declared(self, argument: Argument, passed: list[LaunchArgument]) -> _Parameter:
+        """Adds to `passed` what a run gives for this parameter."""
+        if isinstance(argument, tuple):
+            return tuple(self._declared(each, passed) for each in argument)
+        if isinstance(argument, Fixed):
             return argument
-        case Tensor():
-            return _Variable(f"*{argument.dtype.record.triton}", argument.alignment)
-        case Size():
-            return _Variable("i64" if wide else "i32")
-        case Multiple():
-            return _Variable("i64" if wide else "i32", argument.of)
-        case Integer():
-            return _Variable(f"i{argument.bits}")
-    return _Variable("fp32" if argument in CLAMP else "i32")
-
-
-def _passed(argument: Argument, wide: bool) -> Iterator[LaunchArgument]:
-    match argument:
-        case tuple():
-            for each in argument:
-                yield from _passed(each, wide)
-        case Size() if wide:
-            yield Integer(argument, 64)
-        case Size():
+        divisor = argument.of if isinstance(argument, Multiple) else 1
+        given = argument.size if isinstance(argument, Multiple) else argument
+        if isinstance(given, Size):
             # A manifest cannot spell a larger one, whose tensor only a wide variant would admit.
-            yield Integer(replace(argument, factor=min(argument.factor, MAX_NARROW_BYTES)))
-        case Multiple():
-            yield from _passed(argument.size, wide)
-        case Tensor() | Integer() | Scalar() | int():
-            yield argument
+            narrow = Size(min(given.factor, MAX_NARROW_BYTES), given.terms)
+            given = Integer(given, 64) if self.constants.wide else Integer(narrow)
+        passed.append(given)
+        if isinstance(given, Tensor):
+            return _Variable(f"*{given.dtype.record.triton}", given.alignment)
+        if isinstance(given, Integer):
+            return _Variable(f"i{given.bits}", divisor)
+        return _Variable("fp32" if given in CLAMP else "i32")

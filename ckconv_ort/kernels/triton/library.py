@@ -1,19 +1,21 @@
-"""Our Triton convolutions as a kernel library."""
+"""Our Triton kernels as a kernel library."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.plan import padding
 from ckconv_ort.kernels.plan.choices import Pipeline
+from ckconv_ort.kernels.plan.gemm import Gemm
 from ckconv_ort.kernels.plan.library import KernelLibrary
 from ckconv_ort.kernels.plan.reading import read_count, read_object
 from ckconv_ort.kernels.plan.splitting import Schedule
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.triton import conv, depthwise, limits, rounding, tiles
+from ckconv_ort.kernels.triton import conv, depthwise, limits, memory_bound, rounding, sums, tiles
 from ckconv_ort.kernels.triton.constants import Constants, Tile
-from ckconv_ort.ops import ConvProblem
+from ckconv_ort.kernels.triton.kernel import Launcher
+from ckconv_ort.ops import ConvProblem, Dims
 from ckconv_ort.ops.workload import Workload
 
 # The fields of a tile that are spelled only where they are set, with their words in a name.
@@ -35,9 +37,8 @@ class Triton(KernelLibrary[Tile]):
     ) -> Sequence[Tile]:
         return tiles.general(problem, target)
 
-    def built_in_configs(self, problem: ConvProblem, target: Target) -> Sequence[Tile]:
-        return tiles.built_in(problem, target)
-
+    built_in_configs = staticmethod(tiles.built_in)
+    fixed_variants = staticmethod(memory_bound.variants)
     faults = staticmethod(limits.faults)
     nearest_valid = staticmethod(limits.nearest_valid)
 
@@ -49,16 +50,23 @@ class Triton(KernelLibrary[Tile]):
         self, config: Tile, problem: ConvProblem, target: Target, base: Constants
     ) -> Schedule:
         wider = problem if base.wide else padding.padded(problem, config.channel_multiple)
-        constants = conv.conv_constants(wider, target, base)
+        launch = Launcher(target, conv.conv_constants(wider, target, base))
         if problem.is_depthwise:
-            return depthwise.schedule(problem, target, constants, config)
-        if rounds := wider == problem and rounding.takes_a_copy(problem, constants):
-            constants = replace(constants, has_rounded_weights=True)
-        if wider == problem and conv.interleaves(problem, config):
-            constants = replace(constants, interleaved=True)
-        tiling = conv.dense_tiling(wider, target, constants, config)
-        schedule = padding.schedule_of_product(problem, wider, tiling, target, constants)
-        return rounding.with_rounded_weights(schedule, problem) if rounds else schedule
+            return depthwise.schedule(problem, launch, config)
+        may_copy = wider == problem and problem.direction != "backward_weight" and not base.wide
+        if rounds := may_copy and launch.constants.tf32:
+            launch = launch.knowing(has_rounded_weights=True)
+        if conv.interleaves(problem, config):
+            launch = launch.knowing(interleaved=True)
+        tiling = conv.dense_tiling(wider, launch, config)
+        plain = padding.schedule_of_product(problem, wider, tiling, launch)
+        return rounding.with_rounded_weights(plain, Gemm(problem), launch) if rounds else plain
+
+    def strided_schedule(
+        self, config: Tile, problem: ConvProblem, target: Target, base: Constants, *strides: Dims
+    ) -> Schedule:
+        launch = Launcher(target, conv.conv_constants(problem, target, base))
+        return sums.strided_depthwise(problem, launch, config, *strides)
 
     def name_of(self, config: Tile) -> str:
         sizes = f"{config.rows}x{config.columns}x{config.depth}"

@@ -4,25 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Launch, Tensor
+from ckconv_ort import ops
+from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Launch, tensors_of
 from ckconv_ort.kernels.plan.sizes import ONE, Size, grid_of, product, sizes_of, strides_of
-from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.triton.constants import Constants, Tile, side_for
-from ckconv_ort.kernels.triton.kernel import Argument, Fixed, launch
+from ckconv_ort.kernels.triton.constants import Tile, side_for
+from ckconv_ort.kernels.triton.kernel import Argument, Fixed, Launcher
 from ckconv_ort.kernels.triton.vectors import Vectors, float_bits, with_divisor
-from ckconv_ort.ops import (
-    MAX_CONCAT_INPUTS,
-    ConcatProblem,
-    DType,
-    PadProblem,
-    ResizeProblem,
-    SliceProblem,
-    TransposeProblem,
-)
 
 _LONGEST_NARROW_AXIS = MAX_NARROW_BYTES // 2
 # A concatenation is filled up with empty inputs to one of these counts, so few kernels serve all.
-_CONCAT_INPUTS = (2, 8, MAX_CONCAT_INPUTS)
+_CONCAT_INPUTS = (2, 8, ops.MAX_CONCAT_INPUTS)
 _TRANSPOSE_ELEMENTS = 4096
 
 
@@ -38,35 +29,35 @@ class Axis:
     step: int = 1
 
 
-def slice_(problem: SliceProblem, target: Target, base: Constants) -> Launch:
+def slice_(problem: ops.SliceProblem, launch: Launcher) -> Launch:
     axes = _unchanged_axes(sizes_of("x0", problem.shape))
     for a, bounds in enumerate(zip(problem.starts, problem.ends, problem.steps, strict=True)):
         size, (start, end, step) = problem.shape[a], bounds
-        longest = size if size >= 0 else math.inf if base.wide else _LONGEST_NARROW_AXIS
+        longest = size if size >= 0 else math.inf if launch.constants.wide else _LONGEST_NARROW_AXIS
         if (start, step) == (0, 1) and end >= longest:
             continue
         axes[a] = replace(axes[a], size=Size.named(f"y.{a}"), kind="slice", start=start, step=step)
         if size >= 0 and step == 1:
             kept = range(size)[start:end]
             axes[a] = replace(axes[a], size=Size(len(kept)), start=kept.start)
-    return _gather(problem.dtype, axes, target, base)
+    return _gather(problem, axes, launch)
 
 
-def pad(problem: PadProblem, target: Target, base: Constants) -> Launch:
+def pad(problem: ops.PadProblem, launch: Launcher) -> Launch:
     axes = _unchanged_axes(sizes_of("x0", problem.shape))
     for a, size in enumerate(problem.shape):
         before, after = problem.pads[a :: len(axes)]
         if before or after:
             padded = Size.named(f"y.{a}") if size < 0 else Size(before + size + after)
             axes[a] = replace(axes[a], size=padded, kind=problem.mode, start=-before)
-    return _gather(problem.dtype, axes, target, base, problem.fill)
+    return _gather(problem, axes, launch, problem.fill)
 
 
-def transpose(problem: TransposeProblem, target: Target, base: Constants) -> Launch:
-    x_axes, dtype = _unchanged_axes(sizes_of("x0", problem.shape)), problem.dtype
+def transpose(problem: ops.TransposeProblem, launch: Launcher) -> Launch:
+    x_axes, (x, y) = _unchanged_axes(sizes_of("x0", problem.shape)), tensors_of(problem)
     axes = _merged([x_axes[a] for a in problem.perm])
     if axes[-1].x_stride == ONE or any(axis.size.fixed == 0 for axis in axes):
-        return _gather(dtype, axes, target, base)
+        return _gather(problem, axes, launch)
     *others, (y_last, _) = zip(axes, strides_of([axis.size for axis in axes]), strict=True)
     x_last, its_stride = others.pop([axis.x_stride for axis in axes].index(ONE))
 
@@ -77,7 +68,7 @@ def transpose(problem: TransposeProblem, target: Target, base: Constants) -> Lau
     tiles = (count, tile.rows), (x_last.size, depth), (y_last.size, columns)
 
     def hinted(*sizes: Size) -> Argument:
-        return tuple(with_divisor(size, dtype) for size in sizes)
+        return tuple(with_divisor(size, x) for size in sizes)
 
     scalars = (
         hinted(x_last.size, its_stride),
@@ -86,11 +77,10 @@ def transpose(problem: TransposeProblem, target: Target, base: Constants) -> Lau
         tuple(axis.size for axis, _ in others[1:]),
         tuple(hinted(axis.x_stride, y_stride) for axis, y_stride in others),
     )
-    tensors = Tensor("x0", dtype, 16), Tensor("y", dtype, 16)
-    return launch(target, "moves.transpose", base, tile, grid_of(*tiles), tensors, scalars)
+    return launch("moves.transpose", tile, grid_of(*tiles), x, y, *scalars)
 
 
-def concat(problem: ConcatProblem, target: Target, base: Constants) -> Launch:
+def concat(problem: ops.ConcatProblem, launch: Launcher) -> Launch:
     axis, count = problem.axis, len(problem.shapes)
     y_shape = [max(sizes) for sizes in zip(*problem.shapes, strict=True)]
     y_shape[axis] = -1
@@ -100,21 +90,21 @@ def concat(problem: ConcatProblem, target: Target, base: Constants) -> Launch:
     lengths = [shape[axis] for shape in problem.shapes]
     y_width = (y[axis] if min(lengths) < 0 else Size(sum(lengths))) * inner
 
-    vectors = Vectors.dividing(problem.dtype, y_width.factor, *(width.factor for width in widths))
+    vectors = Vectors(problem, y_width.factor, *(width.factor for width in widths))
     slots = next(slots for slots in _CONCAT_INPUTS if slots >= count)
-    inputs = tuple(replace(vectors.tensor(f"x{i}"), present=i < count) for i in range(slots))
+    *inputs, result = vectors.tensors
+    inputs += [replace(result, present=False)] * (slots - count)
     widths += [Size(0)] * (slots - count)
     scalars = tuple(width // vectors.width for width in widths), rows, y_width // vectors.width
     # Each input may end in a tile that is not full.
     grid = vectors.grid([rows, y_width])[0] + (count - 1), 1, 1
-    tensors = vectors.tensor("y"), inputs
-    return launch(target, "moves.concat", base, vectors.tile, grid, tensors, scalars)
+    return launch("moves.concat", vectors.tile, grid, result, tuple(inputs), *scalars)
 
 
-def resize(problem: ResizeProblem, target: Target, base: Constants) -> Launch:
+def resize(problem: ops.ResizeProblem, launch: Launcher) -> Launch:
     first, *image, last = sizes_of("x0", problem.shape)
     y = [first, *sizes_of("y", (-1,) * len(problem.shape))[1:-1], last]
-    vectors = Vectors.dividing(problem.dtype, last.factor)
+    vectors = Vectors(problem, last.factor)
     scalars = (
         *vectors.walk(y),
         tuple(image),
@@ -122,8 +112,7 @@ def resize(problem: ResizeProblem, target: Target, base: Constants) -> Launch:
         Fixed(problem.coordinates),
         Fixed("linear" if problem.mode == "linear" else problem.nearest_mode),
     )
-    tensors = vectors.tensor("x0"), vectors.tensor("y")
-    return launch(target, "resize.resize", base, vectors.tile, vectors.grid(y), tensors, scalars)
+    return launch("resize.resize", vectors.tile, vectors.grid(y), *vectors.tensors, *scalars)
 
 
 def _unchanged_axes(sizes: Sequence[Size]) -> list[Axis]:
@@ -144,13 +133,11 @@ def _merged(axes: Sequence[Axis]) -> list[Axis]:
     return merged or [Axis(ONE, ONE, ONE)]
 
 
-def _gather(
-    dtype: DType, axes: Sequence[Axis], target: Target, base: Constants, fill: float = 0.0
-) -> Launch:
+def _gather(problem: ops.Problem, axes: list[Axis], launch: Launcher, fill: float = 0.0) -> Launch:
     *outer, last = _merged(axes)
     runs_forward = last.kind not in ("reflect", "edge") and (last.step, last.x_stride) == (1, ONE)
     lengths = last.size.factor, last.x_size.factor, last.start
-    vectors = Vectors.dividing(dtype, *(lengths if runs_forward else [1]))
+    vectors = Vectors(problem, *(lengths if runs_forward else [1]))
     width = vectors.width
     counted = [replace(axis, x_stride=axis.x_stride // width) for axis in outer]
     counted.append(replace(last, x_size=last.x_size // width, start=last.start // width))
@@ -162,5 +149,4 @@ def _gather(
     y = [axis.size for axis in (*outer, last)]
     kinds = tuple(Fixed(axis.kind) for axis in counted)
     scalars = *vectors.walk(y), tuple(map(spelled, counted)), kinds, float_bits(fill)
-    tensors = vectors.tensor("x0"), vectors.tensor("y")
-    return launch(target, "moves.gather", base, vectors.tile, vectors.grid(y), tensors, scalars)
+    return launch("moves.gather", vectors.tile, vectors.grid(y), *vectors.tensors, *scalars)

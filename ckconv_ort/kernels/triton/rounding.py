@@ -4,34 +4,20 @@ The product's kernel then neither rounds nor turns it, and on NVIDIA it passes n
 """
 
 from ckconv_ort.kernels.plan.gemm import Gemm
-from ckconv_ort.kernels.plan.launch import Launch, Tensor
-from ckconv_ort.kernels.plan.sizes import ceil_div
+from ckconv_ort.kernels.plan.sizes import grid_of
 from ckconv_ort.kernels.plan.splitting import Schedule
-from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.triton.constants import Constants, Tile, side_for
-from ckconv_ort.kernels.triton.kernel import launch
-from ckconv_ort.ops import ConvProblem
+from ckconv_ort.kernels.triton.constants import Tile, side_for
+from ckconv_ort.kernels.triton.kernel import Launcher
 
 
-def takes_a_copy(problem: ConvProblem, constants: Constants) -> bool:
-    return constants.tf32 and problem.direction != "backward_weight" and not constants.wide
-
-
-def with_rounded_weights(schedule: Schedule, problem: ConvProblem) -> Schedule:
-    size = Gemm(problem).weights * problem.dtype.size
-    return schedule.with_packed_weights(_copy(problem, schedule.target), problem.dtype, size)
-
-
-def _copy(problem: ConvProblem, target: Target) -> Launch:
-    gemm, tensors = Gemm(problem), (Tensor("w", problem.dtype, 16), Tensor.packed(problem.dtype))
-    if problem.direction == "forward":
+def with_rounded_weights(schedule: Schedule, gemm: Gemm, launch: Launcher) -> Schedule:
+    w, (c, k) = gemm.factors[1], gemm.channels
+    if gemm.problem.direction == "forward":
         tile = Tile(1, 512)
-        function, grid = "packing.round_weights", (ceil_div(gemm.weights, tile.columns), 1, 1)
-        return launch(target, function, Constants(), tile, grid, tensors, [gemm.weights])
-    c, k = gemm.channels
-    tile, sizes = (
-        Tile(side_for(k, 32), 32),
-        Constants(groups=problem.groups, C=c, K=k, taps=gemm.taps),
-    )
-    tiles = problem.groups * ceil_div(k, tile.rows) * ceil_div(gemm.taps * c, tile.columns)
-    return launch(target, "packing.round_and_turn_weights", sizes, tile, (tiles, 1, 1), tensors, [])
+        grid = grid_of((gemm.weights, tile.columns))
+        copy = launch("packing.round_weights", tile, grid, w, w.packed, gemm.weights)
+    else:
+        tile = Tile(side_for(k, 32), 32)
+        grid = grid_of((gemm.problem.groups, 1), (k, tile.rows), (gemm.taps * c, tile.columns))
+        copy = launch("packing.round_and_turn_weights", tile, grid, w, w.packed)
+    return schedule.with_packed_weights(copy, gemm.weights * w.dtype.size)

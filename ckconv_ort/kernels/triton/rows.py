@@ -1,12 +1,10 @@
 """The launches of `CkReduceRows`."""
 
-from ckconv_ort.kernels.plan.launch import Tensor, Variant
-from ckconv_ort.kernels.plan.sizes import ONE, grid_of, product, sizes_of
-from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.triton.constants import Constants, Tile, side_for
-from ckconv_ort.kernels.triton.kernel import Fixed, launch
+from ckconv_ort.kernels.plan.launch import Variant, tensors_of
+from ckconv_ort.kernels.plan.sizes import ONE, around, grid_of, sizes_of
+from ckconv_ort.kernels.triton.constants import Tile, of_expression, side_for
+from ckconv_ort.kernels.triton.kernel import Fixed, Launcher
 from ckconv_ort.kernels.triton.vectors import with_divisor
-from ckconv_ort.ops.dtypes import DType
 from ckconv_ort.ops.expression import Reduction
 from ckconv_ort.ops.rows import RowReductionProblem, Varies
 
@@ -16,18 +14,16 @@ _COLUMNS = 32
 _DEPTHS = 32, 256, 2048
 
 
-def variants(problem: RowReductionProblem, target: Target, base: Constants) -> list[Variant]:
+def variants(problem: RowReductionProblem, launch: Launcher) -> list[Variant]:
     """One launch each, in which a program takes whole rows."""
-    sizes, first, end = sizes_of("x0", problem.shapes[0]), problem.axes[0], problem.axes[-1] + 1
-    outer, length, inner = product(sizes[:first]), product(sizes[first:end]), product(sizes[end:])
+    outer, length, inner = around(sizes_of("x0", problem.shapes[0]), problem.axes)
     columns, variations = side_for(inner.fixed, _COLUMNS), problem.variations()
-    dtypes = problem.in_dtype, *[DType.fp32] * (len(problem.shapes) - 1)
-    inputs = tuple(Tensor(f"x{i}", dtype, 16) for i, dtype in enumerate(dtypes))
+    launch, (*inputs, y) = launch.knowing(**of_expression(problem.expression)), tensors_of(problem)
     scalars = (
         outer,
         # The reduced axis matters to vectors only if it is the last.
-        with_divisor(length, problem.in_dtype) if inner == ONE else length,
-        with_divisor(inner, problem.in_dtype),
+        with_divisor(length, inputs[0]) if inner == ONE else length,
+        with_divisor(inner, inputs[0]),
         tuple(Fixed(varies is Varies.along_row) for varies in variations[: len(inputs)]),
         tuple(Fixed(isinstance(step.operator, Reduction)) for step in problem.expression),
         Fixed(variations[-1] is Varies.everywhere),
@@ -37,9 +33,7 @@ def variants(problem: RowReductionProblem, target: Target, base: Constants) -> l
         elements = depth * columns
         tile = Tile(max(_SMALLEST_TILE // elements, 1), columns, depth, 8 if elements > 2048 else 4)
         grid = grid_of((outer, tile.rows), (inner, columns))
-        constants = base.with_expression(problem.expression)
-        tensors, given = (Tensor("y", problem.dtype, 16), inputs), (*scalars, Fixed(fits))
-        only = launch(target, "rows.reduce_rows", constants, tile, grid, tensors, given)
+        only = launch("rows.reduce_rows", tile, grid, y, tuple(inputs), *scalars, Fixed(fits))
         return Variant((only,), conditions=(length <= depth,) if fits and length.terms else ())
 
     if length.fixed is not None:

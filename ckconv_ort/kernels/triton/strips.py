@@ -7,6 +7,7 @@ import itertools
 import math
 from dataclasses import replace
 
+from ckconv_ort.kernels.plan.launch import tensors_of
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.ops import ConvProblem
 
@@ -17,11 +18,6 @@ LARGEST_PLANE = 49
 _LONGEST_REACH = 1 << 30
 # Of the channels that lie side by side in a weight gradient's tile.
 _RUN_BYTES = 64
-
-
-def lane_channels(problem: ConvProblem) -> int:
-    """The channels that a depthwise kernel spreads over its lanes."""
-    return problem.in_channels if problem.direction == "backward_data" else problem.out_channels
 
 
 def fits_strips(problem: ConvProblem, length: int, axis: int = -1) -> bool:
@@ -78,13 +74,16 @@ def with_strip(constants: Constants, problem: ConvProblem, tile: Tile) -> Consta
     return replace(
         constants,
         run_taps=height * width,
-        run_channels=math.gcd(problem.out_channels, _RUN_BYTES // problem.dtype.size),
+        run_channels=math.gcd(
+            problem.out_channels, _RUN_BYTES // tensors_of(problem)[0].dtype.size
+        ),
         strip_lines=tile.lines,
         strip=strip,
         reach=tuple(reach),
         terms=tuple(map(tuple, terms)),
         strip_phases=(0, line_phase, phase),
         unroll=tile.stages,
+        taps_first=True,
     )
 
 

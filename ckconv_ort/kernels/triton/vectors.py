@@ -3,34 +3,25 @@
 import math
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from ckconv_ort.kernels.plan.launch import Tensor
+from ckconv_ort.kernels.plan.launch import Tensor, tensors_of
 from ckconv_ort.kernels.plan.sizes import Size, grid_of, product
 from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.triton.kernel import Argument, Fixed, Multiple
-from ckconv_ort.ops import DType
+from ckconv_ort.ops import Problem
 
 _VECTOR_BYTES = 16
 
 
-@dataclass(frozen=True)
 class Vectors:
     """Runs of `width` elements on the last axis, which a lane loads and stores at once."""
 
-    dtype: DType
-    width: int
-
-    @classmethod
-    def dividing(cls, dtype: DType, *lengths: int) -> "Vectors":
-        return cls(dtype, math.gcd(_VECTOR_BYTES // dtype.size, *lengths))
-
-    @property
-    def tile(self) -> Tile:
-        return Tile(max(1024 // self.width, 256), self.width)
-
-    def tensor(self, name: str, dtype: DType | None = None) -> Tensor:
-        return Tensor.of_rows(name, dtype or self.dtype, self.width)
+    def __init__(self, problem: Problem, *lengths: int) -> None:
+        """The widest that the result's type allows, and that divide the lengths."""
+        self._widest = _VECTOR_BYTES // tensors_of(problem)[-1].dtype.size
+        self.width = math.gcd(self._widest, *lengths)
+        self.tensors = tensors_of(problem, self.width)
+        self.tile = Tile(max(1024 // self.width, 256), self.width)
 
     def counted(self, sizes: Sequence[Size]) -> list[Size]:
         """The sizes, with the last in vectors."""
@@ -45,7 +36,7 @@ class Vectors:
         Layers share a kernel that divides by its arguments, and memory hides the divisions.
         Narrow vectors need too many for that, and get constants.
         """
-        counted, narrow = self.counted(sizes), self.width * self.dtype.size < _VECTOR_BYTES
+        counted, narrow = self.counted(sizes), self.width < self._widest
         return product(counted), tuple(_compiled_in(n) if narrow else n for n in counted[1:])
 
 
@@ -54,11 +45,11 @@ def _compiled_in(size: Size) -> Argument:
     return Fixed(size.fixed) if size.fixed and size.fixed < 2**31 else size
 
 
-def with_divisor(size: Size, dtype: DType) -> Argument:
-    """A size of which a kernel knows no more than it needs to use vectors."""
+def with_divisor(size: Size, tensor: Tensor) -> Argument:
+    """A size of which a kernel knows no more than it needs to use vectors of `tensor`."""
     if size.fixed == 1:
         return Fixed(1)
-    return Multiple(size, Vectors.dividing(dtype, size.factor).width)
+    return Multiple(size, math.gcd(_VECTOR_BYTES // tensor.dtype.size, size.factor))
 
 
 def float_bits(value: float) -> int:

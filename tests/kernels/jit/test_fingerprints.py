@@ -8,7 +8,7 @@ from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.kernels.triton.constants import Constants
 from ckconv_ort.kernels.triton.kernel import TritonKernel
 
-LAYOUT = TritonKernel(find_target("sm_90"), "layout.change_layout", (), Constants(), 4, 1)
+LAYOUT = TritonKernel(find_target("sm_90"), "moves.change_layout", (), Constants(), 4, 1)
 
 
 def with_constants(**values):
@@ -40,4 +40,4 @@ def test_what_the_kernel_reads_changes_it(other):
 
 def test_it_holds_only_the_functions_that_the_kernel_reaches():
     assert "def tile_of(" in LAYOUT.fingerprint()
-    assert "def position_of(" not in LAYOUT.fingerprint()  # A neighbour of tile_of.
+    assert "def share(" not in LAYOUT.fingerprint()  # A neighbour of tile_of.

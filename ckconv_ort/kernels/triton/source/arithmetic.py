@@ -24,6 +24,23 @@ def multiply_add(a: tl.tensor, b: tl.tensor, sums: tl.tensor, OP: tl.constexpr) 
 
 
 @triton.jit
+def kept_apart(
+    SUMS: tl.constexpr, operands: tl.tuple, owner: tl.tensor, OP: tl.constexpr
+) -> tl.tensor:
+    """SUMS of the operands. `owner` is the one among the merged groups that a column belongs to.
+
+    Those are multiplied as one, by weights that are zero off the diagonal. Zero times infinity or
+    NaN would spoil the other groups, so such a tile is redone by group.
+    """
+    sums = SUMS(operands, None, OP)
+    if OP.merged > 1:  # noqa: SIM102 (one condition is known when compiling)
+        if tl.max((sums != sums).to(tl.int32)) > 0:
+            for only in range(OP.merged):
+                sums = tl.where(owner == only, SUMS(operands, only, OP), sums)
+    return sums
+
+
+@triton.jit
 def load_bias(
     tensors: tl.tuple, channel: tl.tensor, mask: tl.tensor, OP: tl.constexpr
 ) -> tl.tensor:
@@ -59,10 +76,9 @@ def store_result(
         values: tl.tuple = (minimum(maximum(sums.to(TYPE), clamp[0].to(TYPE)), clamp[1].to(TYPE)),)
         for i in tl.static_range(len(OP.is_full)):
             if OP.is_full[i]:
-                values += (
-                    tl.load(tensors[3 + i] + offset, row_mask & channel_mask).to(tl.float32),
-                )
+                operand = tl.load(tensors[3 + i] + offset, row_mask & channel_mask)
             else:
-                values += (tl.load(tensors[3 + i] + channel, channel_mask),)
+                operand = tl.load(tensors[3 + i] + channel, channel_mask)
+            values += (operand.to(tl.float32),)
         sums = evaluate(values, OP)
     tl.store(y + offset, sums, row_mask & channel_mask)

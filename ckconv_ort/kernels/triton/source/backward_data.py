@@ -6,12 +6,12 @@ The pixels that are equal modulo the strides form a phase, and meet the same few
 import triton
 import triton.language as tl
 
-from ckconv_ort.kernels.triton.source.arithmetic import load_bias, multiply_add
-from ckconv_ort.kernels.triton.source.indexing import position_of, quotient, row_of, share, tile_of
-from ckconv_ort.kernels.triton.source.merging import kept_apart
+from ckconv_ort.kernels.triton.source.arithmetic import kept_apart, load_bias, multiply_add
+from ckconv_ort.kernels.triton.source.images import pixel_address, position_of, row_of
+from ckconv_ort.kernels.triton.source.indexing import address, quotient, share, tile_of
 from ckconv_ort.kernels.triton.source.overlap import await_inputs, let_next_start
 from ckconv_ort.kernels.triton.source.partials import store_sums
-from ckconv_ort.kernels.triton.source.windows import absent_taps, address, has_tap, pixel_address
+from ckconv_ort.kernels.triton.source.windows import absent_taps, has_tap
 
 
 @triton.jit
@@ -76,14 +76,10 @@ def backward_sums(operands: tl.tuple, only: tl.tensor, OP: tl.constexpr) -> tl.t
 
 @triton.jit
 def conv_backward_data(
-    dy: tl.tensor,
-    w: tl.tensor,
+    factors: tl.tuple,
     epilogue: tl.tuple,
     scratch: tl.tensor,
-    batch: tl.tensor,
-    large: tl.tuple,
-    small: tl.tuple,
-    pads: tl.tuple,
+    geometry: tl.tuple,
     clamp: tl.tuple,
     splits: tl.tensor,
     OP: tl.constexpr,
@@ -92,6 +88,8 @@ def conv_backward_data(
 
     Neighbouring programs take the phases of one tile, and the grid's y counts the splits.
     """
+    dy, w = factors
+    batch, large, small, pads = geometry
     PHASES: tl.constexpr = OP.strides[0] * OP.strides[1] * OP.strides[2]
     phase = tl.program_id(0) % PHASES
     first_d = phase // (OP.strides[1] * OP.strides[2])
@@ -132,7 +130,5 @@ def conv_backward_data(
         row, row_mask = row_of(image, pixel, large, OP), image < batch
         for axis in tl.static_range(3):
             row_mask &= pixel[axis] < large[axis]
-    masks = row_mask, column < OP.C
-    store_sums(
-        sums, (epilogue, bias, clamp, scratch), row, rows, channel, masks, OP.groups * OP.C, OP
-    )
+    destination, masks = (epilogue, bias, clamp, scratch), (row_mask, column < OP.C)
+    store_sums(sums, destination, row, rows, channel, masks, OP.groups * OP.C, OP)

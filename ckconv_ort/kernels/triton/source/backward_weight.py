@@ -4,21 +4,13 @@ import triton
 import triton.language as tl
 
 from ckconv_ort.kernels.triton.source.arithmetic import multiply_add
-from ckconv_ort.kernels.triton.source.indexing import (
-    index,
-    position_of,
-    row_of,
-    share,
-    tap_offset,
-    tile_of,
-    window_start,
-    within,
-)
+from ckconv_ort.kernels.triton.source.images import pixel_address, position_of, row_of, tap_offset
+from ckconv_ort.kernels.triton.source.indexing import address, index, share, tile_of
 from ckconv_ort.kernels.triton.source.interleaving import interleaved
 from ckconv_ort.kernels.triton.source.overlap import await_inputs, let_next_start
 from ckconv_ort.kernels.triton.source.partials import store_partial
 from ckconv_ort.kernels.triton.source.walking import in_ranges, joined, place_of, tap_ranges
-from ckconv_ort.kernels.triton.source.windows import address, pixel_address
+from ckconv_ort.kernels.triton.source.windows import window_start, within
 
 
 @triton.jit
@@ -82,13 +74,9 @@ def store_part(
 
 @triton.jit
 def conv_backward_weight(
-    dy: tl.tensor,
-    x: tl.tensor,
+    factors: tl.tuple,
     scratch: tl.tensor,
-    batch: tl.tensor,
-    large: tl.tuple,
-    small: tl.tuple,
-    pads: tl.tuple,
+    geometry: tl.tuple,
     splits: tl.tensor,
     piece: tl.tensor,
     OP: tl.constexpr,
@@ -97,6 +85,8 @@ def conv_backward_weight(
 
     A tensor's side is a power of two, so a tile's columns come in such parts.
     """
+    dy, x = factors
+    batch, large, small, pads = geometry
     TILES: tl.constexpr = (OP.taps * OP.C + OP.tile_columns - 1) // OP.tile_columns
     ROW_TILES: tl.constexpr = (OP.K + OP.tile_rows - 1) // OP.tile_rows
     program = index(tl.program_id(0), OP)  # Neighbours share X, which each tap reads again.

@@ -7,11 +7,8 @@ import triton
 import triton.language as tl
 
 from ckconv_ort.kernels.triton.source.arithmetic import load_bias
-from ckconv_ort.kernels.triton.source.indexing import (
-    index,
-    tap_offset,
-    window_start,
-)
+from ckconv_ort.kernels.triton.source.images import tap_offset
+from ckconv_ort.kernels.triton.source.indexing import index
 from ckconv_ort.kernels.triton.source.overlap import await_inputs, let_next_start
 from ckconv_ort.kernels.triton.source.partials import store_partial
 from ckconv_ort.kernels.triton.source.strips import (
@@ -19,39 +16,32 @@ from ckconv_ort.kernels.triton.source.strips import (
     lanes_of,
     load_pixels,
     load_taps,
-    repeated,
     stacked,
     store_strip,
     strip_of,
 )
+from ckconv_ort.kernels.triton.source.windows import window_start
 
 _TAPS_ADDED_AT_ONCE = tl.constexpr(8)
 
 
 @triton.jit
 def depthwise_forward(
-    x: tl.tensor,
-    w: tl.tensor,
-    epilogue: tl.tuple,
-    batch: tl.tensor,
-    large: tl.tuple,
-    small: tl.tuple,
-    pads: tl.tuple,
-    clamp: tl.tuple,
-    OP: tl.constexpr,
+    factors: tl.tuple, epilogue: tl.tuple, geometry: tl.tuple, clamp: tl.tuple, OP: tl.constexpr
 ) -> None:
+    x, w = factors
+    batch, large, small, pads = geometry
     CHANNELS: tl.constexpr = OP.groups * OP.K
     image, position, channel = lanes_of(small, CHANNELS, OP)
     start = window_start(position, pads, OP)
     mask = (image < batch) & (channel < CHANNELS)
     await_inputs(OP)
-    sums = repeated(load_bias(epilogue, channel, channel < CHANNELS, OP), OP)
+    sums = (load_bias(epilogue, channel, channel < CHANNELS, OP),) * len(OP.terms)
     for tap in tl.range(0, OP.taps, OP.run_taps, loop_unroll_factor=OP.unroll):
         offset = tap_offset(tap, OP)
         pixel = start[0] + offset[0], start[1] + offset[1], start[2] + offset[2]
-        values = load_pixels(
-            x + channel // OP.K, image, pixel, large, mask, OP.reach, OP.groups, OP
-        )
+        source = x + channel // OP.K
+        values = load_pixels(source, image, pixel, large, mask, OP.reach, OP.groups, OP)
         weights = load_taps(w + channel, tap, channel < CHANNELS, OP)
         sums = add_products(sums, values, weights, None, OP)
     let_next_start(OP)
@@ -60,19 +50,13 @@ def depthwise_forward(
 
 @triton.jit
 def depthwise_backward_data(
-    dy: tl.tensor,
-    w: tl.tensor,
-    epilogue: tl.tuple,
-    batch: tl.tensor,
-    large: tl.tuple,
-    small: tl.tuple,
-    pads: tl.tuple,
-    clamp: tl.tuple,
-    OP: tl.constexpr,
+    factors: tl.tuple, epilogue: tl.tuple, geometry: tl.tuple, clamp: tl.tuple, OP: tl.constexpr
 ) -> None:
+    dy, w = factors
+    batch, large, small, pads = geometry
     image, position, channel = lanes_of(large, OP.groups, OP)
     await_inputs(OP)
-    sums = repeated(load_bias(epilogue, channel, channel < OP.groups, OP), OP)
+    sums = (load_bias(epilogue, channel, channel < OP.groups, OP),) * len(OP.terms)
     for copy in range(OP.K):
         k = channel * OP.K + copy
         for tap in tl.range(0, OP.taps, OP.run_taps, loop_unroll_factor=OP.unroll):
@@ -92,13 +76,9 @@ def depthwise_backward_data(
 
 @triton.jit
 def depthwise_backward_weight(
-    dy: tl.tensor,
-    x: tl.tensor,
+    factors: tl.tuple,
     scratch: tl.tensor,
-    batch: tl.tensor,
-    large: tl.tuple,
-    small: tl.tuple,
-    pads: tl.tuple,
+    geometry: tl.tuple,
     splits: tl.tensor,
     piece: tl.tensor,
     OP: tl.constexpr,
@@ -106,6 +86,8 @@ def depthwise_backward_weight(
     """A tile's rows share the strips out. Its columns are the channels of each run of taps, and
     go on into the next split, so that no lane is idle.
     """
+    dy, x = factors
+    batch, large, small, pads = geometry
     CHANNELS: tl.constexpr = OP.groups * OP.K
     RUNS: tl.constexpr = OP.taps // OP.run_taps
     lane = tl.arange(0, OP.tile_rows)[:, None]
@@ -119,7 +101,7 @@ def depthwise_backward_weight(
     bands = batch * small[0] * tl.cdiv(small[1], OP.strip_lines)
     strips = bands * tl.cdiv(small[2], OP.tile_depth)
     steps = tl.cdiv(tl.cdiv(strips, OP.tile_rows), splits)
-    sums = repeated(tl.zeros((OP.tile_rows, OP.tile_columns), tl.float32), OP)
+    sums = (tl.zeros((OP.tile_rows, OP.tile_columns), tl.float32),) * len(OP.terms)
     await_inputs(OP)
     let_next_start(OP)
     for step in tl.range(0, steps, loop_unroll_factor=OP.unroll):

@@ -3,20 +3,12 @@
 import triton
 import triton.language as tl
 
-from ckconv_ort.kernels.triton.source.arithmetic import load_bias, multiply_add
-from ckconv_ort.kernels.triton.source.indexing import (
-    position_of,
-    quotient,
-    share,
-    tap_of,
-    tap_offset,
-    tile_of,
-    window_start,
-)
-from ckconv_ort.kernels.triton.source.merging import kept_apart
+from ckconv_ort.kernels.triton.source.arithmetic import kept_apart, load_bias, multiply_add
+from ckconv_ort.kernels.triton.source.images import pixel_address, position_of, tap_of, tap_offset
+from ckconv_ort.kernels.triton.source.indexing import address, quotient, share, tile_of
 from ckconv_ort.kernels.triton.source.overlap import await_inputs, let_next_start, prefetch
 from ckconv_ort.kernels.triton.source.partials import store_sums
-from ckconv_ort.kernels.triton.source.windows import absent_taps, address, has_tap, pixel_address
+from ckconv_ort.kernels.triton.source.windows import absent_taps, has_tap, window_start
 
 
 @triton.jit
@@ -54,7 +46,8 @@ def forward_sums(operands: tl.tuple, only: tl.tensor, OP: tl.constexpr) -> tl.te
 
 @triton.jit
 def forward_tile(tile: tl.tensor, arguments: tl.tuple, OP: tl.constexpr) -> None:
-    x, w, epilogue, scratch, batch, large, small, pads, clamp, splits = arguments
+    x, w, epilogue, scratch, geometry, clamp, splits = arguments
+    batch, large, small, pads = geometry
     row, group, column = tile_of(tile, OP.groups, OP.K, OP)
     rows = batch * small[0] * small[1] * small[2]
     image, position = position_of(row, small, OP)
@@ -72,21 +65,16 @@ def forward_tile(tile: tl.tensor, arguments: tl.tuple, OP: tl.constexpr) -> None
     sums = kept_apart(forward_sums, operands, column // (OP.K // OP.merged), OP)
     if not OP.persistent:
         let_next_start(OP)
-    store_sums(
-        sums, (epilogue, bias, clamp, scratch), row, rows, channel, masks, OP.groups * OP.K, OP
-    )
+    destination = epilogue, bias, clamp, scratch
+    store_sums(sums, destination, row, rows, channel, masks, OP.groups * OP.K, OP)
 
 
 @triton.jit
 def conv_forward(
-    x: tl.tensor,
-    w: tl.tensor,
+    factors: tl.tuple,
     epilogue: tl.tuple,
     scratch: tl.tensor,
-    batch: tl.tensor,
-    large: tl.tuple,
-    small: tl.tuple,
-    pads: tl.tuple,
+    geometry: tl.tuple,
     clamp: tl.tuple,
     splits: tl.tensor,
     tiles: tl.tensor,
@@ -96,8 +84,9 @@ def conv_forward(
 
     The grid's y counts the splits. A persistent program loads its next tile while it ends the last.
     """
+    x, w = factors
     prefetch(w, OP.result_size, OP)
-    arguments = x, w, epilogue, scratch, batch, large, small, pads, clamp, splits
+    arguments = x, w, epilogue, scratch, geometry, clamp, splits
     if OP.persistent:
         await_inputs(OP)
         for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=True):

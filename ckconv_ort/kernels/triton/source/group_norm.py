@@ -28,15 +28,9 @@ def terms_of(block: tl.tensor, channel: tl.tensor, channels: tl.tensor) -> tl.tu
 
 
 @triton.jit
-def channel_moments(
-    x: tl.tensor,
-    scratch: tl.tensor,
-    pixels: tl.tensor,
-    channels: tl.tensor,
-    runs: tl.tensor,
-    OP: tl.constexpr,
-) -> None:
+def channel_moments(x: tl.tensor, scratch: tl.tensor, sizes: tl.tuple, OP: tl.constexpr) -> None:
     """A run is OP.tile_depth tiles. A lane sums in fp32 how far its values are from its first."""
+    pixels, channels, runs = sizes
     await_inputs(OP)
     tile = unravel(index(tl.program_id(0), OP), (runs, tl.cdiv(channels, OP.tile_columns)), OP)
     image, run = tile[0], tile[1]
@@ -105,22 +99,16 @@ def group_terms(
 
 @triton.jit
 def group_normalize(
-    x: tl.tensor,
-    scratch: tl.tensor,
-    y: tl.tensor,
-    pixels: tl.tensor,
-    channels: tl.tensor,
-    runs: tl.tensor,
-    OP: tl.constexpr,
+    x: tl.tensor, scratch: tl.tensor, y: tl.tensor, sizes: tl.tuple, OP: tl.constexpr
 ) -> None:
+    pixels, channels, runs = sizes
     await_inputs(OP)
     tiles = tl.cdiv(pixels, OP.tile_rows), tl.cdiv(channels, OP.tile_columns)
     tile = unravel(index(tl.program_id(0), OP), tiles, OP)
     pixel = tile[1] * OP.tile_rows + tl.arange(0, OP.tile_rows)[:, None]
     channel = tile[2] * OP.tile_columns + tl.arange(0, OP.tile_columns)[None, :]
-    centers, factors, shifts = terms_of(
-        block_of(scratch, tile[0], runs, channels), channel, channels
-    )
+    block = block_of(scratch, tile[0], runs, channels)
+    centers, factors, shifts = terms_of(block, channel, channels)
     offset = (tile[0] * pixels + pixel) * channels + channel
     mask = (pixel < pixels) & (channel < channels)
     centered = tl.load(x + offset, mask) - tl.load(centers, channel < channels)

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from ckconv_ort.kernels.triton.source.indexing import index, quotient
+from ckconv_ort.kernels.triton.source.indexing import index, quotient, tile_of
 from ckconv_ort.kernels.triton.source.overlap import await_inputs
 from ckconv_ort.kernels.triton.source.vectors import elements_of, unravel, vectors_of
 
@@ -105,3 +105,16 @@ def transpose(
         target += position[axis] * strides[axis][1]
     mask = (row < count) & (along_x < x_last[0]) & (along_y < y_last[0])
     tl.store(y + target, tl.load(x + source, mask), mask)
+
+
+@triton.jit
+def change_layout(
+    x: tl.tensor, y: tl.tensor, rows: tl.tensor, in_pixels: tl.tensor, OP: tl.constexpr
+) -> None:
+    await_inputs(OP)
+    row, _, channel = tile_of(tl.program_id(0), 1, OP.C, OP)
+    mask = (row < rows) & (channel < OP.C)
+    first = (row // in_pixels * OP.C + channel) * in_pixels + row % in_pixels
+    last = row * OP.C + channel
+    values = tl.load(x + (first if OP.to_channels_last else last), mask).to(tl.float32)
+    tl.store(y + (last if OP.to_channels_last else first), values, mask)

@@ -15,9 +15,8 @@ def pad_channels(x: tl.tensor, padded: tl.tensor, size: tl.tensor, OP: tl.conste
     mask = offset < size // (OP.K * x.dtype.element_ty.primitive_bitwidth // 8) * OP.K
     row, channel = offset // OP.K, offset % OP.K
     await_inputs(OP)
-    tl.store(
-        padded + offset, tl.load(x + (row * OP.C + channel), mask & (channel < OP.C), 0.0), mask
-    )
+    values = tl.load(x + (row * OP.C + channel), mask & (channel < OP.C), 0.0)
+    tl.store(padded + offset, values, mask)
 
 
 @triton.jit
@@ -28,22 +27,14 @@ def turn_filters(
     offset = index(tl.program_id(0), OP) * OP.tile_columns + tl.arange(0, OP.tile_columns)
     mask = offset < index(channels, OP) * taps
     await_inputs(OP)
-    tl.store(
-        packed + offset, tl.load(w + (offset % channels * taps + offset // channels), mask), mask
-    )
+    weights = tl.load(w + (offset % channels * taps + offset // channels), mask)
+    tl.store(packed + offset, weights, mask)
 
 
 @triton.jit
-def spread_groups(
-    w: tl.tensor,
-    packed: tl.tensor,
-    size: tl.tensor,
-    channels: tl.tensor,
-    group_rows: tl.tensor,
-    merged: tl.tensor,
-    OP: tl.constexpr,
-) -> None:
+def spread_groups(w: tl.tensor, packed: tl.tensor, sizes: tl.tuple, OP: tl.constexpr) -> None:
     """Gives each row of `channels` weights its place among `merged` groups, and zeros elsewhere."""
+    size, channels, group_rows, merged = sizes
     offset = index(tl.program_id(0), OP) * OP.tile_columns + tl.arange(0, OP.tile_columns)
     row, place = offset // channels // merged, offset // channels % merged
     is_own = (offset < size) & (place == row // group_rows % merged)

@@ -4,10 +4,9 @@ import triton
 import triton.language as tl
 
 from ckconv_ort.kernels.triton.source.arithmetic import load_bias, store_result
-from ckconv_ort.kernels.triton.source.indexing import index, tile_of
+from ckconv_ort.kernels.triton.source.indexing import address, index, tile_of
 from ckconv_ort.kernels.triton.source.interleaving import in_order
 from ckconv_ort.kernels.triton.source.overlap import await_inputs, let_next_start
-from ckconv_ort.kernels.triton.source.windows import address
 
 
 @triton.jit
@@ -28,9 +27,8 @@ def store_sums(
         slab = tl.program_id(1).to(tl.int64) * rows
         tl.store(scratch + slab * CHANNELS + offset, sums, masks[0] & masks[1])
     else:
-        store_result(
-            sums + bias if OP.epilogue else sums, epilogue, clamp, offset, channel, masks, OP
-        )
+        biased = sums + bias if OP.epilogue else sums
+        store_result(biased, epilogue, clamp, offset, channel, masks, OP)
 
 
 @triton.jit

@@ -3,28 +3,16 @@
 import triton
 import triton.language as tl
 
-from ckconv_ort.kernels.triton.source.indexing import (
-    position_of,
-    row_of,
-    tap_offset,
-    tile_of,
-    window_start,
-    within,
-)
+from ckconv_ort.kernels.triton.source.images import position_of, row_of, tap_offset
+from ckconv_ort.kernels.triton.source.indexing import tile_of
 from ckconv_ort.kernels.triton.source.operators import divide
 from ckconv_ort.kernels.triton.source.overlap import await_inputs
+from ckconv_ort.kernels.triton.source.windows import window_start, within
 
 
 @triton.jit
-def pool(
-    x: tl.tensor,
-    y: tl.tensor,
-    batch: tl.tensor,
-    large: tl.tuple,
-    small: tl.tuple,
-    pads: tl.tuple,
-    OP: tl.constexpr,
-) -> None:
+def pool(x: tl.tensor, y: tl.tensor, geometry: tl.tuple, OP: tl.constexpr) -> None:
+    batch, large, small, pads = geometry
     await_inputs(OP)
     NEUTRAL: tl.constexpr = float("-inf") if OP.pool_kind == "max" else 0.0
     row, _, channel = tile_of(tl.program_id(0), 1, OP.C, OP)

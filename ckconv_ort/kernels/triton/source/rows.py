@@ -87,13 +87,9 @@ def reduce_rows(
             terms = tl.where(lane < length, values[OP.arguments[step][0]], terms)
             if not FITS:
                 for first in range(OP.tile_depth, length, OP.tile_depth):
-                    at = first + lane
-                    term = with_steps(
-                        load_operands(inputs, IS_ROW, offset + first * inner, at, mask, length),
-                        totals,
-                        REDUCES,
-                        OP,
-                    )[OP.arguments[step][0]]
+                    at, later = first + lane, offset + first * inner
+                    operands = load_operands(inputs, IS_ROW, later, at, mask, length)
+                    term = with_steps(operands, totals, REDUCES, OP)[OP.arguments[step][0]]
                     if OP.operators[step] == "row_max":
                         terms = tl.where(at < length, maximum(terms, term), terms)
                     else:

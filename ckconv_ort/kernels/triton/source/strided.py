@@ -3,17 +3,11 @@
 import triton
 import triton.language as tl
 
-from ckconv_ort.kernels.triton.source.indexing import (
-    index,
-    position_of,
-    share,
-    tap_offset,
-    tile_of,
-    window_start,
-    within,
-)
+from ckconv_ort.kernels.triton.source.images import position_of, tap_offset
+from ckconv_ort.kernels.triton.source.indexing import index, share, tile_of
 from ckconv_ort.kernels.triton.source.overlap import await_inputs
 from ckconv_ort.kernels.triton.source.partials import store_partial
+from ckconv_ort.kernels.triton.source.windows import window_start, within
 
 
 @triton.jit
@@ -29,13 +23,9 @@ def offset_of(
 
 @triton.jit
 def strided_depthwise_backward_weight(
-    dy: tl.tensor,
-    x: tl.tensor,
+    factors: tl.tuple,
     scratch: tl.tensor,
-    batch: tl.tensor,
-    large: tl.tuple,
-    small: tl.tuple,
-    pads: tl.tuple,
+    geometry: tl.tuple,
     dy_strides: tl.tuple,
     x_strides: tl.tuple,
     splits: tl.tensor,
@@ -43,6 +33,8 @@ def strided_depthwise_backward_weight(
     OP: tl.constexpr,
 ) -> None:
     """A program sums one tap of some channels over one split of the batch and image."""
+    dy, x = factors
+    batch, large, small, pads = geometry
     await_inputs(OP)
     CHANNELS: tl.constexpr = OP.groups * OP.K
     lane, tap, channel = tile_of(tl.program_id(0), OP.taps, CHANNELS, OP)

@@ -7,12 +7,8 @@ import triton
 import triton.language as tl
 
 from ckconv_ort.kernels.triton.source.arithmetic import store_result
-from ckconv_ort.kernels.triton.source.indexing import (
-    index,
-    inside,
-    position_of,
-    row_of,
-)
+from ckconv_ort.kernels.triton.source.images import inside, position_of, row_of
+from ckconv_ort.kernels.triton.source.indexing import index
 
 
 @triton.jit
@@ -77,14 +73,6 @@ def add_products(
             total = more
         added += (total,)
     return added
-
-
-@triton.jit
-def repeated(first: tl.tensor, OP: tl.constexpr) -> tl.tuple:
-    sums: tl.tuple = ()
-    for _ in tl.static_range(len(OP.terms)):
-        sums += (first,)
-    return sums
 
 
 @triton.jit

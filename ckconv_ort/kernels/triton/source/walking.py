@@ -7,7 +7,7 @@ remainder is that of the run's first row, plus that of the lane, less one wrap a
 import triton
 import triton.language as tl
 
-from ckconv_ort.kernels.triton.source.indexing import position_of, row_of
+from ckconv_ort.kernels.triton.source.images import position_of, row_of
 
 _AND_BELOW = tl.constexpr("setp.lt.and.u32 $0, $1, $2, $3;")
 

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from ckconv_ort.kernels.triton.source.indexing import inside, row_of
+from ckconv_ort.kernels.triton.source.images import inside
 
 # Every window lacks the first, and one past the last row lacks the second too.
 _NO_TAP = tl.constexpr(1 << 30)
@@ -11,16 +11,23 @@ _ANY_TAP = tl.constexpr(1 << 29)
 
 
 @triton.jit
-def address(value: tl.tensor, OP: tl.constexpr) -> tl.tensor:
-    """Offsets of 64 bits fold into a load, but narrow loads are too many to keep one for each."""
-    return tl.cast(value, tl.int64 if OP.wide or OP.has_vectors else tl.int32)
+def window_start(position: tl.tuple, pads: tl.tuple, OP: tl.constexpr) -> tl.tuple:
+    """Where in the large image the window of a position in the small one starts."""
+    d = position[0] * OP.strides[0] - pads[0]
+    h = position[1] * OP.strides[1] - pads[1]
+    w = position[2] * OP.strides[2] - pads[2]
+    return d, h, w
 
 
 @triton.jit
-def pixel_address(
-    image: tl.tensor, pixel: tl.tuple, sizes: tl.tuple, OP: tl.constexpr
+def within(
+    mask: tl.tensor, start: tl.tuple, offset: tl.tuple, sizes: tl.tuple, OP: tl.constexpr
 ) -> tl.tensor:
-    return row_of(address(image, OP), pixel, sizes, OP)
+    """`mask`, less the positions in the padding. An axis that has none needs no test."""
+    for axis in tl.static_range(3):
+        if OP.padded[axis]:
+            mask = mask & inside(start[axis] + offset[axis], sizes[axis])
+    return mask
 
 
 @triton.jit

@@ -1,0 +1,32 @@
+"""The kernels of the ops that memory bounds, for which there is nothing to choose."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ckconv_ort import ops
+from ckconv_ort.kernels.plan.launch import Launch, Variant
+from ckconv_ort.kernels.targets import Target
+from ckconv_ort.kernels.triton import elementwise, images, moves, rows, statistics
+from ckconv_ort.kernels.triton.constants import Constants
+from ckconv_ort.kernels.triton.kernel import Launcher
+
+_PLANNERS: dict[type[ops.Problem], Callable[[Any, Launcher], Launch | list[Variant]]] = {
+    ops.ConcatProblem: moves.concat,
+    ops.ElementwiseProblem: elementwise.variants,
+    ops.GlobalAverageProblem: statistics.mean,
+    ops.GroupNormProblem: statistics.group_norm,
+    ops.LayerNormProblem: statistics.layer_norm,
+    ops.LayoutProblem: images.layout,
+    ops.PadProblem: moves.pad,
+    ops.PoolProblem: images.pool,
+    ops.ReduceMeanProblem: statistics.mean,
+    ops.ResizeProblem: moves.resize,
+    ops.RowReductionProblem: rows.variants,
+    ops.SliceProblem: moves.slice_,
+    ops.TransposeProblem: moves.transpose,
+}
+
+
+def variants(problem: ops.Problem, target: Target, base: Constants) -> list[Variant]:
+    plan = _PLANNERS[type(problem)](problem, Launcher(target, base))
+    return [Variant((plan,))] if isinstance(plan, Launch) else plan
