@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from ckconv_ort.ops import convolution_fallbacks as fallbacks
+from ckconv_ort.ops.bodies import Value, clamped, node, stored, wide
 from ckconv_ort.ops.declaration import (
     CHANNELS,
     IMAGES,
@@ -213,15 +214,17 @@ class ConvProblem(ImageProblem):
         rows = (x[0], *self.window.output_image(x[1:-1])) if self.window.rank else x[:-1]
         return [(*rows, self.out_channels)]
 
-    def fallback(self, opset: int) -> str:
+    def fallback(self, opset: int) -> list[Value]:
+        if self.direction == "backward_weight":
+            return [stored(fallbacks.weight_gradient())]
         if self.is_gradient:
-            return fallbacks.DATA if self.direction == "backward_data" else fallbacks.WEIGHT
-        forward = fallbacks.CONVOLVE if self.window.rank else fallbacks.MULTIPLY
-        residual = "z = Cast <to = 1> (Z)  total = Add (product, z)" * self.epilogue.residual
-        operands = [operand.name for operand in self.further_inputs()]
-        return f"""{fallbacks.TRANSPOSED if self.transposition else forward} {residual}
-            {fallbacks.clamp("total" if residual else "product")}
-            {evaluate(self.epilogue.expression, ["clamped", *operands])}"""
+            return [stored(fallbacks.data_gradient())]
+        forward = fallbacks.convolution if self.window.rank else fallbacks.matrix_product
+        product = fallbacks.transposed_convolution() if self.transposition else forward()
+        total = product + wide("Z") if self.epilogue.residual else product
+        result = clamped(total, "@clamp_min", "@clamp_max")
+        operands = (operand.name for operand in self.further_inputs())
+        return [evaluate(self.epilogue.expression, [result, *operands])]
 
     def fallback_attributes(self) -> Attributes:
         """A body can compute with neither a string nor an absent attribute."""
@@ -252,5 +255,5 @@ class BiasGradientProblem(ChannelSumProblem):
     def output_shapes(self, *inputs: Dims) -> list[Dims]:
         return [(self.channels,)]
 
-    def fallback(self, opset: int) -> str:
-        return fallbacks.BIAS
+    def fallback(self, opset: int) -> list[Value]:
+        return [stored(node("ReduceSum", node("Flatten", wide("dY"), axis=-1), [0], keepdims=0))]

@@ -4,163 +4,88 @@ ConvTranspose takes its result's size as an attribute, and the runtime refuses s
 the backward bodies convolve without pads, and work out at run time what to cut off.
 """
 
-from ckconv_ort.ops.windows import CHANNELS_FIRST
+from ckconv_ort.ops.bodies import (
+    Argument,
+    Value,
+    channels_first,
+    channels_last,
+    image_of,
+    node,
+    wide,
+)
 
-# An attribute that a node leaves out, as it does one of pads and auto_pad, is left out here too.
-CONVOLVE = f"""{CHANNELS_FIRST}
-    w_wide = Cast <to = 1> (W)
-    w = Transpose <perm: ints = @to_first> (w_wide)
-    y = Conv <kernel_shape: ints = @kernel_shape, strides: ints = @strides, pads: ints = @pads,
-        auto_pad: string = @auto_pad, dilations: ints = @dilations, group: int = @group> (x, w, B)
-    product = Transpose <perm: ints = @to_last> (y)
-"""
-MULTIPLY = """
-    x = Cast <to = 1> (X)
-    w_wide = Cast <to = 1> (W)
-    w = Transpose <perm = [1, 0]> (w_wide)
-    sums = MatMul (x, w)
-    product = Add (sums, B)
-"""
+_FILTER = {name: f"@{name}" for name in ("kernel_shape", "strides", "dilations", "group")}
 
 
-def clamp(total: str) -> str:
-    """What Clip, Max and Min make of NaN depends on the runtime. A comparison with it is false."""
-    return f"""
-        low = Constant <value_float: float = @clamp_min> ()
-        high = Constant <value_float: float = @clamp_max> ()
-        is_low = Less ({total}, low)
-        raised = Where (is_low, low, {total})
-        is_high = Greater (raised, high)
-        clamped = Where (is_high, high, raised)
+def convolution() -> Value:
+    x, w = channels_first("X"), channels_first("W")
+    # An attribute that a node leaves out, as it does one of these two, is left out here too.
+    return channels_last(node("Conv", x, w, "B", pads="@pads", auto_pad="@auto_pad", **_FILTER))
+
+
+def matrix_product() -> Value:
+    return node("MatMul", wide("X"), node("Transpose", wide("W"), perm=[1, 0])) + "B"
+
+
+def transposed_convolution() -> Value:
+    small_image = image_of(node("Shape", "X"))
+    growth = small_image * "@strides" * node("Sub", [1], "@fallback_same")
+    size, reach = node("Add", "@fallback_sizing", growth), _reach(small_image)
+    return _spread("X", reach, _begin(reach + "@output_padding", size), size) + "B"
+
+
+def data_gradient() -> Value:
+    size, reach = image_of(node("Shape", "X")), _reach(image_of(node("Shape", "dY")))
+    return _spread("dY", reach, _begin(reach, size), size)
+
+
+def weight_gradient() -> Value:
+    """dY is the filter of a convolution over X in which the batch and the channels change places.
+
+    So do the strides and the dilations. An empty batch gains one image of zeros.
     """
+    x_shape, small_image = node("Shape", "X"), image_of(node("Shape", "dY"))
+    size, reach = image_of(x_shape), _reach(small_image)
+    given = node("Slice", x_shape, [0], [1])
+    batch, begin = node("Max", given, [1]), _begin(reach, size)
+    filler, origin = batch - given, begin - begin
+    end = node("Max", reach - (begin + size), [0])
+    x = node("Pad", wide("X"), _joined([0], begin, [0], filler, end, [0]))
+    x = node("Slice", x, _joined([0], origin), _joined(batch, reach))
+
+    group_channels = node("Gather", x_shape, [-1]) / "@group"
+    x = node("Reshape", x, _joined([-1], node("Mul", "@group", [1]), group_channels))
+    x = node("Reshape", node("Transpose", x, perm=[2, 1, 0]), _joined(group_channels, [-1], reach))
+
+    dy = node("Pad", wide("dY"), _joined([0], origin, [0], filler, origin, [0]))
+    dy = node("Transpose", node("Flatten", dy, axis=-1))
+    dy = node("Reshape", dy, _joined([-1], batch, small_image))
+
+    sums = node("Conv", x, dy, strides="@dilations", dilations="@strides", group="@group")
+    rows = node("Transpose", node("Flatten", sums, axis=1))
+    return node("Reshape", rows, _joined([-1], "@kernel_shape", group_channels))
 
 
-def _reach(small: str) -> str:
-    """`reach`: how many pixels the taps span from all those of the smaller image."""
-    return f"""
-        zero = Constant <value_ints = [0]> ()
-        one = Constant <value_ints = [1]> ()
-        two = Constant <value_ints = [2]> ()
-        last = Constant <value_ints = [-1]> ()
-        same = Constant <value_int: int = @fallback_same> ()
-        filter = Constant <value_ints: ints = @kernel_shape> ()
-        stride = Constant <value_ints: ints = @strides> ()
-        dilation = Constant <value_ints: ints = @dilations> ()
-        small_shape = Shape ({small})
-        small_image = Slice (small_shape, one, last)
-        steps = Sub (small_image, one)
-        last_start = Mul (steps, stride)
-        gaps = Sub (filter, one)
-        last_tap = Mul (gaps, dilation)
-        last_pixel = Add (last_start, last_tap)
-        reach = Add (last_pixel, one)
-    """
+def _joined(*sizes: Argument) -> Value:
+    return node("Concat", *sizes, axis=0)
 
 
-def _begin(whole: str) -> str:
-    """`begin`: the padding before an image of `size`, which is cut out of `whole` pixels."""
-    return f"""
-        stated = Constant <value_ints: ints = @fallback_pads_begin> ()
-        lower = Constant <value_int: int = @fallback_same_lower> ()
-        difference = Sub ({whole}, size)
-        excess = Max (difference, zero)
-        rounded = Add (excess, lower)
-        half = Div (rounded, two)
-        automatic = Mul (half, same)
-        begin = Add (stated, automatic)
-        origin = Sub (begin, begin)
-    """
+def _reach(small_image: Value) -> Value:
+    """How many pixels the taps span from all those of the smaller image."""
+    last_tap = node("Sub", "@kernel_shape", [1]) * "@dilations"
+    return (small_image - [1]) * "@strides" + last_tap + [1]
 
 
-def _spread(small: str) -> str:
-    """`spread`: the transposed convolution, channels-last, from `begin` on and `size` long."""
-    return f"""
-        small_wide = Cast <to = 1> ({small})
-        small = Transpose <perm: ints = @to_first> (small_wide)
-        w_wide = Cast <to = 1> (W)
-        w = Transpose <perm: ints = @to_first> (w_wide)
-        reached = ConvTranspose <kernel_shape: ints = @kernel_shape, strides: ints = @strides,
-            dilations: ints = @dilations, group: int = @group> (small, w)
-        end = Add (begin, size)
-        beyond = Sub (end, reach)
-        unreached = Max (beyond, zero)
-        margins = Concat <axis = 0> (zero, zero, origin, zero, zero, unreached)
-        extended = Pad (reached, margins)
-        permutation = Constant <value_ints: ints = @to_last> ()
-        axes = Slice (permutation, one, last)
-        cut = Slice (extended, begin, end, axes)
-        spread = Transpose <perm: ints = @to_last> (cut)
-    """
+def _begin(whole: Value, size: Value) -> Value:
+    """The padding before an image of `size`, which is cut out of `whole` pixels."""
+    half = (node("Max", whole - size, [0]) + "@fallback_same_lower") / [2]
+    return node("Add", "@fallback_pads_begin", half * "@fallback_same")
 
 
-_SIZE_OF_X = """
-    x_shape = Shape (X)
-    size = Slice (x_shape, one, last)
-"""
-
-TRANSPOSED = f"""{_reach("X")}
-    sizing = Constant <value_ints: ints = @fallback_sizing> ()
-    grows = Sub (one, same)
-    strided = Mul (small_image, stride)
-    growth = Mul (strided, grows)
-    size = Add (sizing, growth)
-    extra = Constant <value_ints: ints = @output_padding> ()
-    whole = Add (reach, extra)
-    {_begin("whole")} {_spread("X")}
-    product = Add (spread, B)
-"""
-
-DATA = f"""{_reach("dY")} {_SIZE_OF_X} {_begin("reach")} {_spread("dY")}
-    dX = Cast <to: int = @dtype> (spread)
-"""
-
-# dY is the filter of a convolution over X in which the batch and the channels change places, as do
-# the strides and the dilations. An empty batch gains one image of zeros.
-WEIGHT = f"""{_reach("dY")} {_SIZE_OF_X} {_begin("reach")}
-    given = Slice (x_shape, zero, one)
-    batch = Max (given, one)
-    filler = Sub (batch, given)
-    covered = Add (begin, size)
-    lacking = Sub (reach, covered)
-    end = Max (lacking, zero)
-    x_wide = Cast <to = 1> (X)
-    x_margins = Concat <axis = 0> (zero, begin, zero, filler, end, zero)
-    x_padded = Pad (x_wide, x_margins)
-    starts = Concat <axis = 0> (zero, origin)
-    ends = Concat <axis = 0> (batch, reach)
-    x_read = Slice (x_padded, starts, ends)
-
-    groups = Constant <value_int: int = @group> ()
-    group_count = Mul (groups, one)
-    x_channels = Gather (x_shape, last)
-    group_channels = Div (x_channels, groups)
-    split_shape = Concat <axis = 0> (last, group_count, group_channels)
-    x_split = Reshape (x_read, split_shape)
-    x_turned = Transpose <perm = [2, 1, 0]> (x_split)
-    images_shape = Concat <axis = 0> (group_channels, last, reach)
-    images = Reshape (x_turned, images_shape)
-
-    dy_wide = Cast <to = 1> (dY)
-    dy_margins = Concat <axis = 0> (zero, origin, zero, filler, origin, zero)
-    dy_padded = Pad (dy_wide, dy_margins)
-    dy_rows = Flatten <axis = -1> (dy_padded)
-    dy_turned = Transpose (dy_rows)
-    filters_shape = Concat <axis = 0> (last, batch, small_image)
-    filters = Reshape (dy_turned, filters_shape)
-
-    sums = Conv <strides: ints = @dilations, dilations: ints = @strides, group: int = @group>
-        (images, filters)
-    sum_rows = Flatten <axis = 1> (sums)
-    dw_rows = Transpose (sum_rows)
-    dw_shape = Concat <axis = 0> (last, filter, group_channels)
-    dw = Reshape (dw_rows, dw_shape)
-    dW = Cast <to: int = @dtype> (dw)
-"""
-
-BIAS = """
-    dy = Cast <to = 1> (dY)
-    rows = Flatten <axis = -1> (dy)
-    axes = Constant <value_ints = [0]> ()
-    total = ReduceSum <keepdims = 0> (rows, axes)
-    dB = Cast <to: int = @dtype> (total)
-"""
+def _spread(small: str, reach: Value, begin: Value, size: Value) -> Value:
+    """The transposed convolution, channels-last, from `begin` on and `size` long."""
+    reached = node("ConvTranspose", channels_first(small), channels_first("W"), **_FILTER)
+    end = begin + size
+    margins = _joined([0], [0], begin - begin, [0], [0], node("Max", end - reach, [0]))
+    image_axes = image_of("@to_last")
+    return channels_last(node("Slice", node("Pad", reached, margins), begin, end, image_axes))

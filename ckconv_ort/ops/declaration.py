@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
+from ckconv_ort.ops.bodies import Value
 from ckconv_ort.ops.dtypes import DType
 
 Dims = tuple[int, ...]
@@ -40,6 +41,10 @@ class Attribute:
         plain: type = self.kind if self.kind in (float, str) else int
         result: AttributeValue = tuple(map(plain, value)) if self.length else plain(value)
         return result
+
+    @property
+    def onnx_type(self) -> str:
+        return {float: "float", str: "string"}.get(self.kind, "int") + "s" * bool(self.length)
 
     def read(self, value: object) -> object:
         """`value` as this kind. Nothing else from a file may reach a kernel's source."""
@@ -144,8 +149,8 @@ class Problem:
         """For the shapes of inputs that fit. An input on the host is given by its values."""
         return [inputs[0]]
 
-    def fallback(self, opset: int) -> str:
-        """The op in standard ones, as ONNX text. All nodes of one name share it."""
+    def fallback(self, opset: int) -> list[Value]:
+        """Each output in standard ops. All nodes of one name share the function."""
         raise NotImplementedError
 
     def fallback_attributes(self) -> Attributes:
@@ -198,8 +203,3 @@ class ManyInputsProblem(TensorProblem):
         require(len(sizes) % rank == 0, f"shapes of the rank {rank}")
         shapes = tuple(sizes[start : start + rank] for start in range(0, len(sizes), rank))
         return cls(**values | {"shapes": shapes})
-
-
-def in_fp32(body: str) -> str:
-    """A fallback whose `body` makes `y` of `x`, both in fp32."""
-    return f"x = Cast <to = 1> (X)  {body}  Y = Cast <to: int = @dtype> (y)"

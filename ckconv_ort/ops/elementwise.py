@@ -1,9 +1,12 @@
 """The op that evaluates an expression, and how an expression is spelled in standard ops."""
 
-from collections.abc import Mapping, Sequence
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from ckconv_ort.ops.bodies import Argument, Value, clamped, node, stored, wide
 from ckconv_ort.ops.declaration import Attribute, Dims, ManyInputsProblem, Op, Operand, require
 from ckconv_ort.ops.dtypes import DType
 from ckconv_ort.ops.expression import (
@@ -16,76 +19,53 @@ from ckconv_ort.ops.expression import (
     to_code,
 )
 
-_NUMBERS = {
-    "zero": 0.0,
-    "half": 0.5,
-    "one": 1.0,
-    "sixth": 1 / 6,
-    "root_half": 0.5**0.5,
-    "cube": 0.044715,
-    "slope": 0.7978845608028654,
-}
-_UNIT_CLAMP = """
-    #under = Less (#line, k_zero)  #raised = Where (#under, k_zero, #line)
-    #over = Greater (#raised, k_one)  #unit = Where (#over, k_one, #raised)"""
-_GATE = "#gate = Add (#curve, k_one)  #halved = Mul ({0}, k_half)  # = Mul (#halved, #gate)"
 
-
-def _guarded(op_type: str) -> str:
+def _guarded(op_type: str, x: Value) -> Value:
     """The runtime's vector code may clamp a NaN away."""
-    return f"#raw = {op_type} ({{0}})  #nan = IsNaN ({{0}})  # = Where (#nan, {{0}}, #raw)"
+    return node("Where", node("IsNaN", x), x, node(op_type, x))
 
 
-def _picking(comparison: str) -> str:
-    return f"""#wins = {comparison} ({{0}}, {{1}})  #nan = IsNaN ({{0}})
-        #first = Or (#wins, #nan)  # = Where (#first, {{0}}, {{1}})"""
+def _picking(comparison: str, a: Value, b: Value) -> Value:
+    """A comparison with NaN is false."""
+    return node("Where", node("Or", node(comparison, a, b), node("IsNaN", a)), a, b)
 
 
-# `#` is the step's own name, and `{0}` its first argument. A comparison with NaN is false.
-Spellings = Mapping[Operator | Reduction, str]
+def _rectified(x: Value, leak: Argument = 0.0) -> Value:
+    return node("Where", node("Less", x, 0.0), leak, x)
+
+
+def _gelu_tanh(x: Value) -> Value:
+    bent = x * (x * x * 0.044715 + 1.0)
+    return x * 0.5 * (node("Tanh", bent * math.sqrt(2 / math.pi)) + 1.0)
+
+
+_PLAIN = ("Neg", "Abs", "Sqrt", "Reciprocal", "Exp", "Log", "Add", "Sub", "Mul", "Div")
+_GUARDED = ("Erf", "Tanh", "Sigmoid", "Softplus")
+
+Spellings = Mapping[Operator | Reduction, Callable[..., Value]]
 SPELLINGS: Spellings = {
-    **{
-        Operator[name.lower()]: f"# = {name} ({{0}})"
-        for name in ("Neg", "Abs", "Sqrt", "Reciprocal", "Exp", "Log")
-    },
-    **{
-        Operator[name.lower()]: f"# = {name} ({{0}}, {{1}})"
-        for name in ("Add", "Sub", "Mul", "Div")
-    },
-    **{Operator[name.lower()]: _guarded(name) for name in ("Erf", "Tanh", "Sigmoid", "Softplus")},
-    Operator.min: _picking("Less"),
-    Operator.max: _picking("Greater"),
-    Operator.relu: "#under = Less ({0}, k_zero)  # = Where (#under, k_zero, {0})",
-    Operator.prelu: """#under = Less ({0}, k_zero)  #leak = Mul ({0}, {1})
-        # = Where (#under, #leak, {0})""",
-    Operator.elu: """#under = Less ({0}, k_zero)  #power = Exp ({0})  #less = Sub (#power, k_one)
-        #leak = Mul (#less, {1})  # = Where (#under, #leak, {0})""",
-    Operator.hard_sigmoid: f"""#steep = Mul ({{0}}, {{1}})  #line = Add (#steep, {{2}})
-        {_UNIT_CLAMP.replace("#unit", "#")}""",
-    Operator.hard_swish: f"""#steep = Mul ({{0}}, k_sixth)  #line = Add (#steep, k_half)
-        {_UNIT_CLAMP}  # = Mul ({{0}}, #unit)""",
-    Operator.gelu: f"#inner = Mul ({{0}}, k_root_half)  #curve = Erf (#inner)  {_GATE}",
-    Operator.gelu_tanh: f"""#square = Mul ({{0}}, {{0}})  #bend = Mul (#square, k_cube)
-        #factor = Add (#bend, k_one)  #bent = Mul ({{0}}, #factor)  #inner = Mul (#bent, k_slope)
-        #curve = Tanh (#inner)  {_GATE}""",
+    **{Operator[name.lower()]: functools.partial(node, name) for name in _PLAIN},
+    **{Operator[name.lower()]: functools.partial(_guarded, name) for name in _GUARDED},
+    Operator.min: functools.partial(_picking, "Less"),
+    Operator.max: functools.partial(_picking, "Greater"),
+    Operator.relu: _rectified,
+    Operator.prelu: lambda x, slope: _rectified(x, x * slope),
+    Operator.elu: lambda x, alpha: _rectified(x, (node("Exp", x) - 1.0) * alpha),
+    Operator.hard_sigmoid: lambda x, alpha, beta: clamped(x * alpha + beta, 0.0, 1.0),
+    Operator.hard_swish: lambda x: x * clamped(x * (1 / 6) + 0.5, 0.0, 1.0),
+    Operator.gelu: lambda x: x * 0.5 * (node("Erf", x * math.sqrt(0.5)) + 1.0),
+    Operator.gelu_tanh: _gelu_tanh,
 }
 
 
 def evaluate(
-    expression: Expression, operands: Sequence[str], spellings: Spellings = SPELLINGS
-) -> str:
-    """Computes `Y` from operands of any of our types."""
-    lines = [f"v{index} = Cast <to = 1> ({name})" for index, name in enumerate(operands)]
-    for number, step in enumerate(expression, len(operands)):
-        text = spellings[step.operator].format(*(f"v{argument}" for argument in step.arguments))
-        lines.append(text.replace("#", f"v{number}"))
-    body = "\n".join(lines)
-    numbers = (
-        f"k_{name} = Constant <value_float = {value!r}> ()"
-        for name, value in _NUMBERS.items()
-        if f"k_{name}" in body
-    )
-    return f"{' '.join(numbers)} {body} Y = Cast <to: int = @dtype> (v{len(lines) - 1})"
+    expression: Expression, operands: Sequence[Argument], spellings: Spellings = SPELLINGS
+) -> Value:
+    """The result in `dtype`, from operands of any of our types."""
+    values = list(map(wide, operands))
+    for step in expression:
+        values.append(spellings[step.operator](*(values[index] for index in step.arguments)))
+    return stored(values[-1])
 
 
 @dataclass(frozen=True)
@@ -128,5 +108,5 @@ class ElementwiseProblem(ManyInputsProblem):
     def output_shapes(self, *inputs: Dims) -> list[Dims]:
         return [tuple(min(sizes) and max(sizes) for sizes in zip(*inputs, strict=True))]
 
-    def fallback(self, opset: int) -> str:
-        return evaluate(self.expression, [operand.name for operand in self.inputs])
+    def fallback(self, opset: int) -> list[Value]:
+        return [evaluate(self.expression, [operand.name for operand in self.inputs])]

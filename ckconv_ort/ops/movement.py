@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, get_args
 
+from ckconv_ort.ops.bodies import Value, node, stored, wide
 from ckconv_ort.ops.declaration import (
     CHANNELS,
     IMAGES,
@@ -21,7 +22,6 @@ from ckconv_ort.ops.declaration import (
     Op,
     Operand,
     TensorProblem,
-    in_fp32,
     require,
 )
 from ckconv_ort.ops.dtypes import DType
@@ -32,7 +32,7 @@ PadMode = Literal["constant", "reflect", "edge"]
 MAX_CONCAT_INPUTS = 32
 SIZES = Operand("S", INT64, on_host=True)
 _PERM = Attribute("perm", bounds=(0, MAX_RANK - 1), length=(1, MAX_RANK))
-_TRANSPOSE = in_fp32("y = Transpose <perm: ints = @perm> (x)")
+_TRANSPOSE = stored(node("Transpose", wide("X"), perm="@perm"))
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,8 @@ class LayoutProblem(ImageProblem):
     def output_shapes(self, *inputs: Dims) -> list[Dims]:
         return [tuple(inputs[0][axis] for axis in self.perm)]
 
-    def fallback(self, opset: int) -> str:
-        return _TRANSPOSE
+    def fallback(self, opset: int) -> list[Value]:
+        return [_TRANSPOSE]
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,8 @@ class FlattenProblem(ImageProblem):
     def output_shapes(self, *inputs: Dims) -> list[Dims]:
         return [(inputs[0][0], math.prod(inputs[0][1:]))]
 
-    def fallback(self, opset: int) -> str:
-        return "Y = Flatten <axis = 1> (X)"
+    def fallback(self, opset: int) -> list[Value]:
+        return [node("Flatten", "X", axis=1)]
 
 
 @dataclass(frozen=True)
@@ -111,8 +111,8 @@ class ConcatProblem(ManyInputsProblem):
         axes = enumerate(zip(*inputs, strict=True))
         return [tuple(sum(sizes) if axis == self.axis else sizes[0] for axis, sizes in axes)]
 
-    def fallback(self, opset: int) -> str:
-        return f"Y = Concat <axis: int = @axis> ({', '.join(x.name for x in self.inputs)})"
+    def fallback(self, opset: int) -> list[Value]:
+        return [node("Concat", *(x.name for x in self.inputs), axis="@axis")]
 
 
 @dataclass(frozen=True)
@@ -141,17 +141,9 @@ class SliceProblem(TensorProblem):
         axes = zip(inputs[0], self.starts, self.ends, self.steps, strict=True)
         return [tuple(len(range(n)[max(start, -n) : end : step]) for n, start, end, step in axes)]
 
-    def fallback(self, opset: int) -> str:
-        return """
-            starts = Constant <value_ints: ints = @starts> ()
-            ends = Constant <value_ints: ints = @ends> ()
-            steps = Constant <value_ints: ints = @steps> ()
-            zero = Constant <value_int = 0> ()
-            one = Constant <value_int = 1> ()
-            rank = Size (starts)
-            axes = Range (zero, rank, one)
-            Y = Slice (X, starts, ends, axes, steps)
-        """
+    def fallback(self, opset: int) -> list[Value]:
+        axes = node("Range", 0, node("Size", "@starts"), 1)
+        return [node("Slice", "X", "@starts", "@ends", axes, "@steps")]
 
 
 @dataclass(frozen=True)
@@ -177,11 +169,8 @@ class PadProblem(TensorProblem):
         rank = len(self.shape)
         return [tuple(size + sum(self.pads[axis::rank]) for axis, size in enumerate(inputs[0]))]
 
-    def fallback(self, opset: int) -> str:
-        return in_fp32("""
-            pads = Constant <value_ints: ints = @pads> ()
-            fill = Constant <value_float: float = @fill> ()
-            y = Pad <mode: string = @mode> (x, pads, fill)""")
+    def fallback(self, opset: int) -> list[Value]:
+        return [stored(node("Pad", wide("X"), "@pads", "@fill", mode="@mode"))]
 
 
 @dataclass(frozen=True)
@@ -198,8 +187,8 @@ class TransposeProblem(TensorProblem):
     def output_shapes(self, *inputs: Dims) -> list[Dims]:
         return [tuple(inputs[0][axis] for axis in self.perm)]
 
-    def fallback(self, opset: int) -> str:
-        return _TRANSPOSE
+    def fallback(self, opset: int) -> list[Value]:
+        return [_TRANSPOSE]
 
 
 @dataclass(frozen=True)
@@ -214,31 +203,19 @@ class ReshapeProblem(TensorProblem):
             sizes = tuple(size or x[axis] for axis, size in enumerate(sizes))
         return [tuple(math.prod(x) // -math.prod(sizes) if size < 0 else size for size in sizes)]
 
-    def fallback(self, opset: int) -> str:
-        return "Y = Reshape (X, S)"
+    def fallback(self, opset: int) -> list[Value]:
+        return [node("Reshape", "X", "S")]
 
 
 @dataclass(frozen=True)
 class ExactReshapeProblem(ReshapeProblem):
     ops = (Op("CkReshapeExact", "As ONNX with `allowzero`", (), (TENSOR, SIZES), is_view=True),)
 
-    def fallback(self, opset: int) -> str:
+    def fallback(self, opset: int) -> list[Value]:
         if opset >= 14:
-            return "Y = Reshape <allowzero = 1> (X, S)"
+            return [node("Reshape", "X", "S", allowzero=1)]
         # Without allowzero, a -1 makes the first empty axis, and the others expand from 1.
-        return """
-            zero = Constant <value_int = 0> ()
-            one = Constant <value_int = 1> ()
-            rest = Constant <value_int = -1> ()
-            is_empty = Equal (S, zero)
-            marks = Cast <to = 7> (is_empty)
-            counted = CumSum (marks, zero)
-            is_first = Equal (counted, one)
-            stand_in = Where (is_first, rest, one)
-            sizes = Where (is_empty, stand_in, S)
-            x = Cast <to = 1> (X)
-            shaped = Reshape (x, sizes)
-            wanted = Abs (S)
-            y = Expand (shaped, wanted)
-            Y = Cast <to: int = @dtype> (y)
-        """
+        is_empty = node("Equal", "S", 0)
+        is_first = node("Equal", node("CumSum", node("Cast", is_empty, to=INT64), 0), 1)
+        sizes = node("Where", is_empty, node("Where", is_first, -1, 1), "S")
+        return [stored(node("Expand", node("Reshape", wide("X"), sizes), node("Abs", "S")))]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from ckconv_ort.ops.bodies import Value, image_of, node, reduced, stored, wide
 from ckconv_ort.ops.declaration import (
     LARGEST_FLOAT,
     MAX_RANK,
@@ -12,7 +13,6 @@ from ckconv_ort.ops.declaration import (
     Op,
     Operand,
     TensorProblem,
-    in_fp32,
     require,
 )
 from ckconv_ort.ops.dtypes import DType
@@ -22,22 +22,15 @@ _EPSILON = Attribute("epsilon", float, (0, LARGEST_FLOAT))
 _NORM_INPUTS = TENSOR, Operand("S", DType.fp32), Operand("B", DType.fp32)
 
 
-def _mean(result: str, value: str, axes: str, opset: int) -> str:
-    if opset < 18:
-        return f"{result} = ReduceMean <axes: ints = {axes}> ({value})"
-    return f"""{result}_axes = Constant <value_ints: ints = {axes}> ()
-        {result} = ReduceMean ({value}, {result}_axes)"""
+def check_neighbours(axes: Dims, rank: int) -> None:
+    rising = tuple(range(axes[0], rank))[: len(axes)]
+    require(axes == rising, "neighbouring and rising axes of its shape")
 
 
-def _normalize(value: str, axes: str, opset: int) -> str:
-    return f"""{_mean("centre", value, axes, opset)}
-        centred = Sub ({value}, centre)
-        squares = Mul (centred, centred)
-        {_mean("variance", "squares", axes, opset)}
-        epsilon = Constant <value_float: float = @epsilon> ()
-        padded = Add (variance, epsilon)
-        deviation = Sqrt (padded)
-        normal = Div (centred, deviation)"""
+def _normalized(x: Value, axes: list[int], opset: int) -> Value:
+    centred = x - reduced("ReduceMean", x, axes, opset)
+    variance = reduced("ReduceMean", centred * centred, axes, opset)
+    return centred / node("Sqrt", variance + "@epsilon")
 
 
 @dataclass(frozen=True)
@@ -50,14 +43,13 @@ class ReduceMeanProblem(TensorProblem):
     ops = (Op("CkReduceMean", _summary, (SHAPE, AXES), zeros_if_empty=True),)
 
     def check(self) -> None:
-        rising = tuple(range(self.axes[0], len(self.shape)))[: len(self.axes)]
-        require(self.axes == rising, "neighbouring and rising axes of its shape")
+        check_neighbours(self.axes, len(self.shape))
 
     def output_shapes(self, *inputs: Dims) -> list[Dims]:
         return [tuple(1 if axis in self.axes else size for axis, size in enumerate(inputs[0]))]
 
-    def fallback(self, opset: int) -> str:
-        return in_fp32(_mean("y", "x", "@axes", opset))
+    def fallback(self, opset: int) -> list[Value]:
+        return [stored(reduced("ReduceMean", wide("X"), "@axes", opset))]
 
 
 @dataclass(frozen=True)
@@ -72,10 +64,8 @@ class LayerNormProblem(TensorProblem):
     def check(self) -> None:
         require(self.shape[-1] > 0, "a shape whose last size is fixed")
 
-    def fallback(self, opset: int) -> str:
-        return in_fp32(f"""{_normalize("x", "[-1]", opset)}
-            scaled = Mul (normal, S)
-            y = Add (scaled, B)""")
+    def fallback(self, opset: int) -> list[Value]:
+        return [stored(_normalized(wide("X"), [-1], opset) * "S" + "B")]
 
 
 @dataclass(frozen=True)
@@ -93,23 +83,10 @@ class GroupNormProblem(TensorProblem):
         channels = self.shape[-1]
         require(channels > 0 == channels % self.groups, "a fixed last size, which groups divides")
 
-    def fallback(self, opset: int) -> str:
+    def fallback(self, opset: int) -> list[Value]:
+        x, groups = wide("X"), node("Mul", "@groups", [1])
+        shape, members = node("Shape", x), node("Shape", "S") / groups
+        parts = node("Concat", [0], node("ReduceProd", image_of(shape)), groups, members, axis=0)
         # Without the Abs, the runtime puts -1 for the pixels, which fails on an empty batch.
-        return in_fp32(f"""
-            zero = Constant <value_ints = [0]> ()
-            one = Constant <value_ints = [1]> ()
-            last = Constant <value_ints = [-1]> ()
-            count = Constant <value_int: int = @groups> ()
-            groups = Mul (count, one)
-            sizes = Shape (x)
-            image = Slice (sizes, one, last)
-            pixels = ReduceProd (image)
-            channels = Shape (S)
-            members = Div (channels, groups)
-            listed = Concat <axis = 0> (zero, pixels, groups, members)
-            parts = Abs (listed)
-            parted = Reshape (x, parts)
-            {_normalize("parted", "[1, 3]", opset)}
-            whole = Reshape (normal, sizes)
-            scaled = Mul (whole, S)
-            y = Add (scaled, B)""")
+        normal = _normalized(node("Reshape", x, node("Abs", parts)), [1, 3], opset)
+        return [stored(node("Reshape", normal, shape) * "S" + "B")]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+from ckconv_ort.ops.bodies import Value, channels_first, channels_last, node, stored, wide
 from ckconv_ort.ops.declaration import (
     CHANNELS,
     IMAGES,
@@ -16,28 +17,25 @@ from ckconv_ort.ops.declaration import (
     require,
 )
 from ckconv_ort.ops.dtypes import DType
-from ckconv_ort.ops.windows import CHANNELS_FIRST, PERMUTATIONS, WINDOW, Window, permutations
+from ckconv_ort.ops.windows import PERMUTATIONS, WINDOW, Window, permutations
 
 PoolKind = Literal["max", "average", "average_with_pads"]
 
 _OPERANDS = (IMAGES,), (RESULT_IMAGES,)
 _MAX = (CHANNELS, Attribute("ceil_mode", bool, optional=True), *WINDOW)
 _AVERAGE = (*_MAX, Attribute("count_include_pad", bool))
-_ONNX_WINDOW = """kernel_shape: ints = @kernel_shape, strides: ints = @strides,
-    pads: ints = @fallback_pads, auto_pad: string = @auto_pad, ceil_mode: int = @ceil_mode"""
-_STORE = "y_last = Transpose <perm: ints = @to_last> (y)  Y = Cast <to: int = @dtype> (y_last)"
-# The runtime's pools on blocked channels end the process where a result is empty. It takes them
-# only for known channels, and folds no sequence. So this copy of x hides the number of channels,
-# while shape inference still sees the batch and the image, by which kernels are chosen.
-_UNBLOCKED = f"""{CHANNELS_FIRST}
-    zero = Constant <value = int64 {{0}}> ()
-    one = Constant <value = int64 {{1}}> ()
-    sizes = Shape (x)
-    channels = Gather (sizes, one)
-    sequence = SequenceConstruct (channels)
-    hidden = SequenceAt (sequence, zero)
-    each = Range (zero, hidden, one)
-    v = Gather <axis = 1> (x, each)"""
+_ONNX_WINDOW = {name: f"@{name}" for name in ("kernel_shape", "strides", "auto_pad", "ceil_mode")}
+
+
+def _unblocked(x: Value) -> Value:
+    """The runtime's pools on blocked channels end the process where a result is empty.
+
+    It takes them only for known channels, and folds no sequence. So this copy hides the number of
+    channels, while shape inference still sees the batch and the image, by which kernels are chosen.
+    """
+    zero, one = node("Constant", value="int64 {0}"), node("Constant", value="int64 {1}")
+    sequence = node("SequenceConstruct", node("Gather", node("Shape", x), one))
+    return node("Gather", x, node("Range", zero, node("SequenceAt", sequence, zero), one), axis=1)
 
 
 @dataclass(frozen=True)
@@ -84,21 +82,15 @@ class PoolProblem(ImageProblem):
                 sizes[axis] = 1 - lacking // window.strides[axis]
         return [(batch, *sizes, channels)]
 
-    def fallback(self, opset: int) -> str:
-        if self.kind != "max":
-            return f"""{_UNBLOCKED}
-                y = AveragePool <{_ONNX_WINDOW}, count_include_pad: int = @count_include_pad> (v)
-                {_STORE}"""
-        # MaxPool may drop a NaN, so a second pool finds the windows with one, for sqrt(-1).
-        return f"""{_UNBLOCKED}
-            largest = MaxPool <{_ONNX_WINDOW}> (v)
-            is_nan = IsNaN (v)
-            marks = Cast <to = 1> (is_nan)
-            marked = MaxPool <{_ONNX_WINDOW}> (marks)
-            negated = Neg (marked)
-            poison = Sqrt (negated)
-            y = Add (largest, poison)
-            {_STORE}"""
+    def fallback(self, opset: int) -> list[Value]:
+        x, window = _unblocked(channels_first("X")), _ONNX_WINDOW | {"pads": "@fallback_pads"}
+        if self.kind == "max":
+            # MaxPool may drop a NaN, so a second pool finds the windows with one, for sqrt(-1).
+            marked = node("MaxPool", wide(node("IsNaN", x)), **window)
+            y = node("MaxPool", x, **window) + node("Sqrt", node("Neg", marked))
+        else:
+            y = node("AveragePool", x, count_include_pad="@count_include_pad", **window)
+        return [stored(channels_last(y))]
 
     def fallback_attributes(self) -> Attributes:
         """The pads of ONNX's pool, which lack what `ceil_mode` has added to ours."""
@@ -131,5 +123,5 @@ class GlobalAverageProblem(ChannelSumProblem):
     def output_shapes(self, *inputs: Dims) -> list[Dims]:
         return [(inputs[0][0], *[1] * self.rank, self.channels)]
 
-    def fallback(self, opset: int) -> str:
-        return f"{CHANNELS_FIRST}  y = GlobalAveragePool (x)  {_STORE}"
+    def fallback(self, opset: int) -> list[Value]:
+        return [stored(channels_last(node("GlobalAveragePool", channels_first("X"))))]

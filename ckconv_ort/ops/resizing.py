@@ -4,6 +4,7 @@ import struct
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
+from ckconv_ort.ops.bodies import Value, node, stored, wide
 from ckconv_ort.ops.declaration import (
     LARGEST_FLOAT,
     SHAPE,
@@ -66,19 +67,14 @@ class ResizeProblem(TensorProblem):
         axes = zip(image, self.scales[1:-1], strict=True)
         return [(batch, *(int(_fp32(_fp32(n) * _fp32(scale))) for n, scale in axes), channels)]
 
-    def fallback(self, opset: int) -> str:
-        stated = "Constant <value_floats: floats = @scales> ()" if self.scales else "Identity (S)"
-        skipped = '""' if self.scales else '"", ""'
-        return f"""
-            x_wide = Cast <to = 1> (X)
-            x = Transpose <perm: ints = @fallback_to_first> (x_wide)
-            order = Constant <value_ints: ints = @fallback_to_first> ()
-            stated = {stated}
-            amounts = Gather (stated, order)
-            resized = Resize <mode: string = @mode, nearest_mode: string = @nearest_mode,
-                coordinate_transformation_mode: string = @coordinates> (x, {skipped}, amounts)
-            y = Transpose <perm: ints = @fallback_to_last> (resized)
-            Y = Cast <to: int = @dtype> (y)"""
+    def fallback(self, opset: int) -> list[Value]:
+        x = node("Transpose", wide("X"), perm="@fallback_to_first")
+        stated = "@scales" if self.scales else node("Identity", "S")
+        amounts = node("Gather", stated, "@fallback_to_first")
+        inputs = (x, None, amounts) if self.scales else (x, None, None, amounts)
+        modes = {"mode": "@mode", "nearest_mode": "@nearest_mode"}
+        y = node("Resize", *inputs, coordinate_transformation_mode="@coordinates", **modes)
+        return [stored(node("Transpose", y, perm="@fallback_to_last"))]
 
     def fallback_attributes(self) -> Attributes:
         """The runtime interpolates few ranks channels-last, so the body moves the channels."""

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from ckconv_ort.ops.bodies import Value, node, reduced
 from ckconv_ort.ops.declaration import Attribute, Dims, ManyInputsProblem, Op, Operand, require
 from ckconv_ort.ops.dtypes import DType
 from ckconv_ort.ops.elementwise import SPELLINGS, Spellings, evaluate
 from ckconv_ort.ops.expression import EXPRESSION, Expression, Reduction, from_code, to_code
-from ckconv_ort.ops.normalization import AXES
+from ckconv_ort.ops.normalization import AXES, check_neighbours
 
 MAX_ROW_OPERANDS, MAX_ROW_STEPS = 4, 16
 
@@ -74,8 +75,7 @@ class RowReductionProblem(ManyInputsProblem):
 
     def check(self) -> None:
         x, *others = self.shapes
-        rising = tuple(range(self.axes[0], len(x)))[: len(self.axes)]
-        require(self.axes == rising, "neighbouring and rising axes of its shape")
+        check_neighbours(self.axes, len(x))
         row = tuple(size if axis in self.axes else 1 for axis, size in enumerate(x))
         fitting = (set(shape) == {1} or (shape == row and -1 not in row) for shape in others)
         require(len(others) < MAX_ROW_OPERANDS, f"at most {MAX_ROW_OPERANDS} inputs")
@@ -87,23 +87,22 @@ class RowReductionProblem(ManyInputsProblem):
         return [Operand("X0", "in_dtype"), *others]
 
     def output_shapes(self, *inputs: Dims) -> list[Dims]:
-        reduced = () if self.variations()[-1] is Varies.everywhere else self.axes
-        return [tuple(1 if axis in reduced else size for axis, size in enumerate(inputs[0]))]
+        axes = () if self.variations()[-1] is Varies.everywhere else self.axes
+        return [tuple(1 if axis in axes else size for axis, size in enumerate(inputs[0]))]
 
-    def fallback(self, opset: int) -> str:
-        def over_rows(op_type: str, value: str) -> str:
-            if opset < 18 and op_type != "ReduceSum":
-                return f"{op_type} <axes: ints = @axes> ({value})"
-            return f"{op_type} ({value}, axes)"
+    def fallback(self, opset: int) -> list[Value]:
+        def over_rows(op_type: str, x: Value) -> Value:
+            return reduced(op_type, x, "@axes", opset)
 
-        # ReduceMax may drop a NaN, so a sum of nothing but the NaNs joins it.
+        def row_max(x: Value) -> Value:
+            """ReduceMax may drop a NaN, so a sum of nothing but the NaNs joins it."""
+            nans = node("Where", node("IsNaN", x), x, 0.0)
+            return over_rows("ReduceMax", x) + over_rows("ReduceSum", nans)
+
         spellings: Spellings = {
             **SPELLINGS,
-            Reduction.row_sum: f"# = {over_rows('ReduceSum', '{0}')}",
-            Reduction.row_mean: f"# = {over_rows('ReduceMean', '{0}')}",
-            Reduction.row_max: f"""#raw = {over_rows("ReduceMax", "{0}")}  #nan = IsNaN ({{0}})
-                #nans = Where (#nan, {{0}}, k_zero)  #poison = {over_rows("ReduceSum", "#nans")}
-                # = Add (#raw, #poison)""",
+            Reduction.row_sum: lambda x: over_rows("ReduceSum", x),
+            Reduction.row_mean: lambda x: over_rows("ReduceMean", x),
+            Reduction.row_max: row_max,
         }
-        body = evaluate(self.expression, [operand.name for operand in self.inputs], spellings)
-        return f"axes = Constant <value_ints: ints = @axes> ()  {body}"
+        return [evaluate(self.expression, [operand.name for operand in self.inputs], spellings)]

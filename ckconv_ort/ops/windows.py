@@ -19,7 +19,6 @@ WINDOW = (
     Attribute("auto_pad", str, choices=get_args(AutoPad), optional=True),
     *PERMUTATIONS,
 )
-CHANNELS_FIRST = "x_wide = Cast <to = 1> (X)  x = Transpose <perm: ints = @to_first> (x_wide)"
 
 
 def to_last_perm(rank: int) -> Dims:

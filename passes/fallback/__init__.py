@@ -6,6 +6,7 @@ import onnx_ir as ir
 from ckconv_ort.ops import DOMAIN, OPS, Problem, base_name, decode
 from ckconv_ort.passes.analysis.nodes import opset
 from ckconv_ort.passes.fallback.scopes import separate_names
+from ckconv_ort.passes.fallback.spelling import function_text
 
 
 class AddFallbackFunctions(ir.passes.InPlacePass):
@@ -22,19 +23,10 @@ class AddFallbackFunctions(ir.passes.InPlacePass):
             if not has_function:
                 problems[node.op_type] = problem
         for op_type in sorted(problems):
-            model.functions[DOMAIN, op_type, ""] = _function(
-                op_type, problems[op_type], opset(model)
-            )
+            text = function_text(op_type, problems[op_type], opset(model))
+            function = ir.serde.deserialize_function(onnx.parser.parse_function(text))
+            model.functions[function.identifier()] = function
         return ir.passes.PassResult(model, modified=modified or bool(problems))
-
-
-def _function(op_type: str, problem: Problem, version: int) -> ir.Function:
-    attributes = [*(a.name for a in problem.op.all_attributes), *problem.fallback_attributes()]
-    inputs, outputs = (", ".join(x.name for x in xs) for xs in (problem.inputs, problem.outputs))
-    text = f"""<domain: "{DOMAIN}", opset_import: ["": {version}]>
-        {op_type} <{", ".join(attributes)}> ({inputs}) => ({outputs})
-        {{ {problem.fallback(version)} }}"""
-    return ir.serde.deserialize_function(onnx.parser.parse_function(text))
 
 
 def _add_fallback_attributes(node: ir.Node, problem: Problem) -> bool:

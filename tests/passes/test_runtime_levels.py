@@ -42,7 +42,7 @@ def test_the_same_op_inside_and_outside_a_subgraph(outer, exclude, channels):
 
 def test_values_with_the_names_that_inlining_gives():
     text = """(float[1,2,3] x) => (float[] y) {
-        _inlfunc_CkConv_y = Atan(x)  c = Conv(_inlfunc_CkConv_y, w)  y = Atan(c) }"""
+        _inlfunc_CkConv_v0 = Atan(x)  c = Conv(_inlfunc_CkConv_v0, w)  y = Atan(c) }"""
     same_at_every_level(parse(text, w=(2, 2, 1)), {"x": noise(1, 2, 3)})
 
 

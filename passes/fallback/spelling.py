@@ -1,0 +1,40 @@
+"""Writes a problem's fallback as a function in ONNX's text format."""
+
+from ckconv_ort.ops import DOMAIN, Problem
+from ckconv_ort.ops.bodies import Argument, Value, node
+
+
+def function_text(op_type: str, problem: Problem, opset: int) -> str:
+    types = {attribute.name: attribute.onnx_type for attribute in problem.op.all_attributes}
+    types |= {name: _type_of(value) for name, value in problem.fallback_attributes().items()}
+    outputs = dict(zip(problem.fallback(opset), (y.name for y in problem.outputs), strict=True))
+    names, lines, constants = dict(outputs), dict[Value, str](), dict[str, Value]()
+
+    def declared_type(value: object) -> str | None:
+        return types[value[1:]] if isinstance(value, str) and value.startswith("@") else None
+
+    def attribute(name: str, value: object) -> str:
+        kind = declared_type(value)
+        return f"{name}: {kind} = {value}" if kind else f"{name} = {value}"
+
+    def name_of(value: Argument) -> str:
+        """Adds the lines that compute it, if they are not there yet."""
+        if value is None or (isinstance(value, str) and not declared_type(value)):
+            return value or '""'
+        if not isinstance(value, Value):
+            data = {f"value_{declared_type(value) or _type_of(value)}": value}
+            value = constants.setdefault(repr(value), node("Constant", **data))
+        if value not in lines:
+            arguments = ", ".join(map(name_of, value.arguments))
+            attributes = ", ".join(attribute(*each) for each in value.attributes.items())
+            head = f"{value.op_type} <{attributes}>" if attributes else value.op_type
+            lines[value] = f"{names.setdefault(value, f'v{len(lines)}')} = {head} ({arguments})"
+        return names[value]
+
+    inputs, results = ", ".join(x.name for x in problem.inputs), ", ".join(map(name_of, outputs))
+    return f"""<domain: "{DOMAIN}", opset_import: ["": {opset}]>
+        {op_type} <{", ".join(types)}> ({inputs}) => ({results}) {{ {" ".join(lines.values())} }}"""
+
+
+def _type_of(numbers: object) -> str:
+    return "ints" if isinstance(numbers, list | tuple) else type(numbers).__name__
