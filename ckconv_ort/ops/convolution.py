@@ -25,7 +25,7 @@ from ckconv_ort.ops.dtypes import DType
 from ckconv_ort.ops.elementwise import evaluate
 from ckconv_ort.ops.expression import EXPRESSION, MAX_OPERANDS, Expression, from_code, to_code
 from ckconv_ort.ops.pooling import ChannelSumProblem
-from ckconv_ort.ops.windows import PERMUTATIONS, WINDOW, Window
+from ckconv_ort.ops.windows import PERMUTATIONS, WINDOW, AnySize, Window
 
 Direction = Literal["forward", "backward_data", "backward_weight"]
 
@@ -59,6 +59,13 @@ class Transposition:
 
     output_padding: Dims
     output_shape: Dims = ()
+
+    def output_image(self, window: Window, image: tuple[AnySize, ...]) -> tuple[AnySize | int, ...]:
+        def grown(axis: int, size: AnySize) -> AnySize:
+            stride, pads = window.strides[axis], window.pads_begin[axis] + window.pads_end[axis]
+            return size * stride + (window.span(axis) - stride + self.output_padding[axis] - pads)
+
+        return self.output_shape or tuple(grown(*each) for each in enumerate(image))
 
 
 _W, _B = Operand("W"), Operand("B", DType.fp32)
@@ -149,16 +156,6 @@ class ConvProblem(ImageProblem):
         is_padded = any(window.pads_begin + window.pads_end)
         return window.taps == math.prod(window.strides) == 1 and not (is_padded or grows)
 
-    def transposed_size(self, axis: int, size: int) -> int:
-        """The size of a transposed convolution's result, for an input of `size` elements."""
-        assert self.transposition is not None
-        if self.transposition.output_shape:
-            return self.transposition.output_shape[axis]
-        window = self.window
-        reach = (size - 1) * window.strides[axis] + window.span(axis)
-        pads = window.pads_begin[axis] + window.pads_end[axis]
-        return reach + self.transposition.output_padding[axis] - pads
-
     def to_attributes(self) -> Mapping[str, object]:
         return {
             **vars(self),
@@ -209,7 +206,7 @@ class ConvProblem(ImageProblem):
         if self.is_gradient:
             return [inputs[-1]]
         if self.transposition:
-            image = (self.transposed_size(*axis) for axis in enumerate(x[1:-1]))
+            image = self.transposition.output_image(self.window, x[1:-1])
             return [(x[0], *image, self.in_channels)]
         rows = (x[0], *self.window.output_image(x[1:-1])) if self.window.rank else x[:-1]
         return [(*rows, self.out_channels)]
@@ -231,10 +228,10 @@ class ConvProblem(ImageProblem):
         if self.direction == "forward":
             return {}
         # The output_shape, or else the size for an empty input, which grows by the stride.
-        axes = range(self.window.rank if self.transposition else 0)
+        sizing, empty = self.transposition, (0,) * self.window.rank
         return {
             "fallback_pads_begin": self.window.pads_begin,
-            "fallback_sizing": tuple(self.transposed_size(axis, 0) for axis in axes),
+            "fallback_sizing": sizing.output_image(self.window, empty) if sizing else (),
             "fallback_same": int(self.window.auto_pad != "NOTSET"),
             "fallback_same_lower": int(self.window.auto_pad == "SAME_LOWER"),
         }

@@ -37,6 +37,11 @@ def _fp32(number: float) -> float:
     return float(struct.unpack("f", struct.pack("f", number))[0])
 
 
+def rescaled(size: int, scale: float) -> int:
+    """In fp32, as the runtime has it."""
+    return int(_fp32(_fp32(size) * _fp32(scale)))
+
+
 @dataclass(frozen=True)
 class ResizeProblem(TensorProblem):
     dtype: DType
@@ -64,8 +69,7 @@ class ResizeProblem(TensorProblem):
         if not self.scales:
             return [inputs[1]]
         batch, *image, channels = inputs[0]
-        axes = zip(image, self.scales[1:-1], strict=True)
-        return [(batch, *(int(_fp32(_fp32(n) * _fp32(scale))) for n, scale in axes), channels)]
+        return [(batch, *map(rescaled, image, self.scales[1:-1]), channels)]
 
     def fallback(self, opset: int) -> list[Value]:
         x = node("Transpose", wide("X"), perm="@fallback_to_first")

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Protocol, Self, TypeVar, get_args
 
 from ckconv_ort.ops.declaration import LARGEST, Attribute, Dims, require
 
@@ -19,6 +19,23 @@ WINDOW = (
     Attribute("auto_pad", str, choices=get_args(AutoPad), optional=True),
     *PERMUTATIONS,
 )
+
+
+class Arithmetic(Protocol):
+    """All that a window asks of a size. So the passes apply its rules to dynamic sizes too."""
+
+    def __add__(self, number: int, /) -> Self: ...
+    def __mul__(self, number: int, /) -> Self: ...
+    def __floordiv__(self, number: int, /) -> Self: ...
+
+
+AnySize = TypeVar("AnySize", bound=Arithmetic)
+
+
+def split_pads(total: int, auto_pad: str) -> tuple[int, int]:
+    """Half before and half after. An odd element goes before, unless it is SAME_UPPER."""
+    begin = (max(total, 0) + (auto_pad != "SAME_UPPER")) // 2
+    return begin, max(total, 0) - begin
 
 
 def to_last_perm(rank: int) -> Dims:
@@ -62,14 +79,14 @@ class Window:
         if self.auto_pad == "NOTSET":
             return self.pads_begin[axis], self.pads_end[axis]
         last_start = (size - 1) // self.strides[axis] * self.strides[axis]
-        total = max(last_start + self.span(axis) - size, 0)
-        begin = (total + (self.auto_pad == "SAME_LOWER")) // 2
-        return begin, total - begin
+        return split_pads(last_start + self.span(axis) - size, self.auto_pad)
 
-    def output_size(self, axis: int, size: int) -> int:
-        return (size + sum(self.pads(axis, size)) - self.span(axis)) // self.strides[axis] + 1
+    def output_size(self, axis: int, size: AnySize) -> AnySize:
+        pads = self.pads_begin[axis] + self.pads_end[axis]
+        unpadded_span = self.span(axis) - pads if self.auto_pad == "NOTSET" else 1
+        return (size + (self.strides[axis] - unpadded_span)) // self.strides[axis]
 
-    def output_image(self, image: Dims) -> Dims:
+    def output_image(self, image: tuple[AnySize, ...]) -> tuple[AnySize, ...]:
         return tuple(self.output_size(axis, size) for axis, size in enumerate(image))
 
     def to_attributes(self) -> dict[str, object]:

@@ -6,8 +6,9 @@ from typing import Generic
 
 from typing_extensions import TypeVar
 
-from ckconv_ort.ops.convolution import ConvProblem, OperandKind
+from ckconv_ort.ops.convolution import ConvProblem, OperandKind, Transposition
 from ckconv_ort.ops.declaration import Dims
+from ckconv_ort.ops.windows import split_pads
 
 DYNAMIC = -1  # A size that a model leaves to each run.
 _Problem_co = TypeVar("_Problem_co", covariant=True, default=ConvProblem)
@@ -47,7 +48,7 @@ class Workload(Generic[_Problem_co]):
         """The forward convolution's input."""
         if self.problem.transposition is None:
             return self.image
-        return tuple(self.problem.transposed_size(*axis) for axis in enumerate(self.image))
+        return self.problem.transposition.output_image(self.problem.window, self.image)
 
     @property
     def out_image(self: "Workload") -> Dims:
@@ -62,12 +63,9 @@ class Workload(Generic[_Problem_co]):
         window, transposition = self.problem.window, self.problem.transposition
         if transposition is None or window.auto_pad == "NOTSET":
             return tuple(window.pads(*axis)[0] for axis in enumerate(self.in_image))
-        pads = []
-        for axis, (small, large) in enumerate(zip(self.image, self.in_image, strict=True)):
-            reach = (small - 1) * window.strides[axis] + window.span(axis)
-            excess = max(reach + transposition.output_padding[axis] - large, 0)
-            pads.append((excess + (window.auto_pad == "SAME_LOWER")) // 2)
-        return tuple(pads)
+        whole = Transposition(transposition.output_padding).output_image(window, self.image)
+        sizes = zip(whole, self.in_image, strict=True)
+        return tuple(split_pads(size - wanted, window.auto_pad)[0] for size, wanted in sizes)
 
     @property
     def rows(self: "Workload") -> int:

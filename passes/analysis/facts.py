@@ -28,16 +28,7 @@ from ckconv_ort.passes.analysis.nodes import (
     standard_op,
 )
 from ckconv_ort.passes.analysis.shape_arithmetic import SAME_ELEMENTS, SHORT, Element, Elements
-from ckconv_ort.passes.analysis.sizes import (
-    Dynamic,
-    Shape,
-    Size,
-    after_transposition,
-    after_window,
-    factor_of,
-    scaled,
-    static,
-)
+from ckconv_ort.passes.analysis.sizes import Dynamic, Shape, Size, factor_of, static
 from ckconv_ort.passes.analysis.transposition import transposed_window
 from ckconv_ort.passes.analysis.windows import after_pool, conv_window
 
@@ -211,10 +202,10 @@ class Facts:
             return
         try:
             if transposed:
-                geometry = transposed_window(node, weight[2:], shape[2:])
-                output_image = after_transposition(*geometry, shape[2:])
+                window, transposition = transposed_window(node, weight[2:], shape[2:])
+                output_image = transposition.output_image(window, shape[2:])
             else:
-                output_image = after_window(conv_window(node, weight[2:], shape[2:]), shape[2:])
+                output_image = conv_window(node, weight[2:], shape[2:]).output_image(shape[2:])
         except Refusal:
             output_image = self.unknown(len(weight) - 2)
         self._set_shape(y, (shape[0], written, *output_image))
@@ -317,8 +308,7 @@ class Facts:
             sizes = shape_arithmetic.resized(node, shape, stated[2], stated[3])
         elif node.op_type == "DepthToSpace" and (inferred := self.shape(y)):
             block = get_int(node, "blocksize", 1)
-            image = (s * block if isinstance(s, int) else scaled(s, block) for s in shape[2:])
-            sizes = [*inferred[:2], *image]
+            sizes = [*inferred[:2], *(size * block for size in shape[2:])]
         elif node.op_type == "Slice" and self.is_disputed_slice(node):
             sizes = [None] * len(shape)
         elif node.op_type in _SHAPED_LIKE_INPUT:

@@ -10,8 +10,10 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from ckconv_ort.ops.declaration import LARGEST
+from ckconv_ort.ops.resizing import rescaled
 from ckconv_ort.passes.analysis.nodes import get_int, get_ints, get_string
-from ckconv_ort.passes.analysis.sizes import Dynamic, Shape, Size, divided, factor_of, scaled
+from ckconv_ort.passes.analysis.sizes import Dynamic, Shape, Size, factor_of
 
 # Shapes, axes, pads and scales are no longer than this.
 SHORT = 16
@@ -96,14 +98,12 @@ def _compute_dynamic(op_type: str, dtype: ir.DataType, a: Element, b: Element) -
             return a
         case "Sub", _, _ if a == b:
             return 0.0 if dtype.is_floating_point() else 0
-        case ("Mul", Dynamic() as size, int(n) | float(n)) | (
-            "Mul",
-            int(n) | float(n),
-            Dynamic() as size,
-        ) if n >= 1 and n % 1 == 0:
-            return scaled(size, int(n))
+        case "Mul", int() | float(), _:
+            return _compute_dynamic(op_type, dtype, b, a)
+        case "Mul", Dynamic() as size, int(n) | float(n) if n >= 1 and n % 1 == 0:
+            return size * int(n)
         case "Div", Dynamic() as size, int(n) if n >= 1:
-            return divided(size, n)
+            return size // n
     return None
 
 
@@ -165,7 +165,7 @@ def quotient(whole: Shape, part: Shape) -> Size | None:
         case []:
             return dividend // divisor
         case [size] if dividend:
-            return scaled(size, dividend // divisor)
+            return size * (dividend // divisor)
     return None
 
 
@@ -191,10 +191,10 @@ def resized(
 
 
 def _rescaled(size: Size, scale: Element) -> Size | None:
-    if not isinstance(scale, float) or not 0 < scale < math.inf:
+    if not isinstance(scale, float) or not 0 < scale <= LARGEST:
         return None
     if isinstance(size, int):
-        return int(np.float32(size) * np.float32(scale))  # In fp32, as the runtime has it.
+        return rescaled(size, scale)
     if scale.is_integer():
-        return scaled(size, int(scale))
-    return divided(size, int(1 / scale)) if scale in (0.5, 0.25, 0.125) else None
+        return size * int(scale)
+    return size // int(1 / scale) if scale in (0.5, 0.25, 0.125) else None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ckconv_ort.ops import Dims, Transposition, Window
+from ckconv_ort.ops import Dims
 
 # What a dynamic size is taken to be, where only costs depend on it.
 _NOMINAL_SIZE = 256
@@ -18,6 +18,19 @@ class Dynamic:
     symbol: "int | tuple[Dynamic, int]"
     offset: int = 0
     divisor: int = 1
+
+    def __add__(self, number: int) -> "Dynamic":
+        return Dynamic(self.symbol, self.offset + number * self.divisor, self.divisor)
+
+    def __mul__(self, number: int) -> "Dynamic":
+        return self if number == 1 else Dynamic((self, number))
+
+    def __floordiv__(self, number: int) -> "Dynamic":
+        """Nested floors merge into one."""
+        divisor = self.divisor * number
+        if isinstance(self.symbol, tuple) and self.symbol[1] == divisor > 1:
+            return self.symbol[0] + self.offset // divisor
+        return Dynamic(self.symbol, self.offset, divisor)
 
 
 Size = int | Dynamic
@@ -61,10 +74,6 @@ def keeps_order(shape: Shape, perm: Dims) -> bool:
     return moved == sorted(moved)
 
 
-def scaled(size: Dynamic, factor: int) -> Dynamic:
-    return size if factor == 1 else Dynamic((size, factor))
-
-
 def roughly(size: Dynamic) -> Dynamic:
     """An unknown that follows from `size`, and differs from it only on very small images."""
     return Dynamic((size, 1))
@@ -76,42 +85,3 @@ def factor_of(size: Size) -> Size:
         case Dynamic((Dynamic() as inner, int(times)), 0, 1) if times > 1:
             return factor_of(inner)
     return size
-
-
-def divided(size: Dynamic, divisor: int, shift: int = 0) -> Dynamic:
-    """floor((size + shift) / divisor). Nested floors merge into one."""
-    offset, divisor = size.offset + shift * size.divisor, size.divisor * divisor
-    if isinstance(size.symbol, tuple) and size.symbol[1] == divisor > 1:
-        return divided(size.symbol[0], 1, offset // divisor)
-    return Dynamic(size.symbol, offset, divisor)
-
-
-def after_window(window: Window, image: Shape) -> Shape:
-    return tuple(_after_window(window, axis, size) for axis, size in enumerate(image))
-
-
-def after_transposition(window: Window, transposition: Transposition, image: Shape) -> Shape:
-    if transposition.output_shape:
-        return transposition.output_shape
-    sizes: list[Size] = []
-    for axis, size in enumerate(image):
-        stride, pads = window.strides[axis], window.pads_begin[axis] + window.pads_end[axis]
-        shift = window.span(axis) - stride + transposition.output_padding[axis] - pads
-        if isinstance(size, int):
-            sizes.append(size * stride + shift)
-        elif stride == 1:
-            sizes.append(divided(size, 1, shift))
-        else:
-            sizes.append(Dynamic((size, stride), shift))
-    return tuple(sizes)
-
-
-def _after_window(window: Window, axis: int, size: Size) -> Size:
-    if isinstance(size, int):
-        return window.output_size(axis, size)
-    stride = window.strides[axis]
-    if window.auto_pad == "NOTSET":
-        shift = window.pads_begin[axis] + window.pads_end[axis] - window.span(axis) + stride
-    else:
-        shift = stride - 1
-    return divided(size, stride, shift)

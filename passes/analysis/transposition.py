@@ -5,8 +5,9 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from ckconv_ort.ops import AutoPad, Dims, Transposition, Window
+from ckconv_ort.ops.windows import split_pads
 from ckconv_ort.passes.analysis.nodes import Disagreement, Refusal, get_ints, malformed
-from ckconv_ort.passes.analysis.sizes import Shape, after_transposition, static
+from ckconv_ort.passes.analysis.sizes import Shape, static
 from ckconv_ort.passes.analysis.windows import check_kernel_shape, read_auto_pad, stated_window
 
 
@@ -27,7 +28,7 @@ def transposed_window(
     unpadded = replace(window, pads_begin=(0,) * rank, pads_end=(0,) * rank)
 
     if wanted := _output_shape(node, rank):
-        whole = static(after_transposition(unpadded, Transposition(extra), image))
+        whole = static(Transposition(extra).output_image(unpadded, image))
         if whole is None:
             return replace(unpadded, auto_pad=side), Transposition(extra, wanted)
         excess = [size - target for size, target in zip(whole, wanted, strict=True)]
@@ -43,7 +44,7 @@ def transposed_window(
     shared = [min(pair) for pair in zip(extra, window.pads_end, strict=True)]
     window = replace(window, pads_end=_less(window.pads_end, shared))
     transposition = Transposition(_less(extra, shared))
-    result = after_transposition(window, transposition, image)
+    result = transposition.output_image(window, image)
     if any(isinstance(size, int) and size < 1 for size in result):
         raise Refusal("its pads leave nothing of its result")
     return window, transposition
@@ -58,9 +59,8 @@ def _output_shape(node: ir.Node, rank: int) -> Dims:
 
 
 def _cut(window: Window, excess: list[int], side: AutoPad) -> Window:
-    totals = tuple(max(total, 0) for total in excess)
-    begins = [(total + (side == "SAME_LOWER")) // 2 for total in totals]
-    return replace(window, pads_begin=tuple(begins), pads_end=_less(totals, begins))
+    begins, ends = zip(*(split_pads(total, side) for total in excess), strict=True)
+    return replace(window, pads_begin=begins, pads_end=ends)
 
 
 def _less(values: Dims, amounts: list[int]) -> Dims:

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from ckconv_ort.ops import Dims, Window
 from ckconv_ort.passes.analysis.nodes import Refusal, get_int, get_ints, get_string, malformed
-from ckconv_ort.passes.analysis.sizes import Dynamic, Shape, Size, after_window, roughly
+from ckconv_ort.passes.analysis.sizes import Dynamic, Shape, Size, roughly
 
 
 def conv_window(node: ir.Node, filter_: Dims, image: Shape) -> Window:
@@ -61,7 +61,7 @@ def after_pool(node: ir.Node, image: Shape) -> Shape:
     overhung = overhung_axes(node, window, image)
     return tuple(
         roughly(size) if axis in overhung and isinstance(size, Dynamic) else size
-        for axis, size in enumerate(after_window(window, image))
+        for axis, size in enumerate(window.output_image(image))
     )
 
 
@@ -131,6 +131,6 @@ def _same_pads(window: Window, axis: int, size: Size) -> tuple[int, int] | None:
 
 
 def _fitting(window: Window, image: Shape) -> Window:
-    if any(isinstance(size, int) and size < 1 for size in after_window(window, image)):
+    if any(isinstance(size, int) and size < 1 for size in window.output_image(image)):
         raise Refusal("its window is larger than its padded input")
     return window

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from ckconv_ort.ops import BiasGradientProblem, ConvProblem, Dims, DType, Transposition, Window
 from ckconv_ort.passes.analysis.nodes import Disagreement, is_used, label, malformed, required_input
-from ckconv_ort.passes.analysis.sizes import Shape, after_transposition, after_window
+from ckconv_ort.passes.analysis.sizes import Shape
 from ckconv_ort.passes.analysis.transposition import transposed_window
 from ckconv_ort.passes.analysis.windows import conv_window
 from ckconv_ort.passes.fusion.weights import prepare_weight, weight_dims
@@ -22,68 +22,37 @@ _LAST = Layout.channels_last
 
 
 def conv_grad(node: ir.Node, rewriter: Rewriter) -> Match:
-    dy, x, w = _inputs(node)
+    _, x, w = _inputs(node)
     forward, filter_ = read_weight(node, w, rewriter)
     x_shape = input_shape(node, x, forward.in_channels, len(filter_), rewriter.facts)
     window = conv_window(node, filter_, x_shape[2:])
-    forward = replace(forward, window=window)
-    dy_shape = (x_shape[0], forward.out_channels, *after_window(window, x_shape[2:]))
-    _check_gradient(node, dy_shape, rewriter)
-    stored = rewriter.stored_dtype(node.outputs[0])
-    weight = prepare_weight(node, w, forward, rewriter) if is_used(node.outputs[0]) else None
-
-    def data(_: Layout) -> ir.Value:
-        assert weight is not None
-        inputs = [rewriter.twin(dy, dy_shape, stored), weight(), rewriter.twin(x, x_shape, stored)]
-        problem = replace(forward, direction="backward_data")
-        return rewriter.add(problem, inputs, _LAST.arrange(x_shape), f"{label(node)}.dX")
-
-    def operands() -> list[ir.Value]:
-        return [rewriter.twin(dy, dy_shape, stored), rewriter.twin(x, x_shape, stored)]
-
-    dx = Output(node.outputs[0], x_shape, _LAST, data)
-    return _match(node, forward, dx, operands, dy_shape, None, rewriter)
+    dy_shape = (x_shape[0], forward.out_channels, *window.output_image(x_shape[2:]))
+    return _match(node, replace(forward, window=window), x_shape, dy_shape, rewriter)
 
 
 def conv_transpose_grad(node: ir.Node, rewriter: Rewriter) -> Match:
-    """The forward convolution of dY gives dX, so X stands where that one's dY does."""
     dy, x, w = _inputs(node)
     forward, filter_ = read_weight(node, w, rewriter)
-    rank = len(filter_)
-    x_shape = input_shape(node, x, forward.out_channels, rank, rewriter.facts)
+    x_shape = input_shape(node, x, forward.out_channels, len(filter_), rewriter.facts)
     (window, transposition), note = _transposed_geometry(node, filter_, x_shape[2:])
-    image = after_transposition(window, transposition, x_shape[2:])
-    dy_shape = (x_shape[0], forward.in_channels, *image)
-    _check_gradient(node, dy_shape, rewriter)
-    stored = rewriter.stored_dtype(node.outputs[0])
-
+    dy_shape = (x_shape[0], forward.in_channels, *transposition.output_image(window, x_shape[2:]))
     extras = zip(transposition.output_padding, window.strides, strict=True)
-    fits = not transposition.output_shape and all(extra < stride for extra, stride in extras)
-    unpadded = Window(filter_, window.strides, window.dilations, (0,) * rank, (0,) * rank)
-    forward = replace(forward, window=window if fits else unpadded)
-    weight = prepare_weight(node, w, forward, rewriter) if is_used(node.outputs[0]) else None
+    if not transposition.output_shape and all(extra < stride for extra, stride in extras):
+        return _match(node, replace(forward, window=window), x_shape, dy_shape, rewriter, note)
+
+    zeros = (0,) * window.rank
+    unpadded = Window(filter_, window.strides, window.dilations, zeros, zeros)
 
     @functools.cache
-    def source() -> ir.Value:
-        if fits:
-            return rewriter.twin(dy, dy_shape, stored)
-        op = rewriter.builder()
+    def fitted_dy() -> ir.Value:
+        op, stored = rewriter.builder(), rewriter.stored_dtype(node.outputs[0])
         # The runtime has no Pad for 16-bit types.
         whole = _uncropped(op, rewriter.in_fp32(dy, stored), x, window, transposition)
-        reach = after_transposition(unpadded, Transposition((0,) * rank), x_shape[2:])
+        reach = Transposition(zeros).output_image(unpadded, x_shape[2:])
         return rewriter.twin(rewriter.cast(whole, DType.fp32, stored), dy_shape[:2] + reach, stored)
 
-    def data(_: Layout) -> ir.Value:
-        assert weight is not None
-        zeros = np.zeros(forward.out_channels, np.float32)
-        inputs = [source(), weight(), rewriter.initializer(zeros, f"{label(node)}.ck_bias")]
-        return rewriter.add(forward, inputs, _LAST.arrange(x_shape), f"{label(node)}.dX")
-
-    def operands() -> list[ir.Value]:
-        return [rewriter.twin(x, x_shape, stored), source()]
-
-    dx = Output(node.outputs[0], x_shape, _LAST, data)
-    return _match(node, forward, dx, operands, dy_shape, note, rewriter)
+    forward = replace(forward, window=unpadded)
+    return _match(node, forward, x_shape, dy_shape, rewriter, note, fitted_dy)
 
 
 def _inputs(node: ir.Node) -> list[ir.Value]:
@@ -116,29 +85,44 @@ def _check_gradient(node: ir.Node, expected: Shape, rewriter: Rewriter) -> None:
 def _match(
     node: ir.Node,
     forward: ConvProblem,
-    dx: Output,
-    dw_operands: Callable[[], list[ir.Value]],
+    x_shape: Shape,
     dy_shape: Shape,
-    note: str | None,
     rewriter: Rewriter,
+    note: str | None = None,
+    fitted_dy: Callable[[], ir.Value] | None = None,
 ) -> Match:
-    stored, channels = rewriter.stored_dtype(node.outputs[0]), dy_shape[1]
-    assert isinstance(channels, int)
+    """For a ConvTransposeGrad, `forward` makes dX of dY, so X stands where its own dY does."""
+    _check_gradient(node, dy_shape, rewriter)
+    (dy, x, w), is_transposed = _inputs(node), node.op_type == "ConvTransposeGrad"
+    stored, name = rewriter.stored_dtype(node.outputs[0]), label(node)
+    weight = prepare_weight(node, w, forward, rewriter) if is_used(node.outputs[0]) else None
+    channels = forward.in_channels if is_transposed else forward.out_channels
+    fetch_x = functools.partial(rewriter.twin, x, x_shape, stored)
+    fetch_dy = fitted_dy or functools.partial(rewriter.twin, dy, dy_shape, stored)
+
+    def dx(_: Layout) -> ir.Value:
+        assert weight is not None
+        bias = np.zeros(forward.out_channels, np.float32)
+        inputs = [fetch_dy(), weight()]
+        inputs.append(rewriter.initializer(bias, f"{name}.ck_bias") if is_transposed else fetch_x())
+        problem = forward if is_transposed else replace(forward, direction="backward_data")
+        return rewriter.add(problem, inputs, _LAST.arrange(x_shape), f"{name}.dX")
 
     def dw(_: Layout) -> ir.Value:
-        problem, shape = replace(forward, direction="backward_weight"), weight_dims(forward)
-        return rewriter.add(problem, dw_operands(), _LAST.arrange(shape), f"{label(node)}.dW")
+        inputs = [fetch_x(), fetch_dy()] if is_transposed else [fetch_dy(), fetch_x()]
+        problem = replace(forward, direction="backward_weight")
+        return rewriter.add(problem, inputs, _LAST.arrange(weight_dims(forward)), f"{name}.dW")
 
     def db(_: Layout) -> ir.Value:
+        inputs = [rewriter.twin(dy, dy_shape, stored)]
         problem = BiasGradientProblem(forward.dtype, channels, forward.window.rank)
-        dy = rewriter.twin(required_input(node, 0), dy_shape, stored)
-        return rewriter.add(problem, [dy], (channels,), f"{label(node)}.dB")
+        return rewriter.add(problem, inputs, (channels,), f"{name}.dB")
 
-    others = zip(node.outputs[1:], (weight_dims(forward), (channels,)), (dw, db), strict=False)
-    outputs = [dx, *(Output(value, shape, _LAST, emit) for value, shape, emit in others)]
-    inputs = [Input(value, _LAST, index < 2) for index, value in enumerate(_inputs(node))]
-    used = [output for output in outputs if is_used(output.value)]
-    return Match([node], inputs, used, is_product=True, note=note)
+    shapes = x_shape, weight_dims(forward), (channels,)
+    each = zip(node.outputs, shapes, (dx, dw, db), strict=False)
+    outputs = [Output(value, shape, _LAST, emit) for value, shape, emit in each if is_used(value)]
+    inputs = [Input(dy, _LAST), Input(x, _LAST), Input(w, _LAST, is_main=False)]
+    return Match([node], inputs, outputs, is_product=True, note=note)
 
 
 def _uncropped(

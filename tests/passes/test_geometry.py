@@ -8,7 +8,7 @@ from onnx.reference import ReferenceEvaluator
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.ops import Window
-from ckconv_ort.passes.analysis.sizes import Dynamic, after_window
+from ckconv_ort.passes.analysis.sizes import Dynamic
 from ckconv_ort.passes.optimizer import optimize
 from support.graphs import noise, op_types, parse, rewritten, run, same_outputs
 
@@ -128,6 +128,6 @@ def test_dynamic_sizes_compose_exactly():
     for chain in itertools.product(windows, repeat=3):
         sizes = [(Dynamic(0),), *((size,) for size in range(40, 70))]
         for window in chain:
-            sizes = [after_window(window, size) for size in sizes]
+            sizes = [window.output_image(size) for size in sizes]
         (formula,), *concrete = sizes
         assert concrete == [((s + formula.offset) // formula.divisor,) for s in range(40, 70)]
