@@ -1,16 +1,16 @@
 """The pass that replaces convolutions, and the nodes around them, with our ops."""
 
 from collections import deque
-from collections.abc import Callable
 
 import onnx_ir as ir
 
 from ckconv_ort.ops import DOMAIN, DOMAIN_VERSION, DType
 from ckconv_ort.passes.analysis.facts import Facts
 from ckconv_ort.passes.analysis.nodes import is_convolution, is_training_op, label, readers
+from ckconv_ort.passes.prepare.selection import Accepts, SelectivePass, accept_all
 from ckconv_ort.passes.report import Fate, Report
+from ckconv_ort.passes.rewriting.editing import unlisted_outputs
 from ckconv_ort.passes.rewriting.finishing import finish
-from ckconv_ort.passes.rewriting.graph_outputs import unlisted_outputs
 from ckconv_ort.passes.rewriting.layouts import choose_layouts
 from ckconv_ort.passes.rewriting.matches import Match
 from ckconv_ort.passes.rewriting.planning import Plan
@@ -18,7 +18,7 @@ from ckconv_ort.passes.rewriting.rewriter import Rewriter
 from ckconv_ort.passes.rewriting.shields import shield
 
 
-class LowerToCkOps(ir.passes.InPlacePass):
+class LowerToCkOps(SelectivePass):
     """Replaces the convolutions of a sorted graph and its subgraphs, and the nodes around them.
 
     Args:
@@ -34,12 +34,10 @@ class LowerToCkOps(ir.passes.InPlacePass):
         report: Report | None = None,
         tf32: bool = False,
         *,
-        accepts: Callable[[ir.Node], bool] = lambda node: True,
+        accepts: Accepts = accept_all,
     ) -> None:
-        self.accepts = accepts
-        self.tf32 = tf32
-        self.dtype = dtype
-        self.report = report or Report()
+        super().__init__(report, accepts=accepts)
+        self.dtype, self.tf32 = dtype, tf32
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         rewriter = Rewriter(model, self.dtype, self.tf32)

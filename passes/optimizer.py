@@ -15,7 +15,8 @@ from ckconv_ort.model import loading, saving
 from ckconv_ort.model.external_data import Checksums
 from ckconv_ort.model.tensors import external_files, is_large, slots
 from ckconv_ort.ops import DOMAIN, DType
-from ckconv_ort.passes.analysis.nodes import get_int, is_convolution, label
+from ckconv_ort.passes.analysis.attributes import get_int
+from ckconv_ort.passes.analysis.nodes import is_convolution, label
 from ckconv_ort.passes.prepare.fused import STAYS_WHOLE
 from ckconv_ort.passes.prepare.selection import Accepts
 

@@ -20,13 +20,8 @@ from numpy.typing import NDArray
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.passes.analysis import nodes, shape_arithmetic
-from ckconv_ort.passes.analysis.nodes import (
-    Refusal,
-    get_int,
-    get_string,
-    optional_input,
-    standard_op,
-)
+from ckconv_ort.passes.analysis.attributes import get_int, get_string
+from ckconv_ort.passes.analysis.nodes import Refusal, optional_input, standard_op
 from ckconv_ort.passes.analysis.shape_arithmetic import SAME_ELEMENTS, SHORT, Element, Elements
 from ckconv_ort.passes.analysis.sizes import Dynamic, Shape, Size, factor_of, static
 from ckconv_ort.passes.analysis.transposition import transposed_window
@@ -37,7 +32,7 @@ Array = NDArray[Any]
 _MICROSOFT_ACTIVATIONS = ("BiasGelu", "FastGelu", "Gelu", "QuickGelu")
 _NORMALIZATIONS = ("GroupNormalization", "InstanceNormalization", "LayerNormalization")
 _SHAPED_LIKE_INPUT = (*_NORMALIZATIONS, "Celu", "Gelu", "HardSwish", "Mish", "Swish")
-_CASTS_NUMPY_MATCHES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE)
+CASTS_NUMPY_MATCHES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE)
 _MAPPED_BYTES = 1 << 24
 _LARGEST_INTEGERS = (2**31 - 1, 2**63 - 1)
 
@@ -51,6 +46,23 @@ def read_tensor(tensor: ir.TensorProtocol) -> Array:
     except (OSError, ValueError) as error:
         raise CkConvError(f"the data of tensor {tensor.name!r} cannot be read: {error}") from None
     return mapped if mapped.nbytes >= _MAPPED_BYTES else mapped.copy()
+
+
+def infer_outputs(
+    node: ir.Node, opset: int, types: dict[str, onnx.TypeProto], data: dict[str, onnx.TensorProto]
+) -> list[onnx.TypeProto.Tensor]:
+    """What ONNX's shape inference makes of one node."""
+    try:
+        schema, proto = onnx.defs.get_schema(node.op_type, opset), ir.serde.serialize_node(node)
+        inferred = onnx.shape_inference.infer_node_outputs(schema, proto, types, data)
+    except (
+        onnx.defs.SchemaError,
+        onnx.checker.ValidationError,
+        onnx.shape_inference.InferenceError,
+        ValueError,
+    ) as error:
+        raise Refusal(f"ONNX rejects {node.outputs[0].name!r}: {error}") from None
+    return [inferred.get(value.name or "", onnx.TypeProto()).tensor_type for value in node.outputs]
 
 
 class Facts:
@@ -147,8 +159,8 @@ class Facts:
 
     def _walk(self, graph: ir.Graph) -> None:
         for value in graph.initializers.values():
-            if value.const_value is not None and not value.is_graph_input():
-                self._set_constant(value, value.const_value)
+            if (tensor := nodes.stored_tensor(value)) is not None:
+                self._set_constant(value, tensor)
         for node in graph:
             for body in nodes.subgraphs(node):
                 self._walk(body)
@@ -171,7 +183,7 @@ class Facts:
 
     def _visit_standard(self, node: ir.Node) -> None:
         if node.op_type == "Constant":
-            if (tensor := _constant_tensor(node)) is not None:
+            if (tensor := nodes.stored_tensor(node.outputs[0])) is not None:
                 self._set_constant(node.outputs[0], tensor)
         elif node.op_type in ("Conv", "ConvTranspose"):
             self._visit_conv(node)
@@ -229,23 +241,13 @@ class Facts:
             if (tensor := self.tensor(value)) is not None and tensor.size <= SHORT:
                 data[name] = onnx.numpy_helper.from_array(np.asarray(self.constant(value)))
             elif value in self._elements and shape_arithmetic.is_known(self._elements[value]):
-                data[name] = onnx.numpy_helper.from_array(
-                    self._elements[value].astype(dtype.numpy())
-                )
+                numbers = self._elements[value].astype(dtype.numpy())
+                data[name] = onnx.numpy_helper.from_array(numbers)
         try:
-            schema = onnx.defs.get_schema(node.op_type, self._opset)
-            inferred = onnx.shape_inference.infer_node_outputs(
-                schema, ir.serde.serialize_node(node), types, data
-            )
-        except (
-            onnx.defs.SchemaError,
-            onnx.checker.ValidationError,
-            onnx.shape_inference.InferenceError,
-            ValueError,
-        ):
+            inferred = infer_outputs(node, self._opset, types, data)
+        except Refusal:
             return  # The outputs stay unknown, and so nothing is fused on their account.
-        for value in node.outputs:
-            tensor_type = inferred.get(value.name or "", onnx.TypeProto()).tensor_type
+        for value, tensor_type in zip(node.outputs, inferred, strict=True):
             if tensor_type.elem_type:
                 self._dtypes[value] = ir.DataType(tensor_type.elem_type)
             if tensor_type.HasField("shape"):
@@ -281,7 +283,7 @@ class Facts:
             self._tensors[y] = tensor
         elif node.op_type in ("Cast", "CastLike") and tensor.dtype != ir.DataType.STRING:
             to = self.dtype(y)
-            if to is not None and to in _CASTS_NUMPY_MATCHES:
+            if to is not None and to in CASTS_NUMPY_MATCHES:
                 with np.errstate(over="ignore"):
                     self._tensors[y] = ir.tensor(read_tensor(tensor).astype(to.numpy()))
 
@@ -341,14 +343,3 @@ class Facts:
             operands = [known[value] if value else None for value in node.inputs]
             if (result := shape_arithmetic.evaluate(node, operands, dtype, shape)) is not None:
                 self._elements[y] = result
-
-
-def _constant_tensor(node: ir.Node) -> ir.TensorProtocol | None:
-    for name, attribute in node.attributes.items():
-        if name == "value":
-            return attribute.as_tensor()
-        if name in ("value_float", "value_floats"):
-            return ir.tensor(np.array(attribute.value, np.float32))
-        if name in ("value_int", "value_ints"):
-            return ir.tensor(np.array(attribute.value, np.int64))
-    return None

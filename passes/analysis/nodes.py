@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from ckconv_ort.base.errors import CkConvError
@@ -98,13 +98,16 @@ def sole_reader(value: ir.Value, op_type: str) -> ir.Node:
     return nodes[0]
 
 
-def take_over(original: ir.Value, successor: ir.Value) -> None:
-    """Gives a new value the name, the notes and the readers of the one that it replaces."""
-    successor.name, successor.doc_string = original.name, original.doc_string
-    successor.metadata_props.update(original.metadata_props)
-    if original.is_graph_output():
-        successor.type, successor.shape = original.type or successor.type, original.shape
-    original.replace_all_uses_with(successor, replace_graph_outputs=True)
+def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
+    """The data of a Constant node, or of an initializer that the caller cannot override."""
+    if (node := value.producer()) is None:
+        return None if value.is_graph_input() else value.const_value
+    for name, attribute in node.attributes.items() if standard_op(node) == "Constant" else ():
+        if name == "value" and attribute.type == ir.AttributeType.TENSOR:
+            return attribute.as_tensor()
+        if name in ("value_float", "value_floats", "value_int", "value_ints"):
+            return ir.tensor(np.array(attribute.value, np.float32 if "float" in name else np.int64))
+    return None
 
 
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
@@ -113,30 +116,6 @@ def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
             yield attribute.as_graph()
         elif attribute.type == ir.AttributeType.GRAPHS:
             yield from attribute.as_graphs()
-
-
-def get_int(node: ir.Node, name: str, default: int) -> int:
-    return int(_get(node, name, ir.AttributeType.INT, default))
-
-
-def get_float(node: ir.Node, name: str, default: float) -> float:
-    return float(_get(node, name, ir.AttributeType.FLOAT, default))
-
-
-def get_string(node: ir.Node, name: str, default: str) -> str:
-    return str(_get(node, name, ir.AttributeType.STRING, default))
-
-
-def get_ints(node: ir.Node, name: str, default: tuple[int, ...] = ()) -> tuple[int, ...]:
-    return tuple(_get(node, name, ir.AttributeType.INTS, default)) or default
-
-
-def _get(node: ir.Node, name: str, kind: ir.AttributeType, default: object) -> Any:  # noqa: ANN401
-    if (attribute := node.attributes.get(name)) is None:
-        return default
-    if attribute.type != kind:
-        raise malformed(node, f"{name} is of type {attribute.type.name}, not {kind.name}")
-    return attribute.value
 
 
 class Names:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ckconv_ort.ops.declaration import LARGEST
 from ckconv_ort.ops.resizing import rescaled
-from ckconv_ort.passes.analysis.nodes import get_int, get_ints, get_string
+from ckconv_ort.passes.analysis.attributes import get_int, get_ints, get_string
 from ckconv_ort.passes.analysis.sizes import Dynamic, Shape, Size, factor_of
 
 # Shapes, axes, pads and scales are no longer than this.

@@ -6,7 +6,8 @@ import onnx_ir as ir
 
 from ckconv_ort.ops import AutoPad, Dims, Transposition, Window
 from ckconv_ort.ops.windows import split_pads
-from ckconv_ort.passes.analysis.nodes import Disagreement, Refusal, get_ints, malformed
+from ckconv_ort.passes.analysis.attributes import get_ints
+from ckconv_ort.passes.analysis.nodes import Disagreement, Refusal, malformed
 from ckconv_ort.passes.analysis.sizes import Shape, static
 from ckconv_ort.passes.analysis.windows import check_kernel_shape, read_auto_pad, stated_window
 

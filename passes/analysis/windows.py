@@ -5,7 +5,8 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from ckconv_ort.ops import Dims, Window
-from ckconv_ort.passes.analysis.nodes import Refusal, get_int, get_ints, get_string, malformed
+from ckconv_ort.passes.analysis.attributes import get_int, get_ints, get_string
+from ckconv_ort.passes.analysis.nodes import Refusal, malformed
 from ckconv_ort.passes.analysis.sizes import Dynamic, Shape, Size, roughly
 
 

@@ -18,8 +18,9 @@ import onnx_ir as ir
 
 from ckconv_ort.ops import DType
 from ckconv_ort.ops.expression import Operator
+from ckconv_ort.passes.analysis.attributes import get_string
 from ckconv_ort.passes.analysis.facts import Array
-from ckconv_ort.passes.analysis.nodes import get_string, readers, standard_op, subgraphs
+from ckconv_ort.passes.analysis.nodes import readers, standard_op, subgraphs
 from ckconv_ort.passes.fusion.formulas import Formula
 from ckconv_ort.passes.fusion.magnitudes import Magnitude, Magnitudes, measure, slopes, widest
 from ckconv_ort.passes.fusion.products import Product

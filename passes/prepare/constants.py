@@ -1,30 +1,24 @@
 """The pass that computes constant expressions, such as a weight norm, in advance."""
 
-import itertools
-
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.passes.analysis.facts import Array, read_tensor
+from ckconv_ort.passes.analysis.attributes import get_int
+from ckconv_ort.passes.analysis.facts import CASTS_NUMPY_MATCHES, Array, read_tensor
 from ckconv_ort.passes.analysis.nodes import (
     Names,
     Refusal,
-    get_int,
     is_convolution,
     label,
     opset,
     standard_op,
-    take_over,
+    stored_tensor,
 )
-from ckconv_ort.passes.prepare.editing import remove_unread, stored_tensor
+from ckconv_ort.passes.analysis.shape_arithmetic import SAME_ELEMENTS
 from ckconv_ort.passes.prepare.evaluation import EVALUABLE, evaluate
-from ckconv_ort.passes.prepare.selection import Accepts, accept_all
-from ckconv_ort.passes.report import Report
-from ckconv_ort.passes.rewriting.graph_outputs import unlisted_outputs
+from ckconv_ort.passes.prepare.selection import SelectivePass
+from ckconv_ort.passes.rewriting.editing import remove_unread, take_over, unlisted_outputs
 
-# The lowering reads a constant through these, so a weight that is shared stays stored once.
-_TRANSPARENT = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
-_TRANSPARENT_CASTS = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE)
 _READ_WEIGHTS = ("BatchNormalization", "Gemm", "MatMul")
 
 # By how many bytes a result may exceed the tensors that it is made of.
@@ -35,16 +29,12 @@ _ROOM = 64 << 20
 _ROOM_SHARE = 8
 
 
-class FoldConstants(ir.passes.InPlacePass):
+class FoldConstants(SelectivePass):
     """Replaces each constant expression that an accepted node reads with a Constant node.
 
     It leaves what depends on an overridable initializer, quantization, random ops, and what would
     make the file much larger. The graph must be sorted.
     """
-
-    def __init__(self, report: Report | None = None, *, accepts: Accepts = accept_all) -> None:
-        self.report = report or Report()
-        self.accepts = accepts
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         steps: dict[ir.Node, int] = {}
@@ -93,9 +83,7 @@ class _Folder:
         while pending:
             value, is_weight = pending.pop()
             node = value.producer()
-            if node is None or node not in self._steps or node.graph is None:
-                continue
-            if value in self._tried:
+            if node not in self._steps or node.graph is None or value in self._tried:
                 continue
             self._tried.add(value)
             if _is_transparent(node):
@@ -154,13 +142,14 @@ class _Folder:
             held = sum(array.nbytes for value, array in arrays.items() if value not in leaves)
             outputs = evaluate(node, inputs, self._opset, self._room - held)
             arrays.update(zip(node.outputs, outputs, strict=True))
-            for value in itertools.chain(filter(None, node.inputs), node.outputs):
+            for value in filter(None, (*node.inputs, *node.outputs)):
                 if value is not result and last_reader.get(value, node) is node:
                     arrays.pop(value, None)
         return arrays[result]
 
 
 def _is_transparent(node: ir.Node) -> bool:
+    """The lowering reads a constant through these, so a weight that is shared stays stored once."""
     if node.op_type == "Cast":
-        return get_int(node, "to", 0) in _TRANSPARENT_CASTS
-    return node.op_type in _TRANSPARENT
+        return get_int(node, "to", 0) in CASTS_NUMPY_MATCHES
+    return node.op_type in SAME_ELEMENTS

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ckconv_ort.passes.analysis.facts import Array
+from ckconv_ort.passes.analysis.facts import Array, infer_outputs
 from ckconv_ort.passes.analysis.nodes import Refusal, label
 
 # Ops that are deterministic, cheap in NumPy, and no part of a quantization pattern. The evaluator
@@ -38,7 +38,7 @@ def evaluate(node: ir.Node, inputs: Mapping[str, Array], opset: int, room: int) 
     from onnx.reference import ReferenceEvaluator
 
     proto = ir.serde.serialize_node(node)
-    expected = _infer(proto, inputs, opset)
+    expected = _infer(node, inputs, opset)
     if sum(math.prod(shape) * max(dtype.itemsize, 4) for dtype, shape in expected) > room:
         raise Refusal(f"{label(node)!r} is too large to compute in advance")
     if node.op_type not in ("Cast", "CastLike"):
@@ -63,33 +63,20 @@ def _widened(array: Array) -> Array:
 
 
 def _infer(
-    node: onnx.NodeProto, inputs: Mapping[str, Array], opset: int
+    node: ir.Node, inputs: Mapping[str, Array], opset: int
 ) -> list[tuple[ir.DataType, tuple[int, ...]]]:
     types, data = {}, {}
     for name, array in inputs.items():
-        if (
-            array.dtype.kind in "OSU"
-            or (dtype := ir.DataType.from_numpy(array.dtype)) not in _TYPES
-        ):
+        is_text = array.dtype.kind in "OSU"
+        if is_text or (dtype := ir.DataType.from_numpy(array.dtype)) not in _TYPES:
             raise Refusal(f"{name!r} is of type {array.dtype}")
         types[name] = onnx.helper.make_tensor_type_proto(dtype, array.shape)
         if array.size <= _SHORT and array.ndim <= 1:
             data[name] = ir.serde.serialize_tensor(ir.Tensor(array))
-    try:
-        schema = onnx.defs.get_schema(node.op_type, opset)
-        inferred = onnx.shape_inference.infer_node_outputs(schema, node, types, data)
-    except (
-        onnx.defs.SchemaError,
-        onnx.checker.ValidationError,
-        onnx.shape_inference.InferenceError,
-        ValueError,
-    ) as error:
-        raise Refusal(f"ONNX rejects {node.output[0]!r}: {error}") from None
     expected = []
-    for name in node.output:
-        tensor = inferred.get(name, onnx.TypeProto()).tensor_type
+    for value, tensor in zip(node.outputs, infer_outputs(node, opset, types, data), strict=True):
         sizes = tuple(d.dim_value if d.HasField("dim_value") else -1 for d in tensor.shape.dim)
         if tensor.elem_type not in _TYPES or not tensor.HasField("shape") or min((0, *sizes)) < 0:
-            raise Refusal(f"{name!r} is of a rare type, or of a shape that ONNX cannot tell")
+            raise Refusal(f"{value.name!r} is of a rare type, or of a shape that ONNX cannot tell")
         expected.append((ir.DataType(tensor.elem_type), sizes))
     return expected

@@ -3,24 +3,21 @@
 import numpy as np
 import onnx_ir as ir
 
+from ckconv_ort.passes.analysis.attributes import get_float, get_string
 from ckconv_ort.passes.analysis.facts import Facts
 from ckconv_ort.passes.analysis.nodes import (
     MICROSOFT,
     Names,
     Refusal,
-    get_float,
-    get_string,
     label,
     malformed,
     opset,
     optional_input,
     required_input,
-    take_over,
 )
-from ckconv_ort.passes.prepare.selection import Accepts, accept_all
-from ckconv_ort.passes.report import Report
+from ckconv_ort.passes.prepare.selection import SelectivePass
 from ckconv_ort.passes.rewriting.builder import Builder
-from ckconv_ort.passes.rewriting.graph_outputs import unlisted_outputs
+from ckconv_ort.passes.rewriting.editing import graph_of, take_over, unlisted_outputs
 
 STAYS_WHOLE = "stays whole:"
 
@@ -38,15 +35,11 @@ _CLIP_TAKES_INPUTS = 11
 _HAS_HARD_SWISH = 14
 
 
-class SplitFusedOps(ir.passes.InPlacePass):
+class SplitFusedOps(SelectivePass):
     """Spells each accepted FusedConv and FusedGemm of `com.microsoft` in standard ops.
 
     The Conv or Gemm keeps the node's name. An Add of Z and the activation follow it.
     """
-
-    def __init__(self, report: Report | None = None, *, accepts: Accepts = accept_all) -> None:
-        self.report = report or Report()
-        self.accepts = accepts
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         if not any(map(self._wants, model.graph.all_nodes())):
@@ -86,8 +79,7 @@ def _split(node: ir.Node, op: Builder, facts: Facts) -> None:
     y = _activate(op, y, activation, parameters, dtype)
     y.dtype = dtype
     take_over(node.outputs[0], y)
-    assert node.graph is not None
-    node.graph.remove(node, safe=True)
+    graph_of(node).remove(node, safe=True)
 
 
 def _read_activation(node: ir.Node) -> tuple[str, dict[str, float]]:
@@ -99,8 +91,7 @@ def _read_activation(node: ir.Node) -> tuple[str, dict[str, float]]:
         values = [get_float(node, name, 0.0) for name in stated if name in node.attributes]
     else:
         listed = node.attributes.get("activation_params") if names else None
-        is_floats = listed is not None and listed.type == ir.AttributeType.FLOATS
-        values = list(listed.as_floats()) if listed is not None and is_floats else []
+        values = list(listed.value) if listed and listed.type == ir.AttributeType.FLOATS else []
     if len(values) != len(names):
         raise malformed(node, f"its {activation} needs {' and '.join(names)}")
     return activation, dict(zip(names, values, strict=True))

@@ -18,11 +18,11 @@ from ckconv_ort.passes.analysis.nodes import (
     label,
     malformed,
     opset,
-    take_over,
+    optional_input,
 )
 from ckconv_ort.passes.prepare.selection import CALLERS
 from ckconv_ort.passes.prepare.versions import OLDEST_OPSET
-from ckconv_ort.passes.rewriting.graph_outputs import unlisted_outputs
+from ckconv_ort.passes.rewriting.editing import graph_of, take_over, unlisted_outputs
 
 
 class InlineConvolutions(ir.passes.InPlacePass):
@@ -70,10 +70,9 @@ def _inline(call: ir.Node, function: ir.Function, model: ir.Model, names: Names)
         raise malformed(call, "it has more inputs or outputs than its function")
     _import_opsets(function, model)
     try:
-        body, graph, prefix = function.graph.clone(), call.graph, label(call)
+        body, graph, prefix = function.graph.clone(), graph_of(call), label(call)
     except RuntimeError:
         raise _cannot_inline(f"{function.name} reads a value that it lacks") from None
-    assert graph is not None
     # An output may be an input, or be listed twice, and needs a value of its own for its name.
     for index, value in enumerate(list(body.outputs)):
         if value.producer() is None or value in body.outputs[:index]:
@@ -93,8 +92,7 @@ def _inline(call: ir.Node, function: ir.Function, model: ir.Model, names: Names)
             value.name = names.fresh(f"{prefix}/{value.name}.out")
     for position, parameter in enumerate(body.inputs):
         for node, index in list(parameter.uses()):
-            argument = call.inputs[position] if position < len(call.inputs) else None
-            node.replace_input_with(index, argument)
+            node.replace_input_with(index, optional_input(call, position))
     results, top = list(body.outputs), list(body)
     body.outputs.clear()
     body.remove(top)

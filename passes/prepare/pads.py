@@ -3,30 +3,19 @@
 import numpy as np
 import onnx_ir as ir
 
+from ckconv_ort.passes.analysis.attributes import get_float, get_ints, get_string
 from ckconv_ort.passes.analysis.facts import Array, Facts
-from ckconv_ort.passes.analysis.nodes import (
-    get_float,
-    get_ints,
-    get_string,
-    optional_input,
-    standard_op,
-)
-from ckconv_ort.passes.prepare.editing import remove_unread
-from ckconv_ort.passes.prepare.selection import Accepts, accept_all
-from ckconv_ort.passes.report import Report
-from ckconv_ort.passes.rewriting.graph_outputs import unlisted_outputs
+from ckconv_ort.passes.analysis.nodes import optional_input, standard_op
+from ckconv_ort.passes.prepare.selection import SelectivePass
+from ckconv_ort.passes.rewriting.editing import remove_unread, unlisted_outputs
 
 
-class FoldPads(ir.passes.InPlacePass):
+class FoldPads(SelectivePass):
     """Adds a Pad's sizes to the `pads` of each Conv that reads it, where both are accepted.
 
     That is exact for constant amounts of zeros, none negative, around the image alone, before a
     Conv that does not work out its own padding. The Pad stays for its other readers.
     """
-
-    def __init__(self, report: Report | None = None, *, accepts: Accepts = accept_all) -> None:
-        self.report = report or Report()
-        self.accepts = accepts
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         padded = [node for node in model.graph.all_nodes() if self._pad_before(node)]

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.passes.analysis.nodes import is_convolution, label, subgraphs
+from ckconv_ort.passes.report import Report
 
 Accepts = Callable[[ir.Node], bool]
 
@@ -16,6 +17,14 @@ CALLERS = "ckconv.callers"
 
 def accept_all(_node: ir.Node) -> bool:
     return True
+
+
+class SelectivePass(ir.passes.InPlacePass):
+    """It leaves the nodes that `accepts` rejects, and notes in `report` what it did."""
+
+    def __init__(self, report: Report | None = None, *, accepts: Accepts = accept_all) -> None:
+        self.report = report or Report()
+        self.accepts = accepts
 
 
 def select_nodes(

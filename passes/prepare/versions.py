@@ -7,12 +7,11 @@ their form between opsets 7 and 13, so those are edited in place.
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.passes.analysis.facts import Array, Facts
+from ckconv_ort.passes.analysis.attributes import get_int, get_string
+from ckconv_ort.passes.analysis.facts import Facts
 from ckconv_ort.passes.analysis.nodes import (
     Names,
     Refusal,
-    get_int,
-    get_string,
     is_used,
     label,
     opset,
@@ -21,10 +20,12 @@ from ckconv_ort.passes.analysis.nodes import (
     standard_op,
 )
 from ckconv_ort.passes.report import Report
+from ckconv_ort.passes.rewriting.builder import Builder
+from ckconv_ort.passes.rewriting.editing import set_inputs, turn_into
 
 OLDEST_OPSET = 13  # The first with a Cast to bf16.
 _OLDEST_IR_VERSION = 8  # The first with model-local functions.
-_OLDEST_RAISABLE_OPSET = 7
+_OLDEST_RAISABLE = 7
 
 # The opset in which attributes became inputs, and those attributes in the order of the inputs.
 _NOW_INPUTS = {
@@ -39,6 +40,11 @@ _NOW_INPUTS = {
     "Unsqueeze": (13, ("axes",)),
     "Upsample": (9, ("scales",)),
 }
+
+
+def require_opset(version: int) -> None:
+    if version < OLDEST_OPSET:
+        raise Refusal(f"the model's opset is {version}, and ours need {OLDEST_OPSET}")
 
 
 class RaiseVersions(ir.passes.InPlacePass):
@@ -63,18 +69,15 @@ class RaiseVersions(ir.passes.InPlacePass):
         if "" not in model.opset_imports and not any(map(standard_op, model.graph.all_nodes())):
             model.opset_imports[""] = OLDEST_OPSET
         elif version < OLDEST_OPSET:
-            if version < _OLDEST_RAISABLE_OPSET:
-                raise Refusal(
-                    f"the model's opset is {version}, older than {_OLDEST_RAISABLE_OPSET}"
-                )
-            upgrade = _Upgrade(model)
+            if version < _OLDEST_RAISABLE:
+                raise Refusal(f"the model's opset is {version}, older than {_OLDEST_RAISABLE}")
+            facts, names = Facts(model), Names(model)
             for node in list(model.graph.all_nodes()):
-                upgrade.edit(node)
+                _upgrade(node, Builder(node, names, version), facts)
             model.opset_imports[""] = OLDEST_OPSET
             self.report.notes.append(f"Raised the opset from {version} to {OLDEST_OPSET}.")
-        return ir.passes.PassResult(
-            model, (ir_version, version) != (model.ir_version, opset(model))
-        )
+        modified = (ir_version, version) != (model.ir_version, opset(model))
+        return ir.passes.PassResult(model, modified)
 
 
 def _take_weights_off_inputs(model: ir.Model) -> None:
@@ -85,95 +88,71 @@ def _take_weights_off_inputs(model: ir.Model) -> None:
         graph.inputs.extend(inputs)
 
 
-class _Upgrade:
-    def __init__(self, model: ir.Model) -> None:
-        self._opset = opset(model)
-        self._facts = Facts(model)
-        self._names = Names(model)
-
-    def edit(self, node: ir.Node) -> None:
-        op_type = standard_op(node)
-        if op_type == "Dropout" and self._opset < 10 and any(map(is_used, node.outputs[1:])):
-            raise self._refusal(node)  # Its mask was not boolean yet.
-        since, attributes = _NOW_INPUTS.get(op_type, (0, ()))
-        if self._opset < since:
-            self._move_to_inputs(node, attributes)
-        if op_type in ("Softmax", "LogSoftmax", "Hardmax"):
-            self._softmax(node)
-        elif op_type == "Upsample" or (op_type == "Resize" and self._opset == 10):
-            self._resize(node)
-        elif op_type == "Resize":
-            self._resize_11(node)
-        elif op_type == "Scatter":
-            node.op_type = "ScatterElements"
-        elif op_type == "BatchNormalization" and get_int(node, "spatial", 1):
-            node.attributes.pop("spatial", None)
-        elif op_type == "BatchNormalization" or (op_type == "Scan" and self._opset < 9):
-            raise self._refusal(node)
-
-    def _refusal(self, node: ir.Node) -> Refusal:
-        return Refusal(
-            f"{node.op_type} node {label(node)!r} cannot be raised "
-            f"from opset {self._opset} to {OLDEST_OPSET}"
-        )
-
-    def _move_to_inputs(self, node: ir.Node, names: tuple[str, ...]) -> None:
-        for index, name in enumerate(names, 1):
-            if (attribute := node.attributes.pop(name, None)) is None:
-                continue
-            if attribute.type in (ir.AttributeType.INT, ir.AttributeType.INTS):
-                value = self._constant(node, np.array(attribute.value, np.int64, ndmin=1))
-            else:
-                value = self._constant(node, np.array(attribute.value, np.float32))
-                x = required_input(node, 0)
-                if node.op_type in ("Clip", "Pad") and self._facts.dtype(x) != ir.DataType.FLOAT:
-                    if (dtype := self._facts.dtype(x)) is None:
-                        raise self._refusal(node)
-                    value = self._before(node, ir.node("Cast", [value], {"to": int(dtype)}))
-            node.resize_inputs(index + 1)
-            node.replace_input_with(index, value)
-
-    def _softmax(self, node: ir.Node) -> None:
-        """It used to run over all the axes from `axis` on, as one."""
-        x, axis = required_input(node, 0), get_int(node, "axis", 1)
-        node.attributes["axis"] = ir.AttrInt64("axis", -1)
-        if axis in (-1, len(self._facts.shape(x) or ()) - 1):
-            return
-        shape = self._before(node, ir.node("Shape", [x]))
-        rows = self._before(node, ir.node("Flatten", [x], {"axis": axis}))
-        softmax = self._before(node, ir.node(node.op_type, [rows], {"axis": -1}))
-        node.op_type = "Reshape"
-        node.attributes.clear()
-        node.resize_inputs(2)
-        node.replace_input_with(0, softmax)
-        node.replace_input_with(1, shape)
-
-    def _resize(self, node: ir.Node) -> None:
-        scales, rounding = required_input(node, 1), "floor"
-        if node.op_type == "Resize" and get_string(node, "mode", "nearest") == "nearest":
-            # The runtime rounds up on the axes that shrink, and down on those that grow.
-            factors = self._facts.constant(scales)
-            if factors is None or factors.min() < 1 < factors.max():
-                raise self._refusal(node)
-            rounding = "ceil" if factors.min() < 1 else "floor"
-        node.op_type = "Resize"
-        node.attributes.add(ir.AttrString("coordinate_transformation_mode", "asymmetric"))
-        node.attributes.add(ir.AttrString("nearest_mode", rounding))
-        node.resize_inputs(3)
-        node.replace_input_with(1, None)
-        node.replace_input_with(2, scales)
-
-    def _resize_11(self, node: ir.Node) -> None:
+def _upgrade(node: ir.Node, op: Builder, facts: Facts) -> None:
+    """`op.opset` is the old one."""
+    op_type = standard_op(node)
+    if op_type == "Dropout" and op.opset < 10 and any(map(is_used, node.outputs[1:])):
+        raise _refusal(node, op.opset)  # Its mask was not boolean yet.
+    since, attributes = _NOW_INPUTS.get(op_type, (0, ()))
+    if op.opset < since:
+        _move_to_inputs(node, attributes, op, facts)
+    if op_type in ("Softmax", "LogSoftmax", "Hardmax"):
+        _softmax(node, op, facts)
+    elif op_type == "Upsample" or (op_type == "Resize" and op.opset == 10):
+        _resize(node, op, facts)
+    elif op_type == "Resize":
         if get_string(node, "coordinate_transformation_mode", "") == "tf_half_pixel_for_nn":
-            raise self._refusal(node)
+            raise _refusal(node, op.opset)
         if optional_input(node, 3) is not None:
             node.replace_input_with(2, None)  # An empty tensor stood in for the scales.
+    elif op_type == "Scatter":
+        node.op_type = "ScatterElements"
+    elif op_type == "BatchNormalization" and get_int(node, "spatial", 1):
+        node.attributes.pop("spatial", None)
+    elif op_type == "BatchNormalization" or (op_type == "Scan" and op.opset < 9):
+        raise _refusal(node, op.opset)
 
-    def _constant(self, node: ir.Node, array: Array) -> ir.Value:
-        return self._before(node, ir.node("Constant", [], {"value": ir.tensor(array)}))
 
-    def _before(self, node: ir.Node, new: ir.Node) -> ir.Value:
-        new.name = self._names.fresh(f"{label(node)}.{new.op_type}")
-        new.outputs[0].name = self._names.fresh(f"{new.name}.out")
-        node.prepend(new)
-        return new.outputs[0]
+def _refusal(node: ir.Node, version: int) -> Refusal:
+    subject = f"{node.op_type} node {label(node)!r}"
+    return Refusal(f"{subject} cannot be raised from opset {version} to {OLDEST_OPSET}")
+
+
+def _move_to_inputs(node: ir.Node, names: tuple[str, ...], op: Builder, facts: Facts) -> None:
+    for index, name in enumerate(names, 1):
+        if (attribute := node.attributes.pop(name, None)) is None:
+            continue
+        if attribute.type in (ir.AttributeType.INT, ir.AttributeType.INTS):
+            value = op.constant(np.atleast_1d(attribute.value), ir.DataType.INT64)
+        else:
+            value = op.constant(attribute.value, ir.DataType.FLOAT)
+            dtype = facts.dtype(required_input(node, 0))
+            if node.op_type in ("Clip", "Pad") and dtype != ir.DataType.FLOAT:
+                if dtype is None:
+                    raise _refusal(node, op.opset)
+                value = op("Cast", value, to=int(dtype))
+        node.resize_inputs(index + 1)
+        node.replace_input_with(index, value)
+
+
+def _softmax(node: ir.Node, op: Builder, facts: Facts) -> None:
+    """It used to run over all the axes from `axis` on, as one."""
+    x, axis = required_input(node, 0), get_int(node, "axis", 1)
+    node.attributes["axis"] = ir.AttrInt64("axis", -1)
+    if axis not in (-1, len(facts.shape(x) or ()) - 1):
+        shape = op("Shape", x)
+        turn_into(node, "Reshape", op(node.op_type, op("Flatten", x, axis=axis), axis=-1), shape)
+
+
+def _resize(node: ir.Node, op: Builder, facts: Facts) -> None:
+    scales, rounding = required_input(node, 1), "floor"
+    if node.op_type == "Resize" and get_string(node, "mode", "nearest") == "nearest":
+        # The runtime rounds up on the axes that shrink, and down on those that grow.
+        factors = facts.constant(scales)
+        if factors is None or factors.min() < 1 < factors.max():
+            raise _refusal(node, op.opset)
+        rounding = "ceil" if factors.min() < 1 else "floor"
+    node.op_type = "Resize"
+    node.attributes.add(ir.AttrString("coordinate_transformation_mode", "asymmetric"))
+    node.attributes.add(ir.AttrString("nearest_mode", rounding))
+    set_inputs(node, node.inputs[0], None, scales)

@@ -1,38 +1,41 @@
 """Names for the ops whose fallback function depends on an expression or a number of inputs."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 
 import onnx_ir as ir
 
 from ckconv_ort.ops import DOMAIN, OPS, base_name
 from ckconv_ort.ops.expression import Expression, to_code
-from ckconv_ort.passes.analysis.nodes import Refusal, get_ints
+from ckconv_ort.passes.analysis.attributes import get_ints
+from ckconv_ort.passes.analysis.nodes import Refusal
 
-
-def body_key(node: ir.Node) -> tuple[tuple[int, ...], int]:
-    return get_ints(node, "expression"), len(node.inputs)
+# What a function depends on: the op, the code of its expression, and its number of inputs.
+_Form = tuple[str, tuple[int, ...], int]
 
 
 class Aliases:
     """An op keeps its own name for its plainest form, and gets `Op_N` for each other one."""
 
     def __init__(self, nodes: Iterable[ir.Node]) -> None:
-        self._names: dict[Hashable, str] = {}
+        self._names: dict[_Form, str] = {}
         self._highest = Counter[str]()
         for node in nodes:
             if node.domain == DOMAIN and (base := base_name(node.op_type)) != node.op_type:
-                self._names[base, *body_key(node)] = node.op_type
+                self._names[base, get_ints(node, "expression"), len(node.inputs)] = node.op_type
                 self._highest[base] = max(self._highest[base], int(node.op_type.split("_")[1]))
 
     def name(self, op_type: str, expression: Expression, inputs: int, spare: int = 0) -> str:
         """Reserves a name if need be, but none of the last `spare`."""
-        if not expression and (op_type != "CkConcat" or inputs == 2):
+        return self.name_of((op_type, to_code(expression), inputs), spare)
+
+    def name_of(self, form: _Form, spare: int = 0) -> str:
+        op_type, code, inputs = form
+        if not code and (op_type != "CkConcat" or inputs == 2):
             return op_type
-        key = op_type, to_code(expression), inputs
-        if key not in self._names:
+        if form not in self._names:
             if self._highest[op_type] >= OPS[op_type].aliases - spare:
                 raise Refusal(f"the model has used up the names for expressions of {op_type}")
             self._highest[op_type] += 1
-            self._names[key] = f"{op_type}_{self._highest[op_type]}"
-        return self._names[key]
+            self._names[form] = f"{op_type}_{self._highest[op_type]}"
+        return self._names[form]

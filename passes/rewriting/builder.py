@@ -16,10 +16,8 @@ class Builder:
     """`op("Add", a, b)` adds a node before `place`. Integers become int64 constants."""
 
     def __init__(self, place: ir.Node, names: Names, opset: int) -> None:
-        self.opset = opset
+        self.place, self.names, self.opset = place, names, opset
         self.added: list[ir.Node] = []
-        self._place = place
-        self.names = names
 
     def __call__(self, op_type: str, *operands: Operand, **attributes: Any) -> ir.Value:  # noqa: ANN401
         return self.node(op_type, operands, attributes)[0]
@@ -39,10 +37,10 @@ class Builder:
             for operand in operands
         ]
         node = ir.node(op_type, inputs, attributes, domain=domain, num_outputs=outputs)
-        node.name = self.names.fresh(f"{label(self._place)}.{op_type}")
+        node.name = self.names.fresh(f"{label(self.place)}.{op_type}")
         for value in node.outputs:
             value.name = self.names.fresh(f"{node.name}.out")
-        self._place.prepend(node)
+        self.place.prepend(node)
         self.added.append(node)
         return node.outputs
 

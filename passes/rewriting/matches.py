@@ -92,4 +92,6 @@ class Match:
         port: Port,
         emit: Callable[[Layout], ir.Value],
     ) -> Self:
-        return cls(nodes, [Input(x, port)], [Output(nodes[-1].outputs[0], shape, port, emit)])
+        """It reads and writes in one layout, and `emit` is given that."""
+        y = Output(nodes[-1].outputs[0], shape, port, lambda chosen: emit(resolve(port, chosen)))
+        return cls(nodes, [Input(x, port)], [y])

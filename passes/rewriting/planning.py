@@ -11,7 +11,7 @@ from ckconv_ort.passes.fusion.formulas import Formula, join, match_formula
 from ckconv_ort.passes.fusion.grouping import group
 from ckconv_ort.passes.fusion.precision import Precision
 from ckconv_ort.passes.fusion.products import Fuser, Product
-from ckconv_ort.passes.prepare.versions import OLDEST_OPSET
+from ckconv_ort.passes.prepare.versions import OLDEST_OPSET, require_opset
 from ckconv_ort.passes.rewriting.aliases import Aliases
 from ckconv_ort.passes.rewriting.matches import Match
 from ckconv_ort.passes.rewriting.rewriter import Rewriter
@@ -68,10 +68,7 @@ class Plan:
             try:
                 if not self._accepts(node):
                     raise Refusal("excluded")
-                if self._opset < OLDEST_OPSET:
-                    raise Refusal(
-                        f"the model's opset is {self._opset}, and ours need {OLDEST_OPSET}"
-                    )
+                require_opset(self._opset)
                 self._candidates[node] = match_node(node, self._rewriter)
             except Refusal as refusal:
                 self.reasons[node] = str(refusal)

@@ -17,7 +17,6 @@ from ckconv_ort.ops import (
     DOMAIN,
     MAX_RANK,
     AttributeValue,
-    ConvProblem,
     Dims,
     DType,
     ElementwiseProblem,
@@ -31,8 +30,7 @@ from ckconv_ort.ops import (
     to_first_perm,
     to_last_perm,
 )
-from ckconv_ort.ops.expression import Expression
-from ckconv_ort.ops.rows import RowReductionProblem
+from ckconv_ort.passes.analysis.attributes import get_ints
 from ckconv_ort.passes.analysis.facts import Array, Facts
 from ckconv_ort.passes.analysis.nodes import Names, Refusal, label, opset, required_input
 from ckconv_ort.passes.analysis.sizes import Shape, keeps_order, stamped
@@ -40,11 +38,17 @@ from ckconv_ort.passes.fusion.exactness import ahead_of_steps
 from ckconv_ort.passes.fusion.ranges import wide_products
 from ckconv_ort.passes.rewriting.aliases import Aliases
 from ckconv_ort.passes.rewriting.builder import Builder
+from ckconv_ort.passes.rewriting.editing import graph_of
 from ckconv_ort.passes.rewriting.matches import IMAGE_RANKS, Layout, Match, resolve
 
 SOURCE_KEY, LAYOUT_KEY = "ckconv.source", "ckconv.layout"
 # A new name, or the node whose name and notes to take.
 Name = str | ir.Node
+
+
+def key_for(tensor: ir.Value, key: str) -> str:
+    """In a node's metadata, a later output has its number behind the key."""
+    return f"{key}.{index}" if (index := tensor.index()) else key
 
 
 class Rewriter:
@@ -130,7 +134,7 @@ class Rewriter:
             return value
         cast = ir.node("Cast", [value], {"to": int(target)})
         cast.name = self.names.fresh(f"{value.name}.to_{target.name}")
-        return self._insert(cast, target, self.facts.shape(value))
+        return self._insert(cast, [target], [self.facts.shape(value)])[0]
 
     def copy(self, x: ir.Value, shape: Shape, source: DType, dtype: DType, name: Name) -> ir.Value:
         return self.add(ElementwiseProblem(dtype, (source,), (stamped(shape),)), [x], shape, name)
@@ -210,8 +214,8 @@ class Rewriter:
             picks[new] = rank + len(to)
         return op("Gather", op("Concat", *sources, axis=0), picks)
 
-    def builder(self) -> Builder:
-        return Builder(self._place, self.names, self.opset)
+    def builder(self, place: ir.Node | None = None) -> Builder:
+        return Builder(place or self._place, self.names, self.opset)
 
     def initializer(self, array: Array, wish: str) -> ir.Value:
         def register() -> ir.Value:
@@ -226,10 +230,19 @@ class Rewriter:
     def add(
         self, problem: Problem, inputs: Sequence[ir.Value], shape: Shape, name: Name
     ) -> ir.Value:
-        op_type, attributes = encode(problem)
-        alias = self.aliases.name(op_type, _expression(problem), len(inputs))
-        shared = [self._shared_attribute(*each) for each in attributes.items()]
-        node = ir.Node(DOMAIN, alias, inputs, shared)
+        """Adds the node of an op with one output."""
+        (output,) = self.add_outputs(problem, inputs, [shape], name)
+        return output
+
+    def add_outputs(
+        self, problem: Problem, inputs: Sequence[ir.Value], shapes: Sequence[Shape], name: Name
+    ) -> Sequence[ir.Value]:
+        """Adds one node, given a shape for each output that its op declares."""
+        op_type, values = encode(problem)
+        kinds = {attribute.name: attribute.onnx_type for attribute in problem.op.all_attributes}
+        attributes = [self._shared_attribute(key, kinds[key], values[key]) for key in values]
+        node = ir.Node(DOMAIN, op_type, inputs, attributes, num_outputs=len(shapes))
+        node.op_type = self.aliases.name_of((op_type, get_ints(node, "expression"), len(inputs)))
         if isinstance(name, str):
             node.name = self.names.fresh(name)
         else:
@@ -237,7 +250,7 @@ class Rewriter:
             node.doc_string = name.doc_string
             node.metadata_props.update(name.metadata_props)
         self.added.add(node)
-        return self._insert(node, problem.dtype, shape)
+        return self._insert(node, [int(output.type) for output in problem.outputs], shapes)
 
     def apply(self, match: Match, chosen: Layout) -> None:
         # At the last node every input exists, so a fused operand cannot make a cycle.
@@ -252,9 +265,9 @@ class Rewriter:
 
     def mark(self, tensor: ir.Value, original: ir.Value, layout: Layout) -> None:
         """Notes on our node which value it computes, for tools that compare layer by layer."""
-        node = tensor.producer()
-        if node is not None and node in self.added and SOURCE_KEY not in node.metadata_props:
-            node.metadata_props.update({SOURCE_KEY: original.name or "", LAYOUT_KEY: layout.value})
+        if (node := tensor.producer()) is not None and node in self.added:
+            node.metadata_props.setdefault(key_for(tensor, SOURCE_KEY), original.name or "")
+            node.metadata_props.setdefault(key_for(tensor, LAYOUT_KEY), layout.value)
 
     @contextlib.contextmanager
     def before(self, node: ir.Node | None) -> Iterator[None]:
@@ -287,18 +300,20 @@ class Rewriter:
         with self.before(value.producer() if is_ours else None):
             return self._once((value, layout, dtype), convert)
 
-    def _insert(self, node: ir.Node, dtype: DType, shape: Shape | None) -> ir.Value:
-        output = node.outputs[0]
-        output.name = self.names.fresh(f"{node.name}.ck")
-        output.dtype = ir.DataType(dtype)
-        output.shape = None if shape is None else self.facts.declaration(shape)
+    def _insert(
+        self, node: ir.Node, dtypes: Sequence[int], shapes: Sequence[Shape | None]
+    ) -> Sequence[ir.Value]:
+        for output, dtype, shape in zip(node.outputs, dtypes, shapes, strict=True):
+            output.name, output.dtype = self.names.fresh(f"{node.name}.ck"), ir.DataType(dtype)
+            output.shape = None if shape is None else self.facts.declaration(shape)
         graph_of(self._place).insert_before(self._place, node)
-        return output
+        return node.outputs
 
-    def _shared_attribute(self, name: str, value: AttributeValue) -> ir.Attr:
+    def _shared_attribute(self, name: str, kind: str, value: AttributeValue) -> ir.Attr:
+        """Left to guess the kind, onnx-ir takes a third of the whole pass for it."""
         key = name, repr(value)  # Unlike ==, it tells 0 from 0.0 and -0.0.
         if key not in self._attributes:
-            self._attributes[key] = _attribute(name, value)
+            self._attributes[key] = ir.Attr(name, ir.AttributeType[kind.upper()], value)
         return self._attributes[key]
 
     def _once(self, key: Hashable, make: Callable[[], ir.Value]) -> ir.Value:
@@ -307,23 +322,3 @@ class Rewriter:
         if scoped not in self._shared:
             self._shared[scoped] = make()
         return self._shared[scoped]
-
-
-def graph_of(node: ir.Node) -> ir.Graph:
-    assert node.graph is not None
-    return node.graph
-
-
-def _attribute(name: str, value: AttributeValue) -> ir.Attr:
-    """Left to guess the type, onnx-ir takes a third of the whole pass for it."""
-    first, plural = (value[0], "S") if isinstance(value, tuple) else (value, "")
-    kind = "STRING" if isinstance(first, str) else "FLOAT" if isinstance(first, float) else "INT"
-    return ir.Attr(name, ir.AttributeType[kind + plural], value)
-
-
-def _expression(problem: Problem) -> Expression:
-    if isinstance(problem, ConvProblem):
-        return problem.epilogue.expression
-    return (
-        problem.expression if isinstance(problem, ElementwiseProblem | RowReductionProblem) else ()
-    )

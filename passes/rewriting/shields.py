@@ -8,15 +8,9 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
+from ckconv_ort.passes.analysis.attributes import get_int, get_ints, get_string
 from ckconv_ort.passes.analysis.facts import Facts
-from ckconv_ort.passes.analysis.nodes import (
-    Names,
-    get_int,
-    get_ints,
-    get_string,
-    optional_input,
-    standard_op,
-)
+from ckconv_ort.passes.analysis.nodes import Names, optional_input, standard_op
 from ckconv_ort.passes.rewriting.builder import Builder
 
 

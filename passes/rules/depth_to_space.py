@@ -3,7 +3,8 @@
 import onnx_ir as ir
 
 from ckconv_ort.ops import ExactReshapeProblem
-from ckconv_ort.passes.analysis.nodes import get_int, get_string, label, malformed, required_input
+from ckconv_ort.passes.analysis.attributes import get_int, get_string
+from ckconv_ort.passes.analysis.nodes import label, malformed, required_input
 from ckconv_ort.passes.analysis.sizes import stamped
 from ckconv_ort.passes.rewriting.matches import Free, Input, Layout, Match, Output
 from ckconv_ort.passes.rewriting.rewriter import Rewriter

@@ -8,12 +8,10 @@ import onnx_ir as ir
 
 from ckconv_ort.ops import DType
 from ckconv_ort.ops.expression import MAX_OPERANDS
+from ckconv_ort.passes.analysis.attributes import get_float, get_int, get_string
 from ckconv_ort.passes.analysis.nodes import (
     MICROSOFT,
     Refusal,
-    get_float,
-    get_int,
-    get_string,
     is_used,
     malformed,
     optional_input,

@@ -6,21 +6,15 @@ import itertools
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops import ConcatProblem, DType, PadProblem, SliceProblem
-from ckconv_ort.passes.analysis.nodes import (
-    Refusal,
-    get_int,
-    is_used,
-    label,
-    optional_input,
-    required_input,
-)
+from ckconv_ort.ops import MAX_CONCAT_INPUTS, ConcatProblem, DType, PadProblem, SliceProblem
+from ckconv_ort.ops.movement import PadMode
+from ckconv_ort.passes.analysis.attributes import get_int
+from ckconv_ort.passes.analysis.nodes import Refusal, is_used, label, optional_input, required_input
 from ckconv_ort.passes.analysis.sizes import Shape, stamped
 from ckconv_ort.passes.rewriting.matches import Input, Layout, Match, Output, either, resolve
 from ckconv_ort.passes.rewriting.rewriter import Name, Rewriter
 from ckconv_ort.passes.rules.operands import axis_of, choice, integers
 
-_MAX_PARTS = 32
 _INT32_MAX = 2**31 - 1
 _WHOLE_AXIS = (0, _INT32_MAX, 1)
 
@@ -59,9 +53,9 @@ def concat(node: ir.Node, rewriter: Rewriter) -> Match:
             return rewriter.add(problem, [tensor for tensor, _ in parts], to, name)
 
         parts, whole = list(map(part, values)), layout.arrange(shape)
-        while len(parts) > _MAX_PARTS:
+        while len(parts) > (most := MAX_CONCAT_INPUTS):
             some = (*whole[:position], *facts.unknown(1), *whole[position + 1 :])
-            parts[:_MAX_PARTS] = [(joined(parts[:_MAX_PARTS], some, f"{label(node)}.part"), some)]
+            parts[:most] = [(joined(parts[:most], some, f"{label(node)}.part"), some)]
         return joined(parts, whole, node)
 
     inputs = [Input(value, port) for value in values if value not in constants]
@@ -82,9 +76,8 @@ def slice_(node: ir.Node, rewriter: Rewriter) -> Match:
         if step < 0 and end == _INT32_MAX:
             raise Refusal("runtimes disagree on stepping backwards to the largest integer")
         cuts[axis_of(axis, rank)] = start, end, step
-    return Match.unary(
-        [node], x, shape, either(rank), functools.partial(_cut, rewriter, x, cuts, shape, node)
-    )
+    emit = functools.partial(_cut, rewriter, x, cuts, shape, node)
+    return Match.unary([node], x, shape, either(rank), emit)
 
 
 def split(node: ir.Node, rewriter: Rewriter) -> Match:
@@ -125,15 +118,14 @@ def pad(node: ir.Node, rewriter: Rewriter) -> Match:
     rank, pads = len(shape), integers(node, 1, "pads", rewriter)
     axes = integers(node, 3, "axes", rewriter) or range(rank)
     result, port = rewriter.tensor_shape(node.outputs[0]), either(rank)
-    mode = choice(node, "mode", PadProblem, "mode", "constant")
+    mode = choice(node, "mode", PadMode, "constant")
     if len(pads) != 2 * len(axes) or not all(0 <= size <= _INT32_MAX for size in pads):
         raise Refusal("it crops, or its pads do not fit its axes")
     margins = [(0, 0)] * rank
     for index, axis in enumerate(axes):
         margins[axis_of(axis, rank)] = pads[index], pads[len(axes) + index]
-    if mode == "reflect" and any(
-        0 < s <= max(m) for s, m in zip(stamped(shape), margins, strict=True)
-    ):
+    sides = zip(stamped(shape), margins, strict=True)
+    if mode == "reflect" and any(0 < size <= max(margin) for size, margin in sides):
         raise Refusal("runtimes disagree on reflecting more than the whole axis")
     fill = 0.0
     if mode == "constant" and (value := optional_input(node, 2)) is not None:
@@ -141,8 +133,8 @@ def pad(node: ir.Node, rewriter: Rewriter) -> Match:
             raise Refusal("its value is not one constant number")
         fill = float(data.item())
 
-    def emit(chosen: Layout) -> ir.Value:
-        layout, dtype = resolve(port, chosen), rewriter.working_dtype(x, node.outputs[0])
+    def emit(layout: Layout) -> ir.Value:
+        dtype = rewriter.working_dtype(x, node.outputs[0])
         if not any(pads):
             return rewriter.fetch(x, layout)
         before, after = zip(*layout.arrange(margins), strict=True)

@@ -8,11 +8,10 @@ import numpy as np
 import onnx_ir as ir
 
 from ckconv_ort.ops import DType, GroupNormProblem, LayerNormProblem
+from ckconv_ort.passes.analysis.attributes import get_float, get_int
 from ckconv_ort.passes.analysis.facts import Array
 from ckconv_ort.passes.analysis.nodes import (
     Refusal,
-    get_float,
-    get_int,
     is_exposed,
     is_used,
     label,
@@ -85,9 +84,8 @@ def spelled_group_norm(node: ir.Node, rewriter: Rewriter) -> Match:
     back = sole_reader(inner.outputs[0], "Reshape")
     shape, parted = image_shape(x, rewriter)[0], rewriter.tensor_shape(node.outputs[0], 3)
     groups = parted[1]
-    if parted[0] != shape[0] or rewriter.shape(back.outputs[0]) != shape:
-        raise Refusal(_NOT_A_NORM)
-    if not isinstance(groups, int):
+    returns = parted[0] == shape[0] and rewriter.shape(back.outputs[0]) == shape
+    if not returns or not isinstance(groups, int):
         raise Refusal(_NOT_A_NORM)
     norm = _grouped([node, inner, back], inner, x, groups, rewriter)
     return _match(_with_affine(norm, 1, rewriter), rewriter)
@@ -100,11 +98,8 @@ def spelled_layer_norm(node: ir.Node, rewriter: Rewriter) -> Match:
     rank = len(shape)
     axis, *more = axes = reduced_axes(node, rank, rewriter)
     is_last, channels = axis == rank - 1, shape[axis]
-    if (
-        more
-        or not isinstance(channels, int)
-        or not (is_last or (axis == 1 and rank in IMAGE_RANKS))
-    ):
+    has_layout = is_last or (axis == 1 and rank in IMAGE_RANKS)
+    if more or not has_layout or not isinstance(channels, int):
         raise Refusal(_NOT_A_NORM)
     # Some exporters subtract the mean twice: for the variance, and for the result.
     subtractions = [n for n in readers(mean) if _is(n, "Sub") and tuple(n.inputs) == (x, mean)]
@@ -207,11 +202,8 @@ def _match(norm: _Norm, rewriter: Rewriter) -> Match:
             return rewriter.fetch(data, Layout.same, DType.fp32)
         return rewriter.initializer(in_fp32(data), f"{label(head)}.affine")
 
-    def emit(_: Layout) -> ir.Value:
-        dtype, whole = (
-            rewriter.working_dtype(x, norm.nodes[-1].outputs[0]),
-            norm.layout.arrange(shape),
-        )
+    def emit(layout: Layout) -> ir.Value:
+        dtype, whole = rewriter.working_dtype(x, norm.nodes[-1].outputs[0]), layout.arrange(shape)
         rows = (*whole[: -norm.axes], math.prod(stamped(whole)[-norm.axes :]))
         problem: LayerNormProblem | GroupNormProblem
         if norm.groups is None:
@@ -219,7 +211,7 @@ def _match(norm: _Norm, rewriter: Rewriter) -> Match:
         else:
             problem = GroupNormProblem(dtype, stamped(rows), norm.groups, norm.epsilon)
         name = f"{label(head)}.reshape"
-        tensor = rewriter.reshape(rewriter.fetch(x, norm.layout, dtype), whole, rows, dtype, name)
+        tensor = rewriter.reshape(rewriter.fetch(x, layout, dtype), whole, rows, dtype, name)
         inputs = [tensor, parameter(norm.scale), parameter(norm.bias)]
         return rewriter.reshape(rewriter.add(problem, inputs, rows, head), rows, whole, dtype, name)
 

@@ -6,8 +6,9 @@ from typing import Any
 import onnx_ir as ir
 
 from ckconv_ort.ops import ConvProblem, Dims
+from ckconv_ort.passes.analysis.attributes import get_int, get_string
 from ckconv_ort.passes.analysis.facts import Facts
-from ckconv_ort.passes.analysis.nodes import Refusal, get_int, get_string, malformed, optional_input
+from ckconv_ort.passes.analysis.nodes import Refusal, malformed, optional_input
 from ckconv_ort.passes.analysis.sizes import Shape, static
 from ckconv_ort.passes.rewriting.matches import IMAGE_RANKS
 from ckconv_ort.passes.rewriting.rewriter import Rewriter
@@ -74,9 +75,8 @@ def axis_of(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def choice(node: ir.Node, attribute: str, problem: type, field: str, default: str) -> Any:  # noqa: ANN401
-    """A string attribute, if it is one of those that a field of the problem allows."""
-    value = get_string(node, attribute, default)
-    if value not in typing.get_args(problem.__annotations__[field]):
+def choice(node: ir.Node, attribute: str, literal: object, default: str) -> Any:  # noqa: ANN401
+    """A string attribute, if it is one of those that a `Literal` type allows."""
+    if (value := get_string(node, attribute, default)) not in typing.get_args(literal):
         raise Refusal(f"there is no kernel for the {attribute} {value!r}")
     return value

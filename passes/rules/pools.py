@@ -3,14 +3,8 @@
 import onnx_ir as ir
 
 from ckconv_ort.ops import Dims, GlobalAverageProblem, PoolKind, PoolProblem, ReduceMeanProblem
-from ckconv_ort.passes.analysis.nodes import (
-    Refusal,
-    get_int,
-    get_ints,
-    is_used,
-    label,
-    required_input,
-)
+from ckconv_ort.passes.analysis.attributes import get_int, get_ints
+from ckconv_ort.passes.analysis.nodes import Refusal, is_used, label, required_input
 from ckconv_ort.passes.analysis.sizes import stamped
 from ckconv_ort.passes.analysis.windows import (
     counts_pads,
@@ -112,10 +106,8 @@ def mean(node: ir.Node, rewriter: Rewriter) -> Match:
             problem = GlobalAverageProblem(dtype, channels, rank - 2)
         else:
             problem = ReduceMeanProblem(dtype, stamped(layout.arrange(shape)), positions(layout))
-        tensor = rewriter.add(
-            problem, [rewriter.fetch(x, layout, dtype)], layout.arrange(kept), node
-        )
-        to = resolve(writes, chosen).arrange(result)
-        return rewriter.reshape(tensor, layout.arrange(kept), to, dtype, f"{label(node)}.flatten")
+        reduced, to = layout.arrange(kept), resolve(writes, chosen).arrange(result)
+        tensor = rewriter.add(problem, [rewriter.fetch(x, layout, dtype)], reduced, node)
+        return rewriter.reshape(tensor, reduced, to, dtype, f"{label(node)}.flatten")
 
     return Match([node], [Input(x, reads)], [Output(y, result, writes, emit)])

@@ -6,15 +6,9 @@ import numpy as np
 import onnx_ir as ir
 
 from ckconv_ort.ops import ConvProblem
+from ckconv_ort.passes.analysis.attributes import get_float, get_int
 from ckconv_ort.passes.analysis.facts import Array, Facts
-from ckconv_ort.passes.analysis.nodes import (
-    Refusal,
-    get_float,
-    get_int,
-    malformed,
-    optional_input,
-    required_input,
-)
+from ckconv_ort.passes.analysis.nodes import Refusal, malformed, optional_input, required_input
 from ckconv_ort.passes.analysis.sizes import Shape, static
 from ckconv_ort.passes.analysis.transposition import transposed_window
 from ckconv_ort.passes.analysis.windows import conv_window

@@ -11,14 +11,8 @@ from ckconv_ort.ops import (
     to_first_perm,
     to_last_perm,
 )
-from ckconv_ort.passes.analysis.nodes import (
-    Refusal,
-    get_int,
-    get_ints,
-    malformed,
-    required_input,
-    sole_reader,
-)
+from ckconv_ort.passes.analysis.attributes import get_int, get_ints
+from ckconv_ort.passes.analysis.nodes import Refusal, malformed, required_input, sole_reader
 from ckconv_ort.passes.analysis.shape_arithmetic import is_the_rest
 from ckconv_ort.passes.analysis.sizes import Dynamic, Shape, keeps_order, stamped
 from ckconv_ort.passes.rewriting.matches import (

@@ -2,15 +2,9 @@
 
 import onnx_ir as ir
 
-from ckconv_ort.ops import ResizeProblem
-from ckconv_ort.passes.analysis.nodes import (
-    Refusal,
-    get_int,
-    get_ints,
-    get_string,
-    optional_input,
-    required_input,
-)
+from ckconv_ort.ops.resizing import Coordinates, Mode, NearestMode, ResizeProblem
+from ckconv_ort.passes.analysis.attributes import get_int, get_ints, get_string
+from ckconv_ort.passes.analysis.nodes import Refusal, optional_input, required_input
 from ckconv_ort.passes.analysis.sizes import Shape, stamped
 from ckconv_ort.passes.rewriting.matches import IMAGE_RANKS, Layout, Match
 from ckconv_ort.passes.rewriting.rewriter import Rewriter
@@ -23,11 +17,9 @@ def resize(node: ir.Node, rewriter: Rewriter) -> Match:
     rank = len(shape)
     if rank not in IMAGE_RANKS:
         raise Refusal(f"its input has rank {rank}, not 3 to 5")
-    mode = choice(node, "mode", ResizeProblem, "mode", "nearest")
-    coordinates = choice(
-        node, "coordinate_transformation_mode", ResizeProblem, "coordinates", "half_pixel"
-    )
-    rounding = choice(node, "nearest_mode", ResizeProblem, "nearest_mode", "round_prefer_floor")
+    mode = choice(node, "mode", Mode, "nearest")
+    coordinates = choice(node, "coordinate_transformation_mode", Coordinates, "half_pixel")
+    rounding = choice(node, "nearest_mode", NearestMode, "round_prefer_floor")
     if get_int(node, "antialias", 0) or get_int(node, "exclude_outside", 0):
         raise Refusal("there is no kernel for antialias or exclude_outside")
     if get_string(node, "keep_aspect_ratio_policy", "stretch") != "stretch":

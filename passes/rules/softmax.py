@@ -6,9 +6,10 @@ import onnx_ir as ir
 
 from ckconv_ort.ops.expression import Operator, Reduction, Step
 from ckconv_ort.ops.rows import RowReductionProblem
-from ckconv_ort.passes.analysis.nodes import get_int, required_input
+from ckconv_ort.passes.analysis.attributes import get_int
+from ckconv_ort.passes.analysis.nodes import required_input
 from ckconv_ort.passes.analysis.sizes import stamped
-from ckconv_ort.passes.rewriting.matches import Free, Layout, Match, either, resolve
+from ckconv_ort.passes.rewriting.matches import Free, Layout, Match, either
 from ckconv_ort.passes.rewriting.rewriter import Rewriter
 from ckconv_ort.passes.rules.operands import axis_of
 
@@ -28,8 +29,7 @@ def softmax(node: ir.Node, rewriter: Rewriter) -> Match:
     shape = rewriter.tensor_shape(x)
     axis, port = axis_of(get_int(node, "axis", -1), len(shape)), either(len(shape))
 
-    def emit(chosen: Layout) -> ir.Value:
-        layout = resolve(port, chosen)
+    def emit(layout: Layout) -> ir.Value:
         whole, axes = layout.arrange(shape), (layout.position(axis, len(shape)),)
         dtypes = rewriter.planned_dtype(y), rewriter.held_dtype(x)
         problem = RowReductionProblem(*dtypes, (stamped(whole),), axes, SOFTMAX)

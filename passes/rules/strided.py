@@ -1,5 +1,6 @@
 """The `as_strided` that PyTorch's dynamo exporter leaves behind a pool, to no effect."""
 
+import functools
 import math
 
 import numpy as np
@@ -8,7 +9,7 @@ import onnx_ir as ir
 from ckconv_ort.passes.analysis.facts import Array, Facts
 from ckconv_ort.passes.analysis.nodes import Refusal, required_input, sole_reader, standard_op
 from ckconv_ort.passes.analysis.sizes import static
-from ckconv_ort.passes.rewriting.matches import Layout, Match, either, resolve
+from ckconv_ort.passes.rewriting.matches import Match, either
 from ckconv_ort.passes.rewriting.rewriter import Rewriter
 
 _DEPTH = 16
@@ -20,9 +21,8 @@ def dense_view(node: ir.Node, rewriter: Rewriter) -> Match:
     x, gather = required_input(node, 0), sole_reader(node.outputs[0], "Gather")
     shape, indices = rewriter.tensor_shape(x), required_input(gather, 1)
     image = static(shape[1:])
-    if image is None or len(rewriter.shape(node.outputs[0])) != 1:
-        raise Refusal(_NOT_IN_ORDER)
-    if rewriter.shape(indices) != shape:
+    is_vector = len(rewriter.shape(node.outputs[0])) == 1
+    if image is None or not is_vector or rewriter.shape(indices) != shape:
         raise Refusal(_NOT_IN_ORDER)
     stride, offsets = _linear(indices, len(shape), rewriter.facts, _DEPTH)
     rows = offsets.size // math.prod(image)
@@ -31,12 +31,8 @@ def dense_view(node: ir.Node, rewriter: Rewriter) -> Match:
         raise Refusal(_NOT_IN_ORDER)
     if not np.array_equal(offsets.ravel(), np.arange(offsets.size)):
         raise Refusal(_NOT_IN_ORDER)
-    port = either(len(shape))
-
-    def emit(chosen: Layout) -> ir.Value:
-        return rewriter.fetch(x, resolve(port, chosen))
-
-    return Match.unary([node, gather], x, shape, port, emit)
+    fetch = functools.partial(rewriter.fetch, x)
+    return Match.unary([node, gather], x, shape, either(len(shape)), fetch)
 
 
 def _linear(value: ir.Value, rank: int, facts: Facts, depth: int) -> tuple[int, Array]:

@@ -1,27 +1,45 @@
 """The pass that spells the training-only ops of a gradient graph in standard ones."""
 
+import inspect
+from collections.abc import Callable
+
 import onnx_ir as ir
 
 from ckconv_ort.passes.analysis.facts import Facts
-from ckconv_ort.passes.analysis.nodes import (
-    Names,
-    Refusal,
-    is_training_op,
-    is_used,
-    label,
-    opset,
-    take_over,
-)
-from ckconv_ort.passes.prepare.versions import OLDEST_OPSET
+from ckconv_ort.passes.analysis.nodes import Names, Refusal, is_training_op, is_used, label, opset
+from ckconv_ort.passes.prepare.versions import require_opset
 from ckconv_ort.passes.report import Fate, Report
-from ckconv_ort.passes.rewriting.builder import Builder
-from ckconv_ort.passes.rewriting.graph_outputs import unlisted_outputs
+from ckconv_ort.passes.rewriting.editing import graph_of, take_over, unlisted_outputs
 from ckconv_ort.passes.training import accumulators, elementwise, normalization, pools, shapes
-from ckconv_ort.passes.training.site import Lowering, NodeLowering
+from ckconv_ort.passes.training.site import Results, Site
 
-LOWERINGS: dict[str, Lowering] = (
-    elementwise.LOWERINGS | normalization.LOWERINGS | pools.LOWERINGS | shapes.LOWERINGS
-)
+# Each takes a `Site`, and then as many of the node's inputs as it has parameters for.
+LOWERINGS: dict[str, Callable[..., Results]] = {
+    "AveragePoolGrad": pools.average_pool,
+    "BatchNormInternal": normalization.batch_norm,
+    "BatchNormalizationGrad": normalization.batch_norm_grad,
+    "BroadcastGradientArgs": shapes.broadcast_arguments,
+    "ConcatTraining": shapes.concat,
+    "DivGrad": shapes.divide,
+    "DropoutGrad": elementwise.dropout,
+    "GatherGrad": shapes.gather,
+    "GeluGrad": elementwise.gelu,
+    "LayerNormalizationGrad": normalization.layer_norm_grad,
+    "LeakyReluGrad": elementwise.leaky_relu,
+    "LogSoftmaxGrad_13": elementwise.log_softmax,
+    "MaxPoolGrad": pools.max_pool,
+    "QuickGeluGrad": elementwise.quick_gelu,
+    "ReduceSumTraining": shapes.reduce_sum,
+    "ReluGrad": elementwise.relu,
+    "ResizeGrad": shapes.resize,
+    "Scale": elementwise.scale,
+    "SigmoidGrad": elementwise.sigmoid,
+    "SliceGrad": shapes.slice_,
+    "SoftmaxCrossEntropyLossGrad": elementwise.cross_entropy,
+    "SoftmaxGrad_13": elementwise.softmax,
+    "SplitTraining": shapes.split,
+    "TanhGrad": elementwise.tanh,
+}
 
 
 class LowerTrainingOps(ir.passes.InPlacePass):
@@ -40,7 +58,7 @@ class LowerTrainingOps(ir.passes.InPlacePass):
                     facts.visit(node)  # Again, as its inputs may have been lowered since.
                 elif not accumulators.is_accumulator(node):
                     try:
-                        _lower(NodeLowering(node, Builder(node, names, opset(model)), facts))
+                        _lower(Site(node, names, opset(model), facts))
                         lowered += 1
                     except Refusal as refusal:
                         fate = Fate(label(node), node.op_type, replaced=False, reason=str(refusal))
@@ -52,21 +70,19 @@ class LowerTrainingOps(ir.passes.InPlacePass):
         return ir.passes.PassResult(model, modified=bool(lowered or exposed))
 
 
-def _lower(site: NodeLowering) -> None:
-    node, graph = site.node, site.node.graph
-    assert graph is not None
-    if node.op_type not in LOWERINGS:
+def _lower(site: Site) -> None:
+    node, graph = site.place, graph_of(site.place)
+    if (lowering := LOWERINGS.get(node.op_type)) is None:
         raise Refusal("only the runtime's training build has it, and we cannot lower it")
-    if site.op.opset < OLDEST_OPSET:
-        raise Refusal(f"the model's opset is {site.op.opset}, and ours need {OLDEST_OPSET}")
+    require_opset(site.opset)
     try:
-        results = LOWERINGS[node.op_type](site)
+        results = lowering(site, *site.inputs(len(inspect.signature(lowering).parameters) - 1))
     except Refusal:
-        graph.remove(site.op.added, safe=True)
+        graph.remove(site.added, safe=True)
         raise
     for original, result in zip(node.outputs, results, strict=False):
         if is_used(original):
             take_over(original, result)
     graph.remove(node, safe=True)
-    for added in site.op.added:
+    for added in site.added:
         site.facts.visit(added)

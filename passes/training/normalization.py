@@ -2,18 +2,18 @@
 
 import onnx_ir as ir
 
-from ckconv_ort.passes.analysis.nodes import Refusal, get_float, get_int, is_used
-from ckconv_ort.passes.rewriting.builder import Builder
+from ckconv_ort.passes.analysis.attributes import get_float, get_int
+from ckconv_ort.passes.analysis.nodes import Refusal, is_used
 from ckconv_ort.passes.training.accumulators import store
-from ckconv_ort.passes.training.site import Lowering, NodeLowering, Results
+from ckconv_ort.passes.training.site import Results, Site
 
 # Any rank as [N, C, pixels], and the axes that a channel's statistics run over.
 _BY_CHANNEL = (0, 0, -1)
 _SAMPLES = (0, 2)
 
 
-def _batch_norm(site: NodeLowering) -> Results:
-    op, node, inputs = site.op, site.node, site.inputs(5)
+def batch_norm(op: Site) -> Results:
+    node, inputs = op.place, op.inputs(5)
     if not get_int(node, "training_mode", 1):
         raise Refusal("it is not in training mode")
     epsilon = get_float(node, "epsilon", 1e-5)
@@ -26,36 +26,36 @@ def _batch_norm(site: NodeLowering) -> Results:
         # The runtime would write over the fed statistics, unless the new ones are outputs.
         if running.is_graph_input() and not is_used(original):
             store(op, running, updated)
-    x = op("Reshape", site.widened(inputs[0]), _BY_CHANNEL)
+    x = op("Reshape", op.widened(inputs[0]), _BY_CHANNEL)
     mean = op.mean(x, _SAMPLES)
     centred = op("Sub", x, mean)
     variance = op.mean(op("Mul", centred, centred), _SAMPLES)
-    padded = op("Add", variance, op.constant(epsilon, site.wide_dtype))
+    padded = op("Add", variance, op.constant(epsilon, op.wide_dtype))
     saved = [op("Reshape", value, [-1]) for value in (mean, op("Reciprocal", op("Sqrt", padded)))]
     # The saved statistics have the type of the running ones.
-    is_wide = site.facts.dtype(inputs[3]) == site.wide_dtype
-    return [*results[:3], *(saved if is_wide else map(site.narrowed, saved))]
+    is_wide = op.facts.dtype(inputs[3]) == op.wide_dtype
+    return [*results[:3], *(saved if is_wide else map(op.narrowed, saved))]
 
 
-def _batch_norm_grad(site: NodeLowering) -> Results:
-    op, given = site.op, site.inputs(5)
-    inputs = list(map(site.widened, given))
+def batch_norm_grad(op: Site) -> Results:
+    given = op.inputs(5)
+    inputs = list(map(op.widened, given))
     dy, x = (op("Reshape", value, _BY_CHANNEL) for value in inputs[:2])
     gain, mean, inverse_deviation = (op("Reshape", value, [-1, 1]) for value in inputs[2:])
     normal = op("Mul", op("Sub", x, mean), inverse_deviation)
     dx = op("Mul", _project(op, dy, normal, _SAMPLES), op("Mul", gain, inverse_deviation))
     sums = [op("ReduceSum", value, _SAMPLES, keepdims=0) for value in (op("Mul", dy, normal), dy)]
-    is_wide = site.facts.dtype(given[2]) == site.wide_dtype
-    dx = site.narrowed(op("Reshape", dx, op("Shape", inputs[1])))
-    return [dx, *(sums if is_wide else map(site.narrowed, sums))]
+    is_wide = op.facts.dtype(given[2]) == op.wide_dtype
+    dx = op.narrowed(op("Reshape", dx, op("Shape", inputs[1])))
+    return [dx, *(sums if is_wide else map(op.narrowed, sums))]
 
 
-def _layer_norm_grad(site: NodeLowering) -> Results:
-    op, axis = site.op, get_int(site.node, "axis", -1)
-    inputs = list(map(site.widened, site.inputs(5)))
+def layer_norm_grad(op: Site) -> Results:
+    axis = get_int(op.place, "axis", -1)
+    inputs = list(map(op.widened, op.inputs(5)))
     dy, x = (op("Flatten", value, axis=axis) for value in inputs[:2])
     mean, inverse_deviation = (
-        op("Cast", op("Reshape", value, [-1, 1]), to=int(site.wide_dtype)) for value in inputs[3:]
+        op("Cast", op("Reshape", value, [-1, 1]), to=int(op.wide_dtype)) for value in inputs[3:]
     )
     normal = op("Mul", op("Sub", x, mean), inverse_deviation)
     scaled = op("Mul", dy, op("Reshape", inputs[2], [-1]))
@@ -66,17 +66,10 @@ def _layer_norm_grad(site: NodeLowering) -> Results:
         op("Reshape", op("ReduceSum", op("Mul", dy, normal), [0]), gain_shape),
         op("Reshape", op("ReduceSum", dy, [0]), gain_shape),
     ]
-    return list(map(site.narrowed, gradients))
+    return list(map(op.narrowed, gradients))
 
 
-def _project(op: Builder, dy: ir.Value, normal: ir.Value, axes: tuple[int, ...]) -> ir.Value:
+def _project(op: Site, dy: ir.Value, normal: ir.Value, axes: tuple[int, ...]) -> ir.Value:
     """dY less the parts that would only shift the mean or scale the deviation."""
     along = op("Mul", normal, op.mean(op("Mul", dy, normal), axes))
     return op("Sub", op("Sub", dy, op.mean(dy, axes)), along)
-
-
-LOWERINGS: dict[str, Lowering] = {
-    "BatchNormInternal": _batch_norm,
-    "BatchNormalizationGrad": _batch_norm_grad,
-    "LayerNormalizationGrad": _layer_norm_grad,
-}

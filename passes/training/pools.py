@@ -6,27 +6,20 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.passes.analysis.nodes import (
-    MICROSOFT,
-    Refusal,
-    get_int,
-    get_ints,
-    required_input,
-    standard_op,
-)
+from ckconv_ort.passes.analysis.attributes import get_int, get_ints
+from ckconv_ort.passes.analysis.nodes import MICROSOFT, Refusal, required_input, standard_op
 from ckconv_ort.passes.analysis.windows import counts_pads, pool_window, stated_window
-from ckconv_ort.passes.training.site import Lowering, NodeLowering, Results
+from ckconv_ort.passes.training.site import Results, Site
 
 
-def _max_pool(site: NodeLowering) -> Results:
-    op, (dy, indices) = site.op, site.inputs(2)
+def max_pool(op: Site, dy: ir.Value, indices: ir.Value) -> Results:
     pool = indices.producer()
     if pool is None or standard_op(pool) != "MaxPool":
         raise Refusal("its indices do not come from a MaxPool, so its result's shape is not known")
     if get_int(pool, "storage_order", 0):
         raise Refusal("its indices are column-major")
     x = required_input(pool, 0)
-    zeros = site.zeros(op("Reshape", op("Size", x), [1]))
+    zeros = op.zeros(op("Reshape", op("Size", x), [1]))
 
     def scatter(where: ir.Value, what: ir.Value, **attributes: str) -> ir.Value:
         flat = [op("Reshape", value, [-1]) for value in (where, what)]
@@ -45,19 +38,18 @@ def _max_pool(site: NodeLowering) -> Results:
     return [op("Reshape", op("Sum", *parts), op("Shape", x))]
 
 
-def _average_pool(site: NodeLowering) -> Results:
+def average_pool(op: Site, dy: ir.Value) -> Results:
     """The pool is a depthwise convolution and a division, so its gradient holds a ConvGrad."""
-    op, (dy,), dtype = site.op, site.inputs(1), site.dtype
-    pool = _forward_average_pool(site.node, dy)
+    dtype, pool = op.dtype, _forward_average_pool(op.place, dy)
     x = required_input(pool, 0)
-    shape = site.facts.shape(x)
+    shape = op.facts.shape(x)
     if shape is None or len(shape) < 3 or not isinstance(shape[1], int):
         raise Refusal("the channels of its pool are not known")
     window, channels = pool_window(pool, shape[2:]), shape[1]
     pads = window.pads_begin + window.pads_end
     attributes: dict[str, object] = {"kernel_shape": window.filter, "strides": window.strides}
     attributes |= {"pads": pads} if window.auto_pad == "NOTSET" else {"auto_pad": window.auto_pad}
-    divisor = site.number(window.taps)
+    divisor = op.number(window.taps)
     if (any(pads) or window.auto_pad != "NOTSET") and not counts_pads(pool):
         image = op.filled(op("Concat", [1, 1], op.sizes(x, 2), axis=0), 1, dtype)
         (share,) = op.node("AveragePool", [image], attributes | {"count_include_pad": 1})
@@ -73,6 +65,3 @@ def _forward_average_pool(node: ir.Node, dy: ir.Value) -> ir.Node:
         if standard_op(other) == "AveragePool" and f"{other.outputs[0].name}_grad" == dy.name:
             return other
     raise Refusal("its AveragePool is not in the graph, so its result's shape is not known")
-
-
-LOWERINGS: dict[str, Lowering] = {"AveragePoolGrad": _average_pool, "MaxPoolGrad": _max_pool}

@@ -1,28 +1,31 @@
 """What a lowering gets to work with."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
 from ckconv_ort.passes.analysis.facts import Facts
-from ckconv_ort.passes.analysis.nodes import Refusal, required_input
+from ckconv_ort.passes.analysis.nodes import Names, Refusal, required_input
 from ckconv_ort.passes.rewriting.builder import Builder
 
+# A new value for each output that the op can have.
+Results = Sequence[ir.Value]
 
-@dataclass(frozen=True)
-class NodeLowering:
-    node: ir.Node
-    op: Builder
-    facts: Facts
+
+class Site(Builder):
+    """Adds standard nodes for the training-only node at `place`."""
+
+    def __init__(self, place: ir.Node, names: Names, opset: int, facts: Facts) -> None:
+        super().__init__(place, names, opset)
+        self.facts = facts
 
     def inputs(self, count: int) -> list[ir.Value]:
-        return [required_input(self.node, index) for index in range(count)]
+        return [required_input(self.place, index) for index in range(count)]
 
     @property
     def dtype(self) -> ir.DataType:
         """The floating-point type that the node computes in."""
-        for value in filter(None, [*self.node.inputs, *self.node.outputs]):
+        for value in filter(None, [*self.place.inputs, *self.place.outputs]):
             if (dtype := self.facts.dtype(value)) is not None and dtype.is_floating_point():
                 return dtype
         raise Refusal("its type is not known")
@@ -39,15 +42,10 @@ class NodeLowering:
         return self._cast(value, self.dtype)
 
     def _cast(self, value: ir.Value, to: ir.DataType) -> ir.Value:
-        return value if self.dtype == self.wide_dtype else self.op("Cast", value, to=int(to))
+        return value if self.dtype == self.wide_dtype else self("Cast", value, to=int(to))
 
     def number(self, value: float) -> ir.Value:
-        return self.op.constant(value, self.dtype)
+        return self.constant(value, self.dtype)
 
     def zeros(self, shape: ir.Value) -> ir.Value:
-        return self.op.filled(shape, 0, self.dtype)
-
-
-Results = Sequence[ir.Value]
-# Adds standard nodes, and returns a new value for each output that the op can have.
-Lowering = Callable[[NodeLowering], Results]
+        return self.filled(shape, 0, self.dtype)

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+from ckconv_ort import optimize
 from support.graphs import noise, op_types, parse, relative_error, rewritten, run
 
 INTEGERS = {
@@ -175,6 +176,12 @@ def test_other_forms(after_conv, body, rank):
 )
 def test_what_stays_has_a_reason(after_conv, body, reason):
     assert reason in str(after_conv(body, **CONSTANTS).report)
+
+
+def test_a_resize_past_the_range_of_fp32_stays():
+    text = '(float[1,2,8,8] x) => (float[] y) { c = Conv(x, w)  y = Resize(c, "", huge) }'
+    report = optimize(parse(text, w=(2, 2, 1, 1), huge=[1, 1, 1e38, 1])).report
+    assert [(fate.op_type, fate.replaced) for fate in report.others] == [("Resize", False)]
 
 
 def test_a_constant_part_of_a_concat(check):

@@ -1,0 +1,31 @@
+"""A node's attributes. One of the wrong type makes the node malformed."""
+
+from typing import Any
+
+import onnx_ir as ir
+
+from ckconv_ort.passes.analysis.nodes import malformed
+
+
+def get_int(node: ir.Node, name: str, default: int) -> int:
+    return int(_get(node, name, ir.AttributeType.INT, default))
+
+
+def get_float(node: ir.Node, name: str, default: float) -> float:
+    return float(_get(node, name, ir.AttributeType.FLOAT, default))
+
+
+def get_string(node: ir.Node, name: str, default: str) -> str:
+    return str(_get(node, name, ir.AttributeType.STRING, default))
+
+
+def get_ints(node: ir.Node, name: str, default: tuple[int, ...] = ()) -> tuple[int, ...]:
+    return tuple(_get(node, name, ir.AttributeType.INTS, default)) or default
+
+
+def _get(node: ir.Node, name: str, kind: ir.AttributeType, default: object) -> Any:  # noqa: ANN401
+    if (attribute := node.attributes.get(name)) is None:
+        return default
+    if attribute.type != kind:
+        raise malformed(node, f"{name} is of type {attribute.type.name}, not {kind.name}")
+    return attribute.value
