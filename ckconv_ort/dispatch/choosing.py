@@ -8,6 +8,7 @@ from ckconv_ort.kernels.libraries import KernelConfig, library_of, name_of, why_
 from ckconv_ort.kernels.selection import candidates
 from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.selection.lookup import Tuning
+from ckconv_ort.kernels.selection.spills import untuned_picks
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.devices import Device
@@ -64,7 +65,7 @@ def candidate_for(
     if config is None and not needs_wide_offsets(workload):
         chosen = Tuning.of_device(device).best(workload)
     elif config is None:
-        chosen = candidates.ranked(workload, target, valid_configs(workload, target))[0][1]
+        chosen = untuned_picks([workload], target, wide=True)[workload]
     elif not isinstance(config, KernelConfig):
         valid = valid_configs(workload, target)
         chosen = estimated_best(workload, target, valid[number_of(config, valid)])

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from ckconv_ort.base.paths import cache_dir, cache_dirs
 from ckconv_ort.kernels.jit.cache import compile_all, digest, locked, publishing
-from ckconv_ort.kernels.jit.resources import resources
 from ckconv_ort.kernels.plan.choices import Choices
 from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Binary, Kernel, Variant
 from ckconv_ort.kernels.plan.sizes import IMAGE_BYTES, ROWS
 from ckconv_ort.kernels.selection.select import Tuned, expected_rows, needs_wide_variant, select
+from ckconv_ort.kernels.selection.spills import spilling_among
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.ops import Problem, signature
 from ckconv_ort.ops.workload import Workload
@@ -53,8 +53,7 @@ def compiled_plans(
     while workloads:
         plans |= (chosen := select(workloads, target, choices, tuned, spilling))
         binaries |= (new := compile_all(_kernels(*chosen.values()) - binaries.keys()))
-        found = {kernel for kernel, binary in new.items() if resources(binary).spilled_bytes}
-        spilling |= found
+        spilling |= (found := spilling_among(new.items()))
         again = {key for key, variants in chosen.items() if found and found & _kernels(variants)}
         workloads = [each for each in workloads if again and signature(each.problem) in again]
     return plans, {kernel: binaries[kernel] for kernel in _kernels(*plans.values())}

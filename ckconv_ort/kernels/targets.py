@@ -57,6 +57,10 @@ class Target:
     # For each type that its matrix units take, the products that a wave forms; the best first.
     matrix_tiles: Mapping[str, tuple[Mnk, ...]] = field(hash=False)
     most_stages: int  # Of a built-in tile's pipeline of loads.
+    # Of a row, in one step of an untuned tile. AMD's pipelines hold two steps in registers.
+    step_bytes: int = 128
+    # Its compiler starts all loads of an unrolled loop at once, even if their values then spill.
+    hoists_loads: bool = False
     shared_banks: int = 32
     has_transposing_reads: bool = False  # Of square tiles from shared memory.
     overlaps_kernels: bool = False  # By programmatic dependent launch.
@@ -98,8 +102,15 @@ _amd = partial(Target, backend="hip", shared_bytes=64 * _KIB, most_stages=2)
 _cdna = partial(_amd, generation="gfx9", wave_size=64, matrix_tiles=_MFMA)
 _cdna3 = partial(_cdna, matrix_tiles=_MFMA | {"tf32": ((32, 32, 4), (16, 16, 8))})
 _cdna4 = partial(_cdna, shared_bytes=160 * _KIB, shared_banks=64, has_transposing_reads=True)
+# Its wave has a quarter of the registers of CDNA's, and RDNA 3's holds each operand twice.
 _rdna = partial(
-    _amd, wave_size=32, matrix_tiles=_WMMA, units_per_multiprocessor=2, unit_threads=1024
+    _amd,
+    wave_size=32,
+    matrix_tiles=_WMMA,
+    step_bytes=64,
+    hoists_loads=True,
+    units_per_multiprocessor=2,
+    unit_threads=1024,
 )
 _rdna3 = partial(_rdna, generation="gfx11")
 _rdna4 = partial(_rdna, generation="gfx12", unit_registers=3072)

@@ -12,6 +12,7 @@ from ckconv_ort.kernels.libraries import KernelConfig
 from ckconv_ort.kernels.selection import database as store
 from ckconv_ort.kernels.selection.database import DatabasePath
 from ckconv_ort.kernels.selection.lookup import Tuning
+from ckconv_ort.kernels.selection.spills import untuned_picks
 from ckconv_ort.model.inputs import Shapes, feeds_for, shapes_of, with_free_sizes
 from ckconv_ort.model.loading import ModelSource, load_model
 from ckconv_ort.ops import Dims
@@ -115,10 +116,10 @@ def tune(
     store.add(path, ())  # A file that cannot be written is reported before any work is done.
     sizes, workloads, not_run = _survey(model, dtype, shapes, inputs)
 
+    untried = [each for each in workloads if again or not tuning.winners(each)]
     offered = {
-        workload: candidates_to_try(workload, tuning.target, configs, extra)
-        for workload in workloads
-        if again or not tuning.winners(workload)
+        workload: candidates_to_try(workload, tuning.target, configs, extra, untuned)
+        for workload, untuned in untuned_picks(untried, tuning.target).items()
     }
     with IsolatedRunner(str(gpu), timeout) as runner:
         results = run_searches(offered, runner, tuning, path)

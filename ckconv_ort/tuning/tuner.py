@@ -40,10 +40,14 @@ class SearchResult:
 
 
 def candidates_to_try(
-    workload: Workload, target: Target, most_configs: int, extra: Sequence[KernelConfig] = ()
+    workload: Workload,
+    target: Target,
+    most_configs: int,
+    extra: Sequence[KernelConfig] = (),
+    untuned: Candidate | None = None,
 ) -> list[Candidate]:
     """The untuned pick, then the most promising built-in configs, and those of `extra`."""
-    problem, untuned = workload.problem, candidates.untuned(workload, target)
+    problem, untuned = workload.problem, untuned or candidates.untuned(workload, target)
     extra = [config for config in extra if candidates.runs_any_size(problem, target, config)]
     configs = list(dict.fromkeys([*candidates.configs_for(problem, target), *extra]))
     by_config: dict[KernelConfig, list[Candidate]] = {untuned.config: []}

@@ -12,6 +12,7 @@ from ckconv_ort.kernels.ck.compiler import (
 )
 from ckconv_ort.kernels.ck.config import CkConfig, spell
 from ckconv_ort.kernels.ck.config_json import name_of
+from ckconv_ort.kernels.jit.resources import require_matrix_instructions
 from ckconv_ort.kernels.plan.launch import Binary
 from ckconv_ort.kernels.targets import Mnk
 from ckconv_ort.ops import DType
@@ -95,4 +96,5 @@ void {self.entry}(ckconv::ConvArguments arguments{operands.replace(", ", ", ckco
             image = compile_hip(clang, self.source(), target)
         except CompileError as cause:
             raise CkConvError(f"{clang} failed on {self}: {cause}") from None
+        require_matrix_instructions(image, self)
         return Binary(image, self.entry, self.config.threads, shared_bytes=0)

@@ -61,7 +61,7 @@ def _config(gemm: Gemm, target: Target, pipeline: Pipeline, side: int) -> CkConf
     if padding.is_stem(problem):
         c = padding.STEM_CHANNELS
     vector_sizes = (c, c, k) if forward else (k, c, c)
-    depth = 8 * full
+    depth = target.step_bytes // problem.dtype.size
     if 1 in vector_sizes[:2]:
         # A wave reads whole rows of a tile, so single loads allow no row longer than the wave.
         depth = 32
@@ -72,7 +72,7 @@ def _config(gemm: Gemm, target: Target, pipeline: Pipeline, side: int) -> CkConf
         problem.dtype,
         rank=max(problem.window.rank, 2),
         tile=(side, side, depth),
-        waves=(2, 2, 1),
+        waves=(max(side // target.wave_size, 2), 2, 1),
         warp_tile=target.matrix_tiles[problem.dtype.name][0],
         vector_sizes=vector_sizes,
         pipeline=pipeline if forward or pipeline != "compv4" else "compv3",

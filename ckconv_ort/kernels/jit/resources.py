@@ -11,11 +11,15 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.kernels.plan.launch import Binary
+from ckconv_ort.kernels.plan.launch import Binary, Kernel
 
 _NT_AMDGPU_METADATA = 32
 _EIFMT_SIZED = 4
 _EIATTR_FRAME_SIZE, _EIATTR_REGCOUNT = 0x11, 0x2F
+# The opcodes of MFMA and of WMMA, with the nine bits of their encoding.
+_MATRIX_OPCODES = {*range(0xD3B4, 0xD400), *range(0xCC40, 0xCC50)}
+# No modifiers, and A and B in vector registers: a part of another instruction does not pass.
+_CHECKED_BITS, _PLAIN_PRODUCT = 0xE002_0100_0000_3F00, 0x0002_0100_0000_0000
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,20 @@ def resources(binary: Binary) -> Resources:
         return {"EM_AMDGPU": _of_hsaco, "EM_CUDA": _of_cubin}[elf["e_machine"]](binary, sections)
     except (ELFError, struct.error, LookupError, ValueError) as error:
         raise CkConvError(f"cannot read the code object of {binary.entry}: {error!r}") from None
+
+
+def matrix_instructions(image: bytes) -> int:
+    """How many MFMA and WMMA instructions an AMD code object has."""
+    text = {each.name: each for each in ELFFile(io.BytesIO(image)).iter_sections()}[".text"].data()
+    words = (int.from_bytes(text[at : at + 8], "little") for at in range(0, len(text), 4))
+    plain = (word for word in words if word & _CHECKED_BITS == _PLAIN_PRODUCT)
+    return sum(word >> 16 & 0xFFFF in _MATRIX_OPCODES for word in plain)
+
+
+def require_matrix_instructions(image: bytes, kernel: Kernel) -> None:
+    """Where it knows of none, CK Tile silently leaves the product out, and Triton is slow."""
+    if not matrix_instructions(image):
+        raise CkConvError(f"{kernel} compiled to code without a matrix instruction")
 
 
 def _of_hsaco(binary: Binary, sections: dict[str, Any]) -> Resources:

@@ -23,9 +23,10 @@ class Candidate:
         return name_of(self.config) + f" split {self.split_k}" * (self.split_k > 1)
 
 
-def configs_for(problem: ConvProblem, target: Target) -> list[KernelConfig]:
+def configs_for(problem: ConvProblem, target: Target, wide: bool = False) -> list[KernelConfig]:
     """The built-in configs that can run `problem`, in a fixed order."""
-    offers = (library.built_in_configs(problem, target) for library in LIBRARIES)
+    able = (library for library in LIBRARIES if library.has_wide_offsets or not wide)
+    offers = (library.built_in_configs(problem, target) for library in able)
     return [*next(filter(None, offers), ())]
 
 
@@ -81,6 +82,7 @@ def runs_any_size(problem: ConvProblem, target: Target, config: KernelConfig) ->
 
 
 def untuned(workload: Workload, target: Target) -> Candidate:
+    """The cost model's pick. Nothing is compiled, so it may turn out to spill."""
     return ranked(workload, target, general_configs(workload.problem, target))[0][1]
 
 

@@ -13,6 +13,7 @@ from ckconv_ort.kernels.plan.choices import Choices
 from ckconv_ort.kernels.selection import candidates, database
 from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.selection.database import DatabasePath, Entry
+from ckconv_ort.kernels.selection.spills import untuned_picks
 from ckconv_ort.kernels.targets import Target, find_target
 from ckconv_ort.ops import ConvProblem, Problem, signature
 from ckconv_ort.ops.workload import Workload
@@ -76,7 +77,7 @@ class Tuning:
     def best(self, workload: Workload) -> Candidate:
         """The tuned candidate, or else the cost model's."""
         winners = self.winners(workload)
-        return winners[0][1] if winners else candidates.untuned(workload, self.target)
+        return winners[0][1] if winners else untuned_picks([workload], self.target)[workload]
 
     def build_pack(
         self, workloads: Collection[Workload[Problem]], choices: Choices = Choices()

@@ -1,17 +1,15 @@
 """Which kernels run a model's problems on a target. See docs/internals/selection.md."""
 
 import math
-import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from ckconv_ort.kernels.libraries import KernelConfig
 from ckconv_ort.kernels.plan import padding
 from ckconv_ort.kernels.plan.choices import Choices
 from ckconv_ort.kernels.plan.launch import Kernel, Variant
-from ckconv_ort.kernels.selection import candidates
+from ckconv_ort.kernels.selection import candidates, spills
 from ckconv_ort.kernels.selection.buckets import BUCKET_ROWS, LEAST_GAIN, Buckets
 from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.targets import Target
@@ -45,17 +43,17 @@ def select(
         problem, may_be_huge = alike[0].problem, any(map(needs_wide_variant, alike))
         if isinstance(problem, ConvProblem | BiasGradientProblem):
             untuned = set().union(*map(expected_rows, alike)) - winners[key].keys()
-            general = _general(problem, target, choices)
+            general = _general(problem, target, choices, spilling)
             buckets = replace(general, expected_rows=sorted(untuned), tuned=winners[key])
-            if isinstance(problem, ConvProblem) and spilling:
-                buckets = replace(buckets, configs=_unspilled(problem, target, buckets, spilling))
             # Kernels that layers share are weighed over the whole model.
             layers[key] = buckets if _shares_kernels(buckets) else buckets.with_few_configs()
-            last_resorts[key] = [_wide_variant(problem, target, choices)] if may_be_huge else []
+            if may_be_huge:
+                wide = _general(problem, target, choices, spilling, wide=True)
+                last_resorts[key] = [replace(wide.variant(wide.best(BUCKET_ROWS[-1])), wide=True)]
         elif not problem.op.is_view:
             plans[key] = candidates.fixed_variants(problem, target, may_be_huge)
     for key, buckets in _with_few_shared_kernels(layers).items():
-        plans[key] = buckets.variants() + last_resorts[key]
+        plans[key] = buckets.variants() + last_resorts.get(key, [])
     return plans
 
 
@@ -77,7 +75,11 @@ def expected_rows(workload: Workload[Problem]) -> Sequence[int]:
 
 
 def _general(
-    problem: ConvProblem | BiasGradientProblem, target: Target, choices: Choices, wide: bool = False
+    problem: ConvProblem | BiasGradientProblem,
+    target: Target,
+    choices: Choices,
+    spilling: Collection[Kernel],
+    wide: bool = False,
 ) -> Buckets:
     """Of the configs that serve well without tuning."""
     if isinstance(problem, BiasGradientProblem):
@@ -87,36 +89,9 @@ def _general(
     is_dense_sum = problem.direction == "backward_weight" and not problem.is_depthwise
     base = Constants(wide=wide, atomics=choices.atomics and is_dense_sum)
     schedule_of = cache(partial(candidates.schedule_of, problem, target, base=base))
-    configs = candidates.general_configs(problem, target, choices.pipeline, wide)
+    general = candidates.general_configs(problem, target, choices.pipeline, wide)
+    configs = spills.unspilled(general, problem, target, base, spilling)
     return Buckets(configs, schedule_of, split_k=choices.split_k)
-
-
-def _unspilled(
-    problem: ConvProblem, target: Target, buckets: Buckets, spilling: Collection[Kernel]
-) -> Sequence[KernelConfig]:
-    general, schedule_of = buckets.configs, buckets.schedule_of
-    if sound := [config for config in general if schedule_of(config).kernel not in spilling]:
-        return sound
-
-    def sums_of_a_thread(config: KernelConfig) -> float:
-        workgroup = schedule_of(config).tiling.workgroup
-        return workgroup.sums / workgroup.threads
-
-    # One further try, as each may take half a minute.
-    further = candidates.configs_for(problem, target)[len(general) :]
-    lightest = min(further or general, key=sums_of_a_thread)
-    if schedule_of(lightest).kernel not in spilling:
-        return [lightest]
-    warning = f"each kernel tried for {signature(problem)} spills registers, which is slow"
-    warnings.warn(warning, stacklevel=1)
-    return general
-
-
-def _wide_variant(
-    problem: ConvProblem | BiasGradientProblem, target: Target, choices: Choices
-) -> Variant:
-    buckets = replace(_general(problem, target, choices, wide=True), split_k=choices.split_k)
-    return replace(buckets.variant(buckets.best(BUCKET_ROWS[-1])), wide=True)
 
 
 def _shares_kernels(buckets: Buckets) -> bool:

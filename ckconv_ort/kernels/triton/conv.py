@@ -47,7 +47,7 @@ def interleaves(problem: ConvProblem, tile: Tile) -> bool:
 
 def dense_tiling(problem: ConvProblem, launch: Launcher, tile: Tile) -> Tiling:
     gemm, direction = Gemm(problem).merged(tile.merged_groups), problem.direction
-    launch = Launcher(launch.target, _fitted(launch.constants, gemm, tile))
+    launch = Launcher(launch.target, _fitted(launch, gemm, tile))
     geometry = _ROWS_ALONE if problem.is_pointwise else GEOMETRY
     tiles = gemm.tiles(tile.rows, tile.columns) * gemm.problem.groups * gemm.phases
     resident = tile.resident * launch.target.card.compute_units
@@ -81,8 +81,8 @@ def dense_tiling(problem: ConvProblem, launch: Launcher, tile: Tile) -> Tiling:
     )
 
 
-def _fitted(constants: Constants, gemm: Gemm, tile: Tile) -> Constants:
-    problem, steps = gemm.problem, gemm.steps(tile.depth)
+def _fitted(launch: Launcher, gemm: Gemm, tile: Tile) -> Constants:
+    constants, problem, steps = launch.constants, gemm.problem, gemm.steps(tile.depth)
     if problem.is_pointwise:
         constants = replace(constants, **of_window(Window()))
     has_vectors = gemm.lane_bytes >= 8
@@ -96,7 +96,7 @@ def _fitted(constants: Constants, gemm: Gemm, tile: Tile) -> Constants:
         merged=tile.merged_groups,
         column_parts=_parts(tile.columns) if problem.direction == "backward_weight" else (),
         has_vectors=has_vectors,
-        unroll=steps if unrolls else 1,
+        unroll=steps if unrolls and not launch.target.hoists_loads else 1,
         persistent=tile.resident > 0,
     )
 

@@ -14,6 +14,7 @@ _FURTHER = (*_GENERAL, (2, 8), (8, 4), (8, 2), (2, 4), (4, 1))
 # The same, and its lines.
 _TALL = (2, 8, 2), (2, 4, 2), (2, 4, 4)
 _TALL_SUMS = (2, 8, 2), (2, 4, 4), (1, 8, 2)
+_MOST_VALUES = 240  # That a lane's 256 registers hold beside its sums.
 
 
 def general(problem: ConvProblem, target: Target) -> list[Tile]:
@@ -37,6 +38,10 @@ def _flat(problem: ConvProblem, target: Target, shapes: Iterable[tuple[int, int]
         runs = problem.window.taps // run
         width = _lane_width(problem, math.gcd(width, 2 if run > 8 else 8))
         if problem.direction != "backward_weight":
+            while (
+                target.hoists_loads and width > 1 and width * _loads(problem, length) > _MOST_VALUES
+            ):
+                width //= 2
             stages = runs if runs <= 5 and run * runs <= 25 else 1
             tiles.append(Tile(128, width, length, stages=stages))
         elif width == 1:
@@ -62,6 +67,13 @@ def _tall(problem: ConvProblem, target: Target) -> list[Tile]:
         else:
             tiles.append(Tile(2 * width, 2 * target.wave_size, length, lines=lines))
     return list(dict.fromkeys(tiles))
+
+
+def _loads(problem: ConvProblem, length: int) -> int:
+    """Of pixels and weights, by a strip of one line over all taps."""
+    run = run_taps(problem, length)
+    stride = problem.window.strides[-1] if problem.direction == "forward" else 1
+    return problem.window.taps // run * ((length - 1) * stride + 2 * run)
 
 
 def _lane_width(problem: ConvProblem, most: int) -> int:

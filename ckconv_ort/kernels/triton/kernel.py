@@ -1,12 +1,14 @@
 """A Triton kernel with its constants fixed, and its compilation for a target."""
 
 import importlib
+import re
 import tempfile
 import threading
 from dataclasses import dataclass, make_dataclass, replace
 from typing import Any, ClassVar
 
 from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.kernels.jit.resources import require_matrix_instructions
 from ckconv_ort.kernels.jit.toolchain import triton_version
 from ckconv_ort.kernels.plan.launch import (
     CLAMP,
@@ -110,12 +112,23 @@ class TritonKernel:
                 f"{self} needs {compiled.metadata.shared} bytes of shared memory, "
                 f"and {self.target.name} has {self.target.shared_bytes}"
             )
+        if (
+            backend == "hip"
+            and self._multiplied_type(compiled.asm["ttir"]) in self.target.matrix_tiles
+        ):
+            require_matrix_instructions(compiled.kernel, self)
         threads = compiled.metadata.num_warps * self.target.wave_size
         # A kernel that does not wait for its inputs must never be started early.
         overlaps = "griddepcontrol.wait" in compiled.asm.get("ptx", "")
         return Binary(
             compiled.kernel, compiled.metadata.name, threads, compiled.metadata.shared, overlaps
         )
+
+    def _multiplied_type(self, ttir: str) -> str | None:
+        """Of the kernel's matrix product, if it has one."""
+        if not (dot := re.search(r"tt\.dot .* : tensor<[\dx]+(b?)f(\d+)", ttir)):
+            return None
+        return "tf32" if self.constants.tf32 else ("bf" if dot[1] else "fp") + dot[2]
 
     def _options(self) -> dict[str, int]:
         options = {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": True}

@@ -18,7 +18,6 @@ from ckconv_ort.ops import ConvProblem
 
 # Rows, columns, the bytes of a row's depth, warps and stages.
 _Shape = tuple[int, int, int, int, int]
-_FEW = (64, 32, 128, 4, 3), (64, 128, 128, 4, 3), (128, 128, 128, 8, 3)
 _GENERAL = (
     *((64, 16, 128, 4, 5), (64, 32, 128, 4, 5), (64, 64, 128, 4, 3), (64, 64, 128, 4, 5)),
     *((64, 128, 128, 4, 3), (64, 128, 128, 4, 4), (128, 64, 128, 4, 3)),
@@ -37,6 +36,7 @@ _GENERAL_SUMS = (
     *((128, 256, 128, 8, 3), (128, 128, 128, 4, 3)),
 )
 _SUMS_IN_TWO_PARTS = (64, 192, 128, 4, 3), (128, 288, 128, 8, 4)
+_MANY_THREADS = 256
 _MOST_SHORT_STEPS = 2
 _MOST_SUMS_OF_A_THREAD = 144
 _MOST_LOADS_OF_A_THREAD = 64
@@ -46,7 +46,7 @@ def general(problem: ConvProblem, target: Target) -> list[Tile]:
     if problem.is_depthwise:
         return depthwise_tiles.general(problem, target)
     if not target.costs.is_fitted:
-        return _fitted(_FEW, problem, target)
+        return _few(problem, target)
     if problem.direction == "backward_weight":
         return _fitted(_GENERAL_SUMS + _in_two_parts(problem), problem, target)
     gemm = _merged(problem)
@@ -65,6 +65,15 @@ def built_in(problem: ConvProblem, target: Target) -> list[Tile]:
         further = _fitted(_GENERAL + _LARGE + _WIDE + _FURTHER, problem, target)
         further += _resident(problem, target)
     return list(dict.fromkeys(general(problem, target) + further))
+
+
+def _few(problem: ConvProblem, target: Target) -> list[Tile]:
+    depth = target.step_bytes
+    shapes = (64, 32, depth, 4, 3), (64, 128, depth, 4, 3), (128, 128, depth, 8, 3)
+    tiles = _fitted(shapes, problem, target)
+    # Each load of a tall tile or a weight gradient keeps its place in registers.
+    is_sum, warps = problem.direction == "backward_weight", _MANY_THREADS // target.wave_size
+    return [replace(t, warps=max(t.warps, warps)) if is_sum or t.rows > 64 else t for t in tiles]
 
 
 def _in_two_parts(problem: ConvProblem) -> tuple[_Shape, ...]:
@@ -108,7 +117,7 @@ def _fitted(shapes: Iterable[_Shape], problem: ConvProblem, target: Target) -> l
         columns = _side(gemm.columns, min(columns, most_columns))
         warps = warps if rows * columns >= 8192 else 4
         threads = warps * target.wave_size
-        for depth in _depths(gemm, depth_bytes // size):
+        for depth in _depths(gemm, depth_bytes // size, min(target.step_bytes // size, 32)):
             most = min(stages, target.most_stages)
             # An operand that passes through the registers has one buffer less than the stages.
             useful = most if is_sum else gemm.steps(depth) + problem.tf32
@@ -131,7 +140,7 @@ def _side(size: int, most: int) -> int:
     return min(max(power_of_two(size), 16), most)
 
 
-def _depths(gemm: Gemm, most: int) -> Iterator[int]:
+def _depths(gemm: Gemm, most: int, most_of_narrow_loads: int) -> Iterator[int]:
     """Steps that each lie in one tap are the cheapest."""
     channels, direction = gemm.reduced_channels, gemm.problem.direction
     if direction == "backward_weight":
@@ -140,6 +149,6 @@ def _depths(gemm: Gemm, most: int) -> Iterator[int]:
         yield math.gcd(channels, most)
     else:
         length = channels * gemm.taps if direction == "forward" else channels
-        yield (depth := _side(length, most if gemm.lane_bytes == 16 else 32))
+        yield (depth := _side(length, most if gemm.lane_bytes == 16 else most_of_narrow_loads))
         if depth > 32 and ceil_div(length, depth // 2) % 2:
             yield depth // 2

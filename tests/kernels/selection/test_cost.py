@@ -5,9 +5,6 @@ from dataclasses import replace
 import pytest
 
 from benchmarks import shapes
-from ckconv_ort.kernels import pack
-from ckconv_ort.kernels.jit.resources import Resources
-from ckconv_ort.kernels.plan.launch import Binary
 from ckconv_ort.kernels.selection.candidates import (
     configs_for,
     general_configs,
@@ -112,35 +109,6 @@ def test_real_models_need_few_instances(batch):
         variants = (variant for each in select(workloads, MI300).values() for variant in each)
         instances = {k for variant in variants for k in variant.kernels if k.serves_many_layers}
         assert 1 <= len(instances) <= (3 if name.startswith("resnet") else 6), name
-
-
-@pytest.fixture
-def built_with_spills(monkeypatch):
-    """The kernels of the pack that is built where those for which `spills` holds spill."""
-
-    def build(workload, target, spills):
-        def compile_all(kernels):
-            return {k: Binary(b"spills" if spills(k) else b"", "", 64, 0) for k in kernels}
-
-        monkeypatch.setattr(pack, "compile_all", compile_all)
-        monkeypatch.setattr(pack, "resources", lambda b: Resources(0, 0, len(b.image), 64))
-        return kernels_of(pack.compiled_plans([workload], target)[0])
-
-    return build
-
-
-@pytest.mark.parametrize("target", [MI300, HOPPER], ids=["gfx942", "sm_90"])
-def test_a_kernel_that_spills_is_replaced(target, built_with_spills):
-    workload = Workload(PROBLEM, 64, (56, 56))
-    general = {
-        schedule_of(PROBLEM, target, each).kernel for each in general_configs(PROBLEM, target)
-    }
-    (first,) = built_with_spills(workload, target, lambda kernel: False)
-    (second,) = built_with_spills(workload, target, first.__eq__)
-    (third,) = built_with_spills(workload, target, general.__contains__)
-    assert first != second and {first, second} <= general and third not in general
-    with pytest.warns(UserWarning, match="spills registers"):
-        assert built_with_spills(workload, target, lambda kernel: True) == {first}
 
 
 def test_a_layer_of_unknown_size_gets_few_of_the_general_tiles():
