@@ -64,19 +64,18 @@ def seeded_feeds(model: ir.Model, shapes: Shapes | None) -> Feeds:
     random = np.random.default_rng(0)
     feeds = {}
     for name, value in fed_inputs(model).items():
+        failure = f"cannot make up data for the input {name!r}"
         if not isinstance(value.type, ir.TensorType):
-            raise CkConvError(f"cannot make up data for the input {name!r}, which is no tensor")
+            raise CkConvError(f"{failure}, which is no tensor")
         shape = given[name] if name in given else _default_shape(value)
         dtype = value.type.dtype
         try:
             data = random.standard_normal(shape) if dtype.is_floating_point() else np.ones(shape)
             feeds[name] = np.asarray(data).astype(dtype.numpy())
         except MemoryError:
-            raise OutOfMemoryError(
-                f"cannot make up data for the input {name!r}: out of memory"
-            ) from None
+            raise OutOfMemoryError(f"{failure}: out of memory") from None
         except (TypeError, ValueError) as error:
-            raise CkConvError(f"cannot make up data for the input {name!r}: {error}") from None
+            raise CkConvError(f"{failure}: {error}") from None
     return feeds
 
 

@@ -24,8 +24,7 @@ from ckconv_ort.passes.analysis.attributes import get_int, get_string
 from ckconv_ort.passes.analysis.nodes import Refusal, optional_input, standard_op
 from ckconv_ort.passes.analysis.shape_arithmetic import SAME_ELEMENTS, SHORT, Element, Elements
 from ckconv_ort.passes.analysis.sizes import Dynamic, Shape, Size, factor_of, static
-from ckconv_ort.passes.analysis.transposition import transposed_window
-from ckconv_ort.passes.analysis.windows import after_pool, conv_window
+from ckconv_ort.passes.analysis.windows import after_pool, conv_window, transposed_window
 
 Array = NDArray[Any]
 

@@ -1,21 +1,22 @@
-"""The attributes of a convolution or a pool, checked and normalised into a `Window`."""
+"""The attributes of a convolution, a transposed one or a pool, checked and made a `Window`."""
 
 from dataclasses import replace
 
 import onnx_ir as ir
 
-from ckconv_ort.ops import Dims, Window
+from ckconv_ort.ops import AutoPad, Dims, Transposition, Window
+from ckconv_ort.ops.windows import split_pads
 from ckconv_ort.passes.analysis.attributes import get_int, get_ints, get_string
-from ckconv_ort.passes.analysis.nodes import Refusal, malformed
-from ckconv_ort.passes.analysis.sizes import Dynamic, Shape, Size, roughly
+from ckconv_ort.passes.analysis.nodes import Disagreement, Refusal, malformed
+from ckconv_ort.passes.analysis.sizes import Dynamic, Shape, Size, roughly, static
 
 
 def conv_window(node: ir.Node, filter_: Dims, image: Shape) -> Window:
-    check_kernel_shape(node, filter_)
+    _check_kernel_shape(node, filter_)
     return _fitting(_read(node, filter_, image), image)
 
 
-def check_kernel_shape(node: ir.Node, filter_: Dims) -> None:
+def _check_kernel_shape(node: ir.Node, filter_: Dims) -> None:
     if (stated := get_ints(node, "kernel_shape", filter_)) != filter_:
         raise malformed(node, f"kernel_shape is {list(stated)}, the weight's is {list(filter_)}")
 
@@ -92,7 +93,7 @@ def stated_window(node: ir.Node, filter_: Dims) -> Window:
     return Window(filter_, strides, dilations, pads[:rank], pads[rank:])
 
 
-def read_auto_pad(node: ir.Node) -> str:
+def _auto_pad(node: ir.Node) -> str:
     auto_pad = get_string(node, "auto_pad", "") or "NOTSET"
     if auto_pad not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
         raise malformed(node, f"auto_pad is {auto_pad!r}")
@@ -102,7 +103,7 @@ def read_auto_pad(node: ir.Node) -> str:
 
 
 def _read(node: ir.Node, filter_: Dims, image: Shape) -> Window:
-    window, auto_pad = stated_window(node, filter_), read_auto_pad(node)
+    window, auto_pad = stated_window(node, filter_), _auto_pad(node)
     if auto_pad in ("NOTSET", "VALID"):
         return window
     window = replace(window, auto_pad="SAME_UPPER" if auto_pad == "SAME_UPPER" else "SAME_LOWER")
@@ -135,3 +136,58 @@ def _fitting(window: Window, image: Shape) -> Window:
     if any(isinstance(size, int) and size < 1 for size in window.output_image(image)):
         raise Refusal("its window is larger than its padded input")
     return window
+
+
+def transposed_window(
+    node: ir.Node, filter_: Dims, image: Shape, strict: bool = True
+) -> tuple[Window, Transposition]:
+    """Explicit pads, unless they depend on a dynamic size, as only those of an output_shape do.
+
+    Where runtimes disagree and it is not `strict`, the result is ONNX Runtime's.
+    """
+    _check_kernel_shape(node, filter_)
+    window, rank = stated_window(node, filter_), len(filter_)
+    extra = get_ints(node, "output_padding", (0,) * rank)
+    if len(extra) != rank or min(extra) < 0:
+        raise malformed(node, f"output_padding is {list(extra)}, not {rank} numbers of 0 or more")
+    auto_pad = _auto_pad(node)
+    side: AutoPad = "SAME_UPPER" if auto_pad == "SAME_UPPER" else "SAME_LOWER"
+    unpadded = replace(window, pads_begin=(0,) * rank, pads_end=(0,) * rank)
+
+    if wanted := _output_shape(node, rank):
+        whole = static(Transposition(extra).output_image(unpadded, image))
+        if whole is None:
+            return replace(unpadded, auto_pad=side), Transposition(extra, wanted)
+        excess = [size - target for size, target in zip(whole, wanted, strict=True)]
+        window = _cut(window, excess, side)
+        extra = tuple(more + max(-over, 0) for more, over in zip(extra, excess, strict=True))
+    elif auto_pad.startswith("SAME"):
+        excess = [window.span(axis) + extra[axis] - window.strides[axis] for axis in range(rank)]
+        if strict and min(excess) < 0:
+            raise Disagreement(f"runtimes disagree on {auto_pad} with a stride past the window")
+        window = _cut(window, excess, side)
+
+    # Elements that are added and then cut off again would make one problem look like two.
+    transposition = Transposition(_excess(extra, window.pads_end))
+    window = replace(window, pads_end=_excess(window.pads_end, extra))
+    result = transposition.output_image(window, image)
+    if any(isinstance(size, int) and size < 1 for size in result):
+        raise Refusal("its pads leave nothing of its result")
+    return window, transposition
+
+
+def _output_shape(node: ir.Node, rank: int) -> Dims:
+    """Some exporters put the batch and the channels in front, and some runtimes take that."""
+    stated = get_ints(node, "output_shape")
+    if stated and (len(stated) not in (rank, rank + 2) or min(stated[-rank:]) < 1):
+        raise malformed(node, f"output_shape is {list(stated)}, not {rank} positive numbers")
+    return stated[-rank:]
+
+
+def _cut(window: Window, excess: list[int], side: AutoPad) -> Window:
+    begins, ends = zip(*(split_pads(total, side) for total in excess), strict=True)
+    return replace(window, pads_begin=begins, pads_end=ends)
+
+
+def _excess(values: Dims, others: Dims) -> Dims:
+    return tuple(max(value - other, 0) for value, other in zip(values, others, strict=True))

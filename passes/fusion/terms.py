@@ -41,8 +41,7 @@ def constant(number: float) -> Constant:
 
 
 def scalar(term: Term) -> float | None:
-    is_scalar = isinstance(term, Constant) and term.data.size == 1
-    return float(term.data.item()) if isinstance(term, Constant) and is_scalar else None
+    return float(term.data.item()) if isinstance(term, Constant) and term.data.size == 1 else None
 
 
 def walk(term: Term, seen: set[Term] | None = None) -> Iterator[Term]:

@@ -1,6 +1,7 @@
 """Arithmetic, activations and what else works element by element, each as a term."""
 
 import functools
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -48,8 +49,9 @@ class NodeReader:
         return get_float(self.node, name, float(np.float32(default)))
 
 
-def _unary(name: str) -> Callable[[NodeReader], Term]:
-    return lambda s: s.op(name, s.x)
+def _unary(name: str, **defaults: float) -> Callable[[NodeReader], Term]:
+    """An operator of x, and of these attributes."""
+    return lambda s: s.op(name, s.x, *itertools.starmap(s.number, defaults.items()))
 
 
 def _chained(name: str) -> Callable[[NodeReader], Term]:
@@ -155,13 +157,11 @@ TERMS: dict[str, Callable[[NodeReader], Term]] = {
     "Celu": _celu,
     "Clip": _clip,
     "Dropout": _dropout,
-    "Elu": lambda s: s.op("elu", s.x, s.number("alpha", 1)),
+    "Elu": _unary("elu", alpha=1),
     "Gelu": _gelu,
-    "HardSigmoid": lambda s: s.op(
-        "hard_sigmoid", s.x, s.number("alpha", 0.2), s.number("beta", 0.5)
-    ),
+    "HardSigmoid": _unary("hard_sigmoid", alpha=0.2, beta=0.5),
     "HardSwish": _unary("hard_swish"),
-    "LeakyRelu": lambda s: s.op("prelu", s.x, s.number("alpha", 0.01)),
+    "LeakyRelu": _unary("prelu", alpha=0.01),
     "Mean": lambda s: s.op("div", _chained("add")(s), len(s.node.inputs)),
     "Mish": lambda s: s.op("mul", s.x, s.op("tanh", s.op("softplus", s.x))),
     "Pow": _power,

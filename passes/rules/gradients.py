@@ -10,8 +10,7 @@ import onnx_ir as ir
 from ckconv_ort.ops import BiasGradientProblem, ConvProblem, Dims, DType, Transposition, Window
 from ckconv_ort.passes.analysis.nodes import Disagreement, is_used, label, malformed, required_input
 from ckconv_ort.passes.analysis.sizes import Shape
-from ckconv_ort.passes.analysis.transposition import transposed_window
-from ckconv_ort.passes.analysis.windows import conv_window
+from ckconv_ort.passes.analysis.windows import conv_window, transposed_window
 from ckconv_ort.passes.fusion.weights import prepare_weight, weight_dims
 from ckconv_ort.passes.rewriting.builder import Builder
 from ckconv_ort.passes.rewriting.matches import Input, Layout, Match, Output

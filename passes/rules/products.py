@@ -10,8 +10,7 @@ from ckconv_ort.passes.analysis.attributes import get_float, get_int
 from ckconv_ort.passes.analysis.facts import Array, Facts
 from ckconv_ort.passes.analysis.nodes import Refusal, malformed, optional_input, required_input
 from ckconv_ort.passes.analysis.sizes import Shape, static
-from ckconv_ort.passes.analysis.transposition import transposed_window
-from ckconv_ort.passes.analysis.windows import conv_window
+from ckconv_ort.passes.analysis.windows import conv_window, transposed_window
 from ckconv_ort.passes.fusion.exactness import is_power_of_two
 from ckconv_ort.passes.fusion.formulas import per_channel
 from ckconv_ort.passes.fusion.products import Product
