@@ -27,6 +27,14 @@ class OutOfMemoryError(CkConvError, MemoryError):
     """Nothing is known to be wrong with the input."""
 
 
+@contextmanager
+def file_errors(verb: str, path: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CkConvError(f"cannot {verb} {path}: {error.strerror or error}") from None
+
+
 def root_cause(error: BaseException) -> str:
     while error.__cause__ is not None:
         error = error.__cause__

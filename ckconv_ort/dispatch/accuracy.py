@@ -14,14 +14,9 @@ _BLOCK = 1 << 17
 
 def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
     """In the L2 norm. It is infinite if a NaN or an infinity is not where `expected` has one."""
-    actual, expected = actual.reshape(-1), expected.reshape(-1)
-
-    def squares(start: int) -> tuple[float, float]:
-        return _squares(actual[start : start + _BLOCK], expected[start : start + _BLOCK])
-
+    blocks = (np.split(a.reshape(-1), range(_BLOCK, a.size, _BLOCK)) for a in (actual, expected))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        blocks = list(pool.map(squares, range(0, len(actual), _BLOCK)))
-    difference, size = (sum(block[place] for block in blocks) for place in (0, 1))
+        difference, size = map(sum, zip(*pool.map(_squares, *blocks), strict=True))
     if difference == 0:
         return 0.0
     return math.sqrt(difference / size) if size and math.isfinite(difference) else math.inf

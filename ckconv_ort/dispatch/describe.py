@@ -135,15 +135,14 @@ def words_of(workload: Workload) -> dict[str, Any]:
 def summary_of(workload: Workload) -> str:
     """One line, which leaves out what is at its default."""
     words = words_of(workload)
-    parts = [
-        "{direction} {dtype} N={batch} G={groups} C={in_channels} K={out_channels}".format(**words)
-    ]
+    head = "{direction} {dtype} N={batch} G={groups} C={in_channels} K={out_channels}"
+    parts = [head.format_map(words)]
     defaults = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
     if words["pads_end"] == words["pads"]:
         del words["pads_end"]
     for name, value in words.items():
         if isinstance(value, tuple) and any(size != defaults.get(name) for size in value):
-            parts.append(f"{name}={_spelled(value)}")
+            parts.append(f"{name}={spelled(value)}")
     return " ".join(parts)
 
 
@@ -154,8 +153,8 @@ def _check_images(workload: Workload) -> None:
     if min(workload.out_image) < 1:
         spans = tuple(map(window.span, range(window.rank)))
         raise CkConvError(
-            f"the filter spans {_spelled(spans)}, more than the image of "
-            f"{_spelled(workload.image)} with its pads"
+            f"the filter spans {spelled(spans)}, more than the image of "
+            f"{spelled(workload.image)} with its pads"
         )
     padded = map(sum, zip(workload.in_image, window.pads_begin, window.pads_end, strict=True))
     if max(padded) > _LARGEST_SIZE:
@@ -168,5 +167,5 @@ def _size(name: str, value: Any, least: int = 1) -> int:  # noqa: ANN401
     return operator.index(value)
 
 
-def _spelled(sizes: Dims) -> str:
-    return "x".join(map(str, sizes))
+def spelled(sizes: Dims) -> str:
+    return "x".join(map(str, sizes)) or "scalar"

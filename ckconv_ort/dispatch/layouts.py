@@ -57,13 +57,13 @@ class AxisOrder:
                 f"in the layout {self.name}"
             )
         apart = array.reshape([size for axis in self._with_groups for size in sizes[axis]])
-        return apart.transpose(_permutation(self._with_groups, self.ours, sizes))
+        return _transposed(apart, self._with_groups, self.ours)
 
     def from_ours(self, array: Array, groups: int) -> Array:
         """A dense array in this layout, from a channels-last one."""
         sizes = self._sizes(array.shape, groups)
         apart = array.reshape([size for axis in self.ours for size in sizes[axis]])
-        turned = apart.transpose(_permutation(self.ours, self._with_groups, sizes))
+        turned = _transposed(apart, self.ours, self._with_groups)
         return np.ascontiguousarray(turned).reshape(self._shape(sizes))
 
     def relaid(self, array: Array, groups: int) -> Array:
@@ -72,14 +72,12 @@ class AxisOrder:
 
     @property
     def _with_groups(self) -> str:
-        return (
-            self.axes if "G" in self.axes else self.axes.replace(self.grouped, f"G{self.grouped}")
-        )
+        if "G" in self.axes:
+            return self.axes
+        return self.axes.replace(self.grouped, f"G{self.grouped}")
 
     def _sizes(self, shape: Dims, groups: int) -> dict[str, Dims]:
-        sizes = dict(
-            zip(self.ours.replace("G", ""), (shape[:1], shape[1:-1], shape[-1:]), strict=True)
-        )
+        sizes = {self.ours.lstrip("G")[0]: shape[:1], _SPATIAL: shape[1:-1], "C": shape[-1:]}
         return sizes | {"G": (groups,), self.grouped: (sizes[self.grouped][0] // groups,)}
 
     def _shape(self, sizes: dict[str, Dims]) -> Dims:
@@ -88,6 +86,5 @@ class AxisOrder:
         return tuple(size for axis in self.axes for size in sizes[axis])
 
 
-def _permutation(source: str, target: str, sizes: dict[str, Dims]) -> list[int]:
-    letters = [axis for axis in source for _ in sizes[axis]]
-    return [place for axis in target for place, letter in enumerate(letters) if letter == axis]
+def _transposed(array: Array, source: str, target: str) -> Array:
+    return np.asarray(np.einsum(f"{source}->{target}".replace(_SPATIAL, "..."), array))

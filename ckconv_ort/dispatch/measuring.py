@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.dispatch.figures import Figures, figures_of
 from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.kernels.jit.cache import cached, compile_each
 from ckconv_ort.kernels.libraries import KernelConfig, name_of
 from ckconv_ort.kernels.plan.launch import Kernel
 from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.runtime.library import cpu_vector_path
+from ckconv_ort.runtime.simulator import Counters
 
 _Key = TypeVar("_Key")
 
@@ -25,20 +26,30 @@ class Runs:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Figures:
+    """What ran, with its times on a real device, or its counts on the simulator."""
+
+    config: KernelConfig | None = None  # None on the CPU.
+    split_k: int = 1
+    least_ms: float | None = None
+    mean_ms: float | None = None
+    tflops: float | None = None  # Both rates are those of the mean time.
+    gbps: float | None = None  # It counts each large tensor once.
+    counts: Counters | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Measurement(Figures):
     """One that has a `failure` has no figures."""
 
     instance: int
     name: str
-    config: KernelConfig | None = field(repr=False)
-    split_k: int
     error: float | None = None  # Relative, in the L2 norm.
     failure: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        fields = {"instance": self.instance, "name": self.name, "split_k": self.split_k}
-        fields |= {name: value for name, value in vars(self).items() if name != "config"}
-        fields["counts"] = self.counts and asdict(self.counts)
+        fields = {"instance": self.instance, "name": self.name} | vars(self)
+        fields |= {"config": None, "counts": self.counts and asdict(self.counts)}
         if self.error == math.inf:  # JSON has no infinity.
             fields["error"] = None
         return {name: value for name, value in fields.items() if value is not None}
@@ -57,28 +68,35 @@ def measure(
     trial: Trial, candidate: Candidate | None, runs: Runs | None, instance: int = 0
 ) -> Measurement:
     """Without `runs` it is only checked."""
-    identity = identity_of(candidate, instance)
+    found = measurement_of(candidate, instance)
     try:
         output, counts = trial.counted_output(candidate)
     except CkConvError as failure:
-        return Measurement(**identity, failure=str(failure))
+        return found(failure=str(failure))
     if (error := trial.error(output)) > trial.tolerance:
         wrong = f"wrong result: its error is {error:.1e}, and {trial.tolerance:g} is allowed"
-        return Measurement(**identity, error=error, failure=wrong)
+        return found(error=error, failure=wrong)
     if counts or runs is None:
-        return Measurement(**identity, error=error, counts=counts)
+        return found(error=error, counts=counts)
     try:
-        timing = trial.time(candidate, runs.warmup, runs.repeats, runs.flush)
+        return found(error=error, **time_figures(trial, candidate, runs))
     except CkConvError as failure:
-        return Measurement(**identity, error=error, failure=f"cannot time it: {failure}")
-    return Measurement(**identity, error=error, **figures_of(trial.workload, timing, counts))
+        return found(error=error, failure=f"cannot time it: {failure}")
 
 
-def identity_of(candidate: Candidate | None, instance: int) -> dict[str, Any]:
-    """The fields of a Measurement that say what ran."""
+def measurement_of(candidate: Candidate | None, instance: int) -> partial[Measurement]:
+    """It has the fields that say what runs, and takes the others."""
+    name = name_of(candidate.config) if candidate else f"cpu_{cpu_vector_path()}"
+    return partial(
+        Measurement, instance=instance, name=name, **vars(candidate) if candidate else {}
+    )
+
+
+def time_figures(trial: Trial, candidate: Candidate | None, runs: Runs) -> dict[str, Any]:
+    timing = trial.time(candidate, runs.warmup, runs.repeats, runs.flush)
     return {
-        "instance": instance,
-        "name": name_of(candidate.config) if candidate else f"cpu_{cpu_vector_path()}",
-        "config": candidate.config if candidate else None,
-        "split_k": candidate.split_k if candidate else 1,
+        "least_ms": timing.least,
+        "mean_ms": timing.mean,
+        "tflops": trial.workload.operations / timing.mean / 1e9,
+        "gbps": trial.workload.least_bytes / timing.mean / 1e6,
     }

@@ -1,39 +1,46 @@
-"""A workload as a model of one node."""
+"""A workload as a model of one node, and what that must give."""
 
+import math
+import os
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
+import onnx_ir as ir
+import onnxruntime as ort
 
 from ckconv_ort import ops
-from ckconv_ort.dispatch.tensors import input_types, numpy_type, output_type
+from ckconv_ort.dispatch.tensors import TensorType, input_types, numpy_type, output_type
+from ckconv_ort.ops import DType
 from ckconv_ort.ops.workload import Workload
+from ckconv_ort.passes.fallback import AddFallbackFunctions
+from ckconv_ort.runtime.sessions import open_stock, runtime_errors, unoptimized
 from ckconv_ort.runtime.workbench import Array
 
+# Some images at a time: that bounds the memory, and the length of a sum in fp32.
+_ROWS_AT_ONCE = 1 << 15
 
-def one_node_model(workload: Workload, constants: Mapping[str, Array]) -> onnx.ModelProto:
+
+def one_node_model(workload: Workload, constants: Mapping[str, Array]) -> ir.Model:
     """Its output is y, and its batch is free."""
+
+    def declared(name: str, tensor: TensorType) -> ir.Value:
+        shape = ir.Shape(("batch", *tensor.shape[1:]) if tensor.batched else tensor.shape)
+        data = ir.tensor(constants[name]) if name in constants else None
+        return ir.val(name, ir.DataType(tensor.dtype), shape, const_value=data)
+
     types, result = input_types(workload), output_type(workload)
     if _reads_shape_of_x(workload):
         types["x"] = result
+    inputs, y = [declared(*each) for each in types.items()], declared("y", result)
     op_type, attributes = ops.encode(workload.problem)
-    node = helper.make_node(op_type, list(types), ["y"], "convolution", domain=ops.DOMAIN)
-    node.attribute.extend(helper.make_attribute(*each) for each in attributes.items())
-    fed, (output,) = (
-        [
-            helper.make_tensor_value_info(
-                name, each.dtype, ["batch", *each.shape[1:]] if each.batched else each.shape
-            )
-            for name, each in declared.items()
-            if name not in constants
-        ]
-        for declared in (types, {"y": result})
-    )
-    initializers = [numpy_helper.from_array(array, name) for name, array in constants.items()]
-    graph = helper.make_graph([node], "one_node", fed, [output], initializers)
-    opsets = [helper.make_opsetid("", 17), helper.make_opsetid(ops.DOMAIN, ops.DOMAIN_VERSION)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=8)
+    node = ir.node(op_type, inputs, attributes, domain=ops.DOMAIN, outputs=[y], name="convolution")
+    fed = [value for value in inputs if value.name not in constants]
+    fixed = [value for value in inputs if value.name in constants]
+    opsets = {"": 17, ops.DOMAIN: ops.DOMAIN_VERSION}
+    graph = ir.Graph(fed, [y], nodes=[node], initializers=fixed, opset_imports=opsets, name="one")
+    return ir.Model(graph, ir_version=8)
 
 
 def with_shape_input(workload: Workload, feeds: Mapping[str, Array]) -> dict[str, Array]:
@@ -46,3 +53,41 @@ def with_shape_input(workload: Workload, feeds: Mapping[str, Array]) -> dict[str
 
 def _reads_shape_of_x(workload: Workload) -> bool:
     return workload.problem.is_gradient and workload.problem.direction == "backward_data"
+
+
+def expected_output(workload: Workload, inputs: Mapping[str, Array]) -> Array:
+    """By the fallback function on the stock runtime in fp32. It is not rounded further."""
+    plain = _in_fp32(workload)
+    AddFallbackFunctions()(model := one_node_model(plain, {}))
+    options = unoptimized(ort.SessionOptions())
+    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    session = open_stock(ir.to_proto(model), options)
+
+    widened = partial(np.ascontiguousarray, dtype=np.float32)
+    types, result = input_types(plain), output_type(plain)
+    whole = {name: widened(inputs[name]) for name in types if not types[name].batched}
+    expected = result.empty() if result.batched else np.zeros(result.shape)
+    step = max(_ROWS_AT_ONCE // math.prod(workload.out_image), 1)
+    for first in range(0, workload.batch, step):
+        images = slice(first, first + step)
+        feeds = whole | {
+            name: widened(inputs[name][images]).reshape(-1, *each.shape[1:])
+            for name, each in types.items()
+            if each.batched
+        }
+        with runtime_errors("the stock runtime cannot compute the reference"):
+            (part,) = session.run(None, with_shape_input(plain, feeds))
+        if result.batched:
+            expected[images] = part
+        else:
+            expected += part
+    return expected
+
+
+def _in_fp32(workload: Workload) -> Workload:
+    """With stated pads too, since the stock Conv misplaces or refuses some automatic ones."""
+    problem, window = workload.problem, workload.problem.window
+    if window.auto_pad != "NOTSET" and problem.transposition is None:
+        begin, end = zip(*(window.pads(*axis) for axis in enumerate(workload.image)), strict=True)
+        window = replace(window, pads_begin=begin, pads_end=end, auto_pad="NOTSET")
+    return replace(workload, problem=replace(problem, dtype=DType.fp32, tf32=False, window=window))

@@ -1,6 +1,5 @@
 """Checks and times the instances that can run a convolution."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch import choosing, reading
 from ckconv_ort.dispatch.describe import words_of
 from ckconv_ort.dispatch.layouts import AxisOrder
-from ckconv_ort.dispatch.measuring import Measurement, Runs, compile_ahead, identity_of, measure
+from ckconv_ort.dispatch.measuring import Measurement, Runs, compile_ahead, measure, measurement_of
 from ckconv_ort.dispatch.reading.request import Request, SplitK
 from ckconv_ort.dispatch.runners import target_of
 from ckconv_ort.dispatch.tensors import check_memory, seeded_inputs
@@ -23,7 +22,8 @@ from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.workbench import Array
 
-Problems = str | os.PathLike[str] | Workload | Iterable[Workload]
+# A request with its notes, and each candidate with its instance's number.
+_Plan = tuple[Request, list[tuple[int, Candidate | None]]]
 
 
 @dataclass(frozen=True)
@@ -56,14 +56,8 @@ class Profile:
         }
 
 
-@dataclass(frozen=True)
-class _Plan:
-    request: Request
-    candidates: list[tuple[int, Candidate | None]]  # Each with its instance's number.
-
-
 def profile(
-    problems: Problems,
+    problems: reading.Source,
     *,
     device: str = "auto",
     registry: Iterable[KernelConfig] | None = None,
@@ -92,11 +86,7 @@ def profile(
     Raises:
         CkConvError: A problem cannot be read, no config can run any, or the device is missing.
     """
-    if isinstance(problems, str | os.PathLike):
-        requests = reading.read_requests(problems, dtype, directions)
-    else:
-        listed = [problems] if isinstance(problems, Workload) else problems
-        requests = reading.requests_for(listed, dtype, directions)
+    requests = reading.read_requests(problems, dtype, directions)
     chosen = {"instance": instance, "split_k": split_k, "repeats": repeats}
     return list(each_profile(requests, device, registry, chosen, Runs(warmup, flush=flush)))
 
@@ -116,8 +106,8 @@ def each_profile(
             "the CPU picks its own kernel, and takes no registry, instance or split-K"
         )
     plans = [_plan(replace(request, **given), found, offered) for request in requests]
-    if plans and not any(plan.candidates for plan in plans):
-        raise CkConvError(plans[0].request.notes[-1])
+    if plans and not any(candidates for _, candidates in plans):
+        raise CkConvError(plans[0][0].notes[-1])
     if runs.warmup < 0:
         raise CkConvError(f"cannot warm up with {runs.warmup} runs")
     return (_profile(plan, found, runs) for plan in plans)
@@ -132,24 +122,22 @@ def _plan(request: Request, device: Device, offered: list[KernelConfig] | None) 
         raise CkConvError(f"cannot time {request.repeats} repeats")
     if device.target is None:
         asked = request.instance is not None or split_k not in ("all", "auto", 1)
-        return _Plan(
-            _noted(request, "the CPU has one instance, and no split-K", asked), [(0, None)]
-        )
+        note = "the CPU has one instance, and no split-K"
+        return request.noted(note) if asked else request, [(0, None)]
 
     target = target_of(device)
     configs = list(enumerate(choosing.valid_configs(workload, target, offered)))
     if not configs:
         reasons = Counter(why_not(config, workload, target) for config in offered or ())
         cause = "".join(f": for {n} of them, {why}" for why, n in reasons.most_common(1) if why)
-        return _Plan(_noted(request, f"no config of the registry can run this{cause}"), [])
+        return request.noted(f"no config of the registry can run this{cause}"), []
     if request.instance is not None:
         configs = [configs[choosing.number_of(request.instance, [each for _, each in configs])]]
     if split_k not in ("all", "auto"):
         choosing.check_split_k(split_k)
         whole = sum(not can_split(workload.problem, target, each) for _, each in configs)
-        request = _noted(
-            request, f"{whole} of the instances have no split-K", whole > 0 and split_k != 1
-        )
+        if whole and split_k != 1:
+            request = request.noted(f"{whole} of the instances have no split-K")
 
     def splits(config: KernelConfig) -> list[int]:
         if split_k == "auto":
@@ -158,21 +146,19 @@ def _plan(request: Request, device: Device, offered: list[KernelConfig] | None) 
             return splits_for(workload, target, config)
         return [split_k if can_split(workload.problem, target, config) else 1]
 
-    return _Plan(request, [(i, Candidate(each, n)) for i, each in configs for n in splits(each)])
+    return request, [(i, Candidate(each, n)) for i, each in configs for n in splits(each)]
 
 
 def _profile(plan: _Plan, device: Device, runs: Runs) -> Profile:
-    request, measurements = plan.request, []
-    if plan.candidates:
+    (request, candidates), measurements = plan, []
+    if candidates:
         request, inputs = _inputs(request)
         runs = replace(runs, repeats=request.repeats or runs.repeats)
         with Trial(request.workload, device, inputs) as trial:
-            failures = compile_ahead({each: trial.kernels(each) for _, each in plan.candidates})
-            for instance, candidate in plan.candidates:
+            failures = compile_ahead({each: trial.kernels(each) for _, each in candidates})
+            for instance, candidate in candidates:
                 if failure := failures.get(candidate):
-                    measurements.append(
-                        Measurement(**identity_of(candidate, instance), failure=failure)
-                    )
+                    measurements.append(measurement_of(candidate, instance)(failure=failure))
                     continue
                 measurements.append(measure(trial, candidate, runs, instance))
                 if measurements[-1].error is not None and measurements[-1].failure:
@@ -186,16 +172,11 @@ def _inputs(request: Request) -> tuple[Request, dict[str, Array]]:
     if layout.is_channels_last:
         return request, inputs
     if not reads_any_strides(request.workload.problem):
-        return _noted(
-            request, f"run channels-last: a change from {layout.name} is not included"
-        ), inputs
+        note = f"run channels-last: a change from {layout.name} is not included"
+        return request.noted(note), inputs
     groups = request.workload.problem.groups
     views = {name: layout.relaid(array, groups) for name, array in inputs.items()}
-    return _noted(request, f"reads {layout.name} as it lies"), views
-
-
-def _noted(request: Request, note: str, applies: bool = True) -> Request:
-    return replace(request, notes=(*request.notes, note)) if applies else request
+    return request.noted(f"reads {layout.name} as it lies"), views
 
 
 def _cost(measurement: Measurement) -> float:

@@ -71,11 +71,7 @@ class Registry:
     @classmethod
     def from_json(cls, text: str | bytes, *, correct: bool = False) -> Self:
         """As `load`, from the text of a file."""
-        try:
-            document = registry_file.parse(text)
-        except CkConvError as error:
-            raise CkConvError(f"cannot read the registry: {error}") from None
-        return cls._of(document, "the registry", correct)
+        return cls._of(registry_file.parse(text, "the registry"), "the registry", correct)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the file that `load` reads. Raises a CkConvError if it cannot."""
@@ -181,13 +177,13 @@ class Registry:
     @classmethod
     def _of(cls, document: registry_file.Document, source: str, correct: bool) -> Self:
         registry = cls(name=registry_file.name_in(document))
-        for entry in registry_file.entries(document):
+        for place, config in registry_file.entries(document).items():
             try:
-                if isinstance(entry.config, CkConvError):
-                    raise entry.config
-                registry.add(entry.config, correct=correct)
+                if isinstance(config, CkConvError):
+                    raise config
+                registry.add(config, correct=correct)
             except CkConvError as error:
-                registry.dropped.append(f"{entry.place}: {error}")
+                registry.dropped.append(f"{place}: {error}")
         if registry.dropped and not correct:
             first, *others = registry.dropped
             more = f". `ckconv kernels check` shows {len(others)} more" if others else ""
@@ -196,6 +192,11 @@ class Registry:
 
     def _target(self, target: Target | str | None) -> Target:
         return sole_target(self) if target is None else read_target(target)
+
+
+def what_was_corrected(registry: Registry) -> list[str]:
+    lines = [f"corrected {name_of(each.original)}: {each}" for each in registry.corrections]
+    return lines + [f"dropped {reason}" for reason in registry.dropped]
 
 
 def sole_target(configs: Iterable[KernelConfig]) -> Target:

@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.base.errors import CkConvError, file_errors
 from ckconv_ort.base.files import write_text
 from ckconv_ort.kernels.libraries import LIBRARIES, KernelConfig, from_json, library_of, to_json
 
@@ -15,12 +14,6 @@ _VERSION_KEY = "ckconv_registry_version"
 _LISTS = [library.registry_key for library in LIBRARIES]
 
 Document = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class ConfigRecord:
-    place: str  # Such as `kernels[2] (its name)`.
-    config: KernelConfig | CkConvError
 
 
 def new_document(name: str, configs: Iterable[KernelConfig] = ()) -> Document:
@@ -41,21 +34,28 @@ def name_in(document: Document) -> str:
     return str(document.get("name") or from_cpp or "imported")
 
 
-def entries(document: Document) -> list[ConfigRecord]:
-    """One that cannot be read holds the reason, so that all of a file's faults can be shown."""
-    found = []
+def entries(document: Document) -> dict[str, KernelConfig | CkConvError]:
+    """By places such as `kernels[2] (its name)`. Errors are kept, so that all can be shown."""
+    found: dict[str, KernelConfig | CkConvError] = {}
     for key in _LISTS:
         for index, kernel in enumerate(document.get(key, ())):
             name = kernel.get("name") if isinstance(kernel, dict) else None
             place = f"{key}[{index}]" + (f" ({' '.join(str(name).split())})" if name else "")
             try:
-                found.append(ConfigRecord(place, from_json(kernel)))
+                found[place] = from_json(kernel)
             except CkConvError as error:
-                found.append(ConfigRecord(place, error))
+                found[place] = error
     return found
 
 
-def parse(text: str | bytes) -> Document:
+def parse(text: str | bytes, source: object) -> Document:
+    try:
+        return _checked(text)
+    except CkConvError as error:
+        raise CkConvError(f"cannot read {source}: {error}") from None
+
+
+def _checked(text: str | bytes) -> Document:
     try:
         # Given bytes, json finds the encoding and skips a byte order mark.
         content = text.encode() if isinstance(text, str) else text
@@ -79,20 +79,14 @@ def spelled(document: Document) -> str:
 
 
 def read(path: Path) -> Document:
-    try:
-        return parse(path.read_bytes())
-    except OSError as error:
-        raise CkConvError(f"cannot read {path}: {error.strerror}") from None
-    except CkConvError as error:
-        raise CkConvError(f"cannot read {path}: {error}") from None
+    with file_errors("read", path):
+        return parse(path.read_bytes(), path)
 
 
 def write(document: Document, path: Path) -> None:
     """A failure leaves the file as it was."""
-    try:
+    with file_errors("write", path):
         write_text(path, spelled(document))
-    except OSError as error:
-        raise CkConvError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Document:

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 import onnxruntime as ort
-from onnx import helper
 
 from ckconv_ort import ops
 from ckconv_ort.base.errors import CkConvError
@@ -63,11 +63,11 @@ class GpuRunner:
         types = input_types(workload) | {"y": self._result}
         batched = {name for name, each in types.items() if each.batched}
         self._bench = workbench.Workbench(workload, device, inputs, self._result.empty(), batched)
+        self.close = self._bench.close
         self._loaded: Candidate | None = None
 
     def variant(self, candidate: Candidate | None) -> Variant:
-        if candidate is None:
-            raise CkConvError("a GPU needs a candidate to run")
+        assert candidate is not None
         problem, base = self._workload.problem, Constants(wide=self._wide)
         if self._wide and not (library := library_of(candidate.config)).has_wide_offsets:
             raise CkConvError(f"{library.name} takes no image and no weights of 2 GiB or more")
@@ -85,11 +85,8 @@ class GpuRunner:
         self._load(candidate)
         return self._bench.time(warmup, repeats, _GPU_FLUSH_BYTES * flush)
 
-    def close(self) -> None:
-        self._bench.close()
-
     def _load(self, candidate: Candidate | None) -> None:
-        if candidate is None or candidate != self._loaded:
+        if candidate != self._loaded:
             signature = ops.signature(self._workload.problem)
             pack = write_pack({signature: [self.variant(candidate)]}, self._target)
             self._bench.load(pack, signature, not self._workload.problem.is_gradient)
@@ -115,18 +112,17 @@ class CpuRunner:
         options.add_session_config_entry("ckconv.last_alias", "0")
         options.add_session_config_entry("session.force_spinning_stop", "1")
         model = one_node_model(workload, {name: inputs[name] for name in fixed})
-        session = open_session(model, options, providers.attach(options, device, None))
+        session = open_session(ir.to_proto(model), options, providers.attach(options, device, None))
         self._feeds = with_shape_input(workload, {n: inputs[n] for n in inputs if n not in fixed})
         # Binding by address copies nothing, and is the one way to pass bf16.
         binding = session.io_binding()
         for name, array in (self._feeds | {"y": self._y}).items():
             bind = binding.bind_output if name == "y" else binding.bind_input
-            element_type = helper.np_dtype_to_tensor_dtype(array.dtype)
+            element_type = int(ir.DataType.from_numpy(array.dtype))
             bind(name, "cpu", 0, element_type, array.shape, array.ctypes.data)
         self._run = partial(session.run_with_iobinding, binding)
 
     def output(self, candidate: Candidate | None) -> Array:
-        _refuse(candidate)
         self._y.fill(np.nan)
         with runtime_errors("cannot run the convolution"):
             self._run()
@@ -135,7 +131,6 @@ class CpuRunner:
     def time(
         self, candidate: Candidate | None, warmup: int, repeats: int, flush: bool
     ) -> list[float]:
-        _refuse(candidate)
         other_memory = np.zeros(2 * _largest_cache_bytes() if flush else 0, np.uint8)
         samples = []
         with runtime_errors("cannot run the convolution"):
@@ -150,11 +145,6 @@ class CpuRunner:
 
     def close(self) -> None:
         """The session goes with this object."""
-
-
-def _refuse(candidate: Candidate | None) -> None:
-    if candidate is not None:
-        raise CkConvError("the CPU picks its own kernel, and takes no config and no split-K")
 
 
 def _largest_cache_bytes() -> int:

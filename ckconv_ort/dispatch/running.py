@@ -1,14 +1,15 @@
 """Runs one convolution on NumPy arrays."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch import choosing
-from ckconv_ort.dispatch.figures import Figures, figures_of
 from ckconv_ort.dispatch.layouts import AxisOrder
+from ckconv_ort.dispatch.measuring import Figures, Runs, time_figures
 from ckconv_ort.dispatch.tensors import input_types, output_type
 from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.kernels.libraries import KernelConfig
@@ -20,8 +21,6 @@ from ckconv_ort.runtime.workbench import Array
 @dataclass(frozen=True, kw_only=True)
 class RunResult(Figures):
     output: Array = field(repr=False)
-    config: KernelConfig | None  # None on the CPU.
-    split_k: int
     reordered: tuple[str, ...]  # The inputs that were copied into another order first.
 
 
@@ -67,17 +66,13 @@ def run(
     candidate = choosing.candidate_for(convolution, chosen, config, split_k)
     with Trial(convolution, chosen, views) as trial:
         output, counts = trial.counted_output(candidate)
-        timed = repeats != 0 and chosen.kind != "sim" and convolution.batch > 0
-        timing = trial.time(candidate, warmup, repeats, flush) if timed else None
-        copied = [n for n in given if not np.may_share_memory(trial.inputs[n], given[n])]
+        figures: dict[str, Any] = {"counts": counts} | (vars(candidate) if candidate else {})
+        if repeats != 0 and chosen.kind != "sim" and convolution.batch > 0:
+            figures |= time_figures(trial, candidate, Runs(warmup, repeats, flush))
+    copied = (n for n, a in given.items() if a.size and not np.may_share_memory(trial.inputs[n], a))
     result_layout = images if output_type(convolution).batched else weights
-    return RunResult(
-        **figures_of(convolution, timing, counts),
-        output=result_layout.from_ours(output, convolution.problem.groups),
-        config=candidate.config if candidate else None,
-        split_k=candidate.split_k if candidate else 1,
-        reordered=tuple(name for name in copied if given[name].size),
-    )
+    output = result_layout.from_ours(output, convolution.problem.groups)
+    return RunResult(**figures, output=output, reordered=tuple(copied))
 
 
 def _views(

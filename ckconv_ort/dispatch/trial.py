@@ -9,15 +9,9 @@ from typing import Self
 import numpy as np
 
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.dispatch import accuracy, reference
+from ckconv_ort.dispatch import accuracy, one_node
 from ckconv_ort.dispatch.runners import CpuRunner, GpuRunner
-from ckconv_ort.dispatch.tensors import (
-    TensorType,
-    input_types,
-    numpy_type,
-    output_type,
-    seeded_inputs,
-)
+from ckconv_ort.dispatch.tensors import input_types, numpy_type, output_type, seeded_inputs
 from ckconv_ort.kernels.plan.launch import Kernel
 from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.targets import find_target
@@ -26,6 +20,7 @@ from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime import simulator
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device
+from ckconv_ort.runtime.simulator import Counters
 from ckconv_ort.runtime.workbench import Array
 
 
@@ -50,23 +45,21 @@ class Trial:
         self.workload = workload
         self.device = resolve_device(device) if isinstance(device, str) else device
         given = seeded_inputs(workload) if inputs is None else inputs
-        self.inputs, self._in_place = _arranged(workload, given)
-        self._open: CpuRunner | GpuRunner | None = None
-        self.upload()
+        self.inputs, in_place = _arranged(workload, given)
+        runner: type[CpuRunner | GpuRunner] = CpuRunner if self.device.kind == "cpu" else GpuRunner
+        self._open = functools.partial(runner, workload, self.device, self.inputs, in_place)
+        self._runner = self._open()
 
     def upload(self) -> None:
         """Gives the device fresh copies of the inputs."""
-        self.__exit__()
-        runner = CpuRunner if self.device.kind == "cpu" else GpuRunner
-        self._open = runner(self.workload, self.device, self.inputs, self._in_place)
+        self._runner.close()
+        self._runner = self._open()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._open is not None:
-            self._open.close()
-        self._open = None
+        self._runner.close()
 
     @property
     def tolerance(self) -> float:
@@ -106,9 +99,7 @@ class Trial:
         samples = self._runner.time(candidate, warmup, repeats, flush)
         return Timing(min(samples), statistics.fmean(samples))
 
-    def counted_output(
-        self, candidate: Candidate | None
-    ) -> tuple[Array, simulator.Counters | None]:
+    def counted_output(self, candidate: Candidate | None) -> tuple[Array, Counters | None]:
         """`output`, and on the simulator the instructions and the bytes that it took."""
         if self.device.kind != "sim":
             return self.output(candidate), None
@@ -117,13 +108,7 @@ class Trial:
 
     @functools.cached_property
     def _expected(self) -> Array:
-        return reference.expected_output(self.workload, self.inputs)
-
-    @property
-    def _runner(self) -> CpuRunner | GpuRunner:
-        if self._open is None:
-            raise CkConvError("the trial is closed")
-        return self._open
+        return one_node.expected_output(self.workload, self.inputs)
 
 
 def reads_any_strides(problem: ConvProblem) -> bool:
@@ -132,18 +117,15 @@ def reads_any_strides(problem: ConvProblem) -> bool:
 
 def _arranged(workload: Workload, inputs: Mapping[str, Array]) -> tuple[dict[str, Array], bool]:
     """The inputs as the kernels take them, and whether they stay strided."""
-    problem, types = workload.problem, input_types(workload)
+    problem, groups, types = workload.problem, workload.problem.groups, input_types(workload)
     if inputs.keys() != types.keys():
         raise CkConvError(f"this convolution reads {', '.join(types)}, not {', '.join(inputs)}")
-
-    def grouped(tensor: TensorType) -> tuple[int, ...]:
-        return *tensor.shape[:-1], problem.groups, tensor.shape[-1] // problem.groups
-
+    grouped = {n: (*t.shape[:-1], groups, t.shape[-1] // groups) for n, t in types.items()}
     for name, tensor in types.items():
         array = inputs[name]
         if array.dtype != numpy_type(tensor.dtype):
             raise CkConvError(f"{name} holds {array.dtype}, not {tensor.dtype.name}")
-        if array.shape != tensor.shape and not (tensor.batched and array.shape == grouped(tensor)):
+        if array.shape != tensor.shape and not (tensor.batched and array.shape == grouped[name]):
             raise CkConvError(f"{name} has the shape {array.shape}, not {tensor.shape}")
 
     in_place = (
@@ -152,7 +134,7 @@ def _arranged(workload: Workload, inputs: Mapping[str, Array]) -> tuple[dict[str
         and not all(array.flags.c_contiguous for array in inputs.values())
     )
     if in_place:  # Cutting an axis in two never copies.
-        return {name: inputs[name].reshape(grouped(each)) for name, each in types.items()}, True
+        return {name: inputs[name].reshape(grouped[name]) for name in types}, True
     dense = {name: np.require(inputs[name], requirements=("C", "A")) for name in types}
     return {name: dense[name].reshape(each.shape) for name, each in types.items()}, False
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import itertools
 
 from ckconv_ort.base import paths
 from ckconv_ort.base.errors import CkConvError
@@ -45,10 +44,7 @@ def launch_counts() -> dict[str, int]:
     """Running totals for the process: kernels by family, copies by direction, and host waits."""
     counter = load(get_library_path()).ckconvCounter
     counter.restype = ctypes.c_char_p
-    counts = {}
-    value = ctypes.c_uint64()
-    for index in itertools.count():
-        if (name := counter(ctypes.c_size_t(index), ctypes.byref(value))) is None:
-            break
+    counts, value = dict[str, int](), ctypes.c_uint64()
+    while name := counter(ctypes.c_size_t(len(counts)), ctypes.byref(value)):
         counts[name.decode()] = value.value
     return counts

@@ -16,11 +16,21 @@ from ckconv_ort.ops.workload import DYNAMIC, Workload
 from ckconv_ort.passes.analysis.nodes import label
 
 
-def our_nodes(model: ir.Model) -> Iterator[ir.Node]:
-    """The nodes of our domain, in subgraphs and the model's own functions too."""
+def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
+    """Those in subgraphs and the model's own functions too."""
     functions = (f.graph for f in model.functions.values() if f.domain != ops.DOMAIN)
-    for graph in (model.graph, *functions):
-        yield from (node for node in graph.all_nodes() if node.domain == ops.DOMAIN)
+    return (node for graph in (model.graph, *functions) for node in graph.all_nodes())
+
+
+def our_nodes(model: ir.Model) -> list[ir.Node]:
+    return [node for node in all_nodes(model) if node.domain == ops.DOMAIN]
+
+
+def needs_optimizing(model: ir.Model, dtype: str | None) -> bool:
+    """For the commands that take an original or an optimized model."""
+    if (is_optimized := bool(our_nodes(model))) and dtype:
+        raise CkConvError("the model is optimized already, so --dtype cannot change its type")
+    return not is_optimized
 
 
 def problem_of(node: ir.Node) -> Problem:

@@ -8,16 +8,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 import onnxruntime as ort
-from numpy.typing import NDArray
+from onnx_ir.convenience import replace_nodes_and_values
 
 from ckconv_ort.model.inputs import Feeds
 from ckconv_ort.model.saving import save_model
 from ckconv_ort.ops import DOMAIN
 from ckconv_ort.passes.analysis.nodes import Names, is_convolution, label, standard_op, subgraphs
-from ckconv_ort.passes.rewriting.rewriter import LAYOUT_KEY, SOURCE_KEY
+from ckconv_ort.passes.rewriting.rewriter import SOURCE_KEY
 from ckconv_ort.runtime.sessions import runtime_errors
 
 Opener = Callable[[Path], ort.InferenceSession]
@@ -34,12 +33,6 @@ def source_name(value: ir.Value) -> str | None:
     """The name that a value of an optimized model has in the original, if it is there at all."""
     node = value.producer()
     return (node and node.metadata_props.get(SOURCE_KEY)) or value.name
-
-
-def in_source_layout(value: ir.Value, data: NDArray[Any]) -> NDArray[Any]:
-    node = value.producer()
-    is_moved = node is not None and node.metadata_props.get(LAYOUT_KEY) == "channels_last"
-    return np.moveaxis(data, -1, 1) if is_moved and data.ndim > 2 else data
 
 
 def probe(model: ir.Model, values: Sequence[ir.Value], feeds: Feeds, opener: Opener) -> list[Any]:
@@ -150,13 +143,9 @@ def _inline(model: ir.Model, fork: ir.Node, branch: ir.Graph) -> None:
             value.name = names.fresh(value.name)
     for weight in weights:
         graph.register_initializer(weight)
-    for output, result in zip(fork.outputs, results, strict=True):
-        nodes.append(ir.node("Identity", [result], name=label(fork)))
-        successor = nodes[-1].outputs[0]
-        successor.name, successor.type, successor.shape = output.name, output.type, output.shape
-        output.replace_all_uses_with(successor, replace_graph_outputs=True)
-    graph.insert_before(fork, nodes)
     # The branch that is not taken must not stay on as a reader of the graph's values.
     for node in (inner for other in subgraphs(fork) for inner in other.all_nodes()):
         node.resize_inputs(0)
-    graph.remove(fork, safe=True)
+    copies = [ir.node("Identity", [result], name=label(fork)) for result in results]
+    successors = [copy.outputs[0] for copy in copies]
+    replace_nodes_and_values(graph, fork, [fork], nodes + copies, fork.outputs, successors)

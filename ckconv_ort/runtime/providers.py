@@ -17,7 +17,7 @@ _STREAM_ENTRY = "ckconv.stream"
 # The pack that the options named when they got our ops. With it, the library adds them no more.
 _REGISTERED_ENTRY = "ckconv.registered_pack"
 
-_CPU_PROVIDER = "CPUExecutionProvider"
+CPU_PROVIDER = "CPUExecutionProvider"
 ROCM_PROVIDER = "ROCMExecutionProvider"
 _FIRST_PLUGIN_RUNTIME = (1, 24)
 _LAST_DEFAULT_STREAM = 2  # The null, the legacy and the per-thread stream are 0, 1 and 2.
@@ -40,14 +40,11 @@ def attach(sess_options: ort.SessionOptions, device: Device, pack: Path | None) 
     stream = _callers_stream(sess_options, device)
     if device.kind == "cpu":
         sess_options.register_custom_ops_library(library.get_library_path())
-        return [_CPU_PROVIDER]
+        return [CPU_PROVIDER]
 
     # Every refusal comes before the first change to the options.
-    folder = (
-        utf8_name(Path(pack).absolute())
-        if pack is not None
-        else config_entry(sess_options, PACK_ENTRY)
-    )
+    named = config_entry(sess_options, PACK_ENTRY)
+    folder = named if pack is None else utf8_name(Path(pack).absolute())
     if not folder:
         raise CkConvError(
             f"{device} needs a kernel pack: give the model, or name a folder that "
@@ -61,7 +58,7 @@ def attach(sess_options: ort.SessionOptions, device: Device, pack: Path | None) 
             "registered; make new options for this one"
         )
 
-    if config_entry(sess_options, PACK_ENTRY) != folder:
+    if named != folder:
         sess_options.add_session_config_entry(PACK_ENTRY, folder)
     if attached is None:
         sess_options.add_session_config_entry(DEVICE_ENTRY, str(device))
@@ -70,7 +67,7 @@ def attach(sess_options: ort.SessionOptions, device: Device, pack: Path | None) 
         settings = {"device_id": str(device.index)}
         if stream is not None:
             settings["user_compute_stream"] = str(stream)
-        return [(ROCM_PROVIDER, settings), _CPU_PROVIDER]
+        return [(ROCM_PROVIDER, settings), CPU_PROVIDER]
     if attached is None:
         sess_options.add_provider_for_devices([plugin_device], {})
     if registered_pack is None:  # The plugin provider brought the ops along.

@@ -81,9 +81,8 @@ def register(
     spec = device or ("cpu" if model is None else "auto")
     chosen, pack = _device_and_pack(sess_options, loaded, spec, shapes)
     if loaded is not None and _log.isEnabledFor(logging.INFO):
-        _log_device(
-            loaded, chosen, pack or providers.config_entry(sess_options, providers.PACK_ENTRY)
-        )
+        named = providers.config_entry(sess_options, providers.PACK_ENTRY)
+        _log_device(loaded, chosen, pack or named)
     if chosen.kind == "sim":
         simulator.use_the_compilers_disassembler()
     return providers.attach(sess_options, chosen, pack)
@@ -110,7 +109,7 @@ def _checked(model: ModelSource, shapes: Shapes | None) -> ir.Model:
         raise CkConvError(
             f"the model's ort_config would replace the options: unset {_MODEL_SETTINGS}"
         )
-    if next(our_nodes(loaded), None) is None:
+    if not our_nodes(loaded):
         warnings.warn("the model holds no ckconv op; has it been optimized?", stacklevel=3)
     return loaded
 
@@ -147,6 +146,18 @@ def open_session(
         opened = kind(source, options, provider_list, enable_fallback=False)
     opened.disable_fallback()
     return opened
+
+
+def open_stock(
+    model: ModelSource, options: ort.SessionOptions | None = None
+) -> ort.InferenceSession:
+    """On the CPU, without our library."""
+    return open_session(model, options or ort.SessionOptions(), [providers.CPU_PROVIDER])
+
+
+def unoptimized(options: ort.SessionOptions) -> ort.SessionOptions:
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return options
 
 
 @contextmanager

@@ -78,7 +78,7 @@ class Workbench:
 
     def _call(self, name: str, *arguments: object) -> None:
         if not self.close.alive:
-            raise CkConvError("the tensors have left the device")
+            raise CkConvError("the tensors' workbench is closed")
         library.call(name, self._handle, *arguments)
 
 

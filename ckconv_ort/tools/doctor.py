@@ -4,7 +4,6 @@ import importlib.metadata
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import onnx
@@ -12,6 +11,7 @@ import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.base.listing import Listing
 from ckconv_ort.base.paths import cache_dir
 from ckconv_ort.dispatch.describe import convolution
 from ckconv_ort.dispatch.runners import target_of
@@ -37,42 +37,30 @@ class Check:
     required: bool  # For the CPU, or for a GPU of this machine that we serve.
     detail: str
 
-
-@dataclass(frozen=True)
-class Diagnosis:
-    checks: list[Check]
-
-    @property
-    def passed(self) -> bool:
-        return all(check.ok for check in self.checks if check.required)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"passed": self.passed} | asdict(self)
-
     def __str__(self) -> str:
-        return "\n".join(
-            f"{'ok' if c.ok else 'FAILED' if c.required else 'absent':7}{c.name:15}{c.detail}"
-            for c in self.checks
-        )
+        status = "ok" if self.ok else "FAILED" if self.required else "absent"
+        return f"{status:7}{self.name:15}{self.detail}"
 
 
-def doctor() -> Diagnosis:
+def doctor() -> Listing:
     served = [gpu for gpu in find_gpus()[0] if not why_unserved(gpu)]
     amd_gpus = [gpu for gpu in served if gpu.kind == "hip"]
-    return Diagnosis(
-        [
-            _check("onnxruntime", _runtime, required=True),
-            _check("library", library.get_library_path, required=True),
-            _check("cpu", library.cpu_vector_path, required=True),
-            _check("gpu provider", _gpu_provider, bool(served)),
-            *(_check(kind, partial(_devices, kind)) for kind in ("hip", "cuda", "sim")),
-            _check("triton", _triton, bool(served)),
-            _check("amd compiler", partial(_compiler, amd_gpus), bool(amd_gpus)),
-            _check("ck headers", _headers),
-            _check("cache", lambda: str(cache_dir()), bool(served)),
-            _check("auto device", lambda: str(resolve_device("auto")), required=True),
-            _check("first run", _first_run, required=True),
-        ]
+    checks = [
+        _check("onnxruntime", _runtime, required=True),
+        _check("library", library.get_library_path, required=True),
+        _check("cpu", library.cpu_vector_path, required=True),
+        _check("gpu provider", _gpu_provider, bool(served)),
+        *(_check(kind, partial(_devices, kind)) for kind in ("hip", "cuda", "sim")),
+        _check("triton", _triton, bool(served)),
+        _check("amd compiler", partial(_compiler, amd_gpus), bool(amd_gpus)),
+        _check("ck headers", _headers),
+        _check("cache", lambda: str(cache_dir()), bool(served)),
+        _check("auto device", lambda: str(resolve_device("auto")), required=True),
+        _check("first run", _first_run, required=True),
+    ]
+    passed = all(check.ok for check in checks if check.required)
+    return Listing(
+        {"passed": passed, "checks": [*map(asdict, checks)]}, [*map(str, checks)], passed
     )
 
 

@@ -5,9 +5,8 @@ import logging
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.describe import summary_of
 from ckconv_ort.dispatch.profiling import Profile
-from ckconv_ort.dispatch.registry import Registry
-from ckconv_ort.kernels.libraries import name_of
-from ckconv_ort.tools.tables import aligned, figure_cells, figure_titles
+from ckconv_ort.dispatch.registry import Registry, what_was_corrected
+from ckconv_ort.tools.tables import COUNT_TITLES, TIME_TITLES, aligned, figure_cells
 
 _log = logging.getLogger(__name__)
 
@@ -19,10 +18,8 @@ def load_registry(path: str | None, correct: bool) -> Registry | None:
             raise CkConvError("--correct needs a --registry")
         return None
     registry = Registry.load(path, correct=correct)
-    for correction in registry.corrections:
-        _log.warning("corrected %s: %s", name_of(correction.original), correction)
-    for reason in registry.dropped:
-        _log.warning("dropped %s", reason)
+    for line in what_was_corrected(registry):
+        _log.warning("%s", line)
     return registry
 
 
@@ -33,16 +30,14 @@ def text_of(profile: Profile) -> str:
     if not profile.measurements:
         return "\n".join(lines)
     simulated = profile.device.startswith("sim")
-    rows = [["#", "instance", "split-K", "error", *figure_titles(simulated)]]
+    rows = [["#", "instance", "split-K", "error", *(COUNT_TITLES if simulated else TIME_TITLES)]]
     for each in profile.measurements:
-        outcome = (
-            [f"{each.error:.1e}", *figure_cells(each.to_dict())] if each.failure is None else []
-        )
-        rows.append([str(each.instance), each.name, str(each.split_k), *outcome])
-    header, *body = aligned(rows, left={1})
-    lines.append(header)
-    for line, each in zip(body, profile.measurements, strict=True):
-        lines.append(line if each.failure is None else f"{line}  FAILED: {each.failure}")
+        rows.append([str(each.instance), each.name, str(each.split_k)])
+        if each.failure is None:
+            rows[-1] += [f"{each.error:.1e}", *figure_cells(each.to_dict())]
+    failures = [None, *(each.failure for each in profile.measurements)]
+    for line, failure in zip(aligned(rows, left={1}), failures, strict=True):
+        lines.append(line if failure is None else f"{line}  FAILED: {failure}")
 
     if (best := profile.best) is None:
         return "\n".join([*lines, "no instance passed"])

@@ -3,12 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-_TIMES = ("least ms", "mean ms", "TFLOP/s", "GB/s")
-_COUNTS = ("instructions", "matrix", "bytes loaded", "bytes stored")
-
-
-def figure_titles(simulated: bool) -> Sequence[str]:
-    return _COUNTS if simulated else _TIMES
+TIME_TITLES = ("least ms", "mean ms", "TFLOP/s", "GB/s")
+COUNT_TITLES = ("instructions", "matrix", "bytes loaded", "bytes stored")
 
 
 def figure_cells(fields: Mapping[str, Any]) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar, cast
 
 import loky
 
@@ -17,6 +17,8 @@ from ckconv_ort.ops.workload import Workload
 
 Fate = Literal["fastest", "slower", "dropped", "wrong", "failed"]
 OpenTrial = Callable[[Workload, str], Trial]
+_Question = Callable[[Trial], "Verdict"]
+_Result = TypeVar("_Result")
 
 # A candidate that is this much slower in a first, short timing gets no second.
 _HOPELESS = 1.25
@@ -34,21 +36,39 @@ class Verdict:
     reason: str | None = None
 
 
-_Question = Callable[[Trial], Verdict]
+class Worker:
+    """A context manager. Its process starts with the first call, and again after `stop`."""
 
-
-class IsolatedRunner:
-    """A context manager, which ends its worker."""
-
-    def __init__(self, device: str, timeout: float, open_trial: OpenTrial = Trial) -> None:
-        self._device, self._timeout, self._open_trial = device, timeout, open_trial
-        self._worker: loky.ProcessPoolExecutor | None = None
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._pool: loky.ProcessPoolExecutor | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stop()
+        self.stop()
+
+    def call(self, job: Callable[[], _Result]) -> _Result:
+        """Raises what the job does, or a CkConvError if it hangs or crashes."""
+        self._pool = self._pool or loky.ProcessPoolExecutor(1, env=dict(os.environ))
+        try:
+            return cast(_Result, self._pool.submit(job).result(self._timeout))
+        except TimeoutError:
+            raise CkConvError(f"it had not ended after {self._timeout:g} s") from None
+        except BrokenExecutor as error:
+            raise CkConvError(crash_reason(error)) from None
+
+    def stop(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(kill_workers=True)
+        self._pool = None
+
+
+class IsolatedRunner(Worker):
+    def __init__(self, device: str, timeout: float, open_trial: OpenTrial = Trial) -> None:
+        super().__init__(timeout)
+        self._answer = partial(_answer, open_trial, device)
 
     def verdict(self, workload: Workload, candidate: Candidate, ms_to_beat: float) -> Verdict:
         return self._ask(workload, partial(_verdict, candidate, ms_to_beat))
@@ -58,26 +78,13 @@ class IsolatedRunner:
         return self._ask(workload, partial(_turn, candidate))
 
     def _ask(self, workload: Workload, question: _Question) -> Verdict:
-        self._worker = self._worker or loky.ProcessPoolExecutor(1, env=dict(os.environ))
-        arguments = self._open_trial, self._device, workload, question
-        verdict: Verdict
         try:
-            verdict = self._worker.submit(_answer, *arguments).result(self._timeout)
-        except TimeoutError:
-            verdict = Verdict("failed", reason=f"it had not ended after {self._timeout:g} s")
-        except BrokenExecutor as error:
-            verdict = Verdict("failed", reason=crash_reason(error))
+            verdict = self.call(partial(self._answer, workload, question))
         except (CkConvError, MemoryError) as error:
             verdict = Verdict("failed", reason=str(error) or "the host ran out of memory")
-        # A wrong kernel may have written over the inputs too.
-        if verdict.fate in ("wrong", "failed"):
-            self._stop()
+        if verdict.fate in ("wrong", "failed"):  # A wrong kernel may have written over the inputs.
+            self.stop()
         return verdict
-
-    def _stop(self) -> None:
-        if self._worker is not None:
-            self._worker.shutdown(kill_workers=True)
-        self._worker = None
 
 
 def _answer(open_trial: OpenTrial, device: str, workload: Workload, question: _Question) -> Verdict:

@@ -15,7 +15,7 @@ from ckconv_ort.ops import ConvProblem
 from ckconv_ort.ops.workload import Workload
 from ckconv_ort.runtime.model_problems import index_of_x, our_nodes, problem_of
 from ckconv_ort.runtime.probing import name_nodes, profile_nodes
-from ckconv_ort.runtime.sessions import open_session, register
+from ckconv_ort.runtime.sessions import open_session, register, unoptimized
 
 
 def workloads_of(model: ir.Model, feeds: Feeds) -> tuple[Counter[Workload], int]:
@@ -41,8 +41,7 @@ def workloads_of(model: ir.Model, feeds: Feeds) -> tuple[Counter[Workload], int]
 
 def _open(path: Path, options: ort.SessionOptions) -> ort.InferenceSession:
     # The runtime would rename the nodes of a branch that it folds.
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return open_session(path, options, register(options))
+    return open_session(path, unoptimized(options), register(options))
 
 
 def _unclamped(problem: ConvProblem) -> ConvProblem:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ckconv_ort.base.errors import CkConvError, naming_memory_faults
+from ckconv_ort.base.listing import Listing
 from ckconv_ort.dispatch.describe import summary_of
 from ckconv_ort.kernels.libraries import KernelConfig
 from ckconv_ort.kernels.selection import database as store
@@ -20,7 +21,7 @@ from ckconv_ort.ops.workload import Workload
 from ckconv_ort.passes.optimizer import optimize
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device
-from ckconv_ort.runtime.model_problems import our_nodes
+from ckconv_ort.runtime.model_problems import needs_optimizing
 from ckconv_ort.runtime.probing import scratch_file
 from ckconv_ort.runtime.sessions import runtime_errors
 from ckconv_ort.tuning.isolated_runner import IsolatedRunner
@@ -146,11 +147,9 @@ def _survey(
     if inputs is None and (unsized := with_free_sizes(loaded) - (shapes or {}).keys()):
         raise CkConvError(f"the size of {min(unsized)!r} is not fixed: give --shape or --inputs")
     with scratch_file() as path, runtime_errors("cannot run the model"):
-        if next(our_nodes(loaded), None) is None:
+        if needs_optimizing(loaded, dtype):
             optimize(model, dtype).save(path)
             loaded = load_model(path)
-        elif dtype:
-            raise CkConvError("the model is optimized already, so --dtype cannot change its type")
         return shapes_of(loaded, feeds), *workloads_of(loaded, feeds)
 
 
@@ -173,21 +172,9 @@ def _layer(
     )
 
 
-@dataclass(frozen=True)
-class Merged:
-    database: str
-    read: int
-    taken: int
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def __str__(self) -> str:
-        return f"{self.database}: took {self.taken} of {self.read} entries, the new and the faster"
-
-
-def merge(files: Sequence[DatabasePath], database: DatabasePath | None) -> Merged:
+def merge(files: Sequence[DatabasePath], database: DatabasePath | None) -> Listing:
     """Nothing is written unless every file can be read."""
     entries = [entry for file in files for entry in store.read(store.locate(file))]
-    path = store.locate(database)
-    return Merged(str(path), len(entries), store.add(path, entries))
+    taken = store.add(path := store.locate(database), entries)
+    line = f"{path}: took {taken} of {len(entries)} entries, the new and the faster"
+    return Listing({"database": str(path), "read": len(entries), "taken": taken}, [line])

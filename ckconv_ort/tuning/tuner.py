@@ -10,7 +10,6 @@ from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.base.notices import with_progress
 from ckconv_ort.kernels.jit.cache import compile_each
 from ckconv_ort.kernels.libraries import KernelConfig
-from ckconv_ort.kernels.plan.launch import Kernel
 from ckconv_ort.kernels.selection import candidates, database
 from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.selection.lookup import Tuning
@@ -25,18 +24,9 @@ _TURNS_IN_THE_SECOND_ROUND = 5
 
 @dataclass(frozen=True)
 class SearchResult:
-    """Its first candidate is the one that runs without tuning."""
-
-    first_round: dict[Candidate, Verdict]
-    second_round: dict[Candidate, Verdict]  # Among those that have led.
-
-    @property
-    def verdicts(self) -> dict[Candidate, Verdict]:
-        return self.first_round | self.second_round
-
-    @property
-    def winner(self) -> tuple[Candidate, float] | None:
-        return min(_leaders(self.second_round).items(), key=lambda each: each[1], default=None)
+    first_round: dict[Candidate, Verdict]  # It starts with the one that runs without tuning.
+    verdicts: dict[Candidate, Verdict]  # With those of the second round, among the leaders.
+    winner: tuple[Candidate, float] | None
 
 
 def candidates_to_try(
@@ -66,15 +56,13 @@ def run_searches(
 ) -> dict[Workload, SearchResult]:
     """A winner replaces what `tuning` had for its workload."""
     kernels = {
-        (workload, candidate): candidates.variant_of(
-            workload.problem, tuning.target, candidate
-        ).kernels
+        (workload, each): candidates.variant_of(workload.problem, tuning.target, each).kernels
         for workload, tried in offered.items()
-        for candidate in tried
+        for each in tried
     }
     # All at once and before any timing, which the compilers would disturb.
     outcomes = compile_each(kernel for needed in kernels.values() for kernel in needed)
-    refusals: dict[Kernel, str] = {k: str(e) for k, e in outcomes if isinstance(e, CkConvError)}
+    refusals = {k: str(e) for k, e in outcomes if isinstance(e, CkConvError)}
 
     results = {}
     for workload, tried in with_progress(offered.items(), "tuning problems", len(offered)):
@@ -86,10 +74,11 @@ def run_searches(
                 ms_to_beat = min(_leaders(first_round).values(), default=math.inf)
                 first_round[candidate] = runner.verdict(workload, candidate, ms_to_beat)
         second_round = _second_round(workload, [*_leaders(first_round)], runner)
-        results[workload] = result = SearchResult(first_round, second_round)
-        if result.winner:
+        winner = min(_leaders(second_round).items(), key=lambda each: each[1], default=None)
+        results[workload] = SearchResult(first_round, first_round | second_round, winner)
+        if winner:
             outdated = [entry for entry, _ in tuning.winners(workload)]
-            database.add(path, [tuning.entry(workload, *result.winner)], outdated)
+            database.add(path, [tuning.entry(workload, *winner)], outdated)
     return results
 
 

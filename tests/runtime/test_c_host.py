@@ -48,7 +48,8 @@ def host(folder, *arguments, data=None):
 
 
 def pack_for(folder, target):
-    return build(folder / "m.ck.onnx", target, folder / target, network.SHAPES).folder
+    build(folder / "m.ck.onnx", target, folder / target, network.SHAPES)
+    return str(folder / target)
 
 
 def test_the_manuals_commands(folder, device):

@@ -10,7 +10,7 @@ import pytest
 from ckconv_ort.model.loading import load_model
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.copies import device_value
-from ckconv_ort.runtime.sessions import open_session
+from ckconv_ort.runtime.sessions import open_stock
 from ckconv_ort.tools import bench
 from ckconv_ort.tools.bench.layers import Side, time_layers
 from support.graphs import noise, parse
@@ -72,12 +72,11 @@ def test_each_layer_runs_alone_on_bound_tensors(device, tmp_path):
     """The way of timing a GPU, for our nodes there and for the original's on the CPU."""
     original, optimized = write_tiny(tmp_path)
     chosen, feeds = resolve_device(device), {"x": noise(2, 3, 32, 32)}
-    open_stock = partial(open_session, provider_list=["CPUExecutionProvider"])
     open_ours = bench.our_opener(optimized, chosen, {"x": (2, 3, 32, 32)})
     to_host = partial(device_value, device=resolve_device("cpu"))
-    stock = Side(load_model(original), open_stock, to_host)
-    ours = Side(load_model(optimized), open_ours, partial(device_value, device=chosen))
-    *layers, others = time_layers(stock, ours, feeds, threads=1)
+    stock = Side(load_model(original), open_stock, to_host, feeds, 1)
+    ours = Side(load_model(optimized), open_ours, partial(device_value, device=chosen), feeds, 1)
+    *layers, others = time_layers(stock, ours)
     assert len(layers) == len(onnx.load(optimized).graph.node)
     assert all(layer.ckconv_ms > 0 for layer in layers)
     assert all(layer.stock_ms > 0 for layer in layers if "Conv" in layer.op_type)

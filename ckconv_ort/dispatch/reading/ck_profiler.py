@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.describe import convolution
-from ckconv_ort.dispatch.reading.request import Layer, Request, SplitK, integer
+from ckconv_ort.dispatch.reading.request import Request, SplitK, integer
 from ckconv_ort.ops import Direction
-
-_Option = TypeVar("_Option")
 
 
 @dataclass(frozen=True)
@@ -50,11 +48,10 @@ _OPERATIONS = {
 _PER_AXIS = ("filter", "image", "strides", "dilations", "pads", "pads_end")
 
 
-def read_command(name: str, words: Sequence[str]) -> Layer:
+def read_command(name: str, words: Sequence[str]) -> Request:
     if (operation := _OPERATIONS.get(name.removesuffix("_tile"))) is None:
-        raise CkConvError(
-            f"of ckProfiler's operations, we run {', '.join(_OPERATIONS)}, not {name}"
-        )
+        ours = ", ".join(_OPERATIONS)
+        raise CkConvError(f"of ckProfiler's operations, we run {ours}, not {name}")
     words, instance = _without_instance(words)
     names = (*operation.switches, "ndim", "G", "N", "K", "C")
     if len(words) < len(names):
@@ -71,7 +68,7 @@ def read_command(name: str, words: Sequence[str]) -> Layer:
         )
 
     sizes = iter(words[len(names) :])
-    axes = {field: [integer(field, next(sizes)) for _ in range(rank)] for field in _PER_AXIS}
+    axes: dict[str, Any] = {f: [integer(f, next(sizes)) for _ in range(rank)] for f in _PER_AXIS}
     if groups < 1:
         raise CkConvError(f"G is {groups}, not 1 or more")
     workload = convolution(
@@ -80,21 +77,16 @@ def read_command(name: str, words: Sequence[str]) -> Layer:
         groups=groups,
         in_channels=groups * fields["C"],
         out_channels=groups * fields["K"],
-        image=axes["image"],
-        filter=axes["filter"],
-        strides=axes["strides"],
-        dilations=axes["dilations"],
-        pads=axes["pads"],
-        pads_end=axes["pads_end"],
+        **axes,
     )
-    request = Request(
+    return Request(
         workload,
         layout=_listed("layout", fields["layout"], operation.layouts),
         split_k=_split_k(next(sizes, "all"), operation),
         instance=instance,
         notes=("offsets get 64 bits only where a tensor needs them",) * bool(fields.get("index")),
+        directions=(operation.direction,),
     )
-    return request, (operation.direction,)
 
 
 def _without_instance(words: Sequence[str]) -> tuple[list[str], int | None]:
@@ -105,7 +97,7 @@ def _without_instance(words: Sequence[str]) -> tuple[list[str], int | None]:
     return [*words[:place], *words[place + 2 :]], None if instance == -1 else instance
 
 
-def _listed(name: str, number: int, options: Sequence[_Option]) -> _Option:
+def _listed(name: str, number: int, options: Sequence[str]) -> str:
     if not 0 <= number < len(options):
         raise CkConvError(f"{name} is {number}, not 0 to {len(options) - 1}")
     return options[number]

@@ -3,7 +3,6 @@
 import difflib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from ckconv_ort.base.errors import CkConvError
 
@@ -18,17 +17,9 @@ AXES = {
     "pads_end": [],
     "output_padding": [],
 }
-OTHERS: dict[str, list[str]] = {
-    "name": [],
-    "model": [],
-    "op": [],
-    "ndim": [],
-    "dtype": [],
-    "direction": [],
-}
-_FIELDS = {
-    name: field for field, names in (COUNTS | AXES | OTHERS).items() for name in (field, *names)
-}
+OTHERS = ("name", "model", "op", "ndim", "dtype", "direction")
+_FIELDS = {name: field for field, names in (COUNTS | AXES).items() for name in (field, *names)}
+_FIELDS |= {field: field for field in OTHERS}
 # Other tools' titles, which count where the table has none of ours for that field.
 _FOREIGN = {
     "batch_size": "batch",
@@ -54,44 +45,40 @@ _PER_AXIS = {
 _REQUIRED = {"in_channels": "C", "out_channels": "K", "image": "input_spatial", "filter": "filter"}
 
 
-@dataclass
 class Columns:
     """The places in a row."""
 
-    whole: dict[str, int] = field(default_factory=dict)  # By field.
-    per_axis: dict[str, dict[str, int]] = field(default_factory=dict)  # By field and axis.
-    unread: list[int] = field(default_factory=list)
+    def __init__(self, titles: Sequence[str]) -> None:
+        self.whole: dict[str, int] = {}  # By field.
+        self.per_axis: dict[str, dict[str, int]] = {}  # By field and axis.
+        self.unread: list[int] = []
+        keys = [key(title) for title in titles]
+        ours = {_FIELDS[each] for each in keys if each in _FIELDS}
+        whole = ours | {_FOREIGN[each] for each in keys if each in _FOREIGN}
+        for place, each in enumerate(keys):
+            name = _field_of(each)
+            if name and each in _PER_AXIS and name not in whole:
+                first = self.per_axis.setdefault(name, {}).setdefault(_PER_AXIS[each][1], place)
+            elif name and (each in _FIELDS or (each in _FOREIGN and name not in ours)):
+                first = self.whole.setdefault(name, place)
+            else:
+                self.unread.append(first := place)
+            if first != place:
+                raise CkConvError(f"the columns {titles[first]} and {titles[place]} mean the same")
+
+        # A misspelled title would act as a default.
+        found = self.whole.keys() | self.per_axis.keys()
+        absent = [each for each, name in _FIELDS.items() if name not in found and len(each) > 2]
+        for title in (titles[place] for place in self.unread):
+            if close := difflib.get_close_matches(key(title), absent, 1, 0.8):
+                raise CkConvError(f"the column {title} is unknown; did you mean {close[0]}?")
+        if missing := [title for name, title in _REQUIRED.items() if name not in found]:
+            raise CkConvError(f"the header lacks the columns {', '.join(missing)}")
 
 
 def is_header(titles: Sequence[str], must_be_complete: bool) -> bool:
     found = {name for title in titles if (name := _field_of(key(title)))}
     return found >= _REQUIRED.keys() if must_be_complete else len(found) >= 3
-
-
-def read_header(titles: Sequence[str]) -> Columns:
-    columns, keys = Columns(), [key(title) for title in titles]
-    ours = {_FIELDS[each] for each in keys if each in _FIELDS}
-    whole = ours | {_FOREIGN[each] for each in keys if each in _FOREIGN}
-    for place, each in enumerate(keys):
-        name = _field_of(each)
-        if name and each in _PER_AXIS and name not in whole:
-            first = columns.per_axis.setdefault(name, {}).setdefault(_PER_AXIS[each][1], place)
-        elif name and (each in _FIELDS or (each in _FOREIGN and name not in ours)):
-            first = columns.whole.setdefault(name, place)
-        else:
-            columns.unread.append(first := place)
-        if first != place:
-            raise CkConvError(f"the columns {titles[first]} and {titles[place]} mean the same")
-
-    # A misspelled title would act as a default.
-    found = columns.whole.keys() | columns.per_axis.keys()
-    absent = [each for each, name in _FIELDS.items() if name not in found and len(each) > 2]
-    for place in columns.unread:
-        if close := difflib.get_close_matches(keys[place], absent, 1, 0.8):
-            raise CkConvError(f"the column {titles[place]} is unknown; did you mean {close[0]}?")
-    if missing := [title for name, title in _REQUIRED.items() if name not in found]:
-        raise CkConvError(f"the header lacks the columns {', '.join(missing)}")
-    return columns
 
 
 def key(title: str) -> str:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.reading import ck_profiler, miopen
 from ckconv_ort.dispatch.reading.miopen_flags import FLAG
-from ckconv_ort.dispatch.reading.request import Layer, noted, skipped_lines
+from ckconv_ort.dispatch.reading.request import Request, skipped_lines
 
 _TOOL = r"(?i:ckProfiler|MIOpenDriver)(?i:\.exe)?[\"']?\s+"
 _TYPED_CONV = r"conv(?:b?fp?\d+|int\d\w*|tf32)?"
@@ -32,9 +32,9 @@ def holds_command(text: str) -> bool:
     return bool(_COMMAND.search(text))
 
 
-def read_commands(text: str) -> list[Layer]:
+def read_commands(text: str) -> list[Request]:
     """One that a log repeats counts once. Other lines are skipped, and a note says so."""
-    notes: dict[Layer, list[str]] = {}
+    notes: dict[Request, list[str]] = {}
     skipped = []
     lines = list(_whole_lines(text))
     for number, line in lines:
@@ -42,12 +42,12 @@ def read_commands(text: str) -> list[Layer]:
             found = list(_commands_in(line))
         except CkConvError as error:
             raise CkConvError(f"line {number}: {error}" if len(lines) > 1 else str(error)) from None
-        for request, directions in found:
-            notes.setdefault((replace(request, notes=()), directions), []).extend(request.notes)
+        for request in found:
+            notes.setdefault(replace(request, notes=()), []).extend(request.notes)
         if not found:
             skipped.append(number)
-    layers = [noted(layer, *dict.fromkeys(own)) for layer, own in notes.items()]
-    return layers and [noted(layers[0], *skipped_lines(skipped)), *layers[1:]]
+    layers = [layer.noted(*dict.fromkeys(own)) for layer, own in notes.items()]
+    return layers and [layers[0].noted(*skipped_lines(skipped)), *layers[1:]]
 
 
 def _whole_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -71,7 +71,7 @@ def _whole_lines(text: str) -> Iterator[tuple[int, str]]:
         yield start, whole
 
 
-def _commands_in(line: str) -> Iterator[Layer]:
+def _commands_in(line: str) -> Iterator[Request]:
     quotes = 0
     while command := _COMMAND.search(line):
         name, before = command[command.lastindex or 0], line[: command.end()]
@@ -85,7 +85,7 @@ def _commands_in(line: str) -> Iterator[Layer]:
             layer = ck_profiler.read_command(name, words)
         else:
             layer = miopen.read_command(name, words, is_logged=bool(_LOGGED.search(before)))
-        yield noted(layer, *_dropped(line))
+        yield layer.noted(*_dropped(line))
 
 
 def _dropped(after: str) -> list[str]:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.describe import DIRECTIONS, convolution, lacking_type
 from ckconv_ort.dispatch.reading.miopen_flags import Flags
-from ckconv_ort.dispatch.reading.request import Layer, Request
+from ckconv_ort.dispatch.reading.request import Request
 
 _DTYPES = {"conv": "fp32", "convfp16": "fp16", "convbfp16": "bf16"}
 _CASTS = ("in_cast_type", "wei_cast_type", "out_cast_type")
 
 
-def read_command(name: str, words: Sequence[str], is_logged: bool) -> Layer:
+def read_command(name: str, words: Sequence[str], is_logged: bool) -> Request:
     """`is_logged` says that MIOpen's library wrote the line, about a call that it was given."""
     flags = Flags(words)
     dtype, rank = _dtype(name, flags), int(flags.choice("spatial_dim", "2", "3"))
@@ -58,8 +58,8 @@ def read_command(name: str, words: Sequence[str], is_logged: bool) -> Layer:
     layout, repeats = _layout(flags, rank), flags.number("iter") if flags.text("iter") else None
     if ignored := flags.ignored():
         notes.append(f"ignored: {' '.join(ignored)}")
-    request = Request(workload, layout=layout, repeats=repeats, notes=tuple(notes))
-    return request, tuple(each for bit, each in enumerate(DIRECTIONS) if bits >> bit & 1)
+    wanted = tuple(each for bit, each in enumerate(DIRECTIONS) if bits >> bit & 1)
+    return Request(workload, layout=layout, repeats=repeats, notes=tuple(notes), directions=wanted)
 
 
 def _dtype(name: str, flags: Flags) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.ops import Direction
@@ -21,15 +21,11 @@ class Request:
     instance: int | str | None = None
     repeats: int | None = None
     notes: tuple[str, ...] = ()  # Whatever of the input was not followed.
+    # What a reader gives is a layer's forward pass, of which these are wanted.
+    directions: tuple[Direction, ...] = ("forward",)
 
-
-# A request for a layer's forward pass, and the directions that are wanted of that layer.
-Layer = tuple[Request, tuple[Direction, ...]]
-
-
-def noted(layer: Layer, *notes: str) -> Layer:
-    request, directions = layer
-    return replace(request, notes=(*request.notes, *notes)), directions
+    def noted(self, *notes: str) -> Self:
+        return replace(self, notes=(*self.notes, *notes))
 
 
 def skipped_lines(numbers: Sequence[int]) -> list[str]:

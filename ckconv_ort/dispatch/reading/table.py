@@ -8,16 +8,8 @@ from typing import Any
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.describe import DIRECTIONS, convolution
 from ckconv_ort.dispatch.reading.cells import count, pads, plain, sizes
-from ckconv_ort.dispatch.reading.columns import (
-    AXES,
-    COUNTS,
-    OTHERS,
-    Columns,
-    is_header,
-    key,
-    read_header,
-)
-from ckconv_ort.dispatch.reading.request import Layer, Request, noted, skipped_lines
+from ckconv_ort.dispatch.reading.columns import AXES, COUNTS, OTHERS, Columns, is_header, key
+from ckconv_ort.dispatch.reading.request import Request, skipped_lines
 from ckconv_ort.ops import Direction
 
 _OPS = {"conv": "forward", "convtranspose": "transposed"}
@@ -28,7 +20,7 @@ _DIRECTIONS |= dict(zip(("fwd", "bwd_data", "bwd_weight"), DIRECTIONS, strict=Tr
 _Cells = dict[str, tuple[str, str]]
 
 
-def read_table(text: str, among_commands: bool) -> list[Layer] | None:
+def read_table(text: str, among_commands: bool) -> list[Request] | None:
     """None where no line is a header. Lines above that one are a title.
 
     `among_commands` asks for a complete header: MIOpenDriver prints a table of its own results.
@@ -36,21 +28,20 @@ def read_table(text: str, among_commands: bool) -> list[Layer] | None:
     lines = io.StringIO(text, newline=None).readlines()
     for start, line in enumerate(lines):
         for delimiter in (each for each in ",;\t|" if each in line):
-            if is_header(
-                [cell.strip('"') for cell in line.strip().split(delimiter)], among_commands
-            ):
+            titles = [cell.strip('"') for cell in line.strip().split(delimiter)]
+            if is_header(titles, among_commands):
                 return _rows(lines, start, delimiter)
     return None
 
 
-def _rows(lines: list[str], start: int, delimiter: str) -> list[Layer]:
+def _rows(lines: list[str], start: int, delimiter: str) -> list[Request]:
     """The first has the notes on the lines and columns that are passed over."""
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
     skipped = [number for number, line in enumerate(lines[:start], 1) if re.search(r"\w", line)]
     layers, unread = [], set[int]()
     try:
         header = [plain(cell) for cell in next(reader)]
-        columns = read_header(header)
+        columns = Columns(header)
         for row in ([plain(cell) for cell in cells] for cells in reader):
             if row == header or not any(row):
                 continue
@@ -74,7 +65,7 @@ def _rows(lines: list[str], start: int, delimiter: str) -> list[Layer]:
     notes = skipped_lines(skipped)
     if titles := [header[place] or f"number {place + 1}" for place in sorted(unread)]:
         notes.append(f"ignored columns: {', '.join(titles)}")
-    return layers and [noted(layers[0], *notes), *layers[1:]]
+    return layers and [layers[0].noted(*notes), *layers[1:]]
 
 
 def _is_remark(row: list[str]) -> bool:
@@ -96,7 +87,7 @@ def _cells(header: list[str], row: list[str], columns: Columns) -> _Cells:
     return cells
 
 
-def _layer(cells: _Cells, delimiter: str) -> Layer:
+def _layer(cells: _Cells, delimiter: str) -> Request:
     texts = dict.fromkeys(OTHERS, "") | {field: text for field, (_, text) in cells.items()}
     ndim = count(*cells["ndim"]) if texts["ndim"] else None
     words: dict[str, Any] = {field: count(*cells[field]) for field in COUNTS if field in cells}
@@ -118,4 +109,4 @@ def _layer(cells: _Cells, delimiter: str) -> Layer:
         raise CkConvError(f"direction is {texts['direction']!r}, not {' or '.join(DIRECTIONS)}")
     workload = convolution(**words, dtype=texts["dtype"].lower() or "fp16", direction=_OPS[op])
     name = " ".join(filter(None, (texts["model"], texts["name"])))
-    return Request(workload, name), (_DIRECTIONS[direction],)
+    return Request(workload, name, directions=(_DIRECTIONS[direction],))

@@ -1,7 +1,7 @@
 """Times a model on our ops and on the stock runtime, alternately, in one run."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import onnxruntime as ort
 
 from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.dispatch.describe import spelled
 from ckconv_ort.model.inputs import Feeds, Shapes, feeds_for, shapes_of
 from ckconv_ort.model.loading import ModelSource, load_model
 from ckconv_ort.ops import Dims
@@ -16,7 +17,7 @@ from ckconv_ort.passes.optimizer import optimize
 from ckconv_ort.runtime import copies, providers
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device
-from ckconv_ort.runtime.model_problems import our_nodes
+from ckconv_ort.runtime.model_problems import needs_optimizing, our_nodes
 from ckconv_ort.runtime.probing import scratch_file
 from ckconv_ort.runtime.sessions import device_for, open_session, register, runtime_errors
 from ckconv_ort.tools.bench.layers import LayerTime, Side, time_layers
@@ -24,7 +25,6 @@ from ckconv_ort.tools.bench.timing import bind, session_options, time_alternatel
 from ckconv_ort.tools.tables import aligned
 
 _STOCK_GPU_PROVIDERS = {"cuda": "CUDAExecutionProvider", "hip": "ROCMExecutionProvider"}
-_CPU_PROVIDER = "CPUExecutionProvider"
 # A smaller gain is within the noise of a timing.
 _LEAST_SPEEDUP = 1.05
 _PROFILER = "the runtime's profiler, over whole runs"
@@ -65,11 +65,10 @@ class Benchmark:
         return asdict(self) | {"speedup": self.speedup, "helps": self.helps}
 
     def __str__(self) -> str:
-        sizes = {name: "x".join(map(str, shape)) or "scalar" for name, shape in self.shapes.items()}
         lines = [
             *_table(self.layers),
             f"layers   timed by {self.layer_method}",
-            *(f"input    {name}: {size}" for name, size in sizes.items()),
+            *(f"input    {name}: {spelled(shape)}" for name, shape in self.shapes.items()),
             f"stock    {self.stock_ms:9.3f} ms  {self.stock_provider}, all graph optimizations",
             f"ckconv   {self.ckconv_ms:9.3f} ms  {self.device} ({self.device_name})",
         ]
@@ -104,9 +103,7 @@ def bench(
     loaded = load_model(model)
     feeds = feeds_for(loaded, shapes, inputs)
     sizes = shapes_of(loaded, feeds)
-    optimized_already = next(our_nodes(loaded), None) is not None
-    if optimized_already and dtype:
-        raise CkConvError("the model is optimized already, so --dtype cannot change its type")
+    optimized_already = not needs_optimizing(loaded, dtype)
     made_up = "" if inputs else " on made-up inputs (see --inputs and --shape)"
 
     with scratch_file() as path, runtime_errors(f"cannot run the model{made_up}"):
@@ -115,26 +112,23 @@ def bench(
             optimize(model, dtype).save(path)
         after = load_model(optimized)
         chosen = device_for(after, device, sizes)
-        rewritten = next(our_nodes(after), None) is not None
+        rewritten = bool(our_nodes(after))
         open_stock = _stock_opener(chosen)
         stock_session = open_stock(model, session_options(threads))
         provider = stock_session.get_providers()[0]
         open_ours = our_opener(optimized, chosen, sizes) if rewritten else open_stock
-        times = _time_models(
-            stock_session,
-            open_ours(optimized, session_options(threads)),
-            feeds,
-            chosen if rewritten and chosen.kind != "cpu" else None,
-            seconds,
-        )
+        our_session = open_ours(optimized, session_options(threads))
+        gpu = chosen if rewritten and chosen.kind != "cpu" else None
+        times = time_alternately(_whole_runs(stock_session, our_session, feeds, gpu), seconds)
         # Both of the stock GPU providers spell their device "cuda".
         to_stock = partial(
             ort.OrtValue.ortvalue_from_numpy, device_type="cuda", device_id=chosen.index
         )
-        to_ours = partial(copies.device_value, device=chosen)
-        stock = Side(loaded, open_stock, None if provider == _CPU_PROVIDER else to_stock)
-        ours = Side(after, open_ours, None if chosen.kind == "cpu" else to_ours)
-        layers = time_layers(None if optimized_already else stock, ours, feeds, threads)
+        to_ours = None if chosen.kind == "cpu" else partial(copies.device_value, device=chosen)
+        on_cpu = provider == providers.CPU_PROVIDER
+        stock = Side(loaded, open_stock, None if on_cpu else to_stock, feeds, threads)
+        ours = Side(after, open_ours, to_ours, feeds, threads)
+        layers = time_layers(None if optimized_already else stock, ours)
     return Benchmark(
         device=str(chosen),
         device_name=chosen.name,
@@ -169,20 +163,16 @@ def _stock_opener(device: Device) -> Opener:
     if provider in ort.get_available_providers():
         on_gpu: providers.Providers = [(provider, {"device_id": str(device.index)})]
         return partial(open_session, provider_list=on_gpu)
-    return partial(open_session, provider_list=[_CPU_PROVIDER])
+    return partial(open_session, provider_list=[providers.CPU_PROVIDER])
 
 
-def _time_models(
-    stock: ort.InferenceSession,
-    ours: ort.InferenceSession,
-    feeds: Feeds,
-    gpu: Device | None,
-    seconds: float,
-) -> dict[str, float]:
+def _whole_runs(
+    stock: ort.InferenceSession, ours: ort.InferenceSession, feeds: Feeds, gpu: Device | None
+) -> Mapping[str, Callable[[], object]]:
     runs = {"stock": partial(stock.run, None, feeds), "ckconv": partial(ours.run, None, feeds)}
     if gpu is not None:
         runs["bound"] = partial(ours.run_with_iobinding, bind(ours, feeds, gpu))
-    return time_alternately(runs, seconds)
+    return runs
 
 
 def _table(layers: list[LayerTime]) -> list[str]:

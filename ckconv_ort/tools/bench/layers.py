@@ -41,8 +41,12 @@ class Side:
 
     model: ir.Model
     open: Callable[[Path, ort.SessionOptions], ort.InferenceSession]
-    to_device: Callable[[NDArray[Any]], ort.OrtValue] | None
-    """None on the CPU."""
+    to_device: Callable[[NDArray[Any]], ort.OrtValue] | None  # None on the CPU.
+    feeds: Feeds
+    threads: int
+
+    def session(self, path: Path) -> ort.InferenceSession:
+        return self.open(path, session_options(self.threads))
 
 
 @dataclass(frozen=True)
@@ -53,25 +57,21 @@ class LayerTime:
     ckconv_ms: float
 
 
-def time_layers(stock: Side | None, ours: Side, feeds: Feeds, threads: int) -> list[LayerTime]:
+def time_layers(stock: Side | None, ours: Side) -> list[LayerTime]:
     """A row for each of our nodes, then one for all the others. Both models lose their Ifs."""
     for side in filter(None, (stock, ours)):
-        take_branches(side.model, feeds, partial(_open, side, threads))
+        take_branches(side.model, side.feeds, side.session)
         name_nodes(side.model)  # The profiler knows a node by its name.
     layers = [node for node in ours.model.graph if node.domain == DOMAIN]
-    *ours_ms, ours_rest = _times(ours, [[node] for node in layers], feeds, threads)
+    *ours_ms, ours_rest = _times(ours, [[node] for node in layers])
     stock_ms: Sequence[float | None] = [None] * (len(layers) + 1)
     if stock is not None:
-        stock_ms = _times(stock, list(_originals(stock.model, ours.model)), feeds, threads)
+        stock_ms = _times(stock, list(_originals(stock.model, ours.model)))
     rows = [
         LayerTime(label(node), node.op_type, theirs, mine or 0.0)
         for node, theirs, mine in zip(layers, stock_ms, ours_ms, strict=False)
     ]
     return [*rows, LayerTime("all other nodes", "", stock_ms[-1], ours_rest or 0.0)]
-
-
-def _open(side: Side, threads: int, path: Path) -> ort.InferenceSession:
-    return side.open(path, session_options(threads))
 
 
 def _originals(original: ir.Model, optimized: ir.Model) -> Iterator[Group]:
@@ -91,22 +91,22 @@ def _originals(original: ir.Model, optimized: ir.Model) -> Iterator[Group]:
         yield sorted(group, key=places.__getitem__)
 
 
-def _times(side: Side, groups: list[Group], feeds: Feeds, threads: int) -> list[float | None]:
+def _times(side: Side, groups: list[Group]) -> list[float | None]:
     """Each group's milliseconds, None for an empty one; then those of the host's other nodes."""
-    profile = _profile(side, feeds, threads)
+    profile = _profile(side)
     times: list[float | None] = [
         sum(profile.pop(node, 0.0) for node in group) if group else None for group in groups
     ]
     if side.to_device is not None:
-        times = list(_time_alone(side, side.to_device, groups, feeds, threads))
+        times = list(_time_alone(side, groups))
     return [*times, sum(profile.values())]
 
 
-def _profile(side: Side, feeds: Feeds, threads: int) -> dict[ir.Node | None, float]:
+def _profile(side: Side) -> dict[ir.Node | None, float]:
     """The host's milliseconds by node. None has those of the nodes that the runtime added."""
-    events = profile_nodes(side.model, side.open, session_options(threads), feeds, _PROFILED_RUNS)
+    options = session_options(side.threads)
     microseconds = defaultdict(list)
-    for name, event in events:
+    for name, event in profile_nodes(side.model, side.open, options, side.feeds, _PROFILED_RUNS):
         microseconds[name].append(event["dur"])
     graph = side.model.graph
     by_name = {node.name: node for node in graph}
@@ -129,18 +129,13 @@ def _fused_from(name: str, nodes: dict[str | None, ir.Node]) -> ir.Node | None:
     return nodes.get(name)
 
 
-def _time_alone(
-    side: Side,
-    to_device: Callable[[NDArray[Any]], ort.OrtValue],
-    groups: list[Group],
-    feeds: Feeds,
-    threads: int,
-) -> Iterator[float | None]:
+def _time_alone(side: Side, groups: list[Group]) -> Iterator[float | None]:
     """Each group as a session of its own, on the tensors that it meets in the model."""
+    assert side.to_device is not None
     ends = [v for group in groups if group for v in (*_inputs(group), group[-1].outputs[0])]
     computed = [value for value in dict.fromkeys(ends) if value.producer() is not None]
-    arrays = probe(side.model, computed, feeds, partial(_open, side, threads))
-    data = feeds | {str(value.name): array for value, array in zip(computed, arrays, strict=True)}
+    arrays = probe(side.model, computed, side.feeds, side.session)
+    data = side.feeds | {str(v.name): array for v, array in zip(computed, arrays, strict=True)}
     for group in groups:
         if not group:
             yield None
@@ -148,12 +143,12 @@ def _time_alone(
         part = _extract(side.model, group, data)
         with scratch_file() as path:
             save_model(part, path)
-            opened = _open(side, 1, path)
+            opened = side.open(path, session_options(threads=1))
         binding = opened.io_binding()
         for value in part.graph.inputs:
-            binding.bind_ortvalue_input(value.name, to_device(data[str(value.name)]))
+            binding.bind_ortvalue_input(value.name, side.to_device(data[str(value.name)]))
         for value in part.graph.outputs:
-            binding.bind_ortvalue_output(value.name, to_device(data[str(value.name)]))
+            binding.bind_ortvalue_output(value.name, side.to_device(data[str(value.name)]))
         run = partial(opened.run_with_iobinding, binding)
         yield time_alternately({"alone": run}, 0, _TURN_SECONDS)["alone"]
 

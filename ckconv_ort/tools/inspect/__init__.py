@@ -6,14 +6,13 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.model.loading import ModelSource, load_model
 from ckconv_ort.ops import DOMAIN, ConvProblem, ElementwiseProblem
 from ckconv_ort.ops.rows import RowReductionProblem
 from ckconv_ort.passes import Fate, Report
 from ckconv_ort.passes.analysis.nodes import is_convolution, label
 from ckconv_ort.passes.optimizer import optimize
-from ckconv_ort.runtime.model_problems import our_nodes, problem_of
+from ckconv_ort.runtime.model_problems import all_nodes, needs_optimizing, our_nodes, problem_of
 from ckconv_ort.runtime.probing import scratch_file
 from ckconv_ort.tools.inspect.traffic import Move, Traffic
 
@@ -35,22 +34,15 @@ class Inspection:
         }
 
     def __str__(self) -> str:
-        return "\n".join(
-            [
-                str(self.report),
-                *_section("Transposes", self.transposes),
-                *_section("Host copies on a GPU", self.host_copies),
-            ]
-        )
+        transposes = _section("Transposes", self.transposes)
+        copies = _section("Host copies on a GPU", self.host_copies)
+        return "\n".join([str(self.report), *transposes, *copies])
 
 
 def inspect(model: ModelSource, dtype: str | None = None) -> Inspection:
     """An original is optimized first. An optimized model is shown as it is."""
     loaded = load_model(model)
-    already_optimized = next(our_nodes(loaded), None) is not None
-    if already_optimized and dtype:
-        raise CkConvError("the model is optimized already, so --dtype cannot change its type")
-    if already_optimized:
+    if already_optimized := not needs_optimizing(loaded, dtype):
         report = _report_of_optimized(loaded, model)
     else:
         result = optimize(model, dtype)
@@ -66,9 +58,7 @@ def _report_of_optimized(loaded: ir.Model, source: ModelSource) -> Report:
     for node in our_nodes(loaded):
         fate = Fate(label(node), node.op_type, replaced=True, fused=_fused(node))
         (report.convolutions if is_convolution(node) else report.others).append(fate)
-    bodies = (f.graph for f in loaded.functions.values() if f.domain != DOMAIN)
-    nodes = (node for graph in (loaded.graph, *bodies) for node in graph.all_nodes())
-    if any(is_convolution(node) and node.domain != DOMAIN for node in nodes):
+    if any(is_convolution(node) and node.domain != DOMAIN for node in all_nodes(loaded)):
         # The file does not say why a convolution was left, so the passes are asked again.
         for fate in optimize(source).report.convolutions:
             if not fate.op_type.startswith("Ck"):

@@ -16,6 +16,7 @@ from ckconv_ort.passes.analysis.nodes import is_convolution, label, standard_op,
 from ckconv_ort.runtime.model_problems import problem_of
 
 Kind = Literal["to_device", "to_host", "to_channels_last", "to_channels_first", "transpose"]
+_Item = ir.Node | ir.Value
 
 _INPUT, _OUTPUT = "graph input", "graph output"
 _HOST_INPUTS = {(op.name, i) for op in OPS.values() for i, x in enumerate(op.inputs) if x.on_host}
@@ -79,41 +80,33 @@ class Traffic:
             result = node.outputs[0]
             return self._move_for_readers("to_channels_first", graph, result, result.consumers())
         if standard_op(node) == "Transpose" or (problem and node.op_type == "CkTranspose"):
-            return self._move("transpose", graph, source, [node], label(node), node.op_type)
+            return self._move("transpose", graph, source, [node], node)
         return None
 
     def _move_for_producer(
         self, kind: Kind, graph: ir.Graph, value: ir.Value, readers: list[ir.Node]
     ) -> Move:
         origin = value.producer() or (value.graph and self._owners.get(value.graph))
-        cause = (label(origin), origin.op_type) if origin else (str(value.name), _INPUT)
-        return self._move(kind, graph, value, readers, *cause)
+        return self._move(kind, graph, value, readers, origin or _INPUT)
 
     def _move_for_readers(
         self, kind: Kind, graph: ir.Graph, value: ir.Value, readers: Iterable[ir.Node]
     ) -> Move:
         # The reader that leads on to a convolution is the one to name.
         ranked = sorted(readers, key=lambda node: node not in self._before_convolution)
-        ends: list[ir.Node | ir.Value] = [*ranked]
+        ends: list[_Item] = [*ranked]
         owner = self._owners.get(graph)
         if owner and value in graph.outputs:
             ends += _receivers(owner, graph, graph.outputs.index(value))
-        goal = next(iter(ranked), owner)
-        cause = (label(goal), goal.op_type) if goal else (str(value.name), _OUTPUT)
-        return self._move(kind, graph, value, ends, *cause)
+        return self._move(kind, graph, value, ends, next(iter(ranked), owner) or _OUTPUT)
 
     def _move(
-        self,
-        kind: Kind,
-        graph: ir.Graph,
-        value: ir.Value,
-        ends: Iterable[ir.Node | ir.Value],
-        cause: str,
-        cause_op: str,
+        self, kind: Kind, graph: ir.Graph, value: ir.Value, ends: Iterable[_Item], by: ir.Node | str
     ) -> Move:
+        cause = (str(value.name), by) if isinstance(by, str) else (label(by), by.op_type)
         between = value in self._after_convolution and not self._before_convolution.isdisjoint(ends)
         inside = label(self._owners[graph]) if graph in self._owners else None
-        return Move(kind, str(value.name), cause, cause_op, between, inside)
+        return Move(kind, str(value.name), *cause, between, inside)
 
 
 def _on_device(value: ir.Value) -> bool:
@@ -126,9 +119,7 @@ def _constants(model: ir.Model) -> set[ir.Value]:
     known = {value for graph in model.graphs() for value in graph.initializers.values()}
     for node in model.graph.all_nodes():
         op_type, inputs = standard_op(node), [value for value in node.inputs if value]
-        is_foldable = (
-            op_type and not op_type.startswith("Random") and not any(True for _ in subgraphs(node))
-        )
+        is_foldable = op_type and not op_type.startswith("Random") and not [*subgraphs(node)]
         reads_fixed_shape = op_type == "Shape" and all(map(_has_fixed_shape, inputs))
         if reads_fixed_shape or (is_foldable and known.issuperset(inputs)):
             known.update(node.outputs)
@@ -139,7 +130,7 @@ def _has_fixed_shape(value: ir.Value) -> bool:
     return value.shape is not None and all(isinstance(n, int) and n >= 0 for n in value.shape)
 
 
-def _data_edges(node: ir.Node) -> Iterator[tuple[ir.Node | ir.Value, ir.Node | ir.Value]]:
+def _data_edges(node: ir.Node) -> Iterator[tuple[_Item, _Item]]:
     """Where elements flow, between values and nodes. A tensor's sizes do not count."""
     if standard_op(node) not in ("Shape", "Size"):
         yield from ((value, node) for value in node.inputs if value)
@@ -158,5 +149,5 @@ def _receivers(owner: ir.Node, body: ir.Graph, index: int) -> list[ir.Value]:
     return [*owner.outputs[index : index + 1], *body.inputs[:states][index : index + 1]]
 
 
-def _reached(flow: nx.DiGraph, starts: list[ir.Node]) -> set[ir.Node | ir.Value]:
+def _reached(flow: nx.DiGraph, starts: list[ir.Node]) -> set[_Item]:
     return {item for layer in nx.bfs_layers(flow, starts) for item in layer}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
@@ -10,11 +10,12 @@ from typing import Any, Self
 import loky
 
 from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.base.listing import Listing
 from ckconv_ort.dispatch import registry_file
-from ckconv_ort.dispatch.building import kernel_of
+from ckconv_ort.dispatch.building import Built, kernel_of
 from ckconv_ort.dispatch.describe import summary_of, words_of
 from ckconv_ort.dispatch.reading import read_requests
-from ckconv_ort.dispatch.registry import Registry, sole_target
+from ckconv_ort.dispatch.registry import Registry, sole_target, what_was_corrected
 from ckconv_ort.kernels.ck.config import CkConfig, read_direction, read_target
 from ckconv_ort.kernels.jit.cache import cached
 from ckconv_ort.kernels.jit.resources import resources
@@ -29,7 +30,7 @@ from ckconv_ort.kernels.libraries import (
 from ckconv_ort.kernels.selection.candidates import ranked
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.ops.workload import Workload
-from ckconv_ort.tools.kernels.listing import ConfigListing, Row, correction_fields, counted, table
+from ckconv_ort.tools.kernels.listing import built_fields, correction_fields, counted, table
 
 _DASK_CONNECT_SECONDS = 10
 
@@ -62,9 +63,8 @@ class Scope:
         if problem is None:
             wanted |= {"direction": direction, "dtype": dtype}
         else:
-            requests = read_requests(
-                problem, dtype, [read_direction(direction)] if direction else []
-            )
+            directions = [read_direction(direction)] if direction else []
+            requests = read_requests(problem, dtype, directions)
         problems = list(dict.fromkeys(request.workload for request in requests))
         notes = tuple(dict.fromkeys(note for request in requests for note in request.notes))
         if file is not None:
@@ -78,38 +78,39 @@ class Scope:
         registry = loaded.filter(**{key: v for key, v in wanted.items() if v is not None})
         return cls(file, loaded, registry.filter(None, **_assignments(where)), problems, gpu, notes)
 
-    def report(
-        self, values: dict[str, Any], lines: list[str], passed: bool = True
-    ) -> ConfigListing:
+    def report(self, values: dict[str, Any], lines: list[str], passed: bool = True) -> Listing:
         """With what `--correct` did, and the notes."""
-        corrections, dropped = self.loaded.corrections, self.loaded.dropped
-        notes = [f"corrected {name_of(each.original)}: {each}" for each in corrections]
-        notes += [f"dropped {reason}" for reason in dropped]
-        changes = {"corrections": [*map(correction_fields, corrections)], "dropped": dropped}
-        notes += [f"note: {note}" for note in self.notes]
-        return ConfigListing(values | changes | {"notes": self.notes}, notes + lines, passed)
+        changes = {"corrections": [*map(correction_fields, self.loaded.corrections)]}
+        values = values | changes | {"dropped": self.loaded.dropped, "notes": self.notes}
+        notes = [*what_was_corrected(self.loaded), *(f"note: {note}" for note in self.notes)]
+        return Listing(values, notes + lines, passed)
 
-    def row(self, config: KernelConfig, problem: Workload | None, remark: str = "") -> Row:
+    def look_up(self, config: KernelConfig, problem: Workload | None) -> Built:
+        """With its resources, if it is in the cache."""
         kernel = kernel_of(config, problem, self.target)
         binary = kernel and cached(kernel)
-        return Row(config, resources(binary) if binary else None, remark)
+        return Built(config, resources=resources(binary) if binary else None)
 
 
-def list_configs(scope: Scope) -> ConfigListing:
+def list_configs(scope: Scope) -> Listing:
     if not scope.problems:
-        rows = [scope.row(config, None) for config in scope.registry]
-        lines = [*table(rows), _built_of(rows)]
-        return scope.report({"kernels": [row.to_dict() for row in rows]}, lines)
+        return scope.report(*_listed([scope.look_up(config, None) for config in scope.registry]))
     sections, lines = [], []
     for problem in scope.problems:
         valid = scope.registry.valid(problem, scope.target)
-        rows = [scope.row(config, problem) for config in valid]
-        sections.append({"problem": words_of(problem), "kernels": [r.to_dict() for r in rows]})
-        lines += [summary_of(problem), *table(rows), _built_of(rows)]
+        values, own_lines = _listed([scope.look_up(config, problem) for config in valid])
+        sections.append({"problem": words_of(problem)} | values)
+        lines += [summary_of(problem), *own_lines]
     return scope.report({"problems": sections}, lines)
 
 
-def select(scope: Scope) -> ConfigListing:
+def _listed(rows: Sequence[Built]) -> tuple[dict[str, Any], list[str]]:
+    built = sum(row.resources is not None for row in rows)
+    lines = [*table(rows), f"{counted(len(rows), 'config')}, {built} built"]
+    return {"kernels": [*map(built_fields, rows)]}, lines
+
+
+def select(scope: Scope) -> Listing:
     if not scope.problems or scope.target is None:
         raise CkConvError("select needs a --problem")
     picks, lines = [], []
@@ -121,7 +122,7 @@ def select(scope: Scope) -> ConfigListing:
             pick["error"] = line = str(error)
         else:
             estimate, candidate = ranked(problem, scope.target, [config])[0]
-            pick["kernel"] = scope.row(config, problem).to_dict()
+            pick["kernel"] = built_fields(scope.look_up(config, problem))
             pick |= {"split_k": candidate.split_k, "estimated_ms": estimate.seconds * 1e3}
             line = (
                 f"{name_of(config)}, split-K {candidate.split_k}: "
@@ -132,28 +133,30 @@ def select(scope: Scope) -> ConfigListing:
     return scope.report({"problems": picks}, lines, all(pick["kernel"] for pick in picks))
 
 
-def build(scope: Scope, jobs: int | None, dask: str | None) -> ConfigListing:
-    with _executor(jobs, dask) as executor:
-        results = scope.registry.build(scope.problems, scope.target, executor=executor)
-    rows, entries = [], []
-    for built in (each for each in results if not each.skipped):
+def build(scope: Scope, jobs: int | None, dask: str | None) -> Listing:
+    def remark(built: Built) -> str:
         # A Triton config has a kernel for each problem.
         own_problem = len(scope.problems) > 1 and not kernel_of(built.config, None, None)
-        remark = built.error or (summary_of(built.problems[0]) if own_problem else "")
-        rows.append(Row(built.config, built.resources, remark))
-        problems = [*map(words_of, built.problems)]
-        entries.append(rows[-1].to_dict() | {"problems": problems, "error": built.error})
+        return built.error or (summary_of(built.problems[0]) if own_problem else "")
+
+    with _executor(jobs, dask) as executor:
+        results = scope.registry.build(scope.problems, scope.target, executor=executor)
+    rows = [each for each in results if not each.skipped]
+    entries = [
+        built_fields(row) | {"problems": [*map(words_of, row.problems)], "error": row.error}
+        for row in rows
+    ]
     skipped = {name_of(each.config): each.skipped for each in results if each.skipped}
     if not rows:
         reason = next(iter(skipped.values()), "no config is left")
         raise CkConvError(f"there is nothing to build: {reason}")
     failed = sum(row.resources is None for row in rows)
-    lines = [*table(rows), *(f"skipped {name}: {reason}" for name, reason in skipped.items())]
+    lines = [*table(rows, remark), *(f"skipped {name}: {why}" for name, why in skipped.items())]
     lines.append(f"{len(rows) - failed} built, {failed} failed, {len(skipped)} skipped")
     return scope.report({"kernels": entries, "skipped": skipped}, lines, not failed)
 
 
-def export(scope: Scope, output: Path) -> ConfigListing:
+def export(scope: Scope, output: Path) -> Listing:
     if scope.file is not None and output.exists() and output.samefile(scope.file):
         raise CkConvError(f"cannot write {output}: it is the input; choose another name")
     registry = scope.registry
@@ -165,10 +168,10 @@ def export(scope: Scope, output: Path) -> ConfigListing:
     return scope.report({"file": str(output), "configs": len(registry)}, [line])
 
 
-def check(file: Path) -> ConfigListing:
+def check(file: Path) -> Listing:
     entries, lines = [], []
-    for entry in registry_file.entries(registry_file.read(file)):
-        config, nearest = entry.config, None
+    for place, config in registry_file.entries(registry_file.read(file)).items():
+        nearest = None
         if isinstance(config, CkConvError):
             found = [{"field": None, "reason": str(config), "fix": None}]
             details = [str(config)]
@@ -180,20 +183,20 @@ def check(file: Path) -> ConfigListing:
                     details.append(f"nearest valid: {correction}")
             except CkConvError:
                 details.append("no valid config is near")
-        entries.append({"entry": entry.place, "faults": found, "nearest_valid": nearest})
+        entries.append({"entry": place, "faults": found, "nearest_valid": nearest})
         if found:
-            lines += [entry.place, *(f"  {detail}" for detail in details)]
+            lines += [place, *(f"  {detail}" for detail in details)]
     valid = sum(not entry["faults"] for entry in entries)
     lines.append(f"{valid} of {counted(len(entries), 'config')} valid")
-    return ConfigListing({"kernels": entries}, lines, valid == len(entries))
+    return Listing({"kernels": entries}, lines, valid == len(entries))
 
 
-def add(file: Path, assignments: Sequence[str], correct: bool) -> ConfigListing:
+def add(file: Path, assignments: Sequence[str], correct: bool) -> Listing:
     """All else in the file is kept as it is, also what we do not read."""
     document = registry_file.read(file) if file.exists() else registry_file.new_document(file.stem)
     registry = Registry()
     config = registry.add(_config_of(_assignments(assignments)), correct=correct)
-    is_new = all(entry.config != config for entry in registry_file.entries(document))
+    is_new = config not in registry_file.entries(document).values()
     if is_new:
         registry_file.append(document, config)
         registry_file.write(document, file)
@@ -225,17 +228,10 @@ def _assignments(texts: Sequence[str]) -> dict[str, Any]:
     return values
 
 
-def _built_of(rows: Sequence[Row]) -> str:
-    built = sum(row.resources is not None for row in rows)
-    return f"{counted(len(rows), 'config')}, {built} built"
-
-
 @contextmanager
 def _executor(jobs: int | None, dask: str | None) -> Iterator[Executor | None]:
-    if dask is None and jobs is None:
-        yield None
-    elif dask is None:
-        with loky.ProcessPoolExecutor(jobs) as pool:
+    if dask is None:
+        with loky.ProcessPoolExecutor(jobs) if jobs else nullcontext() as pool:
             yield pool
     elif jobs is not None:
         raise CkConvError("--jobs is for this machine, and a Dask cluster has its own workers")

@@ -1,43 +1,24 @@
 """What `ckconv kernels` prints."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from typing import Any
 
-from ckconv_ort.kernels.jit.resources import Resources
-from ckconv_ort.kernels.libraries import Correction, KernelConfig, name_of, to_json
+from ckconv_ort.dispatch.building import Built
+from ckconv_ort.kernels.libraries import Correction, name_of, to_json
 from ckconv_ort.tools.tables import aligned
 
 
-@dataclass(frozen=True)
-class ConfigListing:
-    fields: dict[str, Any]
-    lines: list[str]
-    passed: bool = True
-
-    def to_dict(self) -> dict[str, Any]:
-        return self.fields
-
-    def __str__(self) -> str:
-        return "\n".join(self.lines)
+def built_fields(built: Built) -> dict[str, Any]:
+    return to_json(built.config) | {"resources": built.resources and asdict(built.resources)}
 
 
-@dataclass(frozen=True)
-class Row:
-    config: KernelConfig
-    resources: Resources | None
-    remark: str = ""
-
-    def to_dict(self) -> dict[str, Any]:
-        return to_json(self.config) | {"resources": self.resources and asdict(self.resources)}
-
-
-def table(rows: Sequence[Row]) -> list[str]:
+def table(rows: Sequence[Built], remark: Callable[[Built], str] = lambda _: "") -> list[str]:
     cells = [["   ", "config", "registers", "LDS bytes", "spilled bytes", ""]]
     for index, row in enumerate(rows):
         taken = row.resources
         figures = (taken.registers, taken.shared_bytes, taken.spilled_bytes) if taken else "---"
-        cells.append([str(index), name_of(row.config), *map(str, figures), row.remark])
+        cells.append([str(index), name_of(row.config), *map(str, figures), remark(row)])
     return aligned(cells, left={1, 5}) if rows else []
 
 

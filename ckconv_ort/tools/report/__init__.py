@@ -1,26 +1,22 @@
 """Runs the checks and the yardstick on the owner's GPU, and writes a report to send."""
 
-import os
-from collections.abc import Generator, Sequence
-from concurrent.futures import BrokenExecutor
-from contextlib import closing
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import loky
-
-from ckconv_ort.base.errors import CkConvError, memory_fault
+from ckconv_ort.base.errors import CkConvError, file_errors, memory_fault
 from ckconv_ort.base.files import write_text
 from ckconv_ort.base.notices import with_progress
 from ckconv_ort.dispatch.measuring import compile_ahead
-from ckconv_ort.kernels.jit.workers import crash_reason
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device
 from ckconv_ort.tools.report.cases import SIMULATED_SIDE, Case, Outcome, cases_for
 from ckconv_ort.tools.report.system import describe_system, without_private
-from ckconv_ort.tools.tables import aligned, figure_cells, figure_titles
+from ckconv_ort.tools.tables import COUNT_TITLES, TIME_TITLES, aligned, figure_cells
+from ckconv_ort.tuning.isolated_runner import Worker
 
 _TITLE, _FORMAT_VERSION = "ckconv-ort device report, format", 1
 _SIMULATED = (
@@ -63,7 +59,7 @@ class MachineReport:
         return "\n\n".join("\n".join(block) for block in blocks if block)
 
     def _table(self) -> list[str]:
-        titles = figure_titles(self.simulated)
+        titles = COUNT_TITLES if self.simulated else TIME_TITLES
         rows = [["case", "result", "error", *titles, "split-K", "kernel", "problem"]]
         for name, each in self.outcomes.items():
             result = "FAILED" if "failure" in each else "ok"
@@ -75,25 +71,24 @@ class MachineReport:
 
 def write_report(device: str, path: Path, only: Sequence[str], timeout: float) -> MachineReport:
     """The file is written anew after each case, so it outlasts an interrupt or a hung machine."""
-    chosen = _gpu_unless_named(device)
-    cases = _matching(cases_for(chosen), only)
-    report = MachineReport(describe_system(chosen), chosen.kind == "sim", len(cases))
-    _save(report, path)
-    with closing(_outcomes(cases, chosen, timeout)) as outcomes:
-        for name, outcome in with_progress(outcomes, "running cases", len(cases)):
-            if "failure" in outcome:
-                outcome["failure"] = without_private(outcome["failure"])
-            report.outcomes[name] = outcome
-            _save(report, path)
-    return report
-
-
-def _gpu_unless_named(spec: str) -> Device:
-    if (device := resolve_device(spec)).kind == "cpu" and spec == "auto":
+    if (chosen := resolve_device(device)).kind == "cpu" and device == "auto":
         raise CkConvError(
             "found no GPU that can be used (see `ckconv doctor`); --device sim runs without one"
         )
-    return device
+    cases = _matching(cases_for(chosen), only)
+    report = MachineReport(describe_system(chosen), chosen.kind == "sim", len(cases))
+    _save(report, path)
+    uncompiled = compile_ahead({case.name: case.kernels(chosen) for case in cases})
+    with Worker(timeout) as worker:
+        for case in with_progress(cases, "running cases", len(cases)):
+            failure = uncompiled.get(case.name)
+            outcome = {"failure": failure} if failure else _outcome(worker, case, chosen)
+            if "failure" in outcome:
+                worker.stop()  # A kernel that faults ruins its process.
+                outcome["failure"] = without_private(outcome["failure"])
+            report.outcomes[case.name] = outcome
+            _save(report, path)
+    return report
 
 
 def _matching(cases: list[Case], patterns: Sequence[str]) -> list[Case]:
@@ -106,34 +101,9 @@ def _matching(cases: list[Case], patterns: Sequence[str]) -> list[Case]:
     return [case for case in cases if not patterns or any(matches(case, p) for p in patterns)]
 
 
-def _outcomes(
-    cases: list[Case], device: Device, timeout: float
-) -> Generator[tuple[str, Outcome], None, None]:
-    """A kernel that faults ruins its process, so they run in another, and a new one after that."""
-    uncompiled = compile_ahead({case.name: case.kernels(device) for case in cases})
-    worker = None
+def _outcome(worker: Worker, case: Case, device: Device) -> Outcome:
     try:
-        for case in cases:
-            if case.name in uncompiled:
-                yield case.name, {"failure": uncompiled[case.name]}
-                continue
-            worker = worker or loky.ProcessPoolExecutor(1, env=dict(os.environ))
-            if "failure" in (outcome := _outcome(worker, case, device, timeout)):
-                worker.shutdown(kill_workers=True)
-                worker = None
-            yield case.name, outcome
-    finally:
-        if worker is not None:
-            worker.shutdown(kill_workers=True)
-
-
-def _outcome(worker: loky.Executor, case: Case, device: Device, timeout: float) -> Outcome:
-    try:
-        return dict(worker.submit(case.run, device).result(timeout))
-    except TimeoutError:
-        return {"failure": f"it had not ended after {timeout:g} s"}
-    except BrokenExecutor as error:
-        return {"failure": crash_reason(error)}
+        return worker.call(partial(case.run, device))
     except CkConvError as error:
         return {"failure": str(error)}
     except Exception as error:  # A fault of ours, which is what a report is for.
@@ -141,11 +111,9 @@ def _outcome(worker: loky.Executor, case: Case, device: Device, timeout: float) 
 
 
 def _save(report: MachineReport, path: Path) -> None:
-    try:
+    with file_errors("write", path):
         if path.is_file() and path.stat().st_size:
             with path.open("rb") as file:
                 if not file.readline(100).startswith(_TITLE.encode()):
                     raise CkConvError(f"{path} is not a report, and is left as it is: use -o")
         write_text(path, f"{report}\n")
-    except OSError as error:
-        raise CkConvError(f"cannot write {path}: {error.strerror}") from None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import onnx
@@ -36,16 +36,6 @@ _RUNS = Runs(warmup=2, repeats=20)
 _DIFFERENT_BITS = "two runs gave different bits"
 
 
-class Case(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    def kernels(self, device: Device) -> set[Kernel]:
-        """Those that can be compiled ahead."""
-
-    def run(self, device: Device) -> Outcome: ...
-
-
 @dataclass(frozen=True)
 class Convolution:
     """On the kernel that a model would get."""
@@ -57,6 +47,7 @@ class Convolution:
     timed: bool = False
 
     def kernels(self, device: Device) -> set[Kernel]:
+        """Those that can be compiled ahead."""
         if (candidate := self._candidate(device)) is None:
             return set()
         return variant_of(self.workload.problem, target_of(device), candidate).kernels
@@ -103,6 +94,9 @@ class Network:
         return outcome if first == second else outcome | {"failure": _DIFFERENT_BITS}
 
 
+Case = Convolution | Network
+
+
 def cases_for(device: Device) -> list[Case]:
     listed = [*_checks(), *_yardstick()]
     if device.kind == "cpu":
@@ -127,13 +121,11 @@ def _checks() -> Iterator[Convolution]:
     }
     for kind, words in kinds.items():
         for direction in DIRECTIONS:
-            yield Convolution(
-                f"check/{kind}/{direction}", convolution(**words, direction=direction)
-            )
+            layer = convolution(**words, direction=direction)
+            yield Convolution(f"check/{kind}/{direction}", layer)
     for direction in DIRECTIONS[1:]:
-        yield Convolution(
-            f"check/split-k/{direction}", convolution(**plain, direction=direction), 4
-        )
+        gradient = convolution(**plain, direction=direction)
+        yield Convolution(f"check/split-k/{direction}", gradient, split_k=4)
     transposed = convolution(**plain, direction="transposed", strides=2, output_padding=1)
     yield Convolution("check/transposed", transposed)
     layer = convolution(**plain)

@@ -11,6 +11,7 @@ from typing import Any
 import onnx_ir as ir
 
 from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.dispatch.describe import spelled
 from ckconv_ort.model.inputs import Shapes, fed_inputs, feeds_for, shapes_of
 from ckconv_ort.model.loading import ModelSource, load_model
 from ckconv_ort.model.saving import save_model
@@ -20,11 +21,11 @@ from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.library import launch_counts
 from ckconv_ort.runtime.model_problems import our_nodes, problem_of
 from ckconv_ort.runtime.probing import scratch_file
-from ckconv_ort.runtime.sessions import device_for, runtime_errors, session
+from ckconv_ort.runtime.sessions import device_for, open_stock, runtime_errors, session
 from ckconv_ort.tools.verify.comparison import Channel, is_discrete
 from ckconv_ort.tools.verify.divergence import Layer
 from ckconv_ort.tools.verify.randomness import seed_random_ops
-from ckconv_ort.tools.verify.sensitivity import SATURATION_ERROR, Bounds, open_stock
+from ckconv_ort.tools.verify.sensitivity import SATURATION_ERROR, Bounds
 from ckconv_ort.tools.verify.verdict import Finding, Output, Verdict, decide
 
 # Under 2^-14, fp16 rounds in fixed steps of 2^-24, and a sum over many tiny weights gathers them.
@@ -70,10 +71,7 @@ class Verification:
         launches = ", ".join(f"{count} {name}" for name, count in self.launches.items() if count)
         lines = [
             f"device    {self.device}",
-            *(
-                f"input     {name}: {'x'.join(map(str, s)) or 'scalar'}"
-                for name, s in self.shapes.items()
-            ),
+            *(f"input     {name}: {spelled(shape)}" for name, shape in self.shapes.items()),
             *(f"output    {name}: {self._error_of(name)}" for name in self.errors),
             *(
                 f"control   {name}: the stock runtime differs from itself by {error:.1e}"
@@ -117,14 +115,13 @@ def verify(
 ) -> Verification:
     before, after = load_model(original), load_model(optimized)
     names = [str(output.name) for output in before.graph.outputs]
-    if fed_inputs(before).keys() != fed_inputs(after).keys() or names != [
-        output.name for output in after.graph.outputs
-    ]:
+    same_inputs = fed_inputs(before).keys() == fed_inputs(after).keys()
+    if not same_inputs or names != [output.name for output in after.graph.outputs]:
         raise CkConvError("the two models differ in the names of their inputs or outputs")
     bounds = _bounds([problem_of(node) for node in our_nodes(after)])
     feeds = feeds_for(before, shapes, inputs)
-    chosen = device_for(after, device, shapes_of(before, feeds))
-    open_ours = partial(session, device=str(chosen), shapes=shapes_of(before, feeds))
+    chosen = device_for(after, device, sizes := shapes_of(before, feeds))
+    open_ours = partial(session, device=str(chosen), shapes=sizes)
 
     made_up = "" if inputs else " on made-up inputs (see --inputs and --shape)"
     with (
@@ -139,10 +136,8 @@ def verify(
             actual = ours.run(names, feeds)
         counts = {name: total - start[name] for name, total in _counters(chosen).items()}
         del ours
-    outputs = [
-        Output.compare(*output, bounds.tolerance)
-        for output in zip(names, actual, expected, strict=True)
-    ]
+    values = zip(names, actual, expected, strict=True)
+    outputs = [Output(*each, bounds.tolerance) for each in values]
     if any(counts[family] for family in _FAMILIES):
         finding = decide(outputs, before, after, feeds, open_ours, bounds)
     else:
@@ -152,7 +147,7 @@ def verify(
         reason=finding.reason,
         advice=_NOISE_ADVICE if finding.depends_on_inputs and not inputs else None,
         device=str(chosen),
-        shapes=shapes_of(before, feeds),
+        shapes=sizes,
         tolerance=bounds.tolerance,
         errors={output.name: output.error for output in outputs},
         discrete_outputs=[output.name for output in outputs if is_discrete(output.expected)],
@@ -178,7 +173,7 @@ def _seeded(source: ModelSource, model: ir.Model) -> Iterator[tuple[ModelSource,
 
 
 def _nothing_ran(optimized: ir.Model) -> Finding:
-    has_ours = next(our_nodes(optimized), None) is not None
+    has_ours = bool(our_nodes(optimized))
     why = "this input reaches none of our ops" if has_ours else "OUT holds none of our ops"
     return Finding(Verdict.failed, f"none of our kernels ran: {why}", depends_on_inputs=has_ours)
 

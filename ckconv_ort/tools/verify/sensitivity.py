@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,10 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from ckconv_ort.model.inputs import Feeds
-from ckconv_ort.model.loading import ModelSource
 from ckconv_ort.model.tensors import slots
 from ckconv_ort.passes.analysis.nodes import standard_op
 from ckconv_ort.runtime.probing import probe
-from ckconv_ort.runtime.sessions import open_session
+from ckconv_ort.runtime.sessions import open_stock, unoptimized
 from ckconv_ort.tools.verify.comparison import Channel, Value, difference, is_discrete, is_float
 
 Jitter = Callable[[NDArray[Any]], NDArray[Any]]
@@ -82,7 +82,7 @@ def jitters(tolerance: float) -> Iterator[Jitter]:
     """
     for seed in range(_PAIRS):
         for sign in (1, -1):
-            yield _jitter(np.random.default_rng(seed), sign * tolerance)
+            yield partial(_jitter, np.random.default_rng(seed), sign * tolerance)
 
 
 def jittered(feeds: Feeds, jitter: Jitter) -> Feeds:
@@ -93,7 +93,8 @@ def control_runs(
     model: ir.Model, values: Sequence[ir.Value], feeds: Feeds, tolerance: float
 ) -> Iterator[list[Value]]:
     """`values` with the runtime's optimizations off, then with inputs and weights jittered."""
-    yield probe(model, values, feeds, _open_unoptimized)
+    options = unoptimized(ort.SessionOptions())
+    yield probe(model, values, feeds, partial(open_stock, options=options))
     weights = [slot for slot in slots(model) if slot.tensor.dtype.is_floating_point()]
     for jitter in jitters(tolerance):
         for slot in weights:
@@ -106,23 +107,10 @@ def control_runs(
         yield results
 
 
-def open_stock(model: ModelSource) -> ort.InferenceSession:
-    return open_session(model, ort.SessionOptions(), ["CPUExecutionProvider"])
-
-
-def _open_unoptimized(model: ModelSource) -> ort.InferenceSession:
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return open_session(model, options, ["CPUExecutionProvider"])
-
-
-def _jitter(random: np.random.Generator, width: float) -> Jitter:
-    def jitter(array: NDArray[Any]) -> NDArray[Any]:
-        # Scalars and vectors may be sizes, scales or bounds, on which shapes depend.
-        if not is_float(array) or array.ndim < 2:
-            return array
-        factors = 1 + width * (random.random(array.shape, np.float32) - 0.5)
-        with np.errstate(over="ignore"):
-            return np.asarray(array * factors, array.dtype)
-
-    return jitter
+def _jitter(random: np.random.Generator, width: float, array: NDArray[Any]) -> NDArray[Any]:
+    # Scalars and vectors may be sizes, scales or bounds, on which shapes depend.
+    if not is_float(array) or array.ndim < 2:
+        return array
+    factors = 1 + width * (random.random(array.shape, np.float32) - 0.5)
+    with np.errstate(over="ignore"):
+        return np.asarray(array * factors, array.dtype)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from ckconv_ort.model.inputs import Feeds
 from ckconv_ort.runtime.probing import Opener
 from ckconv_ort.tools.verify import comparison
-from ckconv_ort.tools.verify.comparison import Channel, Value, relative_error
+from ckconv_ort.tools.verify.comparison import Value, relative_error
 from ckconv_ort.tools.verify.divergence import Layer, LayerCheck, check_layers
 from ckconv_ort.tools.verify.sensitivity import Bounds, Suspect, control_runs
 
@@ -19,20 +19,14 @@ class Verdict(StrEnum):
     cannot_tell = "cannot tell"
 
 
-@dataclass(frozen=True)
 class Output:
-    name: str
-    actual: Value
-    expected: Value
-    error: float
-    channel: Channel | None
-    """The worst of those that are in doubt."""
+    """`channel` is the worst of those that are in doubt."""
 
-    @classmethod
-    def compare(cls, name: str, actual: Value, expected: Value, tolerance: float) -> "Output":
+    def __init__(self, name: str, actual: Value, expected: Value, tolerance: float) -> None:
+        self.name, self.actual, self.expected = name, actual, expected
+        self.error = relative_error(actual, expected)
         found = comparison.difference(actual, expected)
-        channel = found.worst_channel(found.doubtful(tolerance))
-        return cls(name, actual, expected, relative_error(actual, expected), channel)
+        self.channel = found.worst_channel(found.doubtful(tolerance))
 
 
 @dataclass(frozen=True)
