@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 from support.graphs import relative_error
+from support.levels import open_at
 
 PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 # The stock runtime's error in these is absolute, so a small result has few digits.
@@ -47,17 +47,6 @@ class Value:
     @property
     def magnitude(self):
         return max(float(np.abs(array).max(initial=1e-30)) for array in self.arrays)
-
-
-def open_stock(model, level=ort.GraphOptimizationLevel.ORT_DISABLE_ALL):
-    return ort.InferenceSession(model.SerializeToString(), options(level), ["CPUExecutionProvider"])
-
-
-def options(level):
-    chosen = ort.SessionOptions()
-    chosen.intra_op_num_threads, chosen.log_severity_level = 1, 4
-    chosen.graph_optimization_level = level
-    return chosen
 
 
 class GrowingGraph:
@@ -135,7 +124,7 @@ class GrowingGraph:
         narrowed = self.narrow and node.op_type in PRODUCTS
         exact, shadows = [], []
         try:
-            session = open_stock(model)
+            session = open_at(model)
             for feed in range(self.feed_count):
                 exact.append(session.run(None, {n: v.arrays[feed] for n, v in read.items()}))
                 shadow = {n: v.shadows[feed] for n, v in read.items()}

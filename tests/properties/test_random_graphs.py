@@ -5,18 +5,17 @@ import functools
 import os
 
 import numpy as np
-import onnxruntime as ort
 import pytest
 from properties.cases import case_of
-from properties.growing import all_nodes, open_stock, options
+from properties.growing import all_nodes
 from properties.steps import STEPS
 
 import ckconv_ort as ck
 from ckconv_ort.passes.rules import RULES
 from support.devices import require
 from support.graphs import relative_error
+from support.levels import LEVELS, open_at, run_keeping
 
-LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL")
 BRIEF = range(120)
 _FIRST = int(os.environ.get("CKCONV_FUZZ_SEED", len(BRIEF)))
 
@@ -24,11 +23,9 @@ _FIRST = int(os.environ.get("CKCONV_FUZZ_SEED", len(BRIEF)))
 def errors(session, case):
     found = []
     for feed, expected in zip(case.feeds, case.expected, strict=True):
-        fed = {name: array.copy() for name, array in feed.items()}
-        for actual, wanted in zip(session.run(None, fed), expected, strict=True):
+        for actual, wanted in zip(run_keeping(session, feed), expected, strict=True):
             assert (actual.dtype, actual.shape) == (feed["x"].dtype, wanted.shape)
             found.append(relative_error(actual.astype(np.float32), wanted))
-        np.testing.assert_equal(fed, feed)
     return np.array(found)
 
 
@@ -36,12 +33,12 @@ def errors(session, case):
 def levels_that_are_right(seed):
     """The runtime has faults that are not ours to mend. Some end the process, so it gets a fork."""
     case, right = case_of(seed), []
-    for level in (getattr(ort.GraphOptimizationLevel, name) for name in LEVELS):
+    for level in LEVELS:
         if not (child := os.fork()):
             faulthandler.disable()
             is_right = False
             try:
-                found = errors(open_stock(case.runnable, level), case)
+                found = errors(open_at(case.runnable, level), case)
                 is_right = (found <= case.tolerance / 4).all()
             finally:
                 os._exit(int(not is_right))
@@ -56,9 +53,9 @@ def check(seed, device):
         pytest.skip("the stock runtime is wrong on the original")
     optimized = ck.optimize(case.model, case.dtype).model
     for level in levels:
-        sessions = {"the library": ck.session(optimized, device, options(level))}
+        sessions = {"the library": open_at(optimized, level, device)}
         if device == "cpu":
-            sessions["the fallback functions"] = open_stock(optimized, level)
+            sessions["the fallback functions"] = open_at(optimized, level)
         for name, session in sessions.items():
             found = errors(session, case)
             assert (found <= case.tolerance).all(), f"with {name} at {level.name}: {found}"
