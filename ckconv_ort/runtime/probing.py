@@ -16,7 +16,7 @@ from ckconv_ort.model.inputs import Feeds
 from ckconv_ort.model.saving import save_model
 from ckconv_ort.ops import DOMAIN
 from ckconv_ort.passes.analysis.nodes import Names, is_convolution, label, standard_op, subgraphs
-from ckconv_ort.passes.rewriting.rewriter import SOURCE_KEY
+from ckconv_ort.passes.rewriting.rewriter import SOURCE_KEY, key_for
 from ckconv_ort.runtime.sessions import runtime_errors
 
 Opener = Callable[[Path], ort.InferenceSession]
@@ -32,7 +32,7 @@ def scratch_file() -> Iterator[Path]:
 def source_name(value: ir.Value) -> str | None:
     """The name that a value of an optimized model has in the original, if it is there at all."""
     node = value.producer()
-    return (node and node.metadata_props.get(SOURCE_KEY)) or value.name
+    return (node and node.metadata_props.get(key_for(value, SOURCE_KEY))) or value.name
 
 
 def probe(model: ir.Model, values: Sequence[ir.Value], feeds: Feeds, opener: Opener) -> list[Any]:

@@ -11,6 +11,7 @@ from ckconv_ort.ops.bodies import node, stored, wide
 from ckconv_ort.ops.declaration import RESULT, Attribute, Op, Operand
 from ckconv_ort.passes.rewriting.matches import Free, Input, Match, Output
 from ckconv_ort.passes.rules import RULES
+from ckconv_ort.runtime.probing import source_name
 from support.graphs import op_types, parse, same_outputs
 
 AXIS, HALF = Attribute("axis", bounds=(0, 5)), Attribute("half")
@@ -79,5 +80,5 @@ def test_each_output_has_its_own_type_and_source():
     (ours,) = (each for each in model.graph if each.op_type == "CkHalves")
     assert [y.dtype for y in ours.outputs] == [ir.DataType.FLOAT16, ir.DataType.FLOAT]
     assert [y.shape for y in ours.outputs] == [[2, 3, 5, 2]] * 2
-    assert [ours.metadata_props[f"ckconv.source{suffix}"] for suffix in ("", ".1")] == ["a", "b"]
+    assert list(map(source_name, ours.outputs)) == ["a", "b"]
     assert ours.metadata_props["ckconv.layout.1"] == "channels_last"

@@ -17,7 +17,7 @@ from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.model.inputs import Feeds
 from ckconv_ort.ops import DOMAIN
 from ckconv_ort.passes.analysis.nodes import Names, is_convolution, label
-from ckconv_ort.passes.rewriting.rewriter import LAYOUT_KEY
+from ckconv_ort.passes.rewriting.rewriter import LAYOUT_KEY, key_for
 from ckconv_ort.runtime.probing import Opener, probe, probing, source_name, take_branches
 from ckconv_ort.runtime.sessions import open_stock
 from ckconv_ort.tools.verify.comparison import Channel, Value, is_blank, relative_error
@@ -100,13 +100,13 @@ def _pairs(original: ir.Model, optimized: ir.Model, feeds: Feeds, ours: Opener) 
     ]
     actual = probe(optimized, [value for _, value, _ in shared], feeds, ours)
     return [
-        _Pair(node, source, _in_source_layout(node, data))
-        for (node, _, source), data in zip(shared, actual, strict=True)
+        _Pair(node, source, _in_source_layout(node, value, data))
+        for (node, value, source), data in zip(shared, actual, strict=True)
     ]
 
 
-def _in_source_layout(node: ir.Node, data: Value) -> Value:
-    is_moved = node.metadata_props.get(LAYOUT_KEY) == "channels_last"
+def _in_source_layout(node: ir.Node, value: ir.Value, data: Value) -> Value:
+    is_moved = node.metadata_props.get(key_for(value, LAYOUT_KEY)) == "channels_last"
     return np.moveaxis(data, -1, 1) if is_moved and data.ndim > 2 else data
 
 
