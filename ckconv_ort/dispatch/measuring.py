@@ -87,9 +87,8 @@ def measure(
 def measurement_of(candidate: Candidate | None, instance: int) -> partial[Measurement]:
     """It has the fields that say what runs, and takes the others."""
     name = name_of(candidate.config) if candidate else f"cpu_{cpu_vector_path()}"
-    return partial(
-        Measurement, instance=instance, name=name, **vars(candidate) if candidate else {}
-    )
+    chosen = vars(candidate) if candidate else {}
+    return partial(Measurement, instance=instance, name=name, **chosen)
 
 
 def time_figures(trial: Trial, candidate: Candidate | None, runs: Runs) -> dict[str, Any]:

@@ -59,9 +59,8 @@ def doctor() -> Listing:
         _check("first run", _first_run, required=True),
     ]
     passed = all(check.ok for check in checks if check.required)
-    return Listing(
-        {"passed": passed, "checks": [*map(asdict, checks)]}, [*map(str, checks)], passed
-    )
+    fields = {"passed": passed, "checks": [*map(asdict, checks)]}
+    return Listing(fields, [*map(str, checks)], passed)
 
 
 def _check(name: str, probe: Callable[[], str], required: bool = False) -> Check:
@@ -94,7 +93,7 @@ def _gpu_provider() -> str:
 
 def _devices(kind: str) -> str:
     if kind == "sim":
-        return "; ".join(f"{device} {device.name}" for device in list_devices(kind))
+        return ", ".join(str(device.target) for device in list_devices(kind))
     listing = "; ".join(map(_described, gpus := list_gpus(kind)))
     if all(map(why_unserved, gpus)):
         raise CkConvError(listing)

@@ -2,8 +2,6 @@
 
 import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -14,17 +12,15 @@ from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.describe import spelled
 from ckconv_ort.model.inputs import Shapes, fed_inputs, feeds_for, shapes_of
 from ckconv_ort.model.loading import ModelSource, load_model
-from ckconv_ort.model.saving import save_model
 from ckconv_ort.ops import Dims, DType, Problem
 from ckconv_ort.runtime import simulator
 from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.library import launch_counts
 from ckconv_ort.runtime.model_problems import our_nodes, problem_of
-from ckconv_ort.runtime.probing import scratch_file
 from ckconv_ort.runtime.sessions import device_for, open_stock, runtime_errors, session
 from ckconv_ort.tools.verify.comparison import Channel, is_discrete
 from ckconv_ort.tools.verify.divergence import Layer
-from ckconv_ort.tools.verify.randomness import seed_random_ops
+from ckconv_ort.tools.verify.randomness import seeded
 from ckconv_ort.tools.verify.sensitivity import SATURATION_ERROR, Bounds
 from ckconv_ort.tools.verify.verdict import Finding, Output, Verdict, decide
 
@@ -125,11 +121,11 @@ def verify(
 
     made_up = "" if inputs else " on made-up inputs (see --inputs and --shape)"
     with (
-        _seeded(original, before) as (source, random_ops),
+        seeded(original, before) as (source, random_ops),
         runtime_errors(f"the stock runtime cannot run the original{made_up}"),
     ):
         expected = open_stock(source).run(names, feeds)
-    with _seeded(optimized, after) as (source, _):
+    with seeded(optimized, after) as (source, _):
         ours = open_ours(source)
         start = _counters(chosen)
         with runtime_errors("cannot run the optimized model"):
@@ -159,17 +155,6 @@ def verify(
         matrix_instructions=counts.get("matrix_instructions"),
         first_divergence=finding.first_divergence,
     )
-
-
-@contextmanager
-def _seeded(source: ModelSource, model: ir.Model) -> Iterator[tuple[ModelSource, list[str]]]:
-    """What to run, and its random ops. A model with none runs as the user gave it."""
-    if not (random_ops := seed_random_ops(model)):
-        yield source, []
-        return
-    with scratch_file() as path:
-        save_model(model, path)
-        yield path, random_ops
 
 
 def _nothing_ran(optimized: ir.Model) -> Finding:

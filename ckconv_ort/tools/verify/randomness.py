@@ -1,21 +1,33 @@
 """Finds a model's random ops, and makes them repeat."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import onnx_ir as ir
 
+from ckconv_ort.model.loading import ModelSource
+from ckconv_ort.model.saving import save_model
 from ckconv_ort.passes.analysis.nodes import label, optional_input, standard_op
+from ckconv_ort.runtime.probing import scratch_file
 
 _SEED = 1
 _TRAINING_MODE_INPUT = 2
 
 
-def seed_random_ops(model: ir.Model) -> list[str]:
-    """Gives them one seed, so that each new session draws the same numbers. Returns their names."""
+@contextmanager
+def seeded(source: ModelSource, model: ir.Model) -> Iterator[tuple[ModelSource, list[str]]]:
+    """What to run, so that each new session draws the same numbers; and its random ops."""
     graphs = (model.graph, *(function.graph for function in model.functions.values()))
     nodes = [node for graph in graphs for node in graph.all_nodes() if _is_random(node)]
+    if not nodes:
+        yield source, []  # As the user gave it.
+        return
     for node in nodes:
         typed = ir.AttrInt64 if node.op_type == "Dropout" else ir.AttrFloat32
         node.attributes["seed"] = typed("seed", _SEED)
-    return [f"{label(node)} ({node.op_type})" for node in nodes]
+    with scratch_file() as path:
+        save_model(model, path)
+        yield path, [f"{label(node)} ({node.op_type})" for node in nodes]
 
 
 def _is_random(node: ir.Node) -> bool:
