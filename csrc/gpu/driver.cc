@@ -35,15 +35,19 @@ class ExtraArguments {
   ExtraArguments(const KernelCall& call, uintptr_t end)
       : size_(call.arguments.size()),
         list_{reinterpret_cast<void*>(kArgumentBuffer),
-              const_cast<std::byte*>(call.arguments.data()), reinterpret_cast<void*>(kArgumentSize),
-              &size_, reinterpret_cast<void*>(end)} {}
+              const_cast<std::byte*>(call.arguments.data()),
+              reinterpret_cast<void*>(kArgumentSize),
+              &size_,
+              reinterpret_cast<void*>(call.tensors.empty() ? end : kDeclaredTensors),
+              const_cast<DeclaredTensor*>(call.tensors.data()),
+              reinterpret_cast<void*>(end)} {}
   ExtraArguments(const ExtraArguments&) = delete;
 
   void** list() { return list_; }
 
  private:
   size_t size_;
-  void* list_[5];
+  void* list_[7];
 };
 
 // From RDNA on, HIP counts workgroup processors of two units each, unless it is told not to.

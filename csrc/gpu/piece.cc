@@ -67,6 +67,14 @@ uintptr_t Piece::address(size_t tensor) const {
   return reinterpret_cast<uintptr_t>(buffer.address) + offset;
 }
 
+std::optional<int64_t> Piece::bytes(size_t tensor) const {
+  const Buffer& buffer = tensors_[tensor];
+  if (!buffer.dense) return std::nullopt;
+  const int64_t images = (*this)[Size::batch];
+  return buffer.batched && images < whole_batch_ ? buffer.bytes / whole_batch_ * images
+                                                 : buffer.bytes;
+}
+
 std::string Piece::describe() const {
   return "batch=" + std::to_string((*this)[Size::batch]) +
          " rows=" + std::to_string((*this)[Size::rows]) +

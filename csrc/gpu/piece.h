@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -15,6 +16,7 @@ struct Buffer {
   int64_t bytes = 0;
   bool batched = false;  // Its first axis is the batch.
   std::span<const int64_t> shape;
+  bool dense = true;  // If not, it is a strided view, which may lie on either side of `address`.
 };
 
 class Piece {
@@ -40,6 +42,8 @@ class Piece {
   }
   bool meets(const Condition& condition) const;
   uintptr_t address(size_t tensor) const;
+  // From that address on. A strided view has no such size.
+  std::optional<int64_t> bytes(size_t tensor) const;
   std::string describe() const;
 
  private:

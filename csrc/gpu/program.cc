@@ -63,7 +63,8 @@ Program::Program(std::shared_ptr<Pack> pack, const std::string& signature,
     : pack_(std::move(pack)),
       alignments_(tensor_names.size(), 1),
       epilogue_(epilogue),
-      piece_bytes_(piece_bytes_limit()) {
+      piece_bytes_(piece_bytes_limit()),
+      declares_tensors_(pack_->device().simulated()) {
   for (const VariantRecord& record : pack_->variants(signature)) {
     Variant& variant = variants_.emplace_back(
         Variant{record.conditions, record.scratch_bytes, record.packed_bytes, {}});
@@ -160,7 +161,8 @@ void Program::run(const Geometry& geometry, std::span<const Buffer> tensors, Str
     }
     if (!variant->scratch_bytes.empty()) {
       if (!scratch_turn) scratch_turn.lock();
-      workspace.scratch = pack_->scratch().reserve(stream, piece.product(variant->scratch_bytes));
+      const int64_t bytes = piece.product(variant->scratch_bytes);
+      workspace.scratch = {pack_->scratch().reserve(stream, bytes), bytes};
     }
     if (!variant->packed_bytes.empty()) workspace.packed = packed_for(*variant, piece, stream);
     launch_all(*variant, Stage::launch);
@@ -169,11 +171,13 @@ void Program::run(const Geometry& geometry, std::span<const Buffer> tensors, Str
   launch_all(variant != nullptr ? *variant : choose(piece), Stage::finish);
 }
 
-void* Program::packed_for(const Variant& variant, const Piece& piece, Stream stream) const {
+Program::Workspace::Block Program::packed_for(const Variant& variant, const Piece& piece,
+                                              Stream stream) const {
   const Launch& packer = *std::ranges::find(variant.launches, Stage::prepare,
                                             [](const Launch& each) { return each.record.stage; });
-  return packed_->get(stream, piece.product(variant.packed_bytes), packer.kernel.function,
-                      [&](void* packed) { launch(packer, piece, {.packed = packed}, stream); });
+  const int64_t bytes = piece.product(variant.packed_bytes);
+  const auto pack = [&](void* to) { launch(packer, piece, {.packed = {to, bytes}}, stream); };
+  return {packed_->get(stream, bytes, packer.kernel.function, pack), bytes};
 }
 
 // The fewest images after which every batched tensor is as aligned as at its start.
@@ -229,31 +233,37 @@ bool Program::fits(const Piece& piece, const Variant& variant) const {
          kInt32Max;
 }
 
-void Program::launch(const Launch& launch, const Piece& piece, Workspace workspace,
+void Program::launch(const Launch& launch, const Piece& piece, const Workspace& workspace,
                      Stream stream) const {
   Grid grid;
   for (size_t axis = 0; axis < 3; ++axis)
     grid[axis] = static_cast<unsigned>(piece.product(launch.record.grid[axis]));
   ArgumentBuffer arguments;
+  std::vector<DeclaredTensor> tensors;
   for (const Argument& argument : launch.record.arguments) {
     if (const auto* integer = std::get_if<IntegerArgument>(&argument)) {
       const int64_t value = piece.product(integer->value);
       integer->has_64_bits ? arguments.add(value) : arguments.add(static_cast<int32_t>(value));
     } else if (const auto* tensor = std::get_if<TensorArgument>(&argument)) {
-      void* other = tensor->index == kScratchIndex ? workspace.scratch : workspace.packed;
+      const Workspace::Block& other = workspace.at(tensor->index);
       arguments.add(tensor->is_the_ops() ? piece.address(tensor->index)
-                                         : reinterpret_cast<uintptr_t>(other));
+                                         : reinterpret_cast<uintptr_t>(other.address));
+      if (!declares_tensors_) continue;
+      if (const auto bytes = tensor->is_the_ops() ? piece.bytes(tensor->index) : other.bytes) {
+        tensors.emplace_back(tensor->name, arguments.bytes().size() - sizeof(uintptr_t), *bytes);
+      }
     } else if (const auto* clamp = std::get_if<Clamp>(&argument)) {
       arguments.add(*clamp == Clamp::min ? epilogue_.clamp_min : epilogue_.clamp_max);
     } else {
       arguments.add(uintptr_t{0});
     }
   }
+  if (!tensors.empty()) tensors.emplace_back();
   const KernelRecord& kernel = *launch.kernel.record;
   const unsigned shared_bytes = shared_bytes_of(kernel, grid, pack_->device().info());
   const KernelShape shape{launch.kernel.function, grid, kernel.threads, shared_bytes,
                           kernel.overlaps};
-  pack_->device().launch({shape, arguments.bytes()}, stream);
+  pack_->device().launch({shape, arguments.bytes(), tensors}, stream);
   count(kernel.family);
 }
 

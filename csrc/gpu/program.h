@@ -38,8 +38,13 @@ class Program {
   };
   // The tensors that are not the op's own.
   struct Workspace {
-    void* scratch = nullptr;
-    void* packed = nullptr;
+    struct Block {
+      void* address = nullptr;
+      int64_t bytes = 0;
+    };
+    Block scratch = {}, packed = {};
+
+    const Block& at(size_t index) const { return index == kScratchIndex ? scratch : packed; }
   };
 
   void resolve(TensorArgument& tensor, const Variant& variant,
@@ -49,8 +54,9 @@ class Program {
   int64_t aligned_step(std::span<const Buffer> tensors, int64_t batch) const;
   const Variant& choose(const Piece& piece) const;
   bool fits(const Piece& piece, const Variant& variant) const;
-  void* packed_for(const Variant& variant, const Piece& piece, Stream stream) const;
-  void launch(const Launch& launch, const Piece& piece, Workspace workspace, Stream stream) const;
+  Workspace::Block packed_for(const Variant& variant, const Piece& piece, Stream stream) const;
+  void launch(const Launch& launch, const Piece& piece, const Workspace& workspace,
+              Stream stream) const;
 
   std::shared_ptr<Pack> pack_;
   std::vector<Variant> variants_;
@@ -58,6 +64,7 @@ class Program {
   std::unique_ptr<PackedWeights> packed_;  // Only if a variant needs them.
   Epilogue epilogue_;
   int64_t piece_bytes_;
+  bool declares_tensors_;  // The simulator then catches an overrun from one into the next.
 };
 
 }  // namespace ckconv::gpu

@@ -60,7 +60,8 @@ void Replay::launch(const KernelCall& call) {
   if (current_ == nullptr) current_ = &segment_starting_with(call);
   std::vector<StoredCall>& calls = current_->calls;
   const bool as_before = position_ < calls.size() && calls[position_].shape == call &&
-                         std::ranges::equal(calls[position_].arguments, call.arguments);
+                         std::ranges::equal(calls[position_].arguments, call.arguments) &&
+                         std::ranges::equal(calls[position_].tensors, call.tensors);
   if (!as_before) cut_at_position();
   if (current_->graph == nullptr) driver_.launch(call, stream_);
   if (!as_before) calls.emplace_back(call);

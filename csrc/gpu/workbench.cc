@@ -34,7 +34,7 @@ Workbench::Workbench(Device& device, const Geometry& geometry, const Epilogue& e
       // A piece finds its first image by dividing these bytes, which also serves a strided view.
       const int64_t bytes = tensor.batched ? tensor.image_stride * geometry.batch : tensor.span;
       buffers_.push_back({lowest + tensor.origin, bytes, tensor.batched != 0,
-                          shapes_.emplace_back(tensor.shape, tensor.shape + tensor.rank)});
+                          shapes_.emplace_back(tensor.shape, tensor.shape + tensor.rank), false});
     }
     wait();
   } catch (...) {

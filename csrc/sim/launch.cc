@@ -88,12 +88,17 @@ class DefaultFloatEnvironment {
 
 }  // namespace
 
-Counters run(const Launch& launch, Memory& memory) {
+Counters run(const Launch& launch, Memory& memory, std::ostream* trace) {
   const Target& target = launch.module->target;
   const ScopedAllocation arguments(memory, launch.kernel->argument_bytes + kArgumentSlack,
                                    MemoryKind::Arguments, target);
   const ScopedAllocation packet(memory, sizeof(DispatchPacket), MemoryKind::Arguments, target);
   write_arguments(launch, arguments);
+  const TensorViews views(memory);
+  for (const auto& [name, offset, bytes] : launch.tensors) {
+    u8* pointer = arguments.data + offset;
+    write_as(pointer, views.add(read_as<u64>(pointer), bytes, name));
+  }
   write_as(packet.data, dispatch_packet(launch, arguments.address));
 
   const u64 count = u64{launch.grid[0]} * launch.grid[1] * launch.grid[2];
@@ -105,7 +110,7 @@ Counters run(const Launch& launch, Memory& memory) {
   const auto work = [&] {
     u64 index = 0;
     try {
-      Workgroup workgroup(launch, memory, arguments, packet.address);
+      Workgroup workgroup(launch, memory, arguments, packet.address, trace);
       while ((index = next++) < count) workgroup.run(index);
       const std::lock_guard lock(results);
       total += workgroup.counters();
@@ -121,7 +126,7 @@ Counters run(const Launch& launch, Memory& memory) {
 
   {
     const DefaultFloatEnvironment environment;
-    std::vector<std::jthread> helpers(std::min(usable_cores(), count) - 1);
+    std::vector<std::jthread> helpers(trace ? 0 : std::min(usable_cores(), count) - 1);
     for (std::jthread& helper : helpers) helper = std::jthread(work);
     work();
   }

@@ -3,6 +3,8 @@
 
 #include <array>
 #include <memory>
+#include <ostream>
+#include <string>
 #include <vector>
 
 #include "sim/isa/wave.h"
@@ -12,12 +14,19 @@ namespace ckconv::sim {
 
 using Dim3 = std::array<u32, 3>;
 
+// A pointer among a kernel's arguments, and how many bytes from there on are its tensor.
+struct TensorArgument {
+  std::string name;
+  u64 offset, bytes;
+};
+
 struct Launch {
   std::shared_ptr<const Module> module;
   const Kernel* kernel;
   Dim3 grid, block;
   u32 dynamic_lds_bytes;
-  std::vector<u8> arguments;  // the explicit ones
+  std::vector<u8> arguments;              // the explicit ones
+  std::vector<TensorArgument> tensors{};  // those that the host has declared
 
   u32 workgroup_size() const { return block[0] * block[1] * block[2]; }
   u32 waves() const {
@@ -28,6 +37,7 @@ struct Launch {
 };
 
 // Spreads the workgroups over the cores. After a fault, throws that of the lowest workgroup.
-Counters run(const Launch& launch, Memory& memory);
+// With a `trace`, they run one after another and write to it.
+Counters run(const Launch& launch, Memory& memory, std::ostream* trace);
 
 }  // namespace ckconv::sim

@@ -57,6 +57,19 @@ void Memory::release(u64 address) {
   if (recently_freed_.size() > kFreedRemembered) recently_freed_.pop_back();
 }
 
+u64 Memory::add_view(u64 address, u64 size, const std::string& tensor) {
+  const Allocation* whole = find(address);
+  if (!whole || !whole->holds(address, size)) return address;
+  const u64 view = kEnd + views_++ * kViewSlot + kViewLead + static_cast<u32>(address);
+  live_[view] = {{view, size, whole->at(address)}, whole->kind, whole->owner, tensor};
+  return view;
+}
+
+void Memory::remove_views() {
+  live_.erase(live_.lower_bound(kEnd), live_.lower_bound(kEnd + views_ * kViewSlot));
+  views_ = 0;
+}
+
 const Allocation* Memory::find(u64 address) const {
   const auto after = live_.upper_bound(address);
   if (after == live_.begin()) return nullptr;
@@ -66,6 +79,12 @@ const Allocation* Memory::find(u64 address) const {
 
 std::string Memory::describe_miss(u64 address, u64 bytes) const {
   const std::string access = describe({address, bytes});
+  if (address - kEnd < views_ * kViewSlot) {
+    const Allocation& view = live_.lower_bound(address - (address - kEnd) % kViewSlot)->second;
+    return std::to_string(bytes) + " bytes at offset " +
+           std::to_string(static_cast<i64>(address - view.address)) + " of the tensor " +
+           view.tensor + ", which has " + std::to_string(view.size) + " bytes";
+  }
   for (const Region& freed : recently_freed_) {
     if (freed.holds(address, 1)) return access + " in the freed allocation of " + describe(freed);
   }

@@ -28,6 +28,7 @@ struct Region {
 struct Allocation : Region {
   MemoryKind kind;
   const Target* owner;
+  std::string tensor{};  // If it is a view of another allocation: the tensor that it shows.
 };
 
 class Memory {
@@ -39,6 +40,11 @@ class Memory {
   const Allocation& allocate(u64 size, MemoryKind kind, const Target& owner);
   void release(u64 address);
 
+  // Shows some bytes of an allocation at an address of their own, with nothing near it. The low
+  // 32 bits stay. Bytes that no allocation holds keep their address, and fault there.
+  u64 add_view(u64 address, u64 size, const std::string& tensor);
+  void remove_views();
+
   // The allocation that holds this byte, or null.
   const Allocation* find(u64 address) const;
   // Says where an access that no allocation holds has landed.
@@ -49,6 +55,8 @@ class Memory {
  private:
   // Hosts map nothing here, and the range fits the 48 bits of a buffer descriptor.
   static constexpr u64 kFirst = 0x8000'0000'0000, kEnd = 0xa000'0000'0000;
+  // Views follow, each in the middle of a slot that is larger than any GPU's memory.
+  static constexpr u64 kViewSlot = u64{1} << 39, kViewLead = u64{1} << 36;
 
   u64 next_address(u64 size);
 
@@ -56,6 +64,7 @@ class Memory {
   std::deque<Region> recently_freed_;
   u64 cursor_ = kFirst;
   u64 used_ = 0;
+  u64 views_ = 0;
 };
 
 // An allocation that the runtime makes for itself.
@@ -66,6 +75,25 @@ class ScopedAllocation : public Region {
   ScopedAllocation(const ScopedAllocation&) = delete;
   ScopedAllocation& operator=(const ScopedAllocation&) = delete;
   ~ScopedAllocation() { memory_.release(address); }
+
+ private:
+  Memory& memory_;
+};
+
+// The views of one launch's tensors. A kernel that runs off one then faults, even if the host has
+// put another tensor right behind it.
+class TensorViews {
+ public:
+  static constexpr size_t kMost = 128;
+
+  explicit TensorViews(Memory& memory) : memory_(memory) {}
+  TensorViews(const TensorViews&) = delete;
+  TensorViews& operator=(const TensorViews&) = delete;
+  ~TensorViews() { memory_.remove_views(); }
+
+  u64 add(u64 address, u64 size, const std::string& tensor) const {
+    return memory_.add_view(address, size, tensor);
+  }
 
  private:
   Memory& memory_;

@@ -132,10 +132,11 @@ def test_each_workgroup_starts_with_poison(kernel):
     assert (run(DeviceArray.of(np.tile(ZEROS, 4)))[:64] == POISON).all()
 
 
-def test_a_missing_barrier_reads_poison():
-    out = DeviceArray.of(np.tile(ZEROS, 2))
-    load(SOURCE).launch("no_barrier", out, block=(128,))
-    assert POISON in out.read()
+def test_a_missing_barrier_is_named():
+    with pytest.raises(
+        HipError, match=r"wave 1, `ds_write.* a race: .* wave 0 reads with `ds_read"
+    ):
+        load(SOURCE).run("no_barrier", (128, np.int32), block=(128,))
 
 
 def test_the_host_cannot_read_a_device_pointer():

@@ -70,6 +70,7 @@ KERNEL buffer_to_lds(GLOBAL uint32* out, GLOBAL uint32* in, int bytes) {
   SHARED uint32 shared[64];
   const auto buffer = BUFFER(in, bytes);
   __builtin_amdgcn_raw_ptr_buffer_load_lds(buffer, shared, 4, 4 * (63 - THREAD), 0, 0, 0);
+  __builtin_amdgcn_s_waitcnt(0);  // The compiler leaves this one to the programmer.
   out[THREAD] = shared[THREAD];
 }
 #endif

@@ -12,7 +12,8 @@ def run(instructions, a, b, target="gfx942"):
     """Each instruction's %0, which starts as OLD; %1 and %2 are `a` and `b`."""
     steps = "".join(
         f"""{{ uint32 d = {OLD}, a = x[THREAD], b = y[THREAD];
-               asm volatile("{text}" : "+v"(d), "+v"(a), "+v"(b) :: "vcc", "s20", "s21");
+               asm volatile("{text}\\ns_waitcnt lgkmcnt(0)"
+                            : "+v"(d), "+v"(a), "+v"(b) :: "vcc", "s20", "s21");
                out[{i} * 64 + THREAD] = d; }}"""
         for i, text in enumerate(instructions)
     )

@@ -12,6 +12,13 @@ namespace {
 constexpr size_t kLoggedLaunches = 4096;
 // The values of HIP_LAUNCH_PARAM_*.
 constexpr u64 kBufferPointer = 1, kBufferSize = 2, kEndOfExtra = 3;
+// The simulator's own key in `extra`. Its value is a list that ends with an empty name.
+constexpr u64 kTensorList = 0x5173;
+
+struct DeclaredTensor {
+  char name[16];
+  u64 offset, bytes;
+};
 
 [[noreturn]] void refuse_launch(Status status, const Kernel& kernel, const std::string& why) {
   throw Error(status, "kernel " + kernel.name + ": " + why);
@@ -62,6 +69,7 @@ std::vector<u8> copy_arguments(const Kernel& kernel, void** separate, void** ext
   u64 given = 0;
   for (; extra && reinterpret_cast<u64>(extra[0]) != kEndOfExtra; extra += 2) {
     const u64 key = reinterpret_cast<u64>(extra[0]);
+    if (key == kTensorList) continue;
     require((key == kBufferPointer || key == kBufferSize) && extra[1], "`extra` is malformed");
     if (key == kBufferPointer) buffer = static_cast<const u8*>(extra[1]);
     if (key == kBufferSize) given = read_as<size_t>(extra[1]);
@@ -76,8 +84,24 @@ std::vector<u8> copy_arguments(const Kernel& kernel, void** separate, void** ext
   return {buffer, buffer + needed};
 }
 
+std::vector<TensorArgument> copy_tensors(void** extra, size_t argument_bytes) {
+  std::vector<TensorArgument> tensors;
+  for (; extra && reinterpret_cast<u64>(extra[0]) != kEndOfExtra; extra += 2) {
+    if (reinterpret_cast<u64>(extra[0]) != kTensorList) continue;
+    for (auto* each = static_cast<const DeclaredTensor*>(extra[1]); each && *each->name; ++each) {
+      require(Region{0, argument_bytes}.holds(each->offset, sizeof(u64)),
+              "a declared tensor lies outside the arguments");
+      tensors.push_back({std::string(each->name, strnlen(each->name, sizeof each->name)),
+                         each->offset, each->bytes});
+    }
+  }
+  require(tensors.size() <= TensorViews::kMost, "too many tensors are declared");
+  return tensors;
+}
+
 void run_and_log(const Launch& launch, Runtime& runtime) {
-  const Counters counters = run(launch, runtime.memory);
+  const Counters counters =
+      run(launch, runtime.memory, runtime.trace.is_open() ? &runtime.trace : nullptr);
   runtime.counters += counters;
   runtime.launch_log.push_back(launch.kernel->name + ' ' + std::to_string(counters.instructions) +
                                ' ' + std::to_string(counters.matrix_instructions) + '\n');
@@ -94,6 +118,7 @@ Task kernel_task(Runtime& runtime, const KernelRequest& request, const Target& t
                 request.block,
                 request.dynamic_lds_bytes,
                 copy_arguments(*kernel, request.arguments, request.extra)};
+  launch.tensors = copy_tensors(request.extra, launch.arguments.size());
   check_sizes(launch);
   if (&target != &module->target) {
     refuse_launch(Status::InvalidHandle, *kernel,

@@ -83,6 +83,15 @@ CKCONV_SIM_EXPORT void ckconvSimWithholdMemory(uint64_t bytes) {
   guarded([&](Runtime& runtime) { runtime.withheld_bytes = bytes; });
 }
 
+CKCONV_SIM_EXPORT Status ckconvSimTrace(const char* path) {
+  return guarded([&](Runtime& runtime) {
+    runtime.trace.close();
+    if (!path) return;
+    runtime.trace.open(path);
+    if (!runtime.trace) throw Error(Status::InvalidValue, std::string("cannot write to ") + path);
+  });
+}
+
 // The text lasts until the calling thread asks again.
 CKCONV_SIM_EXPORT const char* ckconvSimLaunchLog() {
   thread_local std::string text;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <fstream>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -88,6 +89,7 @@ class Runtime {
   Disassembler disassembler;
   Counters counters;
   std::deque<std::string> launch_log;
+  std::ofstream trace;
   u64 captures_begun = 0;
   u64 withheld_bytes = 0;
 

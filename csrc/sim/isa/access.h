@@ -19,6 +19,12 @@ struct LanePointers {
   alignas(8) u8 idle[kMaxTransferBytes] = {};
 };
 
+enum class Use : u8 { Read, Write, Update };
+
+// Every access to memory must be shown to the wave's checks, once it is made.
+void note_access(Wave& wave, Use use, const LanePointers& pointers, u32 bytes);
+void note_scalar_load(Wave& wave, u64 address);
+
 [[noreturn, gnu::noinline]] void throw_outside(const char* space, u64 address, u64 bytes, u64 size);
 // Makes the allocation that holds the bytes the wave's `last_region`, or throws.
 [[gnu::noinline]] void enter_region(Wave& wave, u64 address, u64 bytes);

@@ -39,11 +39,13 @@ bool consume_hex(std::string_view& text, u64& value) {
 Program::Program(std::string listing, u64 base, const Target& target)
     : listing_(std::move(listing)), base_(base), target_(target) {
   instructions_.reserve(std::ranges::count(listing_, '\n'));
+  effects_.reserve(instructions_.capacity());
   for (size_t start = 0, end; (end = listing_.find('\n', start)) != listing_.npos;
        start = end + 1) {
     add_line(std::string_view(listing_).substr(start, end - start));
   }
   add_unsupported(kEndOfCode, end_, "");
+  join_plain_runs(effects_);
 }
 
 // An instruction's line is "<tab>text // address: word word".
@@ -59,7 +61,9 @@ void Program::add_line(std::string_view line) {
   end_ = address + 4;
   for (u64 word; consume_hex(encoding, word);) end_ += 4;
   try {
-    instructions_.push_back(decode(Statement(text, base_ + address, first_word, target_)));
+    const Instruction instruction = decode(Statement(text, base_ + address, first_word, target_));
+    effects_.push_back(effects_of(text, target_.family()));
+    instructions_.push_back(instruction);
     addresses_.push_back(address);
     texts_.push_back(text);
   } catch (Unsupported& unsupported) {
@@ -72,6 +76,7 @@ void Program::add_unsupported(std::string reason, u64 address, std::string_view 
   instruction.execute = report_unsupported;
   instruction.src[0].constant = reasons_.size();
   reasons_.push_back(std::move(reason));
+  effects_.emplace_back();
   addresses_.push_back(address);
   texts_.push_back(text);
 }

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "sim/hazards/effects.h"
 #include "sim/isa/instruction.h"
 #include "sim/targets.h"
 
@@ -21,6 +22,9 @@ class Program {
   const Instruction* find(u64 address) const;
   // Its text, and its address as llvm-objdump shows it.
   std::string describe(const Instruction& instruction) const;
+  const Effects& effects(const Instruction& instruction) const {
+    return effects_[&instruction - instructions_.data()];
+  }
 
  private:
   void add_line(std::string_view line);
@@ -32,6 +36,7 @@ class Program {
   const Target& target_;
   u64 end_ = 0;
   std::vector<Instruction> instructions_;
+  std::vector<Effects> effects_;
   std::vector<u64> addresses_;
   std::vector<std::string_view> texts_;
   std::vector<std::string> reasons_;

@@ -25,6 +25,7 @@ void load_narrow_scalar(Wave& wave, const Instruction& instruction) {
   const u64 address = scalar_address(wave, instruction, sizeof(T));
   wave.sgprs[instruction.dst.reg] = read_as<T>(global_pointer(wave, address, sizeof(T)));
   wave.counters.bytes_loaded += sizeof(T);
+  note_scalar_load(wave, address);
 }
 
 void load_scalars(Wave& wave, const Instruction& instruction) {
@@ -32,16 +33,18 @@ void load_scalars(Wave& wave, const Instruction& instruction) {
   const u32 bytes = 4 * instruction.dst.dwords;
   const Allocation* allocation = wave.memory->find(address);
   const bool fits =
-      allocation && address + bytes <= allocation->address + round_up(allocation->size, kWidenedTo);
+      allocation && address + bytes <= round_up(allocation->address + allocation->size, kWidenedTo);
   std::memcpy(wave.sgprs + instruction.dst.reg, global_pointer(wave, address, fits ? 1 : bytes),
               bytes);
   wave.counters.bytes_loaded += bytes;
+  note_scalar_load(wave, address);
 }
 
 void load_scalars_from_buffer(Wave& wave, const Instruction& instruction) {
   const BufferDescriptor buffer(wave, instruction.src[0].reg);
   const u64 size = u64{buffer.records} * (buffer.stride ? buffer.stride : 1);
   u64 offset = scalar_offset(wave, instruction) & ~3ull;
+  if (offset < size) note_scalar_load(wave, buffer.base + offset);
   for (int i = 0; i < instruction.dst.dwords; ++i, offset += 4) {
     const bool inside = offset < size;
     wave.sgprs[instruction.dst.reg + i] =

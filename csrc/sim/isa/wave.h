@@ -8,6 +8,7 @@
 
 namespace ckconv::sim {
 
+class Monitor;
 class Program;
 
 // The number of lanes in a wave. The compiler sees that it is a multiple of 32, so a vectorised
@@ -49,6 +50,7 @@ struct Wave {
   const Program* program;
   const Target* target;
   const Memory* memory;
+  Monitor* monitor;
   Region last_region;
   std::span<u8> lds;
   u8* scratch;  // one lane's bytes after another's
