@@ -15,6 +15,7 @@ if importlib.util.find_spec(f"{__name__}.passes") is None:  # The build puts tha
 if TYPE_CHECKING:
     from ckconv_ort.passes.optimizer import OptimizeResult, optimize
     from ckconv_ort.runtime.binding import bind
+    from ckconv_ort.runtime.pinned import pinned_array
     from ckconv_ort.runtime.sessions import register, session
     from ckconv_ort.tuning.tune import tune
 else:
@@ -23,6 +24,7 @@ else:
         "OptimizeResult": "passes.optimizer",
         "bind": "runtime.binding",
         "optimize": "passes.optimizer",
+        "pinned_array": "runtime.pinned",
         "register": "runtime.sessions",
         "session": "runtime.sessions",
         "tune": "tuning.tune",
@@ -44,6 +46,7 @@ __all__ = [
     "get_ep_name",
     "get_library_path",
     "optimize",
+    "pinned_array",
     "register",
     "session",
     "tune",

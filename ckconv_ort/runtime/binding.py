@@ -11,6 +11,7 @@ from ckconv_ort.runtime import providers
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.dlpack import View, view_of
+from ckconv_ort.runtime.pinned import is_shared
 
 
 class RereadingBinding(ort.IOBinding):  # type: ignore[misc]
@@ -84,13 +85,13 @@ def bind(session: ort.InferenceSession, tensors: Mapping[str, object]) -> ort.IO
     inputs = [each.name for each in session.get_inputs() + session.get_overridable_initializers()]
     outputs = [each.name for each in session.get_outputs()]
     binding = RereadingBinding(session)
-    binding.ckconv_views = []
-    for name, tensor in tensors.items():
+    for name in tensors:
         if name not in inputs + outputs:
             raise CkConvError(f"the model has no {name!r}, only {', '.join(inputs + outputs)}")
-        view = view_of(tensor, name)
+    binding.ckconv_views = views = {name: view_of(each, name) for name, each in tensors.items()}
+    for name, view in views.items():
         # The public methods cannot name a vendor, which the plugin's GPUs need.
-        inner, place = binding.plain._iobinding, _place(view, device, name)._get_c_device()
+        inner, place = binding.plain._iobinding, _place(views, name, device)._get_c_device()
         arguments = name, place, _spelled(view.element_type), view.shape, view.address
         try:
             if name in inputs:
@@ -100,11 +101,12 @@ def bind(session: ort.InferenceSession, tensors: Mapping[str, object]) -> ort.IO
                 inner.bind_output(*arguments)
         except (RuntimeError, TypeError) as error:
             raise CkConvError(f"cannot bind {name!r}: {' '.join(str(error).split())}") from error
-        binding.ckconv_views.append(view)
     return binding
 
 
-def _place(view: View, device: Device, name: str) -> ort.OrtDevice:
+def _place(views: Mapping[str, View], name: str, device: Device) -> ort.OrtDevice:
+    if is_shared(view := views[name], device, views.values()):
+        return ort.OrtDevice.make("gpu", device.index, device.vendor_id)
     if view.kind == "cpu":
         return ort.OrtDevice.make("cpu", 0)
     if (view.kind, view.index) != ("hip" if device.kind == "sim" else device.kind, device.index):

@@ -115,14 +115,14 @@ def _first_usable(
 def _rank(device: Device) -> tuple[bool, bool]:
     """Lower is better. Of equals the first is taken, and AMD's GPUs are listed first."""
     small = device.kind == "hip" and device.compute_units <= _MOST_UNITS_OF_A_SMALL_GPU
-    return _is_integrated(device), small
+    return is_integrated(device), small
 
 
-def _is_integrated(device: Device) -> bool:
+def is_integrated(device: Device) -> bool:
     return device.integrated or (device.target in TARGETS and TARGETS[device.target].is_integrated)
 
 
 def _why_worse(gpu: Device, best: Device) -> str | None:
     if _rank(gpu) <= _rank(best):
         return None
-    return "it is integrated" if _is_integrated(gpu) else "it has few compute units"
+    return "it is integrated" if is_integrated(gpu) else "it has few compute units"

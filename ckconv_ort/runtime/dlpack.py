@@ -1,6 +1,7 @@
 """Reads where a tensor of PyTorch, CuPy, NumPy or another library lies, through DLPack."""
 
 import ctypes
+import math
 from dataclasses import dataclass
 
 from onnx import TensorProto
@@ -54,6 +55,7 @@ class View:
     element_type: int
     kind: str
     index: int
+    end: int  # The address after its last element.
     owner: object  # The memory lasts as long as this.
 
 
@@ -78,7 +80,9 @@ def view_of(tensor: object, name: str) -> View:
     if header.strides and not _is_dense(shape, header.strides[: header.ndim]):
         raise CkConvError(f"cannot bind {name!r}: it is not contiguous in row-major order")
     address = header.data + header.byte_offset
-    return View(address, shape, element_type, _KINDS[header.device_type], header.device_id, capsule)
+    end = address + math.prod(shape) * header.bits // 8
+    kind = _KINDS[header.device_type]
+    return View(address, shape, element_type, kind, header.device_id, end, capsule)
 
 
 def _is_dense(shape: tuple[int, ...], strides: list[int]) -> bool:

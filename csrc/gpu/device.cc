@@ -106,6 +106,20 @@ void Device::synchronize() {
   wait_for_borrowed();
 }
 
+void* Device::allocate_pinned(size_t bytes) {
+  const Scope scope(*this);
+  void* address = nullptr;
+  driver_.check(driver_.allocate_pinned(&address, bytes, kPinnedForEveryDevice | kPinnedForKernels),
+                "allocate page-locked memory");
+  return address;
+}
+
+void Device::free_pinned(void* address) {
+  synchronize();  // Launches that are held back may use it too.
+  const Scope scope(*this);
+  driver_.check(driver_.free_pinned(address), "free page-locked memory");
+}
+
 void Device::copy(Direction direction, void* to, const void* from, size_t bytes, Stream on) {
   const Scope scope(*this);
   if (is_own(on)) replay_->flush();

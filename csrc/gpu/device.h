@@ -58,6 +58,10 @@ class Device {
   // Waits for `stream()` and the borrowed ones.
   void synchronize();
 
+  // Host memory that kernels can address. HIP keeps it coherent, so no cache needs flushing.
+  void* allocate_pinned(size_t bytes);
+  void free_pinned(void* address);
+
   void copy(Direction direction, void* to, const void* from, size_t bytes, Stream on);
   // Needs a Scope.
   void launch(const KernelCall& call, Stream on);

@@ -23,6 +23,8 @@ using GraphNode = struct OpaqueGraphNode*;
   CALL(device_count, hipGetDeviceCount, cuDeviceGetCount, int*)                                    \
   CALL(allocate, hipMalloc, cuMemAlloc_v2, void**, size_t)                                         \
   CALL(free, hipFree, cuMemFree_v2, void*)                                                         \
+  CALL(allocate_pinned, hipHostMalloc, cuMemHostAlloc, void**, size_t, unsigned)                   \
+  CALL(free_pinned, hipHostFree, cuMemFreeHost, void*)                                             \
   CALL(copy_to_device, hipMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2, void*, const void*, size_t,       \
        Stream)                                                                                     \
   CALL(copy_to_host, hipMemcpyDtoHAsync, cuMemcpyDtoHAsync_v2, void*, const void*, size_t, Stream) \
@@ -158,6 +160,10 @@ constexpr int kOutOfMemory = 2;
 constexpr int kNoDevice = 100;
 // hipErrorInvalidDevice CUDA_ERROR_INVALID_DEVICE
 constexpr int kInvalidDevice = 101;
+// hipHostMallocPortable CU_MEMHOSTALLOC_PORTABLE
+constexpr unsigned kPinnedForEveryDevice = 1;
+// hipHostMallocMapped CU_MEMHOSTALLOC_DEVICEMAP
+constexpr unsigned kPinnedForKernels = 2;
 // hipStreamDefault CU_STREAM_DEFAULT
 constexpr unsigned kBlockingStream = 0;
 // hipStreamNonBlocking CU_STREAM_NON_BLOCKING

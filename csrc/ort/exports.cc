@@ -3,7 +3,7 @@
 
 #include "cpu/kernels.h"
 #include "gpu/counters.h"
-#include "gpu/driver.h"
+#include "gpu/device.h"
 #include "gpu/library.h"
 #include "ort/domain.h"
 #include "ort/failure.h"
@@ -65,6 +65,15 @@ const char* ckconvDescribeDevice(const char* kind, int index, const char** name,
     *vendor_id = driver.vendor_id;
     *integrated = device.integrated;
   });
+}
+
+const char* ckconvAllocatePinned(const char* kind, int index, size_t bytes, void** address) {
+  return failure_of(
+      [&] { *address = gpu::Device::get(gpu::driver(kind), index).allocate_pinned(bytes); });
+}
+
+const char* ckconvFreePinned(const char* kind, int index, void* address) {
+  return failure_of([&] { gpu::Device::get(gpu::driver(kind), index).free_pinned(address); });
 }
 
 }  // extern "C"

@@ -217,6 +217,20 @@ CUresult cuMemFree(CUdeviceptr address) {
   });
 }
 
+CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned) {
+  return in_context(current, [&] {
+    *address = new char[bytes];
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuMemFreeHost(void* address) {
+  return in_context(current, [&] {
+    delete[] static_cast<char*>(address);
+    return CUDA_SUCCESS;
+  });
+}
+
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
   return defer(stream, [=] { std::memcpy(host(to), from, bytes); });
 }
