@@ -21,7 +21,7 @@ from support.graphs import relative_error, run
 pytestmark = pytest.mark.full
 
 FILES = [*itertools.product(zoo.EXPORTED, zoo.EXPORTERS), *((name,) for name in zoo.PUBLISHED)]
-STAY_ON_THE_DEVICE = {*zoo.EXPORTED[:10], "ppocr_det"}
+IMAGE_MODELS = (*zoo.EXPORTED[:10], "ppocr_det")
 SIMULATED = {"mobilenet_v2", "unet", "ppocr_det"}
 CASES = [
     pytest.param(file, dtype, tolerance, id="-".join([*file, dtype]))
@@ -82,10 +82,24 @@ def test_a_model_runs_on_our_convolutions(file_of, file, dtype, tolerance, devic
         np.savez(tmp_path / "inputs.npz", **feeds)
         result = verify(original, optimized, device, inputs=tmp_path / "inputs.npz")
         assert all(error <= tolerance for error in result.errors.values()), str(result)
-    if name in STAY_ON_THE_DEVICE:
+    if name in IMAGE_MODELS:
         assert [copy for copy in inspect(optimized).host_copies if copy.between_convolutions] == []
         copies = 0 if device == "cpu" else 1  # The input in, and the output out.
         assert result.host_copies == {"host_to_device": copies, "device_to_host": copies}
+
+
+@pytest.mark.by_hand
+@pytest.mark.parametrize("device", ["sim:gfx1100", "sim:gfx1201"], indirect=True)
+@pytest.mark.parametrize("name", IMAGE_MODELS)
+def test_an_image_model_matches_in_fp16_on_a_radeon(file_of, name, device, tmp_path):
+    feeds, optimized = zoo.inputs(name, small=True), tmp_path / "m.ck.onnx"
+    original = zoo.resized(file_of(name), feeds)
+    ck.optimize(original, "fp16", strict=True).save(optimized)
+    np.savez(tmp_path / "inputs.npz", **feeds)
+    result = verify(original, optimized, device, inputs=tmp_path / "inputs.npz")
+    print(result)
+    assert result.passed and max(result.errors.values()) <= 1e-2
+    assert result.matrix_instructions > 0
 
 
 @pytest.mark.parametrize("file", FILES[: 2 * len(zoo.EXPORTED)], ids="-".join)

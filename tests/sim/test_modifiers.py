@@ -2,43 +2,7 @@
 
 import numpy as np
 import pytest
-from sim.hip import load
-
-LANE = np.arange(64, dtype=np.uint32)
-OLD = 0xAAAABBBB
-
-
-def run(instructions, a, b, target="gfx942"):
-    """Each instruction's %0, which starts as OLD; %1 and %2 are `a` and `b`."""
-    steps = "".join(
-        f"""{{ uint32 d = {OLD}, a = x[THREAD], b = y[THREAD];
-               asm volatile("{text}\\ns_waitcnt lgkmcnt(0)"
-                            : "+v"(d), "+v"(a), "+v"(b) :: "vcc", "s20", "s21");
-               out[{i} * 64 + THREAD] = d; }}"""
-        for i, text in enumerate(instructions)
-    )
-    source = f"KERNEL k(GLOBAL uint32* out, GLOBAL uint32* x, GLOBAL uint32* y) {{ {steps} }}"
-    inputs = (np.broadcast_to(np.uint32(value), 64) for value in (a, b))
-    rows = load(source, target).run("k", ((len(instructions), 64), np.uint32), *inputs)
-    return dict(zip(instructions, rows, strict=True))
-
-
-def check_values(expected, a, b, target="gfx942"):
-    actual = {text: {*row.tolist()} for text, row in run(expected, a, b, target).items()}
-    assert actual == {text: {value} for text, value in expected.items()}
-
-
-def check_lanes(expected, target="gfx942"):
-    for text, row in run(expected, LANE, LANE + 100, target).items():
-        np.testing.assert_array_equal(row, expected[text], err_msg=text)
-
-
-def halves(low, high):
-    return int(np.float16([low, high]).view(np.uint32)[0])
-
-
-def single(value):
-    return int(np.float32(value).view(np.uint32))
+from sim.assembly import LANE, OLD, check_lanes, check_values, halves, single
 
 
 def test_sdwa_selects_and_places_fields():

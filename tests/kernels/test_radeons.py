@@ -1,0 +1,62 @@
+"""A sample of every kind of kernel on the simulated Radeons. `--sim TARGET` runs all the rest."""
+
+import pytest
+
+from ckconv_ort.kernels.triton.constants import Tile
+from kernels.backward_cases import BACKWARD, BIAS_GRADIENTS, FORWARD
+from kernels.cases import BF16, CONVS, FP16, OTHER_OPS, parameters, typed
+from kernels.forms import run
+from kernels.tensor_cases import DENSE_EPILOGUES, DEPTHWISE_EPILOGUES, EACH_OP, in_type
+from sim.hip import RADEONS
+from support.layers import DIRECTIONS
+from support.single_op import check
+
+# RDNA 3 and RDNA 4; then RDNA 3 with fewer registers, and RDNA 3.5.
+on_each_kind = pytest.mark.parametrize(
+    "device",
+    [
+        "sim:gfx1100",
+        "sim:gfx1201",
+        pytest.param("sim:gfx1103", marks=pytest.mark.full),
+        pytest.param("sim:gfx1151", marks=pytest.mark.full),
+    ],
+    indirect=True,
+)
+
+# Each is an instance to compile, so the types, widths and epilogues take turns.
+ON_CK_TILE = {
+    "forward": typed(CONVS["residual-block"], FP16),
+    "fused-odd-groups": typed(DENSE_EPILOGUES["grouped"], BF16),
+    "transposed": typed(BACKWARD["strided-block-transposed"], FP16),
+    "backward-weight": typed(BACKWARD["strided-block-backward_weight"], BF16),
+}
+ON_TRITON = {
+    "fp32-forward": CONVS["stem"],
+    "fp32-backward-data": BACKWARD["grouped-backward_data"],
+    "fp32-backward-weight": BACKWARD["odd-channels-backward_weight"],
+    "depthwise-fused": DEPTHWISE_EPILOGUES["depthwise"],
+    "depthwise-backward-data": typed(BACKWARD["depthwise-strided-backward_data"], BF16),
+    "depthwise-backward-weight": typed(BACKWARD["depthwise-backward_weight"], FP16),
+    "bias-gradient": typed(BIAS_GRADIENTS["2d"], BF16),
+    **OTHER_OPS,
+    **{name: in_type(case, FP16) for name, case in EACH_OP.items()},
+}
+
+
+@on_each_kind
+@pytest.mark.parametrize("case", parameters(ON_CK_TILE | ON_TRITON))
+def test_matches_the_reference(case, device):
+    check(case, device)
+
+
+@on_each_kind
+@pytest.mark.parametrize("direction", DIRECTIONS)
+def test_tritons_matrix_products(direction, device):
+    run(typed(FORWARD["aligned-groups"], FP16), direction, device, Tile(32, 32, 32, stages=2), 2)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("device", [f"sim:{target}" for target in RADEONS], indirect=True)
+def test_each_target_runs_both_libraries(device):
+    check(ON_CK_TILE["forward"], device)
+    check(ON_TRITON["depthwise-fused"], device)
