@@ -1,13 +1,13 @@
 """A sample of every kind of kernel on the simulated Radeons. `--sim TARGET` runs all the rest."""
 
 import pytest
+from sim.hip import RADEONS
 
 from ckconv_ort.kernels.triton.constants import Tile
 from kernels.backward_cases import BACKWARD, BIAS_GRADIENTS, FORWARD
 from kernels.cases import BF16, CONVS, FP16, OTHER_OPS, parameters, typed
 from kernels.forms import run
 from kernels.tensor_cases import DENSE_EPILOGUES, DEPTHWISE_EPILOGUES, EACH_OP, in_type
-from sim.hip import RADEONS
 from support.layers import DIRECTIONS
 from support.single_op import check
 
