@@ -14,6 +14,7 @@ struct Division {
   using Wider = std::conditional_t<sizeof(T) == 4, double, long double>;
   static constexpr int kScale = sizeof(T) == 4 ? 64 : 128;
   static constexpr int kLargestGap = sizeof(T) == 4 ? 96 : 768;
+  static constexpr int kLeastGap = sizeof(T) == 4 ? -150 : -1075;
   static constexpr int kTinyExponent = sizeof(T) == 4 ? 23 : 53;
 
   static int biased_exponent(T value) {
@@ -41,15 +42,27 @@ struct Division {
   }
 
   static T fma_and_unscale(T a, T b, T quotient, bool scaled) {
-    if (!scaled) return std::fma(a, b, quotient);
+    const T rounded = std::fma(a, b, quotient);
+    if (!scaled) return rounded;
     const int exponent = std::abs(quotient) >= 2 ? kScale : -kScale;
+    if (const T exact = std::ldexp(rounded, exponent); std::isnormal(exact)) return exact;
+    // A subnormal result has fewer digits, so it must be rounded after it is scaled.
     return static_cast<T>(std::ldexp(std::fma(Wider{a}, Wider{b}, Wider{quotient}), exponent));
   }
 
-  static T fix_up(T quotient, T denominator, T numerator) {
+  // Gives the quotient its sign, unless an operand is zero, infinite or NaN and so decides it.
+  static T settle_specials(T quotient, T denominator, T numerator) {
+    const auto is_special = [](T value) { return value == 0 || !std::isfinite(value); };
     const T direct = numerator / denominator;
-    const bool special = direct == 0 || !std::isfinite(direct);
-    return special ? direct : std::copysign(quotient, direct);
+    return is_special(numerator) || is_special(denominator) ? direct
+                                                            : std::copysign(quotient, direct);
+  }
+
+  // The steps before this one leave a NaN where the quotient overflows.
+  static T fix_up(T quotient, T denominator, T numerator) {
+    if (!std::isfinite(quotient)) quotient = Limits::infinity();
+    if (biased_exponent(numerator) - biased_exponent(denominator) < kLeastGap) quotient = 0;
+    return settle_specials(quotient, denominator, numerator);
   }
 };
 

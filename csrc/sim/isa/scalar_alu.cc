@@ -122,7 +122,7 @@ class ScalarOps {
     const auto add_signed = [](i64 a, i64 b, bool& scc) { return signed_overflow(a + b, scc); };
     const auto multiply = keeping_scc([](i64 a, i64 b) { return a * b; });
     const auto minimum = [](auto a, auto b, bool& scc) { return (scc = a < b) ? a : b; };
-    const auto maximum = [](auto a, auto b, bool& scc) { return (scc = a > b) ? a : b; };
+    const auto maximum = [](auto a, auto b, bool& scc) { return (scc = a >= b) ? a : b; };
     add_shifted_sum<0>("s_add_u32");
     add_shifted_sum<1>("s_lshl1_add_u32");
     add_shifted_sum<2>("s_lshl2_add_u32");

@@ -28,7 +28,6 @@ constexpr std::pair<std::string_view, std::string_view> kRenamed[] = {
     {"s_cls_i32", "s_flbit_i32"},
     {"s_ctz_i32_", "s_ff1_i32_"},
     // Floats
-    {"_num_", "_"},
     {"_t_f", "_tru_f"},
     {"_dx9_zero_", "_legacy_"},
     {"_dot2acc_", "_dot2c_"},

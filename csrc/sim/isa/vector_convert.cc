@@ -34,7 +34,7 @@ void add_conversions(VectorOps& ops) {
   ops.add("v_cvt_i32_f32", [](float a) { return to_integer<i32>(a); });
   ops.add("v_cvt_u32_f32", [](float a) { return to_integer<u32>(a); });
   ops.add_slow("v_cvt_flr_i32_f32", [](float a) { return to_integer<i32>(std::floor(a)); });
-  ops.add_slow("v_cvt_rpi_i32_f32", [](float a) { return to_integer<i32>(std::floor(a + 0.5)); });
+  ops.add_slow("v_cvt_rpi_i32_f32", [](float a) { return to_integer<i32>(std::floor(a + 0.5f)); });
   add_byte_conversion<0>(ops, "v_cvt_f32_ubyte0");
   add_byte_conversion<1>(ops, "v_cvt_f32_ubyte1");
   add_byte_conversion<2>(ops, "v_cvt_f32_ubyte2");

@@ -21,7 +21,8 @@ void convert_source(u32* rows, int lanes, Operand operand) {
     transform_row(rows, lanes, [=](u32 x) { return x << above >> unused; });
   }
   if (operand.absolute || operand.negate) {
-    const u32 sign = is_16_bit(operand.type) ? 0x8000 : 0x80000000;
+    const bool is_pair = operand.type == Type::RawF16x2 || operand.type == Type::RawBf16x2;
+    const u32 sign = is_pair ? 0x80008000 : is_16_bit(operand.type) ? 0x8000 : 0x80000000;
     const u32 clear = operand.absolute ? sign : 0, flip = operand.negate ? sign : 0;
     transform_row(rows + is_64_bit(operand.type) * kLanes, lanes,
                   [=](u32 x) { return (x & ~clear) ^ flip; });
