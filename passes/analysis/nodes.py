@@ -73,14 +73,14 @@ def is_used(value: ir.Value) -> bool:
     return value.is_graph_output() or bool(value.uses())
 
 
-def _reads_no_data(node: ir.Node, index: int) -> bool:
+def reads_no_data(node: ir.Node, index: int) -> bool:
     """Whether the node needs no more of that input than its shape or its type."""
     return (standard_op(node), index) in (("Shape", 0), ("CastLike", 1))
 
 
 def readers(value: ir.Value) -> list[ir.Node]:
     """The nodes that read a value's elements, each once."""
-    return list(dict.fromkeys(use.node for use in value.uses() if not _reads_no_data(*use)))
+    return list(dict.fromkeys(use.node for use in value.uses() if not reads_no_data(*use)))
 
 
 def is_exposed(value: ir.Value) -> bool:

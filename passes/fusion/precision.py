@@ -20,7 +20,7 @@ from ckconv_ort.ops import DType
 from ckconv_ort.ops.expression import Operator
 from ckconv_ort.passes.analysis.attributes import get_string
 from ckconv_ort.passes.analysis.facts import Array
-from ckconv_ort.passes.analysis.nodes import readers, standard_op, subgraphs
+from ckconv_ort.passes.analysis.nodes import readers, reads_no_data, standard_op, subgraphs
 from ckconv_ort.passes.fusion.formulas import Formula
 from ckconv_ort.passes.fusion.magnitudes import Magnitude, Magnitudes, measure, slopes, widest
 from ckconv_ort.passes.fusion.products import Product
@@ -196,6 +196,8 @@ class Precision:
 
     def _measure(self, node: ir.Node) -> Magnitude | None:
         taken = self._taken.get(node)
+        if node in self._rewriter.wide_products:
+            return None
         if not node.outputs or self._is_product(node) or _is_norm(taken):
             return Magnitude()
         if self._comes_narrow(node.outputs[0]) and self._is_given(node, node.outputs[0]):
@@ -222,10 +224,9 @@ class Precision:
                 term = inner
         match term:
             case Apply(Operator.mul | Operator.div as operator, (inner, Constant(data))):
+                power = -1 if operator is Operator.div else 1
                 with np.errstate(all="ignore"):
-                    scale = np.abs(data.astype(np.float64)) ** (
-                        -1 if operator is Operator.div else 1
-                    )
+                    scale = np.abs(data.astype(np.float64)) ** power
                 term = inner
         if not isinstance(term, Read) or formula.output in self._rewriter.ahead_of_steps:
             return False
@@ -257,7 +258,7 @@ class Precision:
             value
             for each in (taken.nodes if taken else [node])
             for index, value in enumerate(each.inputs)
-            if value and (standard_op(each), index) not in (("Shape", 0), ("CastLike", 1))
+            if value and not reads_no_data(each, index)
         }
         for value in unserved if after.leads_to_product or self._is_product(node) else ():
             self._demands[value].leads_to_product = True
@@ -266,8 +267,7 @@ class Precision:
                 _inherit(self._demands[value], after)
             unserved -= set(moved)
         elif taken and node.op_type not in _EXPONENTIALS:
-            for value in self._serve(node, taken, after):
-                unserved.discard(value)
+            unserved -= set(self._serve(node, taken, after))
         for value in unserved:
             # A node that stays reads the value's own type, and only fp16 is computed in fp32.
             if self._facts.dtype(value) != ir.DataType.BFLOAT16 or taken:
@@ -312,9 +312,8 @@ class Precision:
     def _is_lossless(self, value: ir.Value, node: ir.Node, half: DType) -> bool:
         if self._comes_narrow(value) and self._is_given(node, value):
             return True
-        if isinstance(taken := self._taken.get(node), Formula) and not _bounds_fit(
-            taken.term, half
-        ):
+        taken = self._taken.get(node)
+        if isinstance(taken, Formula) and not _bounds_fit(taken.term, half):
             return False
 
         def fits(source: ir.Value) -> bool:

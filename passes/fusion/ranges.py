@@ -9,6 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 import onnx_ir as ir
 
+from ckconv_ort.passes.analysis.attributes import get_float
 from ckconv_ort.passes.analysis.facts import Facts
 from ckconv_ort.passes.analysis.nodes import optional_input, standard_op
 
@@ -19,7 +20,7 @@ _BOUNDED = {
     *("Atan", "Cos", "Erf", "HardSigmoid", "Log", "LogSoftmax", "Sigmoid", "Sign", "Sin"),
     *("Softmax", "Softsign", "Tanh"),
 }
-_POWERS = {"Exp": math.inf, "Reciprocal": -1, "ReduceSumSquare": 2, "Sqrt": 1 / 2}
+_POWERS = {"Reciprocal": -1, "ReduceSumSquare": 2, "Sqrt": 1 / 2}
 # These keep an input of 2^-4 to 2^10 among fp16's normal numbers.
 _LEAST_GAIN, _MOST_GAIN = 2**-10, 2**6
 
@@ -32,23 +33,23 @@ def gain_of(weight: ir.Value, channels: int, facts: Facts) -> float:
 
 
 def wide_products(nodes: Iterable[ir.Node], facts: Facts) -> set[ir.Node]:
-    """Those of the sorted nodes that have an extreme gain, or read a degree above 1."""
+    """Those of the sorted nodes that have an extreme gain, or read a degree beyond 1 or -1."""
     degrees: dict[ir.Value, float] = {}
     found = set()
 
     def degree(value: ir.Value | None) -> float:
-        dtype = value and facts.dtype(value)
-        if value is None or facts.tensor(value) is not None or (dtype and dtype.is_integer()):
+        if value is None or value.is_initializer() or facts.tensor(value) is not None:
             return 0
-        return degrees.get(value, 1) if dtype != ir.DataType.BOOL else 0
+        dtype = facts.dtype(value)
+        return degrees.get(value, 1) if dtype is None or dtype.is_floating_point() else 0
 
     for node in nodes:
-        x, inputs = optional_input(node, 0), [*map(degree, node.inputs), 0, 0]
-        result = _result(node, inputs, facts)
+        x, inputs = optional_input(node, 0), [*map(degree, node.inputs)]
+        result = _degree_of_result(node, inputs, facts)
         if standard_op(node) in _PRODUCTS and x and facts.dtype(x) == ir.DataType.FLOAT16:
             if _has_extreme_gain(node, facts):
                 result = 2  # It is as far from an ordinary size as a square.
-            if max(inputs[0], result) > 1:
+            if max(map(abs, [*inputs, result])) > 1:
                 found.add(node)
         degrees |= dict.fromkeys(node.outputs, result)
     return found
@@ -57,31 +58,45 @@ def wide_products(nodes: Iterable[ir.Node], facts: Facts) -> set[ir.Node]:
 def _has_extreme_gain(node: ir.Node, facts: Facts) -> bool:
     weight, shape = optional_input(node, 1), node.outputs and facts.shape(node.outputs[0])
     channels = shape[1 if "Conv" in node.op_type else -1] if shape else 0
-    if not (weight and channels and isinstance(channels, int)):
+    if not (weight and facts.dtype(weight) == ir.DataType.FLOAT16):
         return False
-    gain = gain_of(weight, channels, facts)
+    gain = gain_of(weight, channels, facts) if channels and isinstance(channels, int) else 1
+    gain *= abs(get_float(node, "alpha", 1))
     return 0 < gain < _LEAST_GAIN or gain > _MOST_GAIN
 
 
-def _result(node: ir.Node, inputs: list[float], facts: Facts) -> float:
-    first, second, op_type = inputs[0], inputs[1], standard_op(node)
+def _degree_of_result(node: ir.Node, inputs: list[float], facts: Facts) -> float:
+    (first, second, *_), op_type = [*inputs, 0, 0], standard_op(node)
     match op_type:
         case "Mul":
             return first + second
         case "Div":
-            return 0 if first == second else first - second
-        case "Pow" if (other := node.inputs[1]) and (data := facts.constant(other)) is not None:
-            return first and first * float(data.max(initial=0))
-        case "Pow":
-            return math.inf
+            return 0 if first == second else first + _raised(second, -1)
+        case "Pow" if (exponent := _constant_input(node, 1, facts)) is not None:
+            return _raised(first, exponent)
+        case "Exp" | "Pow":
+            return math.inf if first or second else 0
         case "Clip" if all(optional_input(node, bound) for bound in (1, 2)):
-            return 0
+            is_open = any(math.isinf(_constant_input(node, bound, facts) or 0) for bound in (1, 2))
+            return first if is_open else 0
         case "Min":
-            return min(inputs[: len(node.inputs)])
+            return min(inputs, key=abs, default=0)
         case _ if op_type in _POWERS:
-            return first and first * _POWERS[op_type]
+            return _raised(first, _POWERS[op_type])
         case _ if op_type in _ORDINARY:
             return 1
         case _ if op_type in _BOUNDED or op_type.endswith("Normalization"):
             return 0
-    return max(inputs)
+    return max(inputs, key=abs, default=0)
+
+
+def _raised(degree: float, exponent: float) -> float:
+    """One over an exponential counts as bounded, as in a sigmoid that is spelled out."""
+    return degree * exponent if degree * exponent > -math.inf else 0
+
+
+def _constant_input(node: ir.Node, index: int, facts: Facts) -> float | None:
+    data = facts.constant(value) if (value := optional_input(node, index)) else None
+    if data is None or data.size != 1 or data.dtype.kind in "cOSU":
+        return None
+    return float(data.item())

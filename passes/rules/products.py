@@ -46,6 +46,8 @@ def gemm(node: ir.Node, rewriter: Rewriter) -> Product:
         raise Refusal("there is no kernel for a product whose second input is not a weight")
     if len(weight := weight_shape(w, facts)) != 2:
         raise Refusal("its weight is not a matrix")
+    if facts.dtype(w) not in (None, facts.dtype(x)):
+        raise malformed(node, "its inputs differ in type")
     if get_int(node, "transA", 0):
         raise Refusal("its input is transposed")
     transposed, alpha = not get_int(node, "transB", 0), get_float(node, "alpha", 1.0)

@@ -102,6 +102,26 @@ OUT_OF_RANGE = {
         "n = LayerNormalization <axis = 1> (c, k)  y = Conv(n, v)", [300, 600], [-1, 1],
         {"w": 300, "k": np.ones((8, 1, 2))},
     ),
+    "a norm of small sums that are pooled": (
+        "p = AveragePool <kernel_shape = [1, 1]> (c)  r = Relu(p)"
+        "  t = Transpose <perm = [0, 2, 3, 1]> (r)  n = LayerNormalization <epsilon = 1e-30> (t, k)"
+        "  u = Transpose <perm = [0, 3, 1, 2]> (n)  y = Conv(u, v)",
+        [1e-4, 2e-4], [-1, 1], {"w": 2**-13, "k": np.ones(8)},
+    ),
+    "a square with no upper bound": (
+        "q = Mul(c, c)  b = Clip(q, one, k)  m = Conv(b, v)  y = Sqrt(m)", 500, 500, {"k": np.inf},
+    ),
+    "an inverse square": (
+        "q = Pow(c, k)  m = Conv(q, v)  y = Sqrt(m)", 1e-3, 1e3, {"k": -2},
+    ),
+    "a square of a softmax times its input": (
+        f"q = Exp(c)  s = {MEAN} (q)  r = Reciprocal(s)  g = Mul(q, r)  a = Mul(g, c)"
+        "  b = Mul(a, a)  m = Conv(b, v)  y = Sqrt(m)", 1e-4, 1e-4, {},
+    ),
+    "a Gemm's large alpha": (
+        "f = Flatten(c)  g = Gemm <alpha = 300.0> (f, k)  h = Gemm(g, small)"
+        "  s = Shape(c)  y = Reshape(h, s)", 300, 900, {"k": np.eye(16), "small": np.eye(16) / 100},
+    ),
 }  # fmt: skip
 
 
@@ -121,12 +141,29 @@ def test_a_product_is_widened_where_the_graph_shows_a_need(case):
         "g = Sigmoid(c)  a = Mul(c, g)",
         "s = Add(c, three)  g = Clip(s, zero, six)  a = Mul(c, g)",
         "p = Pow(c, three)  g = Tanh(p)  a = Mul(c, g)",
+        "n = Neg(c)  e = Exp(n)  s = Add(e, one)  a = Div(c, s)",
         f"{RMS}  r = Sqrt(m)  n = Div(c, r)  a = Mul(n, c)",
     ],
 )
 def test_a_gate_or_a_norm_widens_no_product(body):
     model = build(f"{body}  y = Conv(a, v)", "float16")
     assert "compute in fp32" not in str(rewritten(model).report)
+
+
+def test_a_scale_that_the_caller_may_override_is_no_activation():
+    model = build("a = Mul(c, k)  y = Conv(a, v)", "float16", inputs=", float16[1] k", k=[2])
+    assert "compute in fp32" not in str(rewritten(model).report)
+
+
+@pytest.mark.parametrize("stored", ["float", "float16"])
+@pytest.mark.parametrize("node", ["Pow(c)", "Pow(c, text)", "Min()", "MatMul(c, text)"])
+def test_a_malformed_node_does_not_break_the_search_for_wide_products(node, stored):
+    model = build(f"a = {node}  y = Conv(a, v)", stored)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.full((2, 2), "a"), "text"))
+    try:
+        assert ckconv_ort.optimize(model).report.convolutions[0].replaced
+    except ckconv_ort.CkConvError as error:
+        assert "is malformed" in str(error)
 
 
 @pytest.mark.parametrize(("stored", "dtype"), [("float16", None), ("float", "fp16")])
