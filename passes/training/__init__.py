@@ -11,9 +11,9 @@ from ckconv_ort.passes.prepare.versions import require_opset
 from ckconv_ort.passes.report import Fate, Report
 from ckconv_ort.passes.rewriting.editing import graph_of, take_over, unlisted_outputs
 from ckconv_ort.passes.training import accumulators, elementwise, normalization, pools, shapes
-from ckconv_ort.passes.training.site import Results, Site
+from ckconv_ort.passes.training.builder import Results, TypedBuilder
 
-# Each takes a `Site`, and then as many of the node's inputs as it has parameters for.
+# Each takes a `TypedBuilder`, and then as many of the node's inputs as it has parameters for.
 LOWERINGS: dict[str, Callable[..., Results]] = {
     "AveragePoolGrad": pools.average_pool,
     "BatchNormInternal": normalization.batch_norm,
@@ -58,7 +58,7 @@ class LowerTrainingOps(ir.passes.InPlacePass):
                     facts.visit(node)  # Again, as its inputs may have been lowered since.
                 elif not accumulators.is_accumulator(node):
                     try:
-                        _lower(Site(node, names, opset(model), facts))
+                        _lower(TypedBuilder(node, names, opset(model), facts))
                         lowered += 1
                     except Refusal as refusal:
                         fate = Fate(label(node), node.op_type, replaced=False, reason=str(refusal))
@@ -70,19 +70,19 @@ class LowerTrainingOps(ir.passes.InPlacePass):
         return ir.passes.PassResult(model, modified=bool(lowered or exposed))
 
 
-def _lower(site: Site) -> None:
-    node, graph = site.place, graph_of(site.place)
-    if (lowering := LOWERINGS.get(node.op_type)) is None:
+def _lower(op: TypedBuilder) -> None:
+    node, graph = op.place, graph_of(op.place)
+    if (rule := LOWERINGS.get(node.op_type)) is None:
         raise Refusal("only the runtime's training build has it, and we cannot lower it")
-    require_opset(site.opset)
+    require_opset(op.opset)
     try:
-        results = lowering(site, *site.inputs(len(inspect.signature(lowering).parameters) - 1))
+        results = rule(op, *op.inputs(len(inspect.signature(rule).parameters) - 1))
     except Refusal:
-        graph.remove(site.added, safe=True)
+        graph.remove(op.added, safe=True)
         raise
     for original, result in zip(node.outputs, results, strict=False):
         if is_used(original):
             take_over(original, result)
     graph.remove(node, safe=True)
-    for added in site.added:
-        site.facts.visit(added)
+    for added in op.added:
+        op.facts.visit(added)

@@ -6,28 +6,28 @@ import onnx_ir as ir
 
 from ckconv_ort.passes.analysis.attributes import get_float, get_int, get_string
 from ckconv_ort.passes.analysis.nodes import Refusal, optional_input
-from ckconv_ort.passes.training.site import Results, Site
+from ckconv_ort.passes.training.builder import Results, TypedBuilder
 
 
-def relu(op: Site, dy: ir.Value, y: ir.Value) -> Results:
+def relu(op: TypedBuilder, dy: ir.Value, y: ir.Value) -> Results:
     zero = op.number(0)
     return [op("Where", op("Greater", y, zero), dy, zero)]
 
 
-def leaky_relu(op: Site, dy: ir.Value, y: ir.Value) -> Results:
+def leaky_relu(op: TypedBuilder, dy: ir.Value, y: ir.Value) -> Results:
     leaked = op("Mul", dy, op.number(get_float(op.place, "alpha", 0.01)))
     return [op("Where", op("Greater", y, op.number(0)), dy, leaked)]
 
 
-def sigmoid(op: Site, dy: ir.Value, y: ir.Value) -> Results:
+def sigmoid(op: TypedBuilder, dy: ir.Value, y: ir.Value) -> Results:
     return [op("Mul", op("Mul", dy, y), op("Sub", op.number(1), y))]
 
 
-def tanh(op: Site, dy: ir.Value, y: ir.Value) -> Results:
+def tanh(op: TypedBuilder, dy: ir.Value, y: ir.Value) -> Results:
     return [op("Mul", dy, op("Sub", op.number(1), op("Mul", y, y)))]
 
 
-def quick_gelu(op: Site, dy: ir.Value, x: ir.Value) -> Results:
+def quick_gelu(op: TypedBuilder, dy: ir.Value, x: ir.Value) -> Results:
     """Of x * sigmoid(alpha * x), which is SiLU too."""
     one = op.number(1)
     scaled = op("Mul", x, op.number(get_float(op.place, "alpha", 1.702)))
@@ -36,7 +36,7 @@ def quick_gelu(op: Site, dy: ir.Value, x: ir.Value) -> Results:
     return [op("Mul", dy, slope)]
 
 
-def gelu(op: Site, dy: ir.Value, x: ir.Value) -> Results:
+def gelu(op: TypedBuilder, dy: ir.Value, x: ir.Value) -> Results:
     number = op.number
     scaled = op("Mul", x, number(math.sqrt(0.5)))
     below = op("Mul", op("Add", op("Erf", scaled), number(1)), number(0.5))
@@ -45,17 +45,17 @@ def gelu(op: Site, dy: ir.Value, x: ir.Value) -> Results:
     return [op("Mul", dy, slope)]
 
 
-def softmax(op: Site, dy: ir.Value, y: ir.Value) -> Results:
+def softmax(op: TypedBuilder, dy: ir.Value, y: ir.Value) -> Results:
     total = op("ReduceSum", op("Mul", dy, y), [get_int(op.place, "axis", -1)])
     return [op("Mul", y, op("Sub", dy, total))]
 
 
-def log_softmax(op: Site, dy: ir.Value, y: ir.Value) -> Results:
+def log_softmax(op: TypedBuilder, dy: ir.Value, y: ir.Value) -> Results:
     total = op("ReduceSum", dy, [get_int(op.place, "axis", -1)])
     return [op("Sub", dy, op("Mul", op("Exp", y), total))]
 
 
-def dropout(op: Site, dy: ir.Value, mask: ir.Value) -> Results:
+def dropout(op: TypedBuilder, dy: ir.Value, mask: ir.Value) -> Results:
     one = op.number(1)
     ratio, training = optional_input(op.place, 2), optional_input(op.place, 3)
     if training is None:
@@ -65,13 +65,15 @@ def dropout(op: Site, dy: ir.Value, mask: ir.Value) -> Results:
     return [op("Where", mask, op("Div", dy, share), op.number(0))]
 
 
-def scale(op: Site, x: ir.Value, factor: ir.Value) -> Results:
+def scale(op: TypedBuilder, x: ir.Value, factor: ir.Value) -> Results:
     scalar = op("Cast", op("Reshape", factor, []), to=int(op.wide_dtype))
     scaled = op("Div" if get_int(op.place, "scale_down", 0) else "Mul", op.widened(x), scalar)
     return [op.narrowed(scaled)]
 
 
-def cross_entropy(op: Site, dy: ir.Value, log_probability: ir.Value, labels: ir.Value) -> Results:
+def cross_entropy(
+    op: TypedBuilder, dy: ir.Value, log_probability: ir.Value, labels: ir.Value
+) -> Results:
     reduction = get_string(op.place, "reduction", "mean")
     if reduction not in ("mean", "sum", "none"):
         raise Refusal(f"its reduction is {reduction!r}")

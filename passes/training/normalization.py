@@ -5,14 +5,14 @@ import onnx_ir as ir
 from ckconv_ort.passes.analysis.attributes import get_float, get_int
 from ckconv_ort.passes.analysis.nodes import Refusal, is_used
 from ckconv_ort.passes.training.accumulators import store
-from ckconv_ort.passes.training.site import Results, Site
+from ckconv_ort.passes.training.builder import Results, TypedBuilder
 
 # Any rank as [N, C, pixels], and the axes that a channel's statistics run over.
 _BY_CHANNEL = (0, 0, -1)
 _SAMPLES = (0, 2)
 
 
-def batch_norm(op: Site) -> Results:
+def batch_norm(op: TypedBuilder) -> Results:
     node, inputs = op.place, op.inputs(5)
     if not get_int(node, "training_mode", 1):
         raise Refusal("it is not in training mode")
@@ -37,7 +37,7 @@ def batch_norm(op: Site) -> Results:
     return [*results[:3], *(saved if is_wide else map(op.narrowed, saved))]
 
 
-def batch_norm_grad(op: Site) -> Results:
+def batch_norm_grad(op: TypedBuilder) -> Results:
     given = op.inputs(5)
     inputs = list(map(op.widened, given))
     dy, x = (op("Reshape", value, _BY_CHANNEL) for value in inputs[:2])
@@ -50,7 +50,7 @@ def batch_norm_grad(op: Site) -> Results:
     return [dx, *(sums if is_wide else map(op.narrowed, sums))]
 
 
-def layer_norm_grad(op: Site) -> Results:
+def layer_norm_grad(op: TypedBuilder) -> Results:
     axis = get_int(op.place, "axis", -1)
     inputs = list(map(op.widened, op.inputs(5)))
     dy, x = (op("Flatten", value, axis=axis) for value in inputs[:2])
@@ -69,7 +69,7 @@ def layer_norm_grad(op: Site) -> Results:
     return list(map(op.narrowed, gradients))
 
 
-def _project(op: Site, dy: ir.Value, normal: ir.Value, axes: tuple[int, ...]) -> ir.Value:
+def _project(op: TypedBuilder, dy: ir.Value, normal: ir.Value, axes: tuple[int, ...]) -> ir.Value:
     """dY less the parts that would only shift the mean or scale the deviation."""
     along = op("Mul", normal, op.mean(op("Mul", dy, normal), axes))
     return op("Sub", op("Sub", dy, op.mean(dy, axes)), along)

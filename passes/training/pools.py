@@ -9,10 +9,10 @@ import onnx_ir as ir
 from ckconv_ort.passes.analysis.attributes import get_int, get_ints
 from ckconv_ort.passes.analysis.nodes import MICROSOFT, Refusal, required_input, standard_op
 from ckconv_ort.passes.analysis.windows import counts_pads, pool_window, stated_window
-from ckconv_ort.passes.training.site import Results, Site
+from ckconv_ort.passes.training.builder import Results, TypedBuilder
 
 
-def max_pool(op: Site, dy: ir.Value, indices: ir.Value) -> Results:
+def max_pool(op: TypedBuilder, dy: ir.Value, indices: ir.Value) -> Results:
     pool = indices.producer()
     if pool is None or standard_op(pool) != "MaxPool":
         raise Refusal("its indices do not come from a MaxPool, so its result's shape is not known")
@@ -38,7 +38,7 @@ def max_pool(op: Site, dy: ir.Value, indices: ir.Value) -> Results:
     return [op("Reshape", op("Sum", *parts), op("Shape", x))]
 
 
-def average_pool(op: Site, dy: ir.Value) -> Results:
+def average_pool(op: TypedBuilder, dy: ir.Value) -> Results:
     """The pool is a depthwise convolution and a division, so its gradient holds a ConvGrad."""
     dtype, pool = op.dtype, _forward_average_pool(op.place, dy)
     x = required_input(pool, 0)

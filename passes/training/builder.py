@@ -1,4 +1,4 @@
-"""What a lowering gets to work with."""
+"""The builder with which one training-only node is spelled in standard ops."""
 
 from collections.abc import Sequence
 
@@ -12,8 +12,8 @@ from ckconv_ort.passes.rewriting.builder import Builder
 Results = Sequence[ir.Value]
 
 
-class Site(Builder):
-    """Adds standard nodes for the training-only node at `place`."""
+class TypedBuilder(Builder):
+    """Adds standard nodes for the training-only node at `place`, with numbers of its type."""
 
     def __init__(self, place: ir.Node, names: Names, opset: int, facts: Facts) -> None:
         super().__init__(place, names, opset)
