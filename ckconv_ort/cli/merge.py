@@ -1,14 +1,13 @@
 import click
 
-from ckconv_ort.cli import options
-from ckconv_ort.cli.output import Result
+from ckconv_ort.cli import options, output
 
 
 @click.command("merge")
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @options.database
 @options.shown
-def command(files: tuple[str, ...], database: str | None) -> Result:
+def command(files: tuple[str, ...], database: str | None) -> output.Result:
     """Add the tuning databases of other machines to this one's."""
     from ckconv_ort.tuning.tune import merge
 

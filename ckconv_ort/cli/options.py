@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from ckconv_ort.cli.output import Result, log_to_stderr, show
-from ckconv_ort.model.inputs import Shapes
+from ckconv_ort.model import Shapes
 
 
 def _parse_shapes(_context: click.Context, _option: click.Parameter, texts: list[str]) -> Shapes:

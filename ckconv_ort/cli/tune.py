@@ -2,8 +2,7 @@ from typing import Any
 
 import click
 
-from ckconv_ort.cli import options
-from ckconv_ort.cli.output import Result
+from ckconv_ort.cli import options, output
 
 
 @click.command("tune")
@@ -18,7 +17,7 @@ from ckconv_ort.cli.output import Result
 @click.option("--again", is_flag=True, help="Also tune the problems that the database has.")
 @click.option("--timeout", default=120.0, show_default=True, help="Seconds for one candidate.")
 @options.shown
-def command(registry: str | None, **arguments: Any) -> Result:
+def command(registry: str | None, **arguments: Any) -> output.Result:
     """Find the fastest kernel for each convolution of MODEL, for later sessions and builds."""
     from ckconv_ort.dispatch import Registry
     from ckconv_ort.tuning.tune import tune

@@ -2,8 +2,7 @@ from typing import Any
 
 import click
 
-from ckconv_ort.cli import options
-from ckconv_ort.cli.output import Result
+from ckconv_ort.cli import options, output
 
 
 @click.command("verify")
@@ -13,7 +12,7 @@ from ckconv_ort.cli.output import Result
 @options.shapes
 @options.inputs
 @options.shown
-def command(**arguments: Any) -> Result:
+def command(**arguments: Any) -> output.Result:
     """Compare OUT on a device with IN on the stock runtime."""
     from ckconv_ort.tools.verify import verify
 

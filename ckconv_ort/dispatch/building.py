@@ -5,19 +5,14 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 
 from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.kernels import libraries
 from ckconv_ort.kernels.jit.cache import compile_each
 from ckconv_ort.kernels.jit.resources import Resources, resources
-from ckconv_ort.kernels.libraries import (
-    KernelConfig,
-    library_of,
-    own_target,
-    target_mismatch,
-    why_not,
-)
+from ckconv_ort.kernels.libraries import KernelConfig, library_of, own_target
 from ckconv_ort.kernels.plan.launch import Kernel
 from ckconv_ort.kernels.selection.candidates import schedule_of
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.ops import Workload
 
 
 @dataclass(frozen=True)
@@ -68,13 +63,13 @@ def _plan(
     config: KernelConfig, problems: Sequence[Workload], target: Target | None
 ) -> dict[Kernel, list[Workload]] | str:
     """The kernels of `config`, each with the problems that it runs; or why it has none."""
-    if target and (reason := target_mismatch(config, target)):
+    if target and (reason := libraries.target_mismatch(config, target)):
         return reason
     if not problems:
         kernel, library = kernel_of(config, None, target), library_of(config).name
         return {kernel: []} if kernel else f"a {library} config is compiled for a problem"
     plan: dict[Kernel, list[Workload]] = {}
-    reasons = {problem: why_not(config, problem, target) for problem in problems}
+    reasons = {problem: libraries.why_not(config, problem, target) for problem in problems}
     for problem, reason in reasons.items():
         if reason is None and (kernel := kernel_of(config, problem, target)):
             plan.setdefault(kernel, []).append(problem)

@@ -10,7 +10,7 @@ from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.selection.lookup import Tuning
 from ckconv_ort.kernels.selection.spills import untuned_picks
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.ops import Workload
 from ckconv_ort.runtime.devices import Device
 
 # The splits lie along an axis of the grid, which holds no more.

@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.ops import ConvProblem, Dims, Direction, DType, Transposition, Window
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.ops import ConvProblem, Dims, Direction, DType, Transposition, Window, Workload
 
 Sizes = int | Iterable[int]
 

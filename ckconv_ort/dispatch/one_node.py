@@ -12,8 +12,7 @@ import onnxruntime as ort
 
 from ckconv_ort import ops
 from ckconv_ort.dispatch.tensors import TensorType, input_types, numpy_type, output_type
-from ckconv_ort.ops import DType
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.ops import DType, Workload
 from ckconv_ort.passes.fallback import AddFallbackFunctions
 from ckconv_ort.runtime.sessions import open_stock, runtime_errors, unoptimized
 from ckconv_ort.runtime.workbench import Array

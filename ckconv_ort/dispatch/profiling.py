@@ -16,8 +16,7 @@ from ckconv_ort.dispatch.tensors import check_memory, seeded_inputs
 from ckconv_ort.dispatch.trial import Trial, reads_any_strides
 from ckconv_ort.kernels.libraries import KernelConfig, why_not
 from ckconv_ort.kernels.selection.candidates import Candidate, can_split, splits_for
-from ckconv_ort.ops import Direction
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.ops import Direction, Workload
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.workbench import Array

@@ -10,22 +10,14 @@ from typing import Any, Self
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch import building, registry_file
+from ckconv_ort.kernels import libraries
 from ckconv_ort.kernels.ck.config import CkConfig, read_target
-from ckconv_ort.kernels.libraries import (
-    Correction,
-    KernelConfig,
-    faults,
-    name_of,
-    nearest_valid,
-    own_target,
-    why_not,
-)
+from ckconv_ort.kernels.libraries import KernelConfig, name_of, own_target, why_not
 from ckconv_ort.kernels.plan.reading import read_count
 from ckconv_ort.kernels.selection.candidates import configs_for, ranked
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Tile
-from ckconv_ort.ops import ConvProblem, DType, Window
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.ops import ConvProblem, DType, Window, Workload
 
 Problems = Workload | Iterable[Workload]
 
@@ -42,7 +34,7 @@ class Registry:
 
     def __init__(self, configs: Iterable[KernelConfig] = (), name: str = "default") -> None:
         self.name = name
-        self.corrections: list[Correction[Any]] = []
+        self.corrections: list[libraries.Correction[Any]] = []
         self.dropped: list[str] = []  # Why `correct` left out entries of a file.
         self._configs: dict[str, KernelConfig] = {}
         for config in configs:
@@ -87,8 +79,8 @@ class Registry:
         Raises:
             CkConvError: It cannot be built, and was not or cannot be corrected.
         """
-        if found := faults(config):
-            correction = nearest_valid(config)
+        if found := libraries.faults(config):
+            correction = libraries.nearest_valid(config)
             if not correct:
                 raise CkConvError(
                     f"{name_of(config)} cannot be built: {'; '.join(map(str, found))}. "

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
-import onnxruntime as ort
 
 from ckconv_ort import ops
 from ckconv_ort.base.errors import CkConvError
@@ -20,10 +19,10 @@ from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Variant
 from ckconv_ort.kernels.selection.candidates import Candidate, variant_of
 from ckconv_ort.kernels.targets import Target, find_target
 from ckconv_ort.kernels.triton.constants import Constants
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.ops import Workload
 from ckconv_ort.runtime import providers, simulator, workbench
 from ckconv_ort.runtime.devices import Device
-from ckconv_ort.runtime.sessions import open_session, runtime_errors
+from ckconv_ort.runtime.sessions import open_session, runtime_errors, timing_options
 from ckconv_ort.runtime.workbench import Array
 
 # Twice the largest cache of a GPU that we know, the MI300X's.
@@ -107,10 +106,8 @@ class CpuRunner:
             return
         # As in a model, only the weights of training are packed in every run.
         fixed = () if workload.problem.is_gradient else ("w", "b")
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = device.compute_units
+        options = timing_options(device.compute_units)
         options.add_session_config_entry("ckconv.last_alias", "0")
-        options.add_session_config_entry("session.force_spinning_stop", "1")
         model = one_node_model(workload, {name: inputs[name] for name in fixed})
         session = open_session(ir.to_proto(model), options, providers.attach(options, device, None))
         self._feeds = with_shape_input(workload, {n: inputs[n] for n in inputs if n not in fixed})

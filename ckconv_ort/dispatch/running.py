@@ -13,7 +13,7 @@ from ckconv_ort.dispatch.measuring import Figures, Runs, time_figures
 from ckconv_ort.dispatch.tensors import input_types, output_type
 from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.kernels.libraries import KernelConfig
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.ops import Workload
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.workbench import Array
 

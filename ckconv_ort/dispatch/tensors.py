@@ -9,9 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.ops import Dims, DType, OperandKind
-from ckconv_ort.ops.expression import Operator
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.ops import Dims, DType, OperandKind, Operator, Workload
 from ckconv_ort.runtime.workbench import Array
 
 # A larger tensor repeats its numbers. A prime falls in step with no axis.

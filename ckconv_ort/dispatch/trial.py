@@ -15,8 +15,7 @@ from ckconv_ort.dispatch.tensors import input_types, numpy_type, output_type, se
 from ckconv_ort.kernels.plan.launch import Kernel
 from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.ops import ConvProblem
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.ops import ConvProblem, Workload
 from ckconv_ort.runtime import simulator
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device
@@ -130,14 +129,10 @@ def _arranged(workload: Workload, inputs: Mapping[str, Array]) -> tuple[dict[str
 
     in_place = (
         reads_any_strides(problem)
-        and all(map(_is_aligned, inputs.values()))
+        and all(array.flags.aligned for array in inputs.values())
         and not all(array.flags.c_contiguous for array in inputs.values())
     )
     if in_place:  # Cutting an axis in two never copies.
         return {name: inputs[name].reshape(grouped[name]) for name in types}, True
     dense = {name: np.require(inputs[name], requirements=("C", "A")) for name in types}
     return {name: dense[name].reshape(each.shape) for name, each in types.items()}, False
-
-
-def _is_aligned(array: Array) -> bool:
-    return not any(offset % array.itemsize for offset in (array.ctypes.data, *array.strides))

@@ -13,7 +13,7 @@ import onnx
 import onnx_ir as ir
 from numpy.typing import DTypeLike, NDArray
 
-from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.base.errors import CkConvError, file_errors
 from ckconv_ort.base.files import real_path
 from ckconv_ort.model.tensors import labels
 
@@ -21,7 +21,7 @@ LFS_POINTER = b"version https://git-lfs"
 _CHUNK_BYTES = 1 << 20
 
 
-def open_regular(path: Path, subject: str) -> BinaryIO:
+def _open_regular(path: Path, subject: str) -> BinaryIO:
     """A pipe or a device might never end, and a model is read more than once."""
     mode = path.stat().st_mode
     if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
@@ -73,7 +73,7 @@ class DataFolder:
         if Path(location).is_absolute():
             raise CkConvError(f"{subject} is named by an absolute path, which ONNX does not allow")
         try:
-            with open_regular(self._folder / location, subject) as file:
+            with _open_regular(self._folder / location, subject) as file:
                 start, size = file.read(len(LFS_POINTER)), os.fstat(file.fileno()).st_size
         except OSError as error:
             raise CkConvError(f"{subject} cannot be read: {error.strerror}") from None
@@ -108,7 +108,7 @@ class _StoredTensor(ir.ExternalTensor):
             file.write(chunk.data)
 
     def _chunks(self, most_bytes: int) -> Iterator[NDArray[np.uint8]]:
-        with _reading(path := Path(self.path)) as file:
+        with reading(path := Path(self.path)) as file:
             file.seek(self.offset or 0)
             for start in range(0, self.nbytes, most_bytes or 1):
                 chunk = np.empty(min(most_bytes, self.nbytes - start), np.uint8)
@@ -122,10 +122,7 @@ class Checksums:
 
     def __init__(self, files: Iterable[Path]) -> None:
         self._sums = {path: _checksum(path) for path in files}
-
-    @property
-    def files(self) -> set[Path]:
-        return set(self._sums)
+        self.files = set(self._sums)
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
@@ -144,7 +141,7 @@ class Checksums:
 
 
 def _checksum(path: Path) -> tuple[int, int]:
-    with _reading(path) as file:
+    with reading(path) as file:
         crc = 0
         while chunk := file.read(_CHUNK_BYTES):
             crc = zlib.crc32(chunk, crc)
@@ -152,12 +149,9 @@ def _checksum(path: Path) -> tuple[int, int]:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[BinaryIO]:
-    try:
-        with open_regular(path, str(path)) as file:
-            yield file
-    except OSError as error:
-        raise CkConvError(f"cannot read {path}: {error.strerror}") from None
+def reading(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    with file_errors("read", path), _open_regular(Path(path), os.fspath(path)) as file:
+        yield file
 
 
 def _changed(path: Path) -> CkConvError:

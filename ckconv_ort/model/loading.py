@@ -11,7 +11,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from ckconv_ort.base.errors import CkConvError, naming_memory_faults, root_cause
-from ckconv_ort.model.external_data import LFS_POINTER, DataFolder, open_regular
+from ckconv_ort.model.external_data import LFS_POINTER, DataFolder, reading
 from ckconv_ort.model.limits import MOST_NESTING, check_limits
 from ckconv_ort.model.map_types import hide_maps
 from ckconv_ort.model.tensors import STAYS_IN_PLACE, is_large, labels, slots
@@ -69,13 +69,10 @@ def load_model(source: ModelSource) -> ir.Model:
 
 
 def _parse(path: str | os.PathLike[str]) -> onnx.ModelProto:
-    try:
-        with open_regular(Path(path), os.fspath(path)) as file:
-            if os.fstat(file.fileno()).st_size >= 2 << 30:
-                raise CkConvError(f"{path} is not an ONNX model, which stays under 2 GB")
-            content = file.read()
-    except OSError as error:
-        raise CkConvError(f"cannot read {path}: {error.strerror}") from None
+    with reading(path) as file:
+        if os.fstat(file.fileno()).st_size >= 2 << 30:
+            raise CkConvError(f"{path} is not an ONNX model, which stays under 2 GB")
+        content = file.read()
     if not content:
         raise CkConvError(f"{path} is empty")
     if content.startswith(LFS_POINTER):

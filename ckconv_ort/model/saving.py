@@ -10,7 +10,7 @@ from typing import BinaryIO
 import onnx
 import onnx_ir as ir
 
-from ckconv_ort.base.errors import CkConvError, naming_memory_faults, root_cause
+from ckconv_ort.base.errors import CkConvError, file_errors, naming_memory_faults, root_cause
 from ckconv_ort.base.files import drafting, utf8_name, writable_target
 from ckconv_ort.base.staging import clear_leftovers, sole_writer, staging
 from ckconv_ort.model.external_data import Checksums
@@ -50,7 +50,7 @@ def save_model(
     """
     path, data_files = Path(path), external_files(model) | sources.files
     inputs = [*keep, *data_files]
-    try:
+    with file_errors("write", path):
         _refuse_input(path, inputs)
         target = writable_target(path)
         # With no large weight there is no data file.
@@ -62,8 +62,6 @@ def save_model(
         else:
             _save_whole(model, target, sources)
         clear_leftovers(path.parent)
-    except OSError as error:
-        raise CkConvError(f"cannot write {path}: {error.strerror or error}") from None
 
 
 def _refuse_input(target: Path, inputs: Collection[Path]) -> None:

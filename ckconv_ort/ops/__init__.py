@@ -23,6 +23,7 @@ from ckconv_ort.ops.declaration import (
 )
 from ckconv_ort.ops.dtypes import DType
 from ckconv_ort.ops.elementwise import ElementwiseProblem
+from ckconv_ort.ops.expression import Expression, Operator, Step
 from ckconv_ort.ops.movement import (
     MAX_CONCAT_INPUTS,
     ConcatProblem,
@@ -39,6 +40,7 @@ from ckconv_ort.ops.pooling import GlobalAverageProblem, PoolKind, PoolProblem
 from ckconv_ort.ops.resizing import ResizeProblem
 from ckconv_ort.ops.rows import RowReductionProblem
 from ckconv_ort.ops.windows import AutoPad, Window, to_first_perm, to_last_perm
+from ckconv_ort.ops.workload import DYNAMIC, Workload
 
 DOMAIN = "ai.ckconv"
 DOMAIN_VERSION = 1

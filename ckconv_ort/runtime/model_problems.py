@@ -11,8 +11,7 @@ from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES
 from ckconv_ort.model.inputs import Shapes, check_shapes, fed_inputs
 from ckconv_ort.model.map_types import infer_shapes
-from ckconv_ort.ops import ConvProblem, DType, ImageProblem, Problem
-from ckconv_ort.ops.workload import DYNAMIC, Workload
+from ckconv_ort.ops import DYNAMIC, ConvProblem, DType, ImageProblem, Problem, Workload
 from ckconv_ort.passes.analysis.nodes import label
 
 

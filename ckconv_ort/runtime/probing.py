@@ -12,8 +12,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 from onnx_ir.convenience import replace_nodes_and_values
 
-from ckconv_ort.model.inputs import Feeds
-from ckconv_ort.model.saving import save_model
+from ckconv_ort.model import Feeds, save_model
 from ckconv_ort.ops import DOMAIN
 from ckconv_ort.passes.analysis.nodes import Names, is_convolution, label, standard_op, subgraphs
 from ckconv_ort.passes.rewriting.rewriter import SOURCE_KEY, key_for

@@ -17,8 +17,8 @@ from ckconv_ort.base.files import utf8_name
 from ckconv_ort.kernels.pack import is_cached_pack, pack_target
 from ckconv_ort.kernels.plan.choices import Choices
 from ckconv_ort.kernels.selection.lookup import Tuning
+from ckconv_ort.model import ModelSource, load_model
 from ckconv_ort.model.inputs import Shapes, check_shapes
-from ckconv_ort.model.loading import ModelSource, load_model
 from ckconv_ort.passes.analysis.nodes import label
 from ckconv_ort.runtime import library, providers, simulator
 from ckconv_ort.runtime.binding import GpuSession
@@ -153,6 +153,14 @@ def open_stock(
 ) -> ort.InferenceSession:
     """On the CPU, without our library."""
     return open_session(model, options or ort.SessionOptions(), [providers.CPU_PROVIDER])
+
+
+def timing_options(threads: int) -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    # Otherwise an idle session's threads keep spinning while another is timed.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
 
 
 def unoptimized(options: ort.SessionOptions) -> ort.SessionOptions:

@@ -11,8 +11,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.ops import Dims
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.kernels.plan.launch import three_axes
+from ckconv_ort.ops import Dims, Workload
 from ckconv_ort.runtime import library
 from ckconv_ort.runtime.devices import Device
 
@@ -90,7 +90,7 @@ def strided_depthwise_gradient(workload: Workload, dy: Array, x: Array, dw: Arra
         int(problem.dtype),
         c_int64(problem.groups),
         c_int64(problem.out_channels),
-        _integers((*_three(window.filter), *_three(window.strides), *_three(window.dilations))),
+        _integers(sum(map(three_axes, (window.filter, window.strides, window.dilations)), ())),
         _geometry(workload),
         *(_integers((array.ctypes.data, *element_strides(array))) for array in (dy, x)),
         c_void_p(dw.ctypes.data),
@@ -101,7 +101,7 @@ def strided_depthwise_gradient(workload: Workload, dy: Array, x: Array, dw: Arra
 def element_strides(array: Array) -> Dims:
     """Of the batch, depth, height, width, group and channel. An axis of one element has 0."""
     image, *pixel, group, channel = (stride // array.itemsize for stride in _strides(array))
-    return image, *_three(tuple(pixel), 0), group, channel
+    return image, *three_axes(tuple(pixel), 0), group, channel
 
 
 def span_of(array: Array) -> tuple[int, int]:
@@ -128,12 +128,8 @@ def _describe(name: str, array: Array, batched: bool) -> _HostTensor:
 
 
 def _geometry(workload: Workload) -> ctypes.Array[c_int64]:
-    images = *_three(workload.in_image), *_three(workload.out_image)
-    return _integers((workload.batch, *images, *_three(workload.pads_begin, 0)))
-
-
-def _three(values: Dims, filler: int = 1) -> Dims:
-    return (filler,) * (3 - len(values)) + values
+    images = *three_axes(workload.in_image), *three_axes(workload.out_image)
+    return _integers((workload.batch, *images, *three_axes(workload.pads_begin, 0)))
 
 
 def _integers(values: Iterable[int]) -> ctypes.Array[c_int64]:

@@ -7,8 +7,7 @@ from ckconv_ort.base.listing import Listing
 from ckconv_ort.kernels.selection.database import DatabasePath
 from ckconv_ort.kernels.selection.lookup import Tuning
 from ckconv_ort.kernels.shipping import shipping
-from ckconv_ort.model.inputs import Shapes
-from ckconv_ort.model.loading import ModelSource, load_model
+from ckconv_ort.model import ModelSource, Shapes, load_model
 from ckconv_ort.runtime.model_problems import expected_workloads
 
 

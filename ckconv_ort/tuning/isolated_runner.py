@@ -13,7 +13,7 @@ from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.kernels.jit.workers import crash_reason
 from ckconv_ort.kernels.selection.candidates import Candidate
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.ops import Workload
 
 Fate = Literal["fastest", "slower", "dropped", "wrong", "failed"]
 OpenTrial = Callable[[Workload, str], Trial]

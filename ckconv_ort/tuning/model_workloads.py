@@ -10,9 +10,8 @@ import onnxruntime as ort
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.runners import needs_wide_offsets
-from ckconv_ort.model.inputs import Feeds
-from ckconv_ort.ops import ConvProblem
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.model import Feeds
+from ckconv_ort.ops import ConvProblem, Workload
 from ckconv_ort.runtime.model_problems import index_of_x, our_nodes, problem_of
 from ckconv_ort.runtime.probing import name_nodes, profile_nodes
 from ckconv_ort.runtime.sessions import open_session, register, unoptimized

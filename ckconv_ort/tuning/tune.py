@@ -8,16 +8,15 @@ from typing import Any
 
 from ckconv_ort.base.errors import CkConvError, naming_memory_faults
 from ckconv_ort.base.listing import Listing
-from ckconv_ort.dispatch.describe import summary_of
+from ckconv_ort.dispatch.describe import spelled, summary_of
 from ckconv_ort.kernels.libraries import KernelConfig
 from ckconv_ort.kernels.selection import database as store
 from ckconv_ort.kernels.selection.database import DatabasePath
 from ckconv_ort.kernels.selection.lookup import Tuning
 from ckconv_ort.kernels.selection.spills import untuned_picks
+from ckconv_ort.model import ModelSource, load_model
 from ckconv_ort.model.inputs import Shapes, feeds_for, shapes_of, with_free_sizes
-from ckconv_ort.model.loading import ModelSource, load_model
-from ckconv_ort.ops import Dims
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.ops import Dims, Workload
 from ckconv_ort.passes.optimizer import optimize
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device
@@ -70,7 +69,7 @@ class TuneResult:
             notes = [f"{layer.winner or 'no winner'} ({fates or 'tuned before'})"]
             notes += [f"{name}: {reason}" for name, reason in layer.faults.items()]
             lines += [f"{times} {layer.count:5}  {layer.problem}", *(" " * 31 + n for n in notes)]
-        lines += [f"input    {n}: {'x'.join(map(str, size))}" for n, size in self.shapes.items()]
+        lines += [f"input    {name}: {spelled(shape)}" for name, shape in self.shapes.items()]
         if self.not_run:
             lines.append(f"left out {self.not_run} convolutions that these inputs do not reach")
         return "\n".join([*lines, f"stored   in {self.database}, for {self.device_name}"])

@@ -14,7 +14,7 @@ from ckconv_ort.kernels.selection import candidates, database
 from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.selection.lookup import Tuning
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.ops import Workload
 from ckconv_ort.tuning.isolated_runner import IsolatedRunner, Verdict
 
 # Of each config. A split costs no compilation, but the cost model can rule most out.

@@ -10,8 +10,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops import DType
-from ckconv_ort.ops.expression import Operator
+from ckconv_ort.ops import DType, Operator
 from ckconv_ort.passes.fusion.exactness import is_power_of_two
 from ckconv_ort.passes.fusion.terms import Apply, Constant, Term, constant, scalar, walk
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops.expression import Operator
+from ckconv_ort.ops import Operator
 from ckconv_ort.passes.analysis.facts import Array
 from ckconv_ort.passes.fusion.terms import Apply, Constant, Read, Term, walk
 

@@ -16,8 +16,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops import DType
-from ckconv_ort.ops.expression import Operator
+from ckconv_ort.ops import DType, Operator
 from ckconv_ort.passes.analysis.attributes import get_string
 from ckconv_ort.passes.analysis.facts import Array
 from ckconv_ort.passes.analysis.nodes import readers, reads_no_data, standard_op, subgraphs

@@ -3,17 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
+from ckconv_ort.passes.analysis import nodes
 from ckconv_ort.passes.analysis.attributes import get_int
 from ckconv_ort.passes.analysis.facts import CASTS_NUMPY_MATCHES, Array, read_tensor
-from ckconv_ort.passes.analysis.nodes import (
-    Names,
-    Refusal,
-    is_convolution,
-    label,
-    opset,
-    standard_op,
-    stored_tensor,
-)
+from ckconv_ort.passes.analysis.nodes import Names, Refusal, label, stored_tensor
 from ckconv_ort.passes.analysis.shape_arithmetic import SAME_ELEMENTS
 from ckconv_ort.passes.prepare.evaluation import EVALUABLE, evaluate
 from ckconv_ort.passes.prepare.selection import SelectivePass
@@ -40,13 +33,13 @@ class FoldConstants(SelectivePass):
         steps: dict[ir.Node, int] = {}
         wanted: dict[ir.Value, bool] = {}
         for node in filter(self.accepts, model.graph.all_nodes()):
-            inputs = list(filter(None, node.inputs))
-            if standard_op(node) in EVALUABLE and all(
+            op_type, inputs = nodes.standard_op(node), list(filter(None, node.inputs))
+            if op_type in EVALUABLE and all(
                 value.producer() in steps or stored_tensor(value) is not None for value in inputs
             ):
                 steps[node] = len(steps)
             elif node.op_type not in ("QuantizeLinear", "DequantizeLinear"):
-                reads_weights = is_convolution(node) or standard_op(node) in _READ_WEIGHTS
+                reads_weights = nodes.is_convolution(node) or op_type in _READ_WEIGHTS
                 for value in inputs:
                     if value.producer() in steps:
                         is_weight = reads_weights and value is not node.inputs[0]
@@ -68,7 +61,7 @@ class _Folder:
         self.count = 0
         self.notes: list[str] = []
         self._steps = steps
-        self._opset = opset(model)
+        self._opset = nodes.opset(model)
         self._names = Names(model)
         self._growth_left = _GROWTH_OF_ALL_WEIGHTS
         self._tried: set[ir.Value] = set()

@@ -3,18 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
+from ckconv_ort.passes.analysis import nodes
 from ckconv_ort.passes.analysis.attributes import get_float, get_string
 from ckconv_ort.passes.analysis.facts import Facts
-from ckconv_ort.passes.analysis.nodes import (
-    MICROSOFT,
-    Names,
-    Refusal,
-    label,
-    malformed,
-    opset,
-    optional_input,
-    required_input,
-)
+from ckconv_ort.passes.analysis.nodes import Names, Refusal, label, malformed
 from ckconv_ort.passes.prepare.selection import SelectivePass
 from ckconv_ort.passes.rewriting.builder import Builder
 from ckconv_ort.passes.rewriting.editing import graph_of, take_over, unlisted_outputs
@@ -48,7 +40,7 @@ class SplitFusedOps(SelectivePass):
         with unlisted_outputs(model):
             for node in list(filter(self._wants, model.graph.all_nodes())):
                 try:
-                    _split(node, Builder(node, names, opset(model)), facts)
+                    _split(node, Builder(node, names, nodes.opset(model)), facts)
                     count += 1
                 except Refusal as refusal:
                     note = f"{node.op_type} {label(node)!r} {STAYS_WHOLE} {refusal}."
@@ -58,14 +50,14 @@ class SplitFusedOps(SelectivePass):
         return ir.passes.PassResult(model, modified=bool(count))
 
     def _wants(self, node: ir.Node) -> bool:
-        return node.domain == MICROSOFT and node.op_type in _PLAIN and self.accepts(node)
+        return node.domain == nodes.MICROSOFT and node.op_type in _PLAIN and self.accepts(node)
 
 
 def _split(node: ir.Node, op: Builder, facts: Facts) -> None:
     if len(node.inputs) > (4 if node.op_type == "FusedConv" else 3) or len(node.outputs) != 1:
         raise malformed(node, f"it has {len(node.inputs)} inputs and {len(node.outputs)} outputs")
-    operands = [required_input(node, 0), required_input(node, 1)]
-    operands += filter(None, [optional_input(node, 2)])
+    operands = [nodes.required_input(node, 0), nodes.required_input(node, 1)]
+    operands += filter(None, [nodes.optional_input(node, 2)])
     activation, parameters = _read_activation(node)
     if (dtype := next(filter(None, map(facts.dtype, operands)), None)) is None:
         raise Refusal("its type is not known")
@@ -74,7 +66,7 @@ def _split(node: ir.Node, op: Builder, facts: Facts) -> None:
     plain = op.added[-1]
     plain.name, plain.doc_string = label(node), node.doc_string
     plain.metadata_props.update(node.metadata_props)
-    if (z := optional_input(node, 3)) is not None:
+    if (z := nodes.optional_input(node, 3)) is not None:
         y = op("Add", y, z)
     y = _activate(op, y, activation, parameters, dtype)
     y.dtype = dtype

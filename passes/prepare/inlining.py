@@ -12,14 +12,8 @@ import onnx_ir as ir
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.ops import DOMAIN
-from ckconv_ort.passes.analysis.nodes import (
-    Names,
-    is_convolution,
-    label,
-    malformed,
-    opset,
-    optional_input,
-)
+from ckconv_ort.passes.analysis import nodes
+from ckconv_ort.passes.analysis.nodes import Names, label, malformed
 from ckconv_ort.passes.prepare.selection import CALLERS
 from ckconv_ort.passes.prepare.versions import OLDEST_OPSET
 from ckconv_ort.passes.rewriting.editing import graph_of, take_over, unlisted_outputs
@@ -42,9 +36,9 @@ class InlineConvolutions(ir.passes.InPlacePass):
             callees_first = list(graphlib.TopologicalSorter(callees).static_order())
         except graphlib.CycleError as error:
             raise _cannot_inline(f"{error.args[1][0][1]} calls itself in a cycle") from None
-        wanted = set(functions) if opset(model) < OLDEST_OPSET else set()
+        wanted = set(functions) if nodes.opset(model) < OLDEST_OPSET else set()
         for key in callees_first:
-            if callees[key] & wanted or any(map(is_convolution, functions[key].all_nodes())):
+            if callees[key] & wanted or any(map(nodes.is_convolution, functions[key].all_nodes())):
                 wanted.add(key)
         if not wanted:
             return ir.passes.PassResult(model, modified=False)
@@ -92,7 +86,7 @@ def _inline(call: ir.Node, function: ir.Function, model: ir.Model, names: Names)
             value.name = names.fresh(f"{prefix}/{value.name}.out")
     for position, parameter in enumerate(body.inputs):
         for node, index in list(parameter.uses()):
-            node.replace_input_with(index, optional_input(call, position))
+            node.replace_input_with(index, nodes.optional_input(call, position))
     results, top = list(body.outputs), list(body)
     body.outputs.clear()
     body.remove(top)

@@ -7,18 +7,10 @@ their form between opsets 7 and 13, so those are edited in place.
 import numpy as np
 import onnx_ir as ir
 
+from ckconv_ort.passes.analysis import nodes
 from ckconv_ort.passes.analysis.attributes import get_int, get_string
 from ckconv_ort.passes.analysis.facts import Facts
-from ckconv_ort.passes.analysis.nodes import (
-    Names,
-    Refusal,
-    is_used,
-    label,
-    opset,
-    optional_input,
-    required_input,
-    standard_op,
-)
+from ckconv_ort.passes.analysis.nodes import Names, Refusal, opset, required_input
 from ckconv_ort.passes.report import Report
 from ckconv_ort.passes.rewriting.builder import Builder
 from ckconv_ort.passes.rewriting.editing import set_inputs, turn_into
@@ -66,7 +58,7 @@ class RaiseVersions(ir.passes.InPlacePass):
                 f"Raised the IR version from {ir_version} to {_OLDEST_IR_VERSION}."
                 + (" The weights are no longer inputs." if ir_version < 4 else "")
             )
-        if "" not in model.opset_imports and not any(map(standard_op, model.graph.all_nodes())):
+        if "" not in model.opset_imports and all(node.domain for node in model.graph.all_nodes()):
             model.opset_imports[""] = OLDEST_OPSET
         elif version < OLDEST_OPSET:
             if version < _OLDEST_RAISABLE:
@@ -90,8 +82,8 @@ def _take_weights_off_inputs(model: ir.Model) -> None:
 
 def _upgrade(node: ir.Node, op: Builder, facts: Facts) -> None:
     """`op.opset` is the old one."""
-    op_type = standard_op(node)
-    if op_type == "Dropout" and op.opset < 10 and any(map(is_used, node.outputs[1:])):
+    op_type = nodes.standard_op(node)
+    if op_type == "Dropout" and op.opset < 10 and any(map(nodes.is_used, node.outputs[1:])):
         raise _refusal(node, op.opset)  # Its mask was not boolean yet.
     since, attributes = _NOW_INPUTS.get(op_type, (0, ()))
     if op.opset < since:
@@ -103,7 +95,7 @@ def _upgrade(node: ir.Node, op: Builder, facts: Facts) -> None:
     elif op_type == "Resize":
         if get_string(node, "coordinate_transformation_mode", "") == "tf_half_pixel_for_nn":
             raise _refusal(node, op.opset)
-        if optional_input(node, 3) is not None:
+        if nodes.optional_input(node, 3) is not None:
             node.replace_input_with(2, None)  # An empty tensor stood in for the scales.
     elif op_type == "Scatter":
         node.op_type = "ScatterElements"
@@ -114,7 +106,7 @@ def _upgrade(node: ir.Node, op: Builder, facts: Facts) -> None:
 
 
 def _refusal(node: ir.Node, version: int) -> Refusal:
-    subject = f"{node.op_type} node {label(node)!r}"
+    subject = f"{node.op_type} node {nodes.label(node)!r}"
     return Refusal(f"{subject} cannot be raised from opset {version} to {OLDEST_OPSET}")
 
 

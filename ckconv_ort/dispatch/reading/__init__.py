@@ -11,8 +11,7 @@ from ckconv_ort.dispatch.describe import DIRECTIONS, in_direction, with_dtype
 from ckconv_ort.dispatch.reading.commands import holds_command, read_commands
 from ckconv_ort.dispatch.reading.request import Request
 from ckconv_ort.dispatch.reading.table import read_table
-from ckconv_ort.ops import Direction
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.ops import Direction, Workload
 
 __all__ = ["YARDSTICK", "Request", "Source", "read_requests"]
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.ops import Direction
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.ops import Direction, Workload
 
 SplitK = int | Literal["auto", "all"]
 

@@ -137,6 +137,6 @@ class Variant:
         return own | self.shortcut.kernels if self.shortcut else own
 
 
-def three_axes(values: Dims) -> Dims:
+def three_axes(values: Dims, filler: int = 1) -> Dims:
     """Depth, height and width, as kernels take them."""
-    return (1,) * (3 - len(values)) + values
+    return (filler,) * (3 - len(values)) + values

@@ -11,8 +11,7 @@ from ckconv_ort.kernels.plan.launch import Kernel, Variant
 from ckconv_ort.kernels.plan.splitting import Schedule
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants
-from ckconv_ort.ops import ConvProblem, Dims, Problem
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.ops import ConvProblem, Dims, Problem, Workload
 
 Config = TypeVar("Config")
 

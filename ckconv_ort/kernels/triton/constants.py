@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ckconv_ort.kernels.plan.launch import three_axes
-from ckconv_ort.ops import Dims, Window
-from ckconv_ort.ops.expression import Expression
+from ckconv_ort.ops import Dims, Expression, Window
 
 
 @dataclass(frozen=True)
@@ -98,7 +97,7 @@ def of_window(window: Window) -> dict[str, Any]:
         "strides": three_axes(window.strides),
         "dilations": three_axes(window.dilations),
         "tap_steps": three_axes(tuple(stride // common for stride, _, common in axes)),
-        "source_steps": (0,) * (3 - window.rank) + tuple(-d // common for _, d, common in axes),
+        "source_steps": three_axes(tuple(-d // common for _, d, common in axes), 0),
         "padded": (False,) * (3 - window.rank) + padded,
         "keeps_size": all(s == 1 == window.output_size(a, 1) for a, s in enumerate(window.strides)),
     }

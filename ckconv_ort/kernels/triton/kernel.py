@@ -10,16 +10,8 @@ from typing import Any, ClassVar
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.jit.resources import require_matrix_instructions
 from ckconv_ort.kernels.jit.toolchain import triton_version
-from ckconv_ort.kernels.plan.launch import (
-    CLAMP,
-    MAX_NARROW_BYTES,
-    NULL,
-    Binary,
-    Integer,
-    Launch,
-    LaunchArgument,
-    Tensor,
-)
+from ckconv_ort.kernels.plan import launch
+from ckconv_ort.kernels.plan.launch import Binary, Integer, Launch, LaunchArgument, Tensor
 from ckconv_ort.kernels.plan.sizes import BATCH, IN_IMAGE, OUT_IMAGE, PADS, Grid, Size
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile
@@ -198,7 +190,7 @@ class Launcher:
         parameters = tuple(self._declared(argument, passed) for argument in arguments)
         kernel = TritonKernel(self.target, function, parameters, own, tile.warps, tile.stages)
         # Triton appends two pointers to scratch memory of its own, which our kernels do not use.
-        return Launch(kernel, grid, (*passed, NULL, NULL))
+        return Launch(kernel, grid, (*passed, launch.NULL, launch.NULL))
 
     def _declared(self, argument: Argument, passed: list[LaunchArgument]) -> _Parameter:
         """Adds to `passed` what a run gives for this parameter."""
@@ -210,11 +202,11 @@ class Launcher:
         given = argument.size if isinstance(argument, Multiple) else argument
         if isinstance(given, Size):
             # A manifest cannot spell a larger one, whose tensor only a wide variant would admit.
-            narrow = Size(min(given.factor, MAX_NARROW_BYTES), given.terms)
+            narrow = Size(min(given.factor, launch.MAX_NARROW_BYTES), given.terms)
             given = Integer(given, 64) if self.constants.wide else Integer(narrow)
         passed.append(given)
         if isinstance(given, Tensor):
             return _Variable(f"*{given.dtype.record.triton}", given.alignment)
         if isinstance(given, Integer):
             return _Variable(f"i{given.bits}", divisor)
-        return _Variable("fp32" if given in CLAMP else "i32")
+        return _Variable("fp32" if given in launch.CLAMP else "i32")

@@ -15,8 +15,7 @@ from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import conv, depthwise, limits, memory_bound, rounding, sums, tiles
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.kernels.triton.kernel import Launcher
-from ckconv_ort.ops import ConvProblem, Dims
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.ops import ConvProblem, Dims, Workload
 
 # The fields of a tile that are spelled only where they are set, with their words in a name.
 _TILE_OPTIONS = {

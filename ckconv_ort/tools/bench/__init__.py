@@ -10,18 +10,17 @@ import onnxruntime as ort
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.describe import spelled
-from ckconv_ort.model.inputs import Feeds, Shapes, feeds_for, shapes_of
-from ckconv_ort.model.loading import ModelSource, load_model
+from ckconv_ort.model import Feeds, ModelSource, Shapes, feeds_for, load_model, shapes_of
 from ckconv_ort.ops import Dims
 from ckconv_ort.passes.optimizer import optimize
-from ckconv_ort.runtime import copies, providers
+from ckconv_ort.runtime import copies, providers, sessions
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.model_problems import needs_optimizing, our_nodes
 from ckconv_ort.runtime.probing import scratch_file
 from ckconv_ort.runtime.sessions import device_for, open_session, register, runtime_errors
 from ckconv_ort.tools.bench.layers import LayerTime, Side, time_layers
-from ckconv_ort.tools.bench.timing import bind, session_options, time_alternately
+from ckconv_ort.tools.bench.timing import bind, time_alternately
 from ckconv_ort.tools.tables import aligned
 
 _STOCK_GPU_PROVIDERS = {"cuda": "CUDAExecutionProvider", "hip": "ROCMExecutionProvider"}
@@ -114,10 +113,10 @@ def bench(
         chosen = device_for(after, device, sizes)
         rewritten = bool(our_nodes(after))
         open_stock = _stock_opener(chosen)
-        stock_session = open_stock(model, session_options(threads))
+        stock_session = open_stock(model, sessions.timing_options(threads))
         provider = stock_session.get_providers()[0]
         open_ours = our_opener(optimized, chosen, sizes) if rewritten else open_stock
-        our_session = open_ours(optimized, session_options(threads))
+        our_session = open_ours(optimized, sessions.timing_options(threads))
         gpu = chosen if rewritten and chosen.kind != "cpu" else None
         times = time_alternately(_whole_runs(stock_session, our_session, feeds, gpu), seconds)
         # Both of the stock GPU providers spell their device "cuda".

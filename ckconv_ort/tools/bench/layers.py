@@ -13,19 +13,13 @@ import onnx_ir as ir
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from ckconv_ort.model.inputs import Feeds
-from ckconv_ort.model.saving import save_model
+from ckconv_ort.model import Feeds, save_model
 from ckconv_ort.ops import DOMAIN
 from ckconv_ort.passes.analysis.nodes import label
-from ckconv_ort.runtime.probing import (
-    name_nodes,
-    probe,
-    profile_nodes,
-    scratch_file,
-    source_name,
-    take_branches,
-)
-from ckconv_ort.tools.bench.timing import session_options, time_alternately
+from ckconv_ort.runtime import probing
+from ckconv_ort.runtime.probing import profile_nodes, scratch_file, source_name
+from ckconv_ort.runtime.sessions import timing_options
+from ckconv_ort.tools.bench.timing import time_alternately
 
 _PROFILED_RUNS = 7
 _TURN_SECONDS = 0.002
@@ -46,7 +40,7 @@ class Side:
     threads: int
 
     def session(self, path: Path) -> ort.InferenceSession:
-        return self.open(path, session_options(self.threads))
+        return self.open(path, timing_options(self.threads))
 
 
 @dataclass(frozen=True)
@@ -60,8 +54,8 @@ class LayerTime:
 def time_layers(stock: Side | None, ours: Side) -> list[LayerTime]:
     """A row for each of our nodes, then one for all the others. Both models lose their Ifs."""
     for side in filter(None, (stock, ours)):
-        take_branches(side.model, side.feeds, side.session)
-        name_nodes(side.model)  # The profiler knows a node by its name.
+        probing.take_branches(side.model, side.feeds, side.session)
+        probing.name_nodes(side.model)  # The profiler knows a node by its name.
     layers = [node for node in ours.model.graph if node.domain == DOMAIN]
     *ours_ms, ours_rest = _times(ours, [[node] for node in layers])
     stock_ms: Sequence[float | None] = [None] * (len(layers) + 1)
@@ -104,7 +98,7 @@ def _times(side: Side, groups: list[Group]) -> list[float | None]:
 
 def _profile(side: Side) -> dict[ir.Node | None, float]:
     """The host's milliseconds by node. None has those of the nodes that the runtime added."""
-    options = session_options(side.threads)
+    options = timing_options(side.threads)
     microseconds = defaultdict(list)
     for name, event in profile_nodes(side.model, side.open, options, side.feeds, _PROFILED_RUNS):
         microseconds[name].append(event["dur"])
@@ -134,7 +128,7 @@ def _time_alone(side: Side, groups: list[Group]) -> Iterator[float | None]:
     assert side.to_device is not None
     ends = [v for group in groups if group for v in (*_inputs(group), group[-1].outputs[0])]
     computed = [value for value in dict.fromkeys(ends) if value.producer() is not None]
-    arrays = probe(side.model, computed, side.feeds, side.session)
+    arrays = probing.probe(side.model, computed, side.feeds, side.session)
     data = side.feeds | {str(v.name): array for v, array in zip(computed, arrays, strict=True)}
     for group in groups:
         if not group:
@@ -143,7 +137,7 @@ def _time_alone(side: Side, groups: list[Group]) -> Iterator[float | None]:
         part = _extract(side.model, group, data)
         with scratch_file() as path:
             save_model(part, path)
-            opened = side.open(path, session_options(threads=1))
+            opened = side.open(path, timing_options(threads=1))
         binding = opened.io_binding()
         for value in part.graph.inputs:
             binding.bind_ortvalue_input(value.name, side.to_device(data[str(value.name)]))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 import onnxruntime as ort
 
-from ckconv_ort.model.inputs import Feeds
+from ckconv_ort.model import Feeds
 from ckconv_ort.runtime import copies
 from ckconv_ort.runtime.devices import Device
 
@@ -44,11 +44,3 @@ def time_alternately(
                 start = end
         rounds += 1
     return {name: statistics.median(times) * 1e3 for name, times in samples.items()}
-
-
-def session_options(threads: int) -> ort.SessionOptions:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    # Otherwise the waiting session's threads keep spinning through the other's turn.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    return options

@@ -6,9 +6,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ckconv_ort.model.loading import ModelSource, load_model
-from ckconv_ort.ops import DOMAIN, ConvProblem, ElementwiseProblem
-from ckconv_ort.ops.rows import RowReductionProblem
+from ckconv_ort.model import ModelSource, load_model
+from ckconv_ort.ops import DOMAIN, ConvProblem, ElementwiseProblem, RowReductionProblem
 from ckconv_ort.passes import Fate, Report
 from ckconv_ort.passes.analysis.nodes import is_convolution, label
 from ckconv_ort.passes.optimizer import optimize

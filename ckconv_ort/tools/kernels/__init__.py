@@ -16,20 +16,14 @@ from ckconv_ort.dispatch.building import Built, kernel_of
 from ckconv_ort.dispatch.describe import summary_of, words_of
 from ckconv_ort.dispatch.reading import read_requests
 from ckconv_ort.dispatch.registry import Registry, sole_target, what_was_corrected
+from ckconv_ort.kernels import libraries
 from ckconv_ort.kernels.ck.config import CkConfig, read_direction, read_target
 from ckconv_ort.kernels.jit.cache import cached
 from ckconv_ort.kernels.jit.resources import resources
-from ckconv_ort.kernels.libraries import (
-    KernelConfig,
-    faults,
-    from_json,
-    name_of,
-    nearest_valid,
-    to_json,
-)
+from ckconv_ort.kernels.libraries import KernelConfig, faults, name_of, to_json
 from ckconv_ort.kernels.selection.candidates import ranked
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.ops import Workload
 from ckconv_ort.tools.kernels.listing import built_fields, correction_fields, counted, table
 
 _DASK_CONNECT_SECONDS = 10
@@ -179,7 +173,7 @@ def check(file: Path) -> Listing:
             found, details = [*map(vars, faults(config))], [*map(str, faults(config))]
             try:
                 if found:
-                    nearest = correction_fields(correction := nearest_valid(config))
+                    nearest = correction_fields(correction := libraries.nearest_valid(config))
                     details.append(f"nearest valid: {correction}")
             except CkConvError:
                 details.append("no valid config is near")
@@ -207,7 +201,7 @@ def add(file: Path, assignments: Sequence[str], correct: bool) -> Listing:
 
 def _config_of(values: dict[str, Any]) -> KernelConfig:
     if values.keys() & {"rows", "columns"}:
-        return from_json({"triton": values})
+        return libraries.from_json({"triton": values})
     known = [field.name for field in fields(CkConfig)]
     if unknown := [field for field in values if field not in known]:
         raise CkConvError(

@@ -19,10 +19,9 @@ from ckconv_ort.dispatch.tensors import seeded_inputs
 from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.kernels.plan.launch import Kernel
 from ckconv_ort.kernels.selection.candidates import Candidate, variant_of
+from ckconv_ort.model import load_model
 from ckconv_ort.model.inputs import seeded_feeds
-from ckconv_ort.model.loading import load_model
-from ckconv_ort.ops import Epilogue
-from ckconv_ort.ops.workload import Workload
+from ckconv_ort.ops import Epilogue, Workload
 from ckconv_ort.passes.optimizer import optimize
 from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.sessions import runtime_errors, session

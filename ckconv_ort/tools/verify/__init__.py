@@ -10,8 +10,8 @@ import onnx_ir as ir
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.describe import spelled
+from ckconv_ort.model import ModelSource, load_model
 from ckconv_ort.model.inputs import Shapes, fed_inputs, feeds_for, shapes_of
-from ckconv_ort.model.loading import ModelSource, load_model
 from ckconv_ort.ops import Dims, DType, Problem
 from ckconv_ort.runtime import simulator
 from ckconv_ort.runtime.devices import Device

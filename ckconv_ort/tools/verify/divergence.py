@@ -14,7 +14,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.model.inputs import Feeds
+from ckconv_ort.model import Feeds
 from ckconv_ort.ops import DOMAIN
 from ckconv_ort.passes.analysis.nodes import Names, is_convolution, label
 from ckconv_ort.passes.rewriting.rewriter import LAYOUT_KEY, key_for

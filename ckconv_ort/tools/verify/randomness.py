@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import onnx_ir as ir
 
-from ckconv_ort.model.loading import ModelSource
-from ckconv_ort.model.saving import save_model
+from ckconv_ort.model import ModelSource, save_model
 from ckconv_ort.passes.analysis.nodes import label, optional_input, standard_op
+from ckconv_ort.runtime.model_problems import all_nodes
 from ckconv_ort.runtime.probing import scratch_file
 
 _SEED = 1
@@ -17,9 +17,7 @@ _TRAINING_MODE_INPUT = 2
 @contextmanager
 def seeded(source: ModelSource, model: ir.Model) -> Iterator[tuple[ModelSource, list[str]]]:
     """What to run, so that each new session draws the same numbers; and its random ops."""
-    graphs = (model.graph, *(function.graph for function in model.functions.values()))
-    nodes = [node for graph in graphs for node in graph.all_nodes() if _is_random(node)]
-    if not nodes:
+    if not (nodes := list(filter(_is_random, all_nodes(model)))):
         yield source, []  # As the user gave it.
         return
     for node in nodes:

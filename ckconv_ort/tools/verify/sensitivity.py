@@ -10,7 +10,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from ckconv_ort.model.inputs import Feeds
+from ckconv_ort.model import Feeds
 from ckconv_ort.model.tensors import slots
 from ckconv_ort.passes.analysis.nodes import standard_op
 from ckconv_ort.runtime.probing import probe

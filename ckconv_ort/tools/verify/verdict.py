@@ -5,7 +5,7 @@ from enum import StrEnum
 
 import onnx_ir as ir
 
-from ckconv_ort.model.inputs import Feeds
+from ckconv_ort.model import Feeds
 from ckconv_ort.runtime.probing import Opener
 from ckconv_ort.tools.verify import comparison
 from ckconv_ort.tools.verify.comparison import Value, relative_error
