@@ -67,7 +67,7 @@ class Hip final : public Driver {
     arguments_end = kHipArgumentsEnd;
     CKCONV_SHARED_CALLS(CKCONV_REQUIRE_HIP)
     CKCONV_HIP_CALLS(CKCONV_REQUIRE)
-    library.find("ckconvSimLastError", simulator_error_);
+    checks_tensors = library.find("ckconvSimLastError", simulator_error_);
     find_devices();
   }
 

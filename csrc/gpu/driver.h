@@ -77,6 +77,7 @@ class Driver {
 
   std::string kind;
   uint32_t vendor_id = 0;
+  bool checks_tensors = false;  // It is the simulator, under whichever name it was loaded.
   uintptr_t arguments_end = 0;
 
  protected:

@@ -64,7 +64,7 @@ Program::Program(std::shared_ptr<Pack> pack, const std::string& signature,
       alignments_(tensor_names.size(), 1),
       epilogue_(epilogue),
       piece_bytes_(piece_bytes_limit()),
-      declares_tensors_(pack_->device().simulated()) {
+      declares_tensors_(pack_->device().driver().checks_tensors) {
   for (const VariantRecord& record : pack_->variants(signature)) {
     Variant& variant = variants_.emplace_back(
         Variant{record.conditions, record.scratch_bytes, record.packed_bytes, {}});

@@ -4,7 +4,6 @@
 #include <bit>
 
 namespace ckconv::sim {
-
 namespace {
 
 constexpr u32 kNoAddress = ~0u;
@@ -43,15 +42,16 @@ void hash_addresses(const u32* addresses, LaneCount count, u64* hash) {
 
 }  // namespace
 
-void LdsRaces::record(const LdsOrigin& origin, Use use, const LanePointers& pointers, u32 bytes) {
+void LdsRaces::record(const LdsOrigin& origin, AccessKind kind, const LanePointers& pointers,
+                      u32 bytes) {
   if (waves_ == 1 && log_.empty() && !origin.is_copy()) return;
   Access& access = log_.emplace_back();
   access.origin = origin;
-  access.use = use;
+  access.kind = kind;
   access.bytes = bytes;
   access.lanes = pointers.lanes;
   vectorised<find_addresses>()(pointers, lds_, access.addresses);
-  if (use == Use::Write) {
+  if (kind == AccessKind::Write) {
     for (int lane = 0, lanes = pointers.lanes; lane < lanes; ++lane) {
       if (access.addresses[lane] == kNoAddress) continue;
       std::memcpy(access.written[lane], pointers.at[lane], kMaxTransferBytes);
@@ -62,7 +62,8 @@ void LdsRaces::record(const LdsOrigin& origin, Use use, const LanePointers& poin
 
 // Many stretches between barriers only read, and the others repeat in each loop and workgroup.
 void LdsRaces::check() {
-  if (std::ranges::all_of(log_, [](const Access& each) { return each.use == Use::Read; })) return;
+  if (std::ranges::all_of(log_, [](const Access& each) { return each.kind == AccessKind::Read; }))
+    return;
   const u64 key = pattern();
   if (sound_patterns_.contains(key)) return;
   replay();
@@ -74,7 +75,7 @@ void LdsRaces::check() {
 u64 LdsRaces::pattern() const {
   u64 hash = 0;
   for (const Access& access : log_) {
-    const u32 kind = access.origin.queue << 8 | static_cast<u32>(access.use);
+    const u32 kind = access.origin.queue << 8 | static_cast<u32>(access.kind);
     hash = mix(hash + (kind << 16 | access.origin.wave << 8 | access.bytes));
     vectorised<hash_addresses>()(access.addresses, access.lanes, &hash);
   }
@@ -116,15 +117,15 @@ inline void LdsRaces::apply(Access& access, int lane, u32 offset, u32 cell_bytes
   } else if (cell.last_copy) {
     const LdsOrigin& copy = log_[cell.last_copy - 1].origin;
     if (copy.wave == access.origin.wave && copy.number > access.origin.finished_copies) {
-      throw LdsRace{copy, access.origin, Use::Write, access.use, address};
+      throw LdsRace{copy, access.origin, AccessKind::Write, access.kind, address};
     }
   }
 
   u32 rivals, *users;
-  if (access.use == Use::Read) {
+  if (access.kind == AccessKind::Read) {
     rivals = cell.updaters | (cell.writers & self ? 0 : cell.writers);
     users = cell.writers & self ? &cell.writers : &cell.readers;
-  } else if (access.use == Use::Update) {
+  } else if (access.kind == AccessKind::Update) {
     rivals = cell.readers | cell.writers;
     users = &cell.updaters;
   } else {
@@ -149,11 +150,12 @@ void LdsRaces::report(const Access& later, u32 address, u32 rivals) const {
     const auto covers = [&](u32 first) {
       return first != kNoAddress && address - first < other.bytes;
     };
-    return rivals >> other.origin.wave & 1 && (other.use != later.use || other.use == Use::Write) &&
+    return rivals >> other.origin.wave & 1 &&
+           (other.kind != later.kind || other.kind == AccessKind::Write) &&
            std::ranges::any_of(other.addresses, other.addresses + other.lanes, covers);
   };
   const Access& earlier = *std::ranges::find_if(log_, conflicts);
-  throw LdsRace{earlier.origin, later.origin, earlier.use, later.use, address};
+  throw LdsRace{earlier.origin, later.origin, earlier.kind, later.kind, address};
 }
 
 // Keeps a long loop without barriers from filling the host's memory with repeats.

@@ -26,7 +26,7 @@ struct LdsOrigin {
 
 struct LdsRace {
   LdsOrigin earlier, later;
-  Use earlier_use, later_use;
+  AccessKind earlier_kind, later_kind;
   u32 address;
 };
 
@@ -36,7 +36,7 @@ class LdsRaces {
   LdsRaces(std::span<const u8> lds, u32 waves) : lds_(lds), waves_(waves) {}
 
   // Comes after the access. Lanes that point outside LDS take no part.
-  void record(const LdsOrigin& origin, Use use, const LanePointers& pointers, u32 bytes);
+  void record(const LdsOrigin& origin, AccessKind kind, const LanePointers& pointers, u32 bytes);
   // Throws the first LdsRace in the log, as `record` may too.
   // `is_published(origin)` says whether its wave had waited for it when it signalled the barrier.
   template <class F>
@@ -52,7 +52,7 @@ class LdsRaces {
     Access() {}  // Leaves the large arrays unwritten.
 
     LdsOrigin origin;
-    Use use;
+    AccessKind kind;
     bool is_news;  // the last replay would have lost something without it
     u32 bytes;
     LaneCount lanes;

@@ -5,24 +5,24 @@
 namespace ckconv::sim {
 namespace {
 
-std::string verb_of(Use use) {
-  return use == Use::Read ? "reads" : use == Use::Write ? "writes" : "updates";
+std::string verb_of(AccessKind kind) {
+  return kind == AccessKind::Read ? "reads" : kind == AccessKind::Write ? "writes" : "updates";
 }
 
 }  // namespace
 
-void note_access(Wave& wave, Use use, const LanePointers& pointers, u32 bytes) {
-  wave.monitor->note_access(use, pointers, bytes);
+void note_access(Wave& wave, AccessKind kind, const LanePointers& pointers, u32 bytes) {
+  wave.monitor->note_access(kind, pointers, bytes);
 }
 
 void note_scalar_load(Wave& wave, u64 address) { wave.monitor->note_scalar_load(address); }
 
-void Monitor::note_access(Use use, const LanePointers& pointers, u32 bytes) {
-  if (trace_) trace_access(use, pointers, bytes);
+void Monitor::note_access(AccessKind kind, const LanePointers& pointers, u32 bytes) {
+  if (trace_) trace_access(kind, pointers, bytes);
   if (watchdog_.is_watching()) watch(pointers);
   if (const Queue queue = effects_->lds_queue; queue != kNoQueue) {
     races_.record(
-        {instruction_, number_, queue, waits_.issued(queue), waits_.finished(kVectorQueue)}, use,
+        {instruction_, number_, queue, waits_.issued(queue), waits_.finished(kVectorQueue)}, kind,
         pointers, bytes);
   }
 }
@@ -43,8 +43,8 @@ void Monitor::trace_instruction() const {
   *trace_ << "wave " << number_ << ' ' << wave_.program->describe(*instruction_) << '\n';
 }
 
-void Monitor::trace_access(Use use, const LanePointers& pointers, u32 bytes) const {
-  *trace_ << verb_of(use) << ' ' << bytes;
+void Monitor::trace_access(AccessKind kind, const LanePointers& pointers, u32 bytes) const {
+  *trace_ << verb_of(kind) << ' ' << bytes;
   for (const u8* at : std::span(pointers.at, pointers.lanes)) {
     if (at == pointers.idle) continue;
     const u64 host = reinterpret_cast<u64>(at);
@@ -55,13 +55,13 @@ void Monitor::trace_access(Use use, const LanePointers& pointers, u32 bytes) con
 }
 
 std::string describe(const LdsRace& race, const Program& program) {
-  const std::string own = "it " + verb_of(race.later_use) + " LDS address " + hex(race.address);
+  const std::string own = "it " + verb_of(race.later_kind) + " LDS address " + hex(race.address);
   const std::string other = program.describe(*race.earlier.instruction);
   if (race.earlier.wave == race.later.wave) {
     return "a wait is missing: " + own + ", which may still be loading from " + other;
   }
   return "a race: " + own + ", which wave " + std::to_string(race.earlier.wave) + " " +
-         verb_of(race.earlier_use) + " with " + other + ", without a wait and a barrier between";
+         verb_of(race.earlier_kind) + " with " + other + ", without a wait and a barrier between";
 }
 
 }  // namespace ckconv::sim

@@ -28,7 +28,7 @@ class Monitor {
   }
 
   // Comes after the current instruction has moved `bytes` for each lane.
-  void note_access(Use use, const LanePointers& pointers, u32 bytes);
+  void note_access(AccessKind kind, const LanePointers& pointers, u32 bytes);
   void note_scalar_load(u64 address) {
     if (watchdog_.is_watching()) watchdog_.note_access(*instruction_, address);
   }
@@ -39,7 +39,7 @@ class Monitor {
  private:
   void watch(const LanePointers& pointers);
   void trace_instruction() const;
-  void trace_access(Use use, const LanePointers& pointers, u32 bytes) const;
+  void trace_access(AccessKind kind, const LanePointers& pointers, u32 bytes) const;
 
   const Wave& wave_;
   u32 number_;

@@ -19,10 +19,10 @@ struct LanePointers {
   alignas(8) u8 idle[kMaxTransferBytes] = {};
 };
 
-enum class Use : u8 { Read, Write, Update };
+enum class AccessKind : u8 { Read, Write, Update };
 
 // Every access to memory must be shown to the wave's checks, once it is made.
-void note_access(Wave& wave, Use use, const LanePointers& pointers, u32 bytes);
+void note_access(Wave& wave, AccessKind kind, const LanePointers& pointers, u32 bytes);
 void note_scalar_load(Wave& wave, u64 address);
 
 [[noreturn, gnu::noinline]] void throw_outside(const char* space, u64 address, u64 bytes, u64 size);

@@ -37,7 +37,7 @@ void read_lds(Wave& wave, const Instruction& instruction) {
   for (int i = 0; i < Places; ++i) {
     load_registers(wave, pointers[i], detail.transfer,
                    instruction.dst.reg + i * dwords_in(detail.transfer));
-    note_access(wave, Use::Read, pointers[i], detail.transfer.bytes);
+    note_access(wave, AccessKind::Read, pointers[i], detail.transfer.bytes);
   }
 }
 
@@ -48,7 +48,7 @@ void write_lds(Wave& wave, const Instruction& instruction) {
     LanePointers pointers;
     locate_in_lds(wave, instruction, i ? detail.second_offset : detail.offset, pointers);
     store_rows(pointers, detail.transfer, wave.row(instruction.src[1 + i].reg));
-    note_access(wave, Use::Write, pointers, detail.transfer.bytes);
+    note_access(wave, AccessKind::Write, pointers, detail.transfer.bytes);
   }
 }
 
@@ -65,14 +65,14 @@ void read_lds_transposed(Wave& wave, const Instruction& instruction) {
     }
     write_row(wave.row(instruction.dst.reg + dword), result, wave.exec());
   }
-  note_access(wave, Use::Read, pointers, instruction.memory.transfer.bytes);
+  note_access(wave, AccessKind::Read, pointers, instruction.memory.transfer.bytes);
 }
 
 void update_lds(Wave& wave, const Instruction& instruction) {
   LanePointers pointers;
   locate_in_lds(wave, instruction, instruction.memory.offset, pointers);
   apply_atomic(wave, instruction, pointers);
-  note_access(wave, Use::Update, pointers, instruction.memory.transfer.bytes);
+  note_access(wave, AccessKind::Update, pointers, instruction.memory.transfer.bytes);
 }
 
 void decode_lds_operands(const Statement& statement, bool returns, Instruction& instruction) {

@@ -115,7 +115,7 @@ void copy_to_lds(Wave& wave, const Instruction& instruction, const LanePointers&
   for_active_lanes(wave, to,
                    [&](int lane) { return lds_pointer(wave, base + lane * slot, transfer.bytes); });
   store_rows(to, transfer, rows);
-  note_access(wave, Use::Write, to, transfer.bytes);
+  note_access(wave, AccessKind::Write, to, transfer.bytes);
 }
 
 template <Action Kind>
@@ -132,10 +132,10 @@ void move_part(Wave& wave, const Instruction& instruction, const LanePointers& p
   } else {
     apply_atomic(wave, instruction, pointers);
   }
-  const Use use = Kind == Action::Store    ? Use::Write
-                  : Kind == Action::Atomic ? Use::Update
-                                           : Use::Read;
-  note_access(wave, use, pointers, part.bytes);
+  const AccessKind kind = Kind == Action::Store    ? AccessKind::Write
+                          : Kind == Action::Atomic ? AccessKind::Update
+                                                   : AccessKind::Read;
+  note_access(wave, kind, pointers, part.bytes);
   const u32 bytes = located.global_lanes * part.bytes;
   if (Kind != Action::Store) wave.counters.bytes_loaded += bytes;
   if (Kind == Action::Store || Kind == Action::Atomic) wave.counters.bytes_stored += bytes;
