@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 from sim.hip import HipError, load
 from sim.wait_replay import CDNA, RDNA3, RDNA4, family_of
 
@@ -220,3 +221,16 @@ def test_each_rule(target):
         if not is_right:
             wrong[name] = fault
     assert not wrong
+
+
+LAST_WORKGROUP_RACES = """
+SHARED volatile int shared[129];
+KERNEL by_address(GLOBAL int*) { shared[THREAD + (GROUP == 63 && THREAD < 64)] = THREAD; }
+KERNEL by_value(GLOBAL int*) { shared[THREAD % 64] = GROUP == 63 ? THREAD : 1; }
+"""
+
+
+@pytest.mark.parametrize("kernel", ["by_address", "by_value"])
+def test_sound_workgroups_do_not_vouch_for_a_later_one(kernel):
+    with pytest.raises(HipError, match=r"workgroup \(63, 0, 0\).* a race"):
+        load(LAST_WORKGROUP_RACES).run(kernel, (1, np.int32), grid=(64,), block=(128,))

@@ -5,6 +5,6 @@ import subprocess
 from support.devices import require_amd_compiler
 
 
-def disassembly(binary):
-    command = [require_amd_compiler().objdump, "--disassemble", "-"]
+def disassembly(binary, *options):
+    command = [require_amd_compiler().objdump, "--disassemble", *options, "-"]
     return subprocess.check_output(command, input=binary.image).decode()
