@@ -206,8 +206,7 @@ def test_the_built_in_configs_run_their_problems(name):
         layers = [*shapes.models(dtype)][::23]
         for problem in {in_direction(each.problem, d) for each in layers for d in DIRECTIONS}:
             assert not any(why_not(c, problem, target) for c in configs_for(problem, target))
-            if plan.supports(problem, target):
-                general = plan.general_configs(problem, target, "compv3")
+            if general := plan.general_configs(problem, target, "compv3"):
                 assert catalog.configs(problem, target)[: len(general)] == general
 
 

@@ -3,6 +3,7 @@
 import math
 
 from ckconv_ort.kernels.ck.config import CkConfig
+from ckconv_ort.kernels.ck.limits import target_fault
 from ckconv_ort.kernels.ck.merging import copy_fits
 from ckconv_ort.kernels.plan import padding
 from ckconv_ort.kernels.plan.choices import MAX_SPLIT_K
@@ -18,10 +19,8 @@ _MAX_GRID_Y_OR_Z = 65535
 
 def why_no_ck(problem: ConvProblem, target: Target) -> str | None:
     """Why no config at all can run `problem`."""
-    if target.backend != "hip":
-        return f"CK Tile is for AMD GPUs, not {target.name}"
-    if problem.dtype.name not in target.matrix_tiles:
-        return f"{target.name} has no {problem.dtype.name} matrix instruction"
+    if fault := target_fault(target, problem.dtype):
+        return fault.reason
     if problem.tf32 and target.has_tf32:
         return "CK Tile has no tf32"
     if max(problem.groups, Gemm(problem).phases * MAX_SPLIT_K) > _MAX_GRID_Y_OR_Z:

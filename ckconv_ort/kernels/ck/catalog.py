@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from ckconv_ort.kernels.ck import limits, plan
 from ckconv_ort.kernels.ck.applicability import mismatch, vector_channels, widened
@@ -10,25 +11,31 @@ from ckconv_ort.kernels.ck.merging import groups_to_fill
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.ops import ConvProblem, DType
 
-# M, N, the bytes of a row along K, and the waves along M and N.
-_COMPUTE_TILES = (
-    (64, 64, 128, (2, 2)),
-    (128, 128, 128, (2, 2)),
-    (128, 64, 128, (2, 2)),
-    (64, 128, 128, (2, 2)),
-    (128, 128, 64, (2, 2)),
-    (256, 128, 64, (2, 2)),
-    (128, 32, 128, (4, 1)),
-    (32, 128, 128, (1, 4)),
-    (64, 16, 128, (4, 1)),
-    (16, 64, 128, (1, 4)),
-    (32, 32, 128, (2, 2)),
-)
+
+class _Shape(NamedTuple):
+    m: int
+    n: int
+    row_bytes: int  # Along K.
+    waves: tuple[int, int] = 2, 2  # Along M and N.
+    pipeline: str = "compv3"
+    scheduler: str = "intrawave"
+
+
 _TILES = (
-    *((*tile, "compv3", "intrawave") for tile in _COMPUTE_TILES),
-    (128, 128, 64, (2, 2), "compv4", "intrawave"),
-    (64, 64, 128, (2, 2), "mem", "intrawave"),
-    (128, 32, 128, (4, 1), "mem", "interwave"),
+    _Shape(64, 64, 128),
+    _Shape(128, 128, 128),
+    _Shape(128, 64, 128),
+    _Shape(64, 128, 128),
+    _Shape(128, 128, 64),
+    _Shape(256, 128, 64),
+    _Shape(128, 32, 128, (4, 1)),
+    _Shape(32, 128, 128, (1, 4)),
+    _Shape(64, 16, 128, (4, 1)),
+    _Shape(16, 64, 128, (1, 4)),
+    _Shape(32, 32, 128),
+    _Shape(128, 128, 64, pipeline="compv4"),
+    _Shape(64, 64, 128, pipeline="mem"),
+    _Shape(128, 32, 128, (4, 1), "mem", "interwave"),
 )
 # More would leave a Radeon's lane no registers for the rest.
 _MOST_SUMS_OF_A_LANE = 128
@@ -36,26 +43,17 @@ _MOST_SUMS_OF_A_LANE = 128
 
 def configs(problem: ConvProblem, target: Target) -> list[CkConfig]:
     """Those that can run `problem`, in a fixed order. The general ones come first."""
-    if not plan.supports(problem, target):
+    if not (general := plan.general_configs(problem, target, "compv3")):
         return []
-    general = plan.general_configs(problem, target, "compv3")
-    tiled = [_retiled(general[0], widened(problem, general[0]), *tile) for tile in _TILES]
+    tiled = [_retiled(general[0], widened(problem, general[0]), tile) for tile in _TILES]
     tiled = [c for c in tiled if c.tile[0] * c.tile[1] <= _MOST_SUMS_OF_A_LANE * c.threads]
     pointwise = (replace(config, pointwise=True) for config in general)
     found = (*general, *pointwise, *tiled, *_merging(general[0], problem))
     return [c for c in dict.fromkeys(found) if not (any(limits.faults(c)) or mismatch(c, problem))]
 
 
-def _retiled(
-    general: CkConfig,
-    problem: ConvProblem,
-    m: int,
-    n: int,
-    row_bytes: int,
-    waves: tuple[int, int],
-    pipeline: str,
-    scheduler: str,
-) -> CkConfig:
+def _retiled(general: CkConfig, problem: ConvProblem, shape: _Shape) -> CkConfig:
+    m, n, row_bytes, waves, pipeline, scheduler = shape
     warp_tile, depth = general.warp_tile, row_bytes // problem.dtype.size
     if 1 in general.vector_sizes[:2]:
         depth = general.tile[2]
@@ -79,7 +77,7 @@ def _merging(general: CkConfig, problem: ConvProblem) -> Iterator[CkConfig]:
     for width in (16, 32, 64):
         if (count := groups_to_fill(problem, width)) != general.merged_groups:
             tile = next(tile for tile in _TILES if tile[side] == width)
-            yield _retiled(replace(general, merged_groups=count), problem, *tile)
+            yield _retiled(replace(general, merged_groups=count), problem, tile)
 
 
 def _with_widest_vectors(config: CkConfig, problem: ConvProblem) -> CkConfig:

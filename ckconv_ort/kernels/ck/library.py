@@ -39,9 +39,7 @@ class CkTile(KernelLibrary[CkConfig]):
     def general_configs(
         self, problem: ConvProblem, target: Target, pipeline: Pipeline
     ) -> Sequence[CkConfig]:
-        if problem.is_depthwise or not plan.supports(problem, target):
-            return []
-        return plan.general_configs(problem, target, pipeline)
+        return [] if problem.is_depthwise else plan.general_configs(problem, target, pipeline)
 
     def built_in_configs(self, problem: ConvProblem, target: Target) -> Sequence[CkConfig]:
         return [] if problem.is_depthwise else catalog.configs(problem, target)

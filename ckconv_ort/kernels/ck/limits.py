@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ckconv_ort.kernels.ck.config import CHANNELS_LAST, CkConfig, spell
 from ckconv_ort.kernels.plan.faults import Fault, is_power_of_two
 from ckconv_ort.kernels.plan.sizes import ceil_div
-from ckconv_ort.kernels.targets import Mnk
+from ckconv_ort.kernels.targets import Mnk, Target
 from ckconv_ort.ops import DType
 
 PIPELINES = ("compv3", "compv4", "mem")
@@ -18,24 +18,27 @@ _MAX_MERGED_GROUPS = 64
 
 
 def faults(config: CkConfig) -> Iterator[Fault]:
-    yield from target_faults(config)
-    for fault, _ in trait_faults(config):
-        yield fault
-    if not any(target_faults(config)):
-        yield from (misshapen := list(shape_faults(config)))
-        for operand, size in enumerate(config.vector_sizes):
-            # Where no vector fits a faulty shape, that says nothing new.
-            if not misshapen or working_vectors(config, operand):
-                yield from vector_faults(config, operand, size)
+    if unserved := target_fault(config.target, config.dtype):
+        yield unserved
+    yield from (fault for fault, _ in trait_faults(config))
+    if unserved:
+        return
+    yield from (misshapen := list(shape_faults(config)))
+    for operand, size in enumerate(config.vector_sizes):
+        working = " or ".join(map(str, working_vectors(config, operand)))
+        # Where no vector fits a faulty shape, that says nothing new.
+        if (working or not misshapen) and (reason := _why_no_vector(config, operand, size)):
+            fix = f"use {working}" if working else "no size would do: change the tile or the waves"
+            yield Fault("vector_sizes", f"{'ABC'[operand]}'s vector of {size} {reason}", fix)
 
 
-def target_faults(config: CkConfig) -> Iterator[Fault]:
-    target, fix = config.target, "use a TritonConfig"
+def target_fault(target: Target, dtype: DType) -> Fault | None:
+    fix = "use a TritonConfig"
     if target.backend != "hip":
-        yield Fault("target", f"CK Tile is for AMD GPUs, not {target.name}", fix)
-    elif config.dtype.name not in target.matrix_tiles:
-        # CK would compile it, silently and with no product in it.
-        yield Fault("dtype", f"{target.name} has no {config.dtype.name} matrix instruction", fix)
+        return Fault("target", f"CK Tile is for AMD GPUs, not {target.name}", fix)
+    if dtype.name not in target.matrix_tiles:
+        return Fault("dtype", f"{target.name} has no {dtype.name} matrix instruction", fix)
+    return None
 
 
 def trait_faults(config: CkConfig) -> Iterator[tuple[Fault, object]]:
@@ -133,14 +136,6 @@ def _lds_layers(config: CkConfig) -> int:
     return max(4 * banks // (config.tile[2] * config.dtype.size), 1)
 
 
-def vector_faults(config: CkConfig, operand: int, size: int) -> Iterator[Fault]:
-    """Of `size` as the vector of A, B or C."""
-    if reason := _why_no_vector(config, operand, size):
-        working = " or ".join(map(str, working_vectors(config, operand)))
-        fix = f"use {working}" if working else "no size would do: change the tile or the waves"
-        yield Fault("vector_sizes", f"{'ABC'[operand]}'s vector of {size} {reason}", fix)
-
-
 def working_vectors(config: CkConfig, operand: int) -> list[int]:
     return [size for size in (1, 2, 4, 8) if not _why_no_vector(config, operand, size)]
 
@@ -157,10 +152,7 @@ def _why_no_vector(config: CkConfig, operand: int, size: int) -> str | None:
 
     # As CK's thread-raked distribution: a wave reads whole rows, and each wave equally many.
     side, depth, wave = config.tile[operand], config.tile[2], config.target.wave_size
-    k_is_dense = config.direction == "forward" or (config.direction, operand) == (
-        "backward_data",
-        0,
-    )
+    k_is_dense = config.direction in (("forward", "backward_data"), ("forward",))[operand]
     rows, length = (side, depth) if k_is_dense else (depth, side)
     if length % size or wave % (length // size):
         return f"does not let a wave of {wave} lanes read whole rows of {length} elements"

@@ -26,12 +26,10 @@ from ckconv_ort.kernels.targets import Target
 from ckconv_ort.ops import ConvProblem, OperandKind
 
 
-def supports(problem: ConvProblem, target: Target) -> bool:
-    return why_no_ck(problem, target) is None
-
-
 def general_configs(problem: ConvProblem, target: Target, pipeline: Pipeline) -> list[CkConfig]:
-    """The small tile, then the large one if the problem can fill it."""
+    """The small tile, then the large one if the problem can fill it. Empty if none can run it."""
+    if why_no_ck(problem, target):
+        return []
     gemm = Gemm(problem)
     if merging := _merging_config(gemm, target, pipeline):
         return [merging]

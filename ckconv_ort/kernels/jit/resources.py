@@ -2,7 +2,6 @@
 
 import io
 import struct
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,21 +64,13 @@ def _of_hsaco(binary: Binary, sections: dict[str, Any]) -> Resources:
 def _of_cubin(binary: Binary, sections: dict[str, Any]) -> Resources:
     # Each of these is a function's symbol, then its value. Helpers that were not inlined have some.
     values: dict[int, list[int]] = {_EIATTR_REGCOUNT: [], _EIATTR_FRAME_SIZE: []}
-    for attribute, content in _attributes(sections[".nv.info"].data()):
+    records = io.BytesIO(sections[".nv.info"].data())  # A format of NVIDIA's own.
+    while header := records.read(4):
+        form, attribute, size = struct.unpack("<BBH", header)
+        content = records.read(size if form == _EIFMT_SIZED else 0)
         if attribute in values:
             values[attribute].append(struct.unpack("<II", content)[1])
     static = sections.get(f".nv.shared.{binary.entry}", {"sh_size": 0})
     shared = static["sh_size"] + binary.shared_bytes
     spilled = sum(values[_EIATTR_FRAME_SIZE])
     return Resources(max(values[_EIATTR_REGCOUNT]), shared, spilled, binary.threads)
-
-
-def _attributes(section: bytes) -> Iterator[tuple[int, bytes]]:
-    """The records of .nv.info, a format of NVIDIA's own."""
-    position = 0
-    while position < len(section):
-        form, attribute, size = struct.unpack_from("<BBH", section, position)
-        position += 4
-        if form == _EIFMT_SIZED:
-            yield attribute, section[position : position + size]
-            position += size

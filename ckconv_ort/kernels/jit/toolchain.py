@@ -37,20 +37,16 @@ class UnfitCompilerError(Exception):
     """Why a compiler is passed over, as the rest of a sentence that starts with its path."""
 
 
-def installed_triton() -> Path | None:
-    """By its module, since PyTorch's builds of it are distributions with other names."""
-    spec = importlib.util.find_spec("triton")
-    return Path(spec.origin).parent if spec and spec.origin else None
-
-
 def triton_folder(backend: str | None = None) -> Path:
     """Where a Triton that serves is installed. It also holds the HIP headers that CK needs."""
-    if (folder := installed_triton()) is None:
+    # By its module, since PyTorch's builds of it are distributions with other names.
+    spec = importlib.util.find_spec("triton")
+    if not (spec and spec.origin):
         raise MissingToolError(
             "building GPU kernels needs Triton: install this package with its extra, "
             "`pip install '.[gpu]'`"
         )
-    version = _version_in(folder)
+    version = _version_in(folder := Path(spec.origin).parent)
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_TRITON:
         oldest = ".".join(map(str, OLDEST_TRITON))
         raise MissingToolError(
