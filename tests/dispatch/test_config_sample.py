@@ -20,7 +20,7 @@ from ckconv_ort.kernels.targets import find_target
 from support import reference
 from support.ck_configs import sample, workload_for
 from support.devices import require_amd_compiler
-from support.layers import GFX9, RADEON
+from support.layers import DIRECTIONS, GFX9, RADEON
 
 SEED = int(os.environ.get("CKCONV_TEST_SEED", "0"))
 
@@ -54,17 +54,24 @@ def check_lds(config):
     assert resources(binary).shared_bytes == config.lds_bytes
 
 
+def large_radeon_tiles():
+    """They have eight waves, and no layer that the simulator runs quickly would pick them."""
+    for name, direction in zip(("gfx1150", "gfx1201", "gfx1103"), DIRECTIONS, strict=True):
+        layer = convolution(
+            in_channels=128, out_channels=128, image=(8, 8), filter=3, direction=direction
+        )
+        yield general_configs(layer.problem, find_target(name))[-1]
+
+
 @pytest.mark.full
-@pytest.mark.parametrize("config", [*sample(SEED, 27, GFX9)], ids=name_of)
+@pytest.mark.parametrize(
+    "config",
+    [*sample(SEED, 27, GFX9), *sample(SEED, 4, RADEON), *large_radeon_tiles()],
+    ids=name_of,
+)
 def test_a_valid_config_is_right(config):
     workload = workload_for(config)
     check(config, workload, split_k=3 if can_split(workload.problem, config.target, config) else 1)
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("config", [*sample(SEED, 4, RADEON)], ids=name_of)
-def test_a_valid_config_compiles_for_radeon(config):
-    check_lds(config)
 
 
 def test_a_config_with_no_padding_is_right_and_refuses_a_partial_tile():
