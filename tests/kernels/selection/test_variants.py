@@ -126,13 +126,17 @@ def test_atomics_on_request(device, entries, monkeypatch):
 
 
 @FULL
-@pytest.mark.parametrize("device", ["sim:gfx90a", "sim:gfx942", "sim:gfx950"], indirect=True)
+@pytest.mark.parametrize(
+    "device",
+    ["sim:gfx90a", "sim:gfx942", "sim:gfx950", "sim:gfx1100", "sim:gfx1201"],
+    indirect=True,
+)
 @pytest.mark.parametrize(
     ("kind", "pipeline"),
     [("forward", "compv4")]
     + [(k, p) for k in ("forward", "transposed", "backward_weight") for p in ("compv3", "mem")],
 )
-def test_each_pipeline_on_each_gfx9_target(kind, pipeline, device, entries):
+def test_each_pipeline_on_each_instruction_set(kind, pipeline, device, entries):
     entries["pipeline"] = pipeline
     # Reductions of one step and up, so that each pipeline's tail meets every remainder.
     for steps in range(1, 6):
