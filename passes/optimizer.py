@@ -14,13 +14,13 @@ from ckconv_ort.base.errors import CkConvError, naming_memory_faults
 from ckconv_ort.model import loading, saving
 from ckconv_ort.model.external_data import Checksums
 from ckconv_ort.model.tensors import external_files, is_large, slots
-from ckconv_ort.ops import DOMAIN, DType
+from ckconv_ort.ops import DOMAIN, FLOATS_BY_NAME, DType
 from ckconv_ort.passes.analysis.attributes import get_int
 from ckconv_ort.passes.analysis.nodes import is_convolution, label
 from ckconv_ort.passes.prepare.fused import STAYS_WHOLE
 from ckconv_ort.passes.prepare.selection import Accepts
 
-_DTYPES = {**DType.__members__, "tf32": DType.fp32}
+_DTYPES = {**FLOATS_BY_NAME, "tf32": DType.fp32}
 # A collection walks over every object of the caller's program, which may take tenths of a second.
 _WORTH_COLLECTING_BYTES = 16 << 20
 

@@ -8,25 +8,26 @@ import math
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from ckconv_ort.ops import DType, ImageProblem, Problem
+from ckconv_ort.ops import FLOATS, DType, ImageProblem, Problem
 from ckconv_ort.ops.convolution import EPILOGUE
-from ckconv_ort.ops.declaration import INT64, LARGEST, LARGEST_FLOAT, Attribute, Op, Operand
+from ckconv_ort.ops.declaration import LARGEST, LARGEST_FLOAT, Attribute, Op, Operand
 from ckconv_ort.ops.windows import WINDOW
 
 ROOT = Path(__file__).parents[1]
 _NOTICE = "Written by scripts/generate_op_tables.py from ckconv_ort/ops. Do not edit."
 _TABLE_BEGINS, _TABLE_ENDS = f"<!-- {_NOTICE} -->\n", "<!-- End of the written table. -->\n"
+_CXX_NAMES = {dtype: dtype.name.replace("fp", "f") for dtype in DType}
 _GROUPS = {"window": WINDOW, "epilogue": EPILOGUE}
 
 Declarations = Collection[tuple[Op, type[Problem]]]
 
 
 def dtype_header() -> str:
-    names = {dtype: dtype.name.replace("fp", "f") for dtype in DType}
+    members = ", ".join(f"{name} = {dtype.value}" for dtype, name in _CXX_NAMES.items())
     records = "".join(
         f'    case DType::{name}: return {{"{dtype.name}", {dtype.record.bits}, '
-        f"TypeKind::{dtype.record.kind}_number, DType::{names[dtype.accumulator]}}};\n"
-        for dtype, name in names.items()
+        f"TypeKind::{dtype.record.kind}_number, DType::{_CXX_NAMES[dtype.accumulator]}}};\n"
+        for dtype, name in _CXX_NAMES.items()
     )
     return f"""// {_NOTICE}
 // clang-format off
@@ -37,9 +38,7 @@ def dtype_header() -> str:
 namespace ckconv {{
 
 // The values are ONNX's element types.
-enum class DType {{ {", ".join(f"{name} = {dtype.value}" for dtype, name in names.items())} }};
-
-inline constexpr DType kDTypes[] = {{{", ".join(f"DType::{name}" for name in names.values())}}};
+enum class DType {{ {members} }};
 
 enum class TypeKind {{ float_number, signed_number, unsigned_number }};
 
@@ -93,6 +92,7 @@ def _op_row(op: Op, on_images: bool) -> str:
     attributes = "".join(f"\n       {_attribute(each)}," for each in op.all_attributes)
     flags = {"splits_batch": on_images, "is_view": op.is_view, "zeros_if_empty": op.zeros_if_empty}
     rest = {name: "true" for name, is_set in flags.items() if is_set}
+    rest |= {} if op.has_cpu_kernel else {"has_cpu_kernel": "false"}
     rest |= {"aliases": str(op.aliases)} if op.aliases else {}
     rest |= {} if op.overwrites is None else {"overwrites": str(op.overwrites)}
     options = "".join(f" .{name} = {value}," for name, value in rest.items())
@@ -112,6 +112,8 @@ def _attribute(attribute: Attribute) -> str:
     fields = {"name": json.dumps(attribute.name)}
     if attribute.kind is str:
         fields["choices"] = f"{{{', '.join(map(json.dumps, attribute.choices))}}}"
+    elif attribute.kind is DType:
+        fields["dtypes"] = f"{{{', '.join(f'DType::{_CXX_NAMES[t]}' for t in attribute.dtypes)}}}"
     elif bounds := _bounds(attribute):
         least, most = (json.dumps(bound).replace("Infinity", "INFINITY") for bound in bounds)
         fields["bounds"] = f"Bounds{{{least}, {most}}}"
@@ -132,8 +134,9 @@ def manual_table(declarations: Declarations) -> str:
     rows = ["| op | inputs | outputs | computes | attributes beside `dtype` |", "| --- " * 5 + "|"]
     for op, _ in declarations:
         inputs = [*map(_described_operand, op.inputs), *["..."] * bool(op.aliases)]
-        cells = inputs, map(_described_operand, op.outputs), [op.summary]
-        attributes = _described_attributes(op.attributes)
+        summary = op.summary + ". GPU only" * (not op.has_cpu_kernel)
+        cells = inputs, map(_described_operand, op.outputs), [summary]
+        attributes = _described_attributes(op.all_attributes[op.dtypes == FLOATS :])
         for name, group in _GROUPS.items():
             attributes = attributes.replace(_described_attributes(group), f"**{name}**")
         rows.append(f"| `{op.name}` | {' | '.join(map(', '.join, cells))} | {attributes} |")
@@ -148,8 +151,7 @@ def _described_attributes(attributes: Iterable[Attribute]) -> str:
 def _described_operand(operand: Operand) -> str:
     if isinstance(operand.type, str):
         return operand.name + f" in `{operand.type}`" * (operand.type != "dtype")
-    name = "int64" if operand.type == INT64 else DType(operand.type).name
-    return f"{operand.name} in {name}" + " on the host" * operand.on_host
+    return f"{operand.name} in {operand.type.name}" + " on the host" * operand.on_host
 
 
 def _described_attribute(attribute: Attribute) -> str:
@@ -159,7 +161,8 @@ def _described_attribute(attribute: Attribute) -> str:
     if attribute.kind is str:
         notes.append(" or ".join(f"`{choice}`" for choice in attribute.choices))
     elif attribute.kind is DType:
-        notes.append("a type")
+        others = [dtype.name for dtype in attribute.dtypes if dtype not in FLOATS]
+        notes.append(" or ".join(["a float type"] * (DType.fp32 in attribute.dtypes) + others))
     elif (bounds := _bounds(attribute)) and (least := bounds[0]) >= -LARGEST:
         if least == bounds[1]:
             notes.append(str(least))

@@ -6,7 +6,16 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.ops import ConvProblem, Dims, Direction, DType, Transposition, Window, Workload
+from ckconv_ort.ops import (
+    FLOATS_BY_NAME,
+    ConvProblem,
+    Dims,
+    Direction,
+    DType,
+    Transposition,
+    Window,
+    Workload,
+)
 
 Sizes = int | Iterable[int]
 
@@ -84,7 +93,7 @@ def convolution(
 
 
 def with_dtype(workload: Workload, dtype: str) -> Workload:
-    if dtype not in (*DType.__members__, "tf32"):
+    if dtype not in (*FLOATS_BY_NAME, "tf32"):
         raise lacking_type(dtype)
     stored = DType.fp32 if dtype == "tf32" else DType[dtype]
     return replace(workload, problem=replace(workload.problem, dtype=stored, tf32=dtype == "tf32"))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from ckconv_ort.ops.bodies import Value
-from ckconv_ort.ops.dtypes import DType
+from ckconv_ort.ops.dtypes import FLOATS, DType
 
 Dims = tuple[int, ...]
 AttributeValue = int | float | str | Dims | tuple[float, ...]
@@ -18,7 +18,6 @@ Attributes = dict[str, AttributeValue]
 MAX_RANK = 6
 LARGEST = 2**31 - 1  # So that the product of any two sizes fits in 64 bits.
 LARGEST_FLOAT = (2 - 2**-23) * 2**127
-INT64 = 7  # ONNX's element type.
 
 
 def require(holds: object, need: str) -> None:
@@ -34,6 +33,7 @@ class Attribute:
     bounds: tuple[float, float] | None = (1, LARGEST)  # Of an int or float. Only None admits NaN.
     length: tuple[int, int] | None = None  # The least and the most values, if it is a list.
     choices: tuple[str, ...] = ()  # Of a str.
+    dtypes: tuple[DType, ...] = FLOATS  # Of a DType.
     optional: bool = False
     in_signature: bool = True  # Whether a kernel is built for its value.
 
@@ -72,7 +72,8 @@ class Attribute:
     @property
     def codes(self) -> list[int]:
         """The values of a bool or an IntEnum."""
-        return [0, 1] if self.kind is bool else list(map(int, self.kind))  # type: ignore[call-overload]
+        members: Any = self.dtypes if self.kind is DType else self.kind
+        return [0, 1] if self.kind is bool else list(map(int, members))
 
 
 @dataclass(frozen=True)
@@ -80,12 +81,11 @@ class Operand:
     """An input or an output."""
 
     name: str  # In the fallback function.
-    type: int | str = "dtype"  # An ONNX element type, or the attribute that holds one.
+    type: DType | str = "dtype"  # Or the attribute that holds one.
     batched: bool = False  # Its first axis counts images, each of which can run by itself.
     on_host: bool = False  # Sizes, which no kernel reads.
 
 
-DTYPE = Attribute("dtype", DType)
 CHANNELS = Attribute("channels")
 SHAPE = Attribute("shape", bounds=(-1, LARGEST), length=(1, MAX_RANK))
 TENSOR, RESULT = Operand("X"), Operand("Y")
@@ -103,10 +103,12 @@ class Op:
     is_view: bool = False  # The output holds the first input's bytes, and may share its memory.
     zeros_if_empty: bool = False  # An empty first input gives zeros, ahead of any epilogue.
     overwrites: int | None = None  # The input whose memory the output may take, on the CPU.
+    dtypes: tuple[DType, ...] = FLOATS  # Those that `dtype` may hold.
+    has_cpu_kernel: bool = True  # If not, the runtime's own kernels run its fallback there.
 
     @property
     def all_attributes(self) -> tuple[Attribute, ...]:
-        return DTYPE, *self.attributes
+        return Attribute("dtype", DType, dtypes=self.dtypes), *self.attributes
 
 
 class Problem:

@@ -19,6 +19,10 @@ class DType(enum.IntEnum):
     """The values are ONNX's element types."""
 
     fp32 = 1
+    uint8 = 2
+    int32 = 6
+    int64 = 7
+    boolean = 9
     fp16 = 10
     bf16 = 16
 
@@ -40,4 +44,11 @@ _RECORDS = {
     DType.fp32: TypeRecord(32, "float", "fp32", "FLOAT", "fp32", "float", 2e-5, 1e-4),
     DType.fp16: TypeRecord(16, "float", "fp32", "FLOAT16", "fp16", "ck_tile::half_t", 1e-3, 1e-2),
     DType.bf16: TypeRecord(16, "float", "fp32", "BFLOAT16", "bf16", "ck_tile::bf16_t", 8e-3, 8e-2),
+    DType.uint8: TypeRecord(8, "unsigned", "int32", "UINT8", "u8", "uint8_t", 0, 0),
+    DType.int32: TypeRecord(32, "signed", "int32", "INT32", "i32", "int32_t", 0, 0),
+    DType.int64: TypeRecord(64, "signed", "int64", "INT64", "i64", "int64_t", 0, 0),
+    DType.boolean: TypeRecord(8, "unsigned", "int32", "BOOL", "u8", "uint8_t", 0, 0),
 }
+# What an op takes unless it says otherwise, and by their names what a user may ask for.
+FLOATS = tuple(dtype for dtype in DType if dtype.record.kind == "float")
+FLOATS_BY_NAME = {dtype.name: dtype for dtype in FLOATS}

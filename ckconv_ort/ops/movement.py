@@ -9,7 +9,6 @@ from ckconv_ort.ops.bodies import Value, node, stored, wide
 from ckconv_ort.ops.declaration import (
     CHANNELS,
     IMAGES,
-    INT64,
     LARGEST,
     MAX_RANK,
     RESULT_IMAGES,
@@ -30,7 +29,7 @@ from ckconv_ort.ops.windows import to_first_perm, to_last_perm
 PadMode = Literal["constant", "reflect", "edge"]
 
 MAX_CONCAT_INPUTS = 32
-SIZES = Operand("S", INT64, on_host=True)
+SIZES = Operand("S", DType.int64, on_host=True)
 _PERM = Attribute("perm", bounds=(0, MAX_RANK - 1), length=(1, MAX_RANK))
 _TRANSPOSE = stored(node("Transpose", wide("X"), perm="@perm"))
 
@@ -216,6 +215,6 @@ class ExactReshapeProblem(ReshapeProblem):
             return [node("Reshape", "X", "S", allowzero=1)]
         # Without allowzero, a -1 makes the first empty axis, and the others expand from 1.
         is_empty = node("Equal", "S", 0)
-        is_first = node("Equal", node("CumSum", node("Cast", is_empty, to=INT64), 0), 1)
+        is_first = node("Equal", node("CumSum", node("Cast", is_empty, to=int(DType.int64)), 0), 1)
         sizes = node("Where", is_empty, node("Where", is_first, -1, 1), "S")
         return [stored(node("Expand", node("Reshape", wide("X"), sizes), node("Abs", "S")))]

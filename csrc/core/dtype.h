@@ -7,9 +7,7 @@
 namespace ckconv {
 
 // The values are ONNX's element types.
-enum class DType { f32 = 1, f16 = 10, bf16 = 16 };
-
-inline constexpr DType kDTypes[] = {DType::f32, DType::f16, DType::bf16};
+enum class DType { f32 = 1, uint8 = 2, int32 = 6, int64 = 7, boolean = 9, f16 = 10, bf16 = 16 };
 
 enum class TypeKind { float_number, signed_number, unsigned_number };
 
@@ -24,6 +22,10 @@ struct TypeRecord {
 [[gnu::always_inline]] constexpr TypeRecord record_of(DType dtype) {
   switch (dtype) {
     case DType::f32: return {"fp32", 32, TypeKind::float_number, DType::f32};
+    case DType::uint8: return {"uint8", 8, TypeKind::unsigned_number, DType::int32};
+    case DType::int32: return {"int32", 32, TypeKind::signed_number, DType::int32};
+    case DType::int64: return {"int64", 64, TypeKind::signed_number, DType::int64};
+    case DType::boolean: return {"boolean", 8, TypeKind::unsigned_number, DType::int32};
     case DType::f16: return {"fp16", 16, TypeKind::float_number, DType::f32};
     case DType::bf16: return {"bf16", 16, TypeKind::float_number, DType::f32};
   }

@@ -1,9 +1,5 @@
-add_library(ckconv_ort SHARED
-  dispatch_exports.cc domain.cc exports.cc gpu_executor.cc host.cc kernel.cc ops/arithmetic_ops.cc
-  ops/attributes.cc ops/checks.cc ops/conv_ops.cc ops/expression_attribute.cc ops/moving_ops.cc
-  ops/op.cc ops/op_table.cc ops/other_ops.cc ops/row_ops.cc ops/tensor_op.cc plugin/allocator.cc
-  plugin/device.cc plugin/factory.cc plugin/kernels.cc plugin/options.cc plugin/provider.cc
-  plugin/stream.cc shape_inference.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+add_library(ckconv_ort SHARED ${sources})
 # The runtime refuses a provider whose version is not semantic, as "1.0rc1" is not. A bare CMake
 # build has no version at all.
 set(version 0.0.0)

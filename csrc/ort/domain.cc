@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 #include <string_view>
+#include <tuple>
 #include <utility>
 
 #include "ort/gpu_executor.h"
@@ -35,8 +36,11 @@ std::vector<Typing> typings(const OpType& type) {
   for (const auto* operands : {&type.inputs, &type.outputs}) {
     for (const Operand& operand : *operands) {
       if (operand.type_attribute.empty() || all[0].contains(operand.type_attribute)) continue;
+      const auto attribute =
+          std::ranges::find(type.attributes, operand.type_attribute, &AttributeType::name);
       for (const Typing& shorter : std::exchange(all, {})) {
-        for (const DType dtype : kDTypes) all.emplace_back(shorter)[operand.type_attribute] = dtype;
+        for (const DType dtype : attribute->dtypes)
+          all.emplace_back(shorter)[operand.type_attribute] = dtype;
       }
     }
   }
@@ -146,7 +150,7 @@ class TypedOp : public CustomOp {
 // One domain holds the kernels of every provider, since the runtime drops a second of one name.
 class Domain {
  public:
-  Domain(const std::string& rocm_pack, int last_alias)
+  Domain(bool for_gpu, const std::string& rocm_pack, int last_alias)
       : providers_{{kCpuProvider, make_cpu_executor},
                    {"ROCMExecutionProvider",
                     [rocm_pack](const Node& node) { return make_rocm_executor(node, rocm_pack); }},
@@ -154,7 +158,9 @@ class Domain {
     check(api::CreateCustomOpDomain(kDomain, &handle_));
     for (const Provider& provider : providers_) {
       for (const auto& [name, op] : op_names()) {
-        if (op.alias <= last_alias) add(name.c_str(), op.type, provider);
+        // The runtime inlines the function of an op only if no provider has it.
+        const bool is_served = op.type.has_cpu_kernel || (for_gpu && &provider != &providers_[0]);
+        if (is_served && op.alias <= last_alias) add(name.c_str(), op.type, provider);
       }
     }
   }
@@ -187,18 +193,19 @@ int last_alias_of(const OrtSessionOptions* options) {
 
 }  // namespace
 
-OrtCustomOpDomain* custom_op_domain(const std::string& rocm_pack, int last_alias) {
+OrtCustomOpDomain* custom_op_domain(bool for_gpu, const std::string& rocm_pack, int last_alias) {
   static std::mutex mutex;
-  static auto* domains = new std::map<std::pair<std::string, int>, Domain>;
+  static auto* domains = new std::map<std::tuple<bool, std::string, int>, Domain>;
   const std::lock_guard lock(mutex);
-  return domains->try_emplace({rocm_pack, last_alias}, rocm_pack, last_alias)
+  return domains->try_emplace({for_gpu, rocm_pack, last_alias}, for_gpu, rocm_pack, last_alias)
       .first->second.handle();
 }
 
 void register_custom_ops(OrtSessionOptions* options) {
   if (config_entry(options, kRegisteredEntry)) return;
   const std::string pack = config_entry(options, kPackEntry).value_or("");
-  check(api::AddCustomOpDomain(options, custom_op_domain(pack, last_alias_of(options))));
+  check(api::AddCustomOpDomain(options,
+                               custom_op_domain(!pack.empty(), pack, last_alias_of(options))));
   check(api::AddSessionConfigEntry(options, kRegisteredEntry, pack.c_str()));
 }
 

@@ -13,7 +13,8 @@ constexpr const char* kPackEntry = "ckconv.pack";
 
 // Lives as long as the process. A runtime that has the ROCm provider shows a kernel no config
 // entries, so each pack for that provider has a domain of its own.
-OrtCustomOpDomain* custom_op_domain(const std::string& rocm_pack, int last_alias = INT_MAX);
+OrtCustomOpDomain* custom_op_domain(bool for_gpu, const std::string& rocm_pack,
+                                    int last_alias = INT_MAX);
 
 // Does nothing where `options` has the ops already.
 void register_custom_ops(OrtSessionOptions* options);

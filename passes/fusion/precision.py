@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops import DType, Operator
+from ckconv_ort.ops import FLOATS, DType, Operator
 from ckconv_ort.passes.analysis.attributes import get_string
 from ckconv_ort.passes.analysis.facts import Array
 from ckconv_ort.passes.analysis.nodes import readers, reads_no_data, standard_op, subgraphs
@@ -141,7 +141,7 @@ class Precision:
 
     def _half(self, value: ir.Value) -> DType | None:
         """The 16-bit type that is in question for a value."""
-        if (stored := self._facts.dtype(value)) not in [int(each) for each in DType]:
+        if (stored := self._facts.dtype(value)) not in [int(each) for each in FLOATS]:
             return None
         choices = self._rewriter.compute_dtype(value), DType(stored)
         return next((each for each in choices if each is not DType.fp32), None)

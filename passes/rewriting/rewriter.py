@@ -15,6 +15,7 @@ import onnx_ir as ir
 
 from ckconv_ort.ops import (
     DOMAIN,
+    FLOATS,
     MAX_RANK,
     AttributeValue,
     Dims,
@@ -73,7 +74,7 @@ class Rewriter:
     def stored_dtype(self, value: ir.Value) -> DType:
         if (dtype := self.facts.dtype(value)) is None:
             raise Refusal(f"the type of {value.name!r} is not known")
-        if dtype not in [int(known) for known in DType]:
+        if dtype not in [int(known) for known in FLOATS]:
             raise Refusal(f"its type is {dtype.name.lower()}, not fp32, fp16 or bf16")
         return DType(dtype)
 

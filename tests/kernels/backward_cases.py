@@ -4,7 +4,7 @@ import itertools
 import random
 from dataclasses import replace
 
-from ckconv_ort.ops import BiasGradientProblem, DType, Transposition
+from ckconv_ort.ops import FLOATS, BiasGradientProblem, Transposition
 from kernels.cases import (
     ADD_CLAMP,
     CONV_3D,
@@ -125,9 +125,9 @@ def backward_cpu_cases():
     """The cases above in every type, every register tile, and many random geometries."""
     named = BACKWARD | _in_each_direction({"3d": CONV_3D})
     named |= {f"bias-{name}": case for name, case in BIAS_GRADIENTS.items()}
-    cases = {f"{name}-{t.name}": typed(case, t) for name, case in named.items() for t in DType}
+    cases = {f"{name}-{t.name}": typed(case, t) for name, case in named.items() for t in FLOATS}
     # Block sizes do not depend on the type, so these take turns.
-    for (name, case), dtype in zip(BACKWARD_CPU_BLOCKS.items(), itertools.cycle([*DType, FP32])):
+    for (name, case), dtype in zip(BACKWARD_CPU_BLOCKS.items(), itertools.cycle([*FLOATS, FP32])):
         cases[f"{name}-{dtype.name}"] = typed(case, dtype)
     for rows, columns in itertools.product(range(1, 7), (4, 8, 12, 16, 32, 48, 64, 67)):
         tile = conv((columns, rows), (5,), (1,))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from ckconv_ort.ops import (
+    FLOATS,
     ConvProblem,
     DType,
     Epilogue,
@@ -163,7 +164,7 @@ def _random_geometry(rng, rank, is_pool):
     return image, filter_, geometry | {"pads": before, "pads_end": after}
 
 
-def random_conv(seed, ranks=(1, 2, 3), dtypes=tuple(DType)):
+def random_conv(seed, ranks=(1, 2, 3), dtypes=FLOATS):
     rng = random.Random(seed)
     image, filter_, geometry = _random_geometry(rng, rng.choice(ranks), is_pool=False)
     groups, inputs, outputs = rng.choice(
@@ -188,14 +189,14 @@ def random_conv(seed, ranks=(1, 2, 3), dtypes=tuple(DType)):
 def random_pool(seed):
     rng = random.Random(seed)
     image, filter_, geometry = _random_geometry(rng, rng.randint(1, 3), is_pool=True)
-    kind, dtype = rng.choice(POOL_KINDS), rng.choice(list(DType))
+    kind, dtype = rng.choice(POOL_KINDS), rng.choice(FLOATS)
     return pool(kind, rng.randint(1, 40), image, filter_, dtype=dtype, **geometry)
 
 
 def cpu_cases():
     """Every case above in every type, every register tile, and many random geometries."""
     named = CONVS | {"3d": CONV_3D} | OTHER_OPS | CPU_BLOCKS
-    cases = {f"{name}-{t.name}": typed(case, t) for name, case in named.items() for t in DType}
+    cases = {f"{name}-{t.name}": typed(case, t) for name, case in named.items() for t in FLOATS}
     for rows, columns in itertools.product(range(1, 7), (4, 8, 12, 16, 32, 48, 64, 67)):
         cases[f"tile-{rows}x{columns}"] = conv((5, columns), (rows,), (1,), batch=1)
         cases[f"patch-tile-{rows}x{columns}"] = conv((5, columns), (rows + 1,), (2,), batch=1)

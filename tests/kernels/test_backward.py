@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ckconv_ort.ops import DType
+from ckconv_ort.ops import FLOATS
 from ckconv_ort.runtime.library import launch_counts
 from kernels.backward_cases import (
     BACKWARD,
@@ -47,7 +47,7 @@ def of_rank(rank, channels=(8, 16), **settings):
 def matrix():
     """Each direction, rank and type: dense with and without whole vectors, and depthwise."""
     for rank in (1, 2, 3):
-        for dtype in DType:
+        for dtype in FLOATS:
             shapes = {
                 "aligned": of_rank(rank, dtype=dtype),
                 "odd": of_rank(rank, (5, 11), dtype=dtype),
@@ -96,7 +96,7 @@ def test_tf32(case, device):
     check(case, device)
 
 
-@pytest.mark.parametrize("dtype", DType, ids=lambda dtype: dtype.name)
+@pytest.mark.parametrize("dtype", FLOATS, ids=lambda dtype: dtype.name)
 @pytest.mark.parametrize("case", parameters(BIAS_GRADIENTS))
 def test_bias_gradient(case, dtype, device):
     check(typed(case, dtype), device)

@@ -18,7 +18,7 @@ from ckconv_ort.kernels.selection.candidates import (
     untuned,
 )
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.ops import DType
+from ckconv_ort.ops import FLOATS, DType
 from ckconv_ort.runtime.choice import resolve_device
 from kernels.backward_cases import backward
 from kernels.cases import ADD_CLAMP, FP16, PLAIN, conv, typed, with_epilogue
@@ -107,7 +107,7 @@ def test_groups_of_any_width_share_an_instance(direction):
 @pytest.mark.parametrize("name", GFX9 + RADEON)
 def test_the_general_configs_are_valid_for_any_groups(name, direction):
     target, widths = find_target(name), (2, 3, 4, 8, 12, 16, 24)
-    for c, k, groups, dtype in itertools.product(widths, widths, (2, 6, 32), DType):
+    for c, k, groups, dtype in itertools.product(widths, widths, (2, 6, 32), FLOATS):
         problem = workload_of(typed(grouped((c, k), groups), dtype), direction).problem
         for config in general_configs(problem, target):
             assert why_not(config, problem, target) is None

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ckconv_ort.ops import DType
+from ckconv_ort.ops import FLOATS
 from kernels.cases import FP16, parameters
 from kernels.tensor_cases import EACH_OP, RESIZE_MODES, SHAPES, concat, in_type, pad, sliced
 from support import reference
 from support.single_op import SingleOp, check
 
 
-@pytest.mark.parametrize("dtype", DType, ids=lambda dtype: dtype.name)
+@pytest.mark.parametrize("dtype", FLOATS, ids=lambda dtype: dtype.name)
 @pytest.mark.parametrize("case", parameters(EACH_OP))
 def test_each_op_in_each_type(case, dtype, device):
     check(in_type(case, dtype), device)

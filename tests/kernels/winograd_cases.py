@@ -3,7 +3,7 @@
 import itertools
 import random
 
-from ckconv_ort.ops import DType
+from ckconv_ort.ops import FLOATS
 from kernels.backward_cases import GRADIENTS, backward
 from kernels.cases import ADD_CLAMP, FP32, PLAIN, RELU, conv, typed
 
@@ -62,7 +62,7 @@ def random_winograd(seed):
         groups=groups,
         epilogue=rng.choice([PLAIN, RELU, ADD_CLAMP]),
         batch=rng.randint(1, 2),
-        dtype=rng.choice([*DType, FP32]),
+        dtype=rng.choice([*FLOATS, FP32]),
         strides=strides,
         dilations=dilations,
         pads=before,
@@ -72,7 +72,7 @@ def random_winograd(seed):
 
 def winograd_cases(seeds=12):
     """The cases above in each direction, with the types taking turns, and random geometries."""
-    cases, dtypes = dict(WINOGRAD), itertools.cycle([*DType, FP32])
+    cases, dtypes = dict(WINOGRAD), itertools.cycle([*FLOATS, FP32])
     for (name, case), kind in itertools.product(WINOGRAD.items(), ("forward", *GRADIENTS)):
         dtype = next(dtypes)
         if kind == "backward_data" and case.problem.epilogue != PLAIN:

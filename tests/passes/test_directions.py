@@ -1,18 +1,17 @@
 """Whole nodes of each direction through `optimize`, on the fallback functions and on devices."""
 
-import importlib
 import itertools
 
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from onnx.backend.test.case import node as onnx_cases
 
 import ckconv_ort
 from ckconv_ort.ops import DType
 from support.geometries import random_case
 from support.graphs import op_types, rewritten, run
+from support.node_tests import node_tests
 from support.reference import assert_close
 
 KINDS = ("ConvGrad", "ConvTransposeGrad", "ConvTranspose")
@@ -101,15 +100,7 @@ def test_computing_in_bf16(kind):
             assert_close(rounded, wanted, DType.bf16)
 
 
-def onnx_node_tests():
-    # Collecting by op type would build the cases of every op.
-    for name in ("conv", "convtranspose"):
-        importlib.import_module(f"{onnx_cases.__name__}.{name}")
-    cases = onnx_cases._NodeTestCases
-    return {c.name: c for c in cases if op_types(c.model) in (["Conv"], ["ConvTranspose"])}
-
-
-ONNX_TESTS = onnx_node_tests()
+ONNX_TESTS = node_tests("conv", "convtranspose")
 FLAT_ONNX_TESTS = [name for name in ONNX_TESTS if "3d" not in name]
 
 

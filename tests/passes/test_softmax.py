@@ -7,6 +7,7 @@ from kernels import tensor_cases
 import ckconv_ort
 from ckconv_ort.passes.rules.softmax import SOFTMAX
 from support.graphs import noise, op_types, parse, relative_error, rewritten, run, same_outputs
+from support.node_tests import check_node_test, node_tests
 
 
 @pytest.mark.parametrize("image", ["6,4", "H,W"])
@@ -71,3 +72,11 @@ def test_a_model_in_fp16_needs_no_cast_around_it():
 
 def test_the_kernels_are_tested_on_these_very_steps():
     assert tensor_cases.program(tensor_cases.SOFTMAX) == SOFTMAX
+
+
+ONNX_TESTS = node_tests("softmax")
+
+
+@pytest.mark.parametrize("name", ONNX_TESTS)
+def test_onnx_node_tests(name, device):
+    check_node_test(ONNX_TESTS[name], device)

@@ -9,7 +9,7 @@ from typing import cast
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.plan.reading import read_count, read_flag
 from ckconv_ort.kernels.targets import Mnk, Target, find_target
-from ckconv_ort.ops import Direction, DType
+from ckconv_ort.ops import FLOATS_BY_NAME, Direction, DType
 
 CHANNELS_LAST = "nhwgc"
 
@@ -138,7 +138,7 @@ def read_direction(value: object) -> Direction:
 def read_dtype(value: object) -> DType:
     if isinstance(value, DType):
         return value
-    if (name := _word("dtype", value)) not in DType.__members__:
+    if (name := _word("dtype", value)) not in FLOATS_BY_NAME:
         raise CkConvError(f"there are no kernels for the type {name}, only for fp32, fp16 and bf16")
     return DType[name]
 

@@ -287,6 +287,8 @@ CKCONV_INLINE void with_type(DType dtype, Body body) {
       return body(Half{});
     case DType::bf16:
       return body(BFloat{});
+    default:
+      __builtin_trap();  // No op with a CPU kernel declares another type.
   }
 }
 

@@ -18,7 +18,17 @@ constexpr size_t kLongestList = 256;
   throw std::invalid_argument(std::string("the attribute ") + name + " " + fault);
 }
 
+void check_dtype(const AttributeType& type, int64_t value) {
+  std::string listed;
+  for (const DType dtype : type.dtypes) {
+    if (value == static_cast<int>(dtype)) return;
+    listed += ", " + std::to_string(static_cast<int>(dtype)) + " (" + record_of(dtype).name + ")";
+  }
+  refuse(type.name.data(), "holds " + std::to_string(value) + ", none of" + listed.substr(1));
+}
+
 void check_integer(const AttributeType& type, int64_t value, int64_t most) {
+  if (!type.dtypes.empty()) return check_dtype(type, value);
   const auto least = static_cast<int64_t>(type.bounds.value().least);
   most = std::min(most, static_cast<int64_t>(type.bounds.value().most));
   if (value < least || value > most) {
@@ -34,15 +44,6 @@ void check_real(const AttributeType& type, float value) {
   std::snprintf(fault, sizeof fault, "holds %g, outside %g to %g", value, type.bounds->least,
                 type.bounds->most);
   refuse(type.name.data(), fault);
-}
-
-DType to_dtype(const char* name, int64_t value) {
-  std::string listed;
-  for (const DType type : kDTypes) {
-    if (value == static_cast<int>(type)) return type;
-    listed += ", " + std::to_string(static_cast<int>(type)) + " (" + record_of(type).name + ")";
-  }
-  refuse(name, "holds " + std::to_string(value) + ", none of" + listed.substr(1));
 }
 
 // A signature spells a float as its bits, on which two languages cannot disagree.
@@ -145,11 +146,11 @@ int64_t Attributes::integer(const char* name, int64_t most) {
   return value;
 }
 
-DType Attributes::dtype(const char* name) { return to_dtype(name, integer(name)); }
+DType Attributes::dtype(const char* name) { return static_cast<DType>(integer(name)); }
 
 std::vector<DType> Attributes::dtypes(const char* name, size_t count) {
   std::vector<DType> types;
-  for (const int64_t value : integers(name, count)) types.push_back(to_dtype(name, value));
+  for (const int64_t value : integers(name, count)) types.push_back(static_cast<DType>(value));
   return types;
 }
 

@@ -29,6 +29,7 @@ struct Bounds {
 struct AttributeType {
   std::string_view name;
   std::vector<std::string_view> choices{};
+  std::vector<DType> dtypes{};
   std::optional<Bounds> bounds{};  // Of each value. Only a float may lack them, and then be NaN.
   size_t least_length = 0;
   size_t most_length = 0;

@@ -53,8 +53,10 @@ class Op {
 
   // Shows the op a constant input, once, before it runs on the CPU.
   virtual void prepare_cpu(size_t /*index*/, const Tensor&) {}
-  virtual void run_cpu(const Plan&, std::span<const Tensor> inputs, Outputs outputs,
-                       const cpu::ParallelFor&) const = 0;
+  virtual void run_cpu(const Plan&, std::span<const Tensor> /*inputs*/, Outputs,
+                       const cpu::ParallelFor&) const {
+    throw std::logic_error("it has no CPU kernel");
+  }
   // Applies the epilogue, if there is one, to the zeros in `y` that an empty input gives.
   virtual void finish_empty_sums(const Plan&, std::span<const Tensor> /*inputs*/,
                                  void* /*y*/) const {}
@@ -89,6 +91,7 @@ struct OpType {
   bool splits_batch = false;  // The plan has a geometry, and each image can run by itself.
   bool is_view = false;
   bool zeros_if_empty = false;
+  bool has_cpu_kernel = true;
   int aliases = 0;  // An op that has any may have operands beyond `inputs`.
   std::optional<int> overwrites{};
   std::vector<Operand> inputs;

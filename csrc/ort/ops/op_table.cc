@@ -39,7 +39,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"x", 0, "dtype", true, false}},
      .outputs = {{"y", 0, "dtype", true, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "channels", .bounds = Bounds{1, 2147483647}},
        {.name = "ceil_mode", .bounds = Bounds{0, 1}},
        {.name = "kernel_shape", .bounds = Bounds{1, 2147483647}, .least_length = 1, .most_length = 3},
@@ -54,7 +54,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"x0", 0, "dtype", false, false}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "rank", .bounds = Bounds{1, 6}},
        {.name = "shapes", .bounds = Bounds{-1, 2147483647}, .least_length = 2, .most_length = 192},
        {.name = "axis", .bounds = Bounds{0, 5}},}},
@@ -62,7 +62,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"x", 0, "dtype", true, false}, {"w", 0, "dtype", false, false}, {"b", 1, "", false, false}},
      .outputs = {{"y", 0, "dtype", true, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "in_channels", .bounds = Bounds{1, 2147483647}},
        {.name = "out_channels", .bounds = Bounds{1, 2147483647}},
        {.name = "tf32", .bounds = Bounds{1, 1}},
@@ -82,7 +82,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"x", 0, "dtype", true, false}, {"w", 0, "dtype", false, false}, {"b", 1, "", false, false}, {"z", 0, "dtype", true, false}},
      .outputs = {{"y", 0, "dtype", true, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "in_channels", .bounds = Bounds{1, 2147483647}},
        {.name = "out_channels", .bounds = Bounds{1, 2147483647}},
        {.name = "tf32", .bounds = Bounds{1, 1}},
@@ -102,7 +102,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"dy", 0, "dtype", true, false}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "channels", .bounds = Bounds{1, 2147483647}},
        {.name = "to_first", .bounds = Bounds{0, 4}, .least_length = 3, .most_length = 5, .in_signature = false},
        {.name = "to_last", .bounds = Bounds{0, 4}, .least_length = 3, .most_length = 5, .in_signature = false},}},
@@ -110,7 +110,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"dy", 0, "dtype", true, false}, {"w", 0, "dtype", false, false}, {"x", 0, "dtype", true, false}},
      .outputs = {{"y", 0, "dtype", true, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "in_channels", .bounds = Bounds{1, 2147483647}},
        {.name = "out_channels", .bounds = Bounds{1, 2147483647}},
        {.name = "tf32", .bounds = Bounds{1, 1}},
@@ -126,7 +126,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"dy", 0, "dtype", true, false}, {"x", 0, "dtype", true, false}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "in_channels", .bounds = Bounds{1, 2147483647}},
        {.name = "out_channels", .bounds = Bounds{1, 2147483647}},
        {.name = "tf32", .bounds = Bounds{1, 1}},
@@ -142,7 +142,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"x", 0, "dtype", true, false}, {"w", 0, "dtype", false, false}, {"b", 1, "", false, false}},
      .outputs = {{"y", 0, "dtype", true, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "in_channels", .bounds = Bounds{1, 2147483647}},
        {.name = "out_channels", .bounds = Bounds{1, 2147483647}},
        {.name = "tf32", .bounds = Bounds{1, 1}},
@@ -164,7 +164,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"x", 0, "dtype", true, false}, {"w", 0, "dtype", false, false}, {"b", 1, "", false, false}, {"z", 0, "dtype", true, false}},
      .outputs = {{"y", 0, "dtype", true, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "in_channels", .bounds = Bounds{1, 2147483647}},
        {.name = "out_channels", .bounds = Bounds{1, 2147483647}},
        {.name = "tf32", .bounds = Bounds{1, 1}},
@@ -186,8 +186,8 @@ std::vector<OpType> op_types() {
      .inputs = {},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
-       {.name = "in_dtypes", .bounds = Bounds{1, 16}, .least_length = 1, .most_length = 16},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "in_dtypes", .dtypes = {DType::f32, DType::f16, DType::bf16}, .least_length = 1, .most_length = 16},
        {.name = "rank", .bounds = Bounds{1, 6}},
        {.name = "shapes", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 96},
        {.name = "expression", .bounds = Bounds{0, 2147483647}, .least_length = 4, .most_length = 128},}},
@@ -195,12 +195,12 @@ std::vector<OpType> op_types() {
      .inputs = {{"x", 0, "dtype", true, false}},
      .outputs = {{"y", 0, "dtype", true, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},}},
     {.name = "CkGemm", .create = kCkGemm, .splits_batch = true, .zeros_if_empty = true, .aliases = 32,
      .inputs = {{"x", 0, "dtype", true, false}, {"w", 0, "dtype", false, false}, {"b", 1, "", false, false}},
      .outputs = {{"y", 0, "dtype", true, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "in_channels", .bounds = Bounds{1, 2147483647}},
        {.name = "out_channels", .bounds = Bounds{1, 2147483647}},
        {.name = "tf32", .bounds = Bounds{1, 1}},
@@ -212,7 +212,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"x", 0, "dtype", true, false}},
      .outputs = {{"y", 0, "dtype", true, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "channels", .bounds = Bounds{1, 2147483647}},
        {.name = "to_first", .bounds = Bounds{0, 4}, .least_length = 3, .most_length = 5, .in_signature = false},
        {.name = "to_last", .bounds = Bounds{0, 4}, .least_length = 3, .most_length = 5, .in_signature = false},}},
@@ -220,7 +220,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"x0", 0, "dtype", false, false}, {"x1", 1, "", false, false}, {"x2", 1, "", false, false}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 2, .most_length = 6},
        {.name = "groups", .bounds = Bounds{1, 2147483647}},
        {.name = "epsilon", .bounds = Bounds{0, 3.4028234663852886e+38}},}},
@@ -228,15 +228,15 @@ std::vector<OpType> op_types() {
      .inputs = {{"x0", 0, "dtype", false, false}, {"x1", 1, "", false, false}, {"x2", 1, "", false, false}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 6},
        {.name = "epsilon", .bounds = Bounds{0, 3.4028234663852886e+38}},}},
     {.name = "CkLayout", .create = kCkLayout, .splits_batch = true,
      .inputs = {{"x", 0, "in_dtype", true, false}},
      .outputs = {{"y", 0, "dtype", true, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
-       {.name = "in_dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "in_dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "channels", .bounds = Bounds{1, 2147483647}},
        {.name = "channels_last", .bounds = Bounds{0, 1}},
        {.name = "perm", .bounds = Bounds{0, 4}, .least_length = 2, .most_length = 5},}},
@@ -244,7 +244,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"x", 0, "dtype", true, false}},
      .outputs = {{"y", 0, "dtype", true, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "channels", .bounds = Bounds{1, 2147483647}},
        {.name = "ceil_mode", .bounds = Bounds{0, 1}},
        {.name = "kernel_shape", .bounds = Bounds{1, 2147483647}, .least_length = 1, .most_length = 3},
@@ -258,7 +258,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"x0", 0, "dtype", false, false}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 6},
        {.name = "pads", .bounds = Bounds{0, 2147483647}, .least_length = 2, .most_length = 12},
        {.name = "mode", .choices = {"constant", "reflect", "edge"}},
@@ -267,15 +267,15 @@ std::vector<OpType> op_types() {
      .inputs = {{"x0", 0, "dtype", false, false}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 6},
        {.name = "axes", .bounds = Bounds{0, 5}, .least_length = 1, .most_length = 6},}},
     {.name = "CkReduceRows", .create = kCkReduceRows, .aliases = 16,
      .inputs = {},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
-       {.name = "in_dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "in_dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "rank", .bounds = Bounds{1, 6}},
        {.name = "shapes", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 24},
        {.name = "axes", .bounds = Bounds{0, 5}, .least_length = 1, .most_length = 6},
@@ -284,17 +284,17 @@ std::vector<OpType> op_types() {
      .inputs = {{"x0", 0, "dtype", false, false}, {"x1", 7, "", false, true}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},}},
     {.name = "CkReshapeExact", .create = kCkReshapeExact, .is_view = true,
      .inputs = {{"x0", 0, "dtype", false, false}, {"x1", 7, "", false, true}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},}},
     {.name = "CkResize", .create = kCkResize,
      .inputs = {{"x0", 0, "dtype", false, false}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 3, .most_length = 5},
        {.name = "mode", .choices = {"nearest", "linear"}},
        {.name = "coordinates", .choices = {"half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"}},
@@ -304,7 +304,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"x0", 0, "dtype", false, false}, {"x1", 7, "", false, true}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 3, .most_length = 5},
        {.name = "mode", .choices = {"nearest", "linear"}},
        {.name = "coordinates", .choices = {"half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"}},
@@ -313,7 +313,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"x0", 0, "dtype", false, false}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 6},
        {.name = "starts", .bounds = Bounds{-2147483648, 2147483647}, .least_length = 1, .most_length = 6},
        {.name = "ends", .bounds = Bounds{-2147483648, 2147483647}, .least_length = 1, .most_length = 6},
@@ -322,7 +322,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"x0", 0, "dtype", false, false}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .bounds = Bounds{1, 16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 6},
        {.name = "perm", .bounds = Bounds{0, 5}, .least_length = 1, .most_length = 6},}},
   };

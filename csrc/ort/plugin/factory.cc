@@ -65,7 +65,7 @@ class Factory : public EpFactory, private DataTransferImpl {
       return nullptr;
     };
     GetCustomOpDomains = [](EpFactory*, OrtCustomOpDomain** domains, size_t) {
-      return guarded([&] { domains[0] = custom_op_domain(""); });
+      return guarded([&] { domains[0] = custom_op_domain(true, ""); });
     };
   }
 

@@ -9,7 +9,7 @@ from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.plan.choices import Choices
 from ckconv_ort.kernels.selection.select import select
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.ops import ConvProblem, DType
+from ckconv_ort.ops import FLOATS, ConvProblem, DType
 from ckconv_ort.ops.workload import Workload
 from support.layers import DIRECTIONS, GFX9, TARGETS, in_direction
 from support.single_op import window
@@ -50,7 +50,7 @@ def test_known_sizes_build_only_their_variants_and_any_size_still_has_one(target
     assert kernels(1, 10**7) == {small, large} <= kernels(None)
 
 
-@pytest.mark.parametrize("dtype", DType, ids=lambda dtype: dtype.name)
+@pytest.mark.parametrize("dtype", FLOATS, ids=lambda dtype: dtype.name)
 @pytest.mark.parametrize("target", TARGETS)
 def test_every_layer_of_real_models_has_a_kernel_in_each_direction(target, dtype):
     for layer in {layer.problem for layer in shapes.models(dtype)}:

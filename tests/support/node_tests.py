@@ -1,0 +1,70 @@
+"""ONNX's own node tests, each behind a convolution so that the pass has a reason to take it."""
+
+import importlib
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+from onnx.backend.test.case import node as onnx_cases
+
+import ckconv_ort
+
+_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
+_NEWEST_OPSET = 24  # The runtime may not know onnx's newest.
+
+
+def node_tests(*modules):
+    """By name. `modules` are those of onnx.backend.test.case.node, such as "softmax"."""
+    # Collecting by op type would build the cases of every op.
+    for name in modules:
+        importlib.import_module(f"{onnx_cases.__name__}.{name}")
+    wanted = {name.replace("_", "") for name in modules}
+    return {
+        case.name: case
+        for case in onnx_cases._NodeTestCases
+        if "_expanded" not in case.name and case.model.graph.node[0].op_type.lower() in wanted
+    }
+
+
+def check_node_test(case, device, constants=(), is_taken=True):
+    """`constants` are the places of the node's inputs that become initializers."""
+    model, feed = _behind_convolutions(case, constants)
+    result = ckconv_ort.optimize(model)
+    is_left = any(node.name == "tested" and not node.domain for node in result.model.graph.node)
+    assert is_left != is_taken, str(result.report)
+    outputs = ckconv_ort.session(result.model, device).run(None, feed)
+    for actual, wanted in zip(outputs, case.data_sets[0][1], strict=True):
+        np.testing.assert_allclose(actual, wanted, case.rtol, case.atol, strict=True)
+
+
+def _behind_convolutions(case, constants):
+    model = onnx.ModelProto()
+    model.CopyFrom(case.model)
+    model.ir_version = min(model.ir_version, 10)
+    model.opset_import[0].version = min(model.opset_import[0].version, _NEWEST_OPSET)
+    graph, tested = model.graph, model.graph.node[0]
+    tested.name = "tested"
+    feed = {x.name: np.asarray(a) for x, a in zip(graph.input, case.data_sets[0][0], strict=True)}
+    fixed = {tested.input[place] for place in constants if place < len(tested.input)}
+    for x in list(graph.input):
+        if x.name in fixed:
+            graph.initializer.append(numpy_helper.from_array(feed.pop(x.name), x.name))
+            graph.input.remove(x)
+        elif x.type.tensor_type.elem_type in _FLOATS and feed[x.name].size:
+            _convolve(graph, x, feed)
+    return model, feed
+
+
+def _convolve(graph, x, feed):
+    """Makes x the result of a convolution that changes nothing."""
+    name, array = x.name, feed.pop(x.name)
+    feed[f"{name}.flat"] = array.reshape(1, 1, -1)
+    x.CopyFrom(
+        helper.make_tensor_value_info(
+            f"{name}.flat", x.type.tensor_type.elem_type, [1, 1, array.size]
+        )
+    )
+    weights = {"one": np.ones((1, 1, 1), array.dtype), "shape": np.int64(array.shape)}
+    graph.initializer.extend(numpy_helper.from_array(a, f"{name}.{n}") for n, a in weights.items())
+    graph.node.insert(0, helper.make_node("Reshape", [f"{name}.same", f"{name}.shape"], [name]))
+    graph.node.insert(0, helper.make_node("Conv", [x.name, f"{name}.one"], [f"{name}.same"]))
