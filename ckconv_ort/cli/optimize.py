@@ -18,7 +18,7 @@ from ckconv_ort.passes.optimizer import optimize
 @click.option("--strict", is_flag=True, help="Fail, and write nothing, if a convolution is left.")
 @options.as_json
 def command(output: str, include: tuple[str, ...], strict: bool, as_json: bool, **rest: Any) -> int:
-    """Rewrite a model, and report each convolution's fate."""
+    """Rewrite a model, and report what was replaced and what a GPU must copy."""
     rewrite = partial(optimize, include=include or None, **rest)
     try:
         result = rewrite(strict=strict)

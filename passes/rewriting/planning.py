@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import onnx_ir as ir
 
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.passes.analysis.nodes import Refusal, is_convolution, opset, readers
 from ckconv_ort.passes.fusion.formulas import Formula, join, match_formula
 from ckconv_ort.passes.fusion.grouping import group
@@ -14,6 +15,7 @@ from ckconv_ort.passes.fusion.products import Fuser, Product
 from ckconv_ort.passes.prepare.versions import OLDEST_OPSET, require_opset
 from ckconv_ort.passes.rewriting.aliases import Aliases
 from ckconv_ort.passes.rewriting.matches import Match
+from ckconv_ort.passes.rewriting.placement import place
 from ckconv_ort.passes.rewriting.rewriter import Rewriter
 from ckconv_ort.passes.rules import RuleResult, match_node, match_pattern
 
@@ -32,25 +34,28 @@ class Plan:
         self.notes: dict[str, None] = {}
         self._rewriter, self._accepts, self._opset = rewriter, accepts, opset(model)
         self._candidates: dict[ir.Node, RuleResult] = {}
+        self._faults: dict[ir.Node, CkConvError] = {}
         self._find_patterns()
         while True:
-            connected, refused = self._connected(), len(self.reasons)
-            precision = Precision(self.order, connected, rewriter)
+            placed = place(self._all_candidates(), rewriter.facts)
+            refused = len(self.reasons)
+            precision = Precision(self.order, placed, rewriter)
             rewriter.planned_dtypes = precision.dtypes()
             if left := precision.left_to_the_runtime():
                 self.reasons |= dict.fromkeys(left, _IN_A_CHAIN)
                 continue
-            self.matches = sorted(self._fuse(connected, precision), key=self._position)
+            self.matches = sorted(self._fuse(placed, precision), key=self._position)
             if len(self.reasons) == refused:
                 break
-            # What only a refused node tied to a convolution has to stay as well.
+            # Beside a node that was refused, others may no longer pay.
             rewriter.aliases = Aliases(self.order)
+        self._raise_nearby_faults()
 
     def reason(self, node: ir.Node) -> str:
         """Why a node stays."""
         if self._candidate(node) is None:
             return self.reasons[node]
-        return "it would not pay, as only a weight or a broadcast operand ties it to our ops"
+        return "it would not pay for the copies that it needs on a GPU"
 
     def _position(self, candidate: RuleResult) -> int:
         return self.order[candidate.nodes[-1]]
@@ -72,31 +77,26 @@ class Plan:
                 self._candidates[node] = match_node(node, self._rewriter)
             except Refusal as refusal:
                 self.reasons[node] = str(refusal)
+            except CkConvError as fault:
+                if is_convolution(node):
+                    raise
+                self.reasons[node], self._faults[node] = str(fault), fault
         return None if node in self.reasons else self._candidates[node]
 
-    def _connected(self) -> list[RuleResult]:
-        """The convolutions, and all that they reach through main inputs, in both directions."""
-        found = set(filter(None, map(self._candidate, filter(is_convolution, self.order))))
-        pending = sorted(found, key=self._position)
-        while pending:
-            for neighbour in self._neighbours(pending.pop()):
-                if neighbour not in found:
-                    found.add(neighbour)
-                    pending.append(neighbour)
-        return sorted(found, key=self._position)
+    def _all_candidates(self) -> list[RuleResult]:
+        return sorted(set(filter(None, map(self._candidate, self.order))), key=self._position)
 
-    def _neighbours(self, candidate: RuleResult) -> Iterator[RuleResult]:
-        for value in _main_inputs(candidate):
-            if (producer := value.producer()) is not None and (other := self._candidate(producer)):
-                yield other
-        for value in candidate.nodes[-1].outputs:
-            for other in filter(None, map(self._candidate, readers(value))):
-                if value in _main_inputs(other):
-                    yield other
+    def _raise_nearby_faults(self) -> None:
+        """A malformed node far from ours is the runtime's to judge, as it may never run."""
+        taken = {node for match in self.matches for node in match.nodes}
+        for node, fault in self._faults.items():
+            producers = (value.producer() for value in filter(None, node.inputs))
+            if not taken.isdisjoint([*producers, *(n for y in node.outputs for n in readers(y))]):
+                raise fault
 
-    def _fuse(self, connected: list[RuleResult], precision: Precision) -> Iterator[Match]:
+    def _fuse(self, placed: list[RuleResult], precision: Precision) -> Iterator[Match]:
         self.notes.clear()
-        free = {each.nodes[0]: each for each in connected if isinstance(each, Formula)}
+        free = {each.nodes[0]: each for each in placed if isinstance(each, Formula)}
         fuser = Fuser(self._rewriter, free, self.order, precision.spare_share, self.notes)
 
         def claim(fused: Fused) -> Fused:
@@ -104,11 +104,11 @@ class Plan:
                 free.pop(node, None)
             return fused
 
-        yield from (each for each in connected if isinstance(each, Match))
+        yield from (each for each in placed if isinstance(each, Match))
         # Folding comes first for all, or an expression would take another product's residual.
         # A strided shortcut takes the sum. So it runs last, and its result is not held beside the
         # main branch's larger tensors.
-        products = [each for each in connected if isinstance(each, Product)]
+        products = [each for each in placed if isinstance(each, Product)]
         folded = {}
         for product in sorted(products, key=lambda each: not each.is_strided):
             with self._noting_refusal(product):
@@ -133,7 +133,3 @@ class Plan:
             yield
         except Refusal as refusal:
             self.reasons[candidate.nodes[0]] = str(refusal)
-
-
-def _main_inputs(candidate: RuleResult) -> list[ir.Value]:
-    return [each.value for each in candidate.inputs if each.is_main]

@@ -154,7 +154,7 @@ def test_a_squeeze_excite_gate(after_conv):
 )
 def test_groups(after_conv, body, kernels):
     pool = "m = MaxPool <kernel_shape = [1, 1]> (x)  p = Concat <axis = 1> (m, z)"
-    result = after_conv(f"z = Mul(c, zero)  {pool}  {body}", **NUMBERS)
+    result = after_conv(f"z = Mul(c, zero)  {pool}  {body}", image="H,W", **NUMBERS)
     assert op_types(result.model).count("CkElementwise") == kernels
 
 
@@ -183,7 +183,7 @@ def test_batch_norm_with_parameters_that_are_inputs(check):
         ("a = Abs(c)  y = Pow(a, sixth)", "exponent"),
         ("d, m = Dropout(c)  y = Where(m, d, x)", "mask is used"),
         ("i = Cast <to = 6> (c)  y = Cast <to = 1> (i)", "int32"),
-        ("g = GlobalAveragePool(c)  s = Sin(x)  y = Mul(s, g)", "would not pay"),
+        ("g = GlobalAveragePool(c)  s = Atan(x)  y = Mul(s, g)", "would not pay"),
     ],
 )
 def test_what_stays_has_a_reason(after_conv, body, reason):
@@ -210,7 +210,7 @@ def test_when_the_aliases_run_out(check, monkeypatch):
     assert all(fate.replaced for fate in result.report.convolutions)
     assert len(result.model.functions) == 7
     assert "Some nodes are not fused, as the model has used up" in str(result.report)
-    assert "left: the model has used up" in str(result.report)
+    assert "left: the model has used up" in result.report.in_full()
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,9 @@ def notes(node):
     ],
 )
 def test_the_fewest_bytes_change_layout(after_conv, body, expected):
-    ops = op_types(after_conv(body, **INTEGERS).model)
+    # A dynamic image counts as large, so that the nodes are worth their copies.
+    image = "6,4" if "CkReshape" in expected else "H,W"
+    ops = op_types(after_conv(body, image=image, **INTEGERS).model)
     assert sorted(ops) == sorted(["CkLayout", "CkConv", *expected.split()])
 
 

@@ -35,7 +35,7 @@ class Inspection:
     def __str__(self) -> str:
         transposes = _section("Transposes", self.transposes)
         copies = _section("Host copies on a GPU", self.host_copies)
-        return "\n".join([str(self.report), *transposes, *copies])
+        return "\n".join([self.report.in_full(), *transposes, *copies])
 
 
 def inspect(model: ModelSource, dtype: str | None = None) -> Inspection:

@@ -1,8 +1,4 @@
-"""Works out, with no GPU, which tensors of an optimized model are transposed or cross to the host.
-
-It follows the runtime: our ops run on the device and all others on the host, and each graph copies
-a tensor once for all of its readers on the other side.
-"""
+"""Finds the cause of each transpose and host copy in an optimized model."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,15 +7,14 @@ from typing import Literal
 import networkx as nx
 import onnx_ir as ir
 
-from ckconv_ort.ops import DOMAIN, OPS, LayoutProblem
+from ckconv_ort.ops import DOMAIN, LayoutProblem
+from ckconv_ort.passes.analysis.copies import constant_values, host_copies
 from ckconv_ort.passes.analysis.nodes import is_convolution, label, standard_op, subgraphs
+from ckconv_ort.passes.report import INPUT, OUTPUT
 from ckconv_ort.runtime.model_problems import problem_of
 
 Kind = Literal["to_device", "to_host", "to_channels_last", "to_channels_first", "transpose"]
 _Item = ir.Node | ir.Value
-
-_INPUT, _OUTPUT = "graph input", "graph output"
-_HOST_INPUTS = {(op.name, i) for op in OPS.values() for i, x in enumerate(op.inputs) if x.on_host}
 
 
 @dataclass(frozen=True)
@@ -36,10 +31,10 @@ class Move:
 
 class Traffic:
     def __init__(self, model: ir.Model) -> None:
-        self._graphs = list(model.graphs())
+        self._model, self._graphs = model, list(model.graphs())
         nodes = list(model.graph.all_nodes())
         self._owners = {graph: node for node in nodes for graph in subgraphs(node)}
-        self._constants = _constants(model)
+        self._constants = constant_values(model)
         flow = nx.DiGraph(edge for node in nodes for edge in _data_edges(node))
         convolutions = [node for node in nodes if is_convolution(node)]
         flow.add_nodes_from(convolutions)
@@ -47,27 +42,16 @@ class Traffic:
         self._before_convolution = _reached(flow.reverse(copy=False), convolutions)
 
     def host_copies(self) -> list[Move]:
-        return [move for graph in self._graphs for move in self._copies_in(graph)]
+        return [
+            self._move_for_readers("to_host", *copy)
+            if copy.is_to_host
+            else self._move_for_producer("to_device", *copy)
+            for copy in host_copies(self._model)
+        ]
 
     def transposes(self) -> list[Move]:
         moves = (self._transpose(graph, node) for graph in self._graphs for node in graph)
         return list(filter(None, moves))
-
-    def _copies_in(self, graph: ir.Graph) -> Iterator[Move]:
-        far_readers: dict[ir.Value, list[ir.Node]] = {}
-        for node in graph:
-            # Shape runs wherever its input is, and its result is on the host.
-            for index, value in enumerate(() if standard_op(node) == "Shape" else node.inputs):
-                reads_device = node.domain == DOMAIN and (node.op_type, index) not in _HOST_INPUTS
-                if value and value not in self._constants and reads_device != _on_device(value):
-                    far_readers.setdefault(value, []).append(node)
-        for value in filter(_on_device, graph.outputs):
-            far_readers.setdefault(value, [])
-        for value, readers in far_readers.items():
-            if _on_device(value):
-                yield self._move_for_readers("to_host", graph, value, readers)
-            else:
-                yield self._move_for_producer("to_device", graph, value, readers)
 
     def _transpose(self, graph: ir.Graph, node: ir.Node) -> Move | None:
         source = next(iter(node.inputs), None)
@@ -87,7 +71,7 @@ class Traffic:
         self, kind: Kind, graph: ir.Graph, value: ir.Value, readers: list[ir.Node]
     ) -> Move:
         origin = value.producer() or (value.graph and self._owners.get(value.graph))
-        return self._move(kind, graph, value, readers, origin or _INPUT)
+        return self._move(kind, graph, value, readers, origin or INPUT)
 
     def _move_for_readers(
         self, kind: Kind, graph: ir.Graph, value: ir.Value, readers: Iterable[ir.Node]
@@ -98,7 +82,7 @@ class Traffic:
         owner = self._owners.get(graph)
         if owner and value in graph.outputs:
             ends += _receivers(owner, graph, graph.outputs.index(value))
-        return self._move(kind, graph, value, ends, next(iter(ranked), owner) or _OUTPUT)
+        return self._move(kind, graph, value, ends, next(iter(ranked), owner) or OUTPUT)
 
     def _move(
         self, kind: Kind, graph: ir.Graph, value: ir.Value, ends: Iterable[_Item], by: ir.Node | str
@@ -107,27 +91,6 @@ class Traffic:
         between = value in self._after_convolution and not self._before_convolution.isdisjoint(ends)
         inside = label(self._owners[graph]) if graph in self._owners else None
         return Move(kind, str(value.name), *cause, between, inside)
-
-
-def _on_device(value: ir.Value) -> bool:
-    node = value.producer()
-    return node is not None and node.domain == DOMAIN
-
-
-def _constants(model: ir.Model) -> set[ir.Value]:
-    """The weights, and what the runtime computes from them when it opens the model."""
-    known = {value for graph in model.graphs() for value in graph.initializers.values()}
-    for node in model.graph.all_nodes():
-        op_type, inputs = standard_op(node), [value for value in node.inputs if value]
-        is_foldable = op_type and not op_type.startswith("Random") and not [*subgraphs(node)]
-        reads_fixed_shape = op_type == "Shape" and all(map(_has_fixed_shape, inputs))
-        if reads_fixed_shape or (is_foldable and known.issuperset(inputs)):
-            known.update(node.outputs)
-    return known
-
-
-def _has_fixed_shape(value: ir.Value) -> bool:
-    return value.shape is not None and all(isinstance(n, int) and n >= 0 for n in value.shape)
 
 
 def _data_edges(node: ir.Node) -> Iterator[tuple[_Item, _Item]]:

@@ -1,0 +1,103 @@
+"""Chooses which candidates to take, as a minimum cut over the copies between a GPU and the host.
+
+A value is copied once if the nodes that write and read it are not all on one side. A node that
+stays also costs its work on the host. Costs are bytes, of which a copy moves 20 in a nanosecond.
+"""
+
+import enum
+import math
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Sequence
+
+import onnx_ir as ir
+
+from ckconv_ort.ops import DOMAIN
+from ckconv_ort.passes.analysis.facts import Facts
+from ckconv_ort.passes.analysis.nodes import is_convolution, readers, standard_op
+from ckconv_ort.passes.analysis.sizes import nominal
+from ckconv_ort.passes.fusion.products import Product
+from ckconv_ort.passes.rewriting.min_cut import Tie, cut_off
+from ckconv_ort.passes.rules import RuleResult
+
+_COPY_LATENCY = 200_000  # 10 us, with the wait for the GPU.
+_LAUNCH = 40_000
+_CACHE_SPEEDUP = 8  # Of a chain of nodes on the host, over a copy.
+_MULTIPLY_ADDS_PER_BYTE = 2  # On the host, in the time that it takes to read a byte.
+
+
+class Side(enum.Enum):
+    gpu = enum.auto()
+    host = enum.auto()
+
+
+def place(candidates: Sequence[RuleResult], facts: Facts) -> list[RuleResult]:
+    """Those to take, in their order. With no convolution among them, none."""
+    if not (near := _near_convolutions(candidates)):
+        return []
+    sides: dict[RuleResult, Hashable] = {
+        each: Side.gpu if is_convolution(each.nodes[0]) else number
+        for number, each in enumerate(candidates)
+    }
+    ties = [*_copies(sides, near, facts)]
+    for candidate, side in sides.items():
+        # Near a convolution most nodes are fused, and one that stays needs a change of layout.
+        work = _host_work(candidate, facts)
+        gain = work if candidate in near else work // _CACHE_SPEEDUP - _LAUNCH
+        ties.append((abs(gain), [side, Side.gpu if gain >= 0 else Side.host]))
+    left = cut_off(ties, Side.gpu, Side.host)
+    return [each for number, each in enumerate(candidates) if number not in left]
+
+
+def _near_convolutions(candidates: Sequence[RuleResult]) -> set[RuleResult]:
+    """The convolutions, and all that they reach through main inputs, in both directions."""
+    writers = {value: each for each in candidates for value in each.nodes[-1].outputs}
+    neighbours: defaultdict[RuleResult, list[RuleResult]] = defaultdict(list)
+    for reader in candidates:
+        for writer in filter(None, (writers.get(x.value) for x in reader.inputs if x.is_main)):
+            neighbours[reader].append(writer)
+            neighbours[writer].append(reader)
+    pending = [each for each in candidates if is_convolution(each.nodes[0])]
+    found = set(pending)
+    while pending:
+        further = set(neighbours[pending.pop()]) - found
+        found |= further
+        pending += further
+    return found
+
+
+def _copies(
+    sides: dict[RuleResult, Hashable], near: Collection[RuleResult], facts: Facts
+) -> Iterator[Tie]:
+    owners = {node: each for each in sides for node in each.nodes}
+    users: defaultdict[ir.Value, list[RuleResult]] = defaultdict(list)
+    for each in sides:
+        for value in (*(x.value for x in each.inputs), *each.nodes[-1].outputs):
+            users[value].append(each)
+    for value, involved in users.items():
+        if facts.tensor(value) is not None:
+            continue
+        parties = [sides[each] for each in involved]
+        # A Shape runs wherever its input is.
+        others = [value.producer(), *(n for n in readers(value) if standard_op(n) != "Shape")]
+        for node in filter(None, others):
+            if node not in owners:
+                parties.append(Side.gpu if node.domain == DOMAIN else Side.host)
+        # The caller may bind the ends of a network on the GPU, so they pull it neither way.
+        is_an_end = value.producer() is None or value.is_graph_output()
+        if is_an_end and not any(each in near for each in involved):
+            parties.append(Side.host)
+        yield _COPY_LATENCY + _bytes(value, facts), list(dict.fromkeys(parties))
+
+
+def _host_work(candidate: RuleResult, facts: Facts) -> int:
+    values = (*(each.value for each in candidate.inputs), *candidate.nodes[-1].outputs)
+    work = sum(_bytes(value, facts) for value in values)
+    if isinstance(candidate, Product):
+        products = math.prod(nominal(candidate.output_shape)) * candidate.problem.in_channels
+        work += products // _MULTIPLY_ADDS_PER_BYTE
+    return work
+
+
+def _bytes(value: ir.Value, facts: Facts) -> int:
+    dtype = facts.dtype(value) or ir.DataType.FLOAT
+    return math.prod(nominal(facts.shape(value) or ())) * int(dtype.itemsize)
