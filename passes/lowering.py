@@ -104,11 +104,13 @@ class LowerToCkOps(SelectivePass):
 
 def _causes_of_copies(model: ir.Model) -> Iterator[str]:
     """The op type of the host's node at one end of each."""
-    owners = {graph: node for node in model.graph.all_nodes() for graph in subgraphs(node)}
+    owners: dict[ir.Graph | None, ir.Node] = {
+        graph: node for node in model.graph.all_nodes() for graph in subgraphs(node)
+    }
     for copy in host_copies(model):
         if copy.is_to_host:
             node = next(iter(copy.readers), owners.get(copy.graph))
             yield node.op_type if node else OUTPUT
         else:
-            node = copy.value.producer() or (copy.value.graph and owners.get(copy.value.graph))
+            node = copy.value.producer() or owners.get(copy.value.graph)
             yield node.op_type if node else INPUT
