@@ -35,10 +35,17 @@ from ckconv_ort.ops.movement import (
     SliceProblem,
     TransposeProblem,
 )
-from ckconv_ort.ops.normalization import GroupNormProblem, LayerNormProblem, ReduceMeanProblem
+from ckconv_ort.ops.normalization import (
+    GroupNormProblem,
+    LayerNormProblem,
+    LocalResponseNormProblem,
+    ReduceMeanProblem,
+)
 from ckconv_ort.ops.pooling import GlobalAverageProblem, PoolKind, PoolProblem
+from ckconv_ort.ops.repeating import ExpandProblem, RepeatProblem, TileProblem
 from ckconv_ort.ops.resizing import ResizeProblem
 from ckconv_ort.ops.rows import RowReductionProblem
+from ckconv_ort.ops.scans import ArgExtremeProblem, CumSumProblem
 from ckconv_ort.ops.windows import AutoPad, Window, to_first_perm, to_last_perm
 from ckconv_ort.ops.workload import DYNAMIC, Workload
 

@@ -52,3 +52,5 @@ _RECORDS = {
 # What an op takes unless it says otherwise, and by their names what a user may ask for.
 FLOATS = tuple(dtype for dtype in DType if dtype.record.kind == "float")
 FLOATS_BY_NAME = {dtype.name: dtype for dtype in FLOATS}
+# Images and masks. Every float type holds their values exactly.
+BYTES = (DType.uint8, DType.boolean)

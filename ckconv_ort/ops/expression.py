@@ -57,6 +57,8 @@ class Reduction(enum.IntEnum):
     row_sum = 24
     row_mean = 25
     row_max = 26
+    row_min = 27
+    row_prod = 28
 
     @property
     def arity(self) -> int:

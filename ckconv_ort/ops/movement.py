@@ -11,6 +11,7 @@ from ckconv_ort.ops.declaration import (
     IMAGES,
     LARGEST,
     MAX_RANK,
+    RESULT,
     RESULT_IMAGES,
     SHAPE,
     TENSOR,
@@ -23,15 +24,21 @@ from ckconv_ort.ops.declaration import (
     TensorProblem,
     require,
 )
-from ckconv_ort.ops.dtypes import DType
+from ckconv_ort.ops.dtypes import BYTES, FLOATS, DType
 from ckconv_ort.ops.windows import to_first_perm, to_last_perm
 
 PadMode = Literal["constant", "reflect", "edge"]
 
 MAX_CONCAT_INPUTS = 32
+_FLOAT64 = 11
 SIZES = Operand("S", DType.int64, on_host=True)
 _PERM = Attribute("perm", bounds=(0, MAX_RANK - 1), length=(1, MAX_RANK))
 _TRANSPOSE = stored(node("Transpose", wide("X"), perm="@perm"))
+
+
+def _view(name: str, summary: str, inputs: tuple[Operand, ...], output: Operand = RESULT) -> Op:
+    dtypes = *FLOATS, *BYTES, DType.int64
+    return Op(name, summary, (), inputs, (output,), is_view=True, dtypes=dtypes)
 
 
 @dataclass(frozen=True)
@@ -80,7 +87,7 @@ class LayoutProblem(ImageProblem):
 class FlattenProblem(ImageProblem):
     dtype: DType
 
-    ops = (Op("CkFlatten", "`[N, the rest]`", (), (IMAGES,), (RESULT_IMAGES,), is_view=True),)
+    ops = (_view("CkFlatten", "`[N, the rest]`", (IMAGES,), RESULT_IMAGES),)
 
     def output_shapes(self, *inputs: Dims) -> list[Dims]:
         return [(inputs[0][0], math.prod(inputs[0][1:]))]
@@ -194,7 +201,7 @@ class TransposeProblem(TensorProblem):
 class ReshapeProblem(TensorProblem):
     dtype: DType
 
-    ops = (Op("CkReshape", "As ONNX without `allowzero`", (), (TENSOR, SIZES), is_view=True),)
+    ops = (_view("CkReshape", "As ONNX without `allowzero`", (TENSOR, SIZES)),)
 
     def output_shapes(self, *inputs: Dims) -> list[Dims]:
         x, sizes = inputs
@@ -208,7 +215,7 @@ class ReshapeProblem(TensorProblem):
 
 @dataclass(frozen=True)
 class ExactReshapeProblem(ReshapeProblem):
-    ops = (Op("CkReshapeExact", "As ONNX with `allowzero`", (), (TENSOR, SIZES), is_view=True),)
+    ops = (_view("CkReshapeExact", "As ONNX with `allowzero`", (TENSOR, SIZES)),)
 
     def fallback(self, opset: int) -> list[Value]:
         if opset >= 14:
@@ -217,4 +224,5 @@ class ExactReshapeProblem(ReshapeProblem):
         is_empty = node("Equal", "S", 0)
         is_first = node("Equal", node("CumSum", node("Cast", is_empty, to=int(DType.int64)), 0), 1)
         sizes = node("Where", is_empty, node("Where", is_first, -1, 1), "S")
-        return [stored(node("Expand", node("Reshape", wide("X"), sizes), node("Abs", "S")))]
+        x = node("Cast", "X", to=_FLOAT64)  # Expand takes no bf16, and fp32 would round an index.
+        return [stored(node("Expand", node("Reshape", x, sizes), node("Abs", "S")))]

@@ -1,4 +1,4 @@
-"""Means, and the norms that are made of them."""
+"""Means, and the norms."""
 
 from dataclasses import dataclass, replace
 
@@ -90,3 +90,31 @@ class GroupNormProblem(TensorProblem):
         # Without the Abs, the runtime puts -1 for the pixels, which fails on an empty batch.
         normal = _normalized(node("Reshape", x, node("Abs", parts)), [1, 3], opset)
         return [stored(node("Reshape", normal, shape) * "S" + "B")]
+
+
+@dataclass(frozen=True)
+class LocalResponseNormProblem(TensorProblem):
+    dtype: DType
+    shape: Dims
+    size: int
+    alpha: float
+    beta: float
+    bias: float
+
+    _attributes = (
+        replace(SHAPE, length=(4, 4)),
+        Attribute("size"),
+        *(Attribute(name, float, (2**-149, LARGEST_FLOAT)) for name in ("alpha", "beta")),
+        replace(_EPSILON, name="bias"),
+    )
+    _summary = "As ONNX with an odd `size`, for X `[N, H, W, C]`"
+    ops = (Op("CkLRN", _summary, _attributes, has_cpu_kernel=False),)
+
+    def check(self) -> None:
+        require(self.shape[-1] > 0, "a shape whose last size is fixed")
+        require(self.size % 2, "an odd size")
+
+    def fallback(self, opset: int) -> list[Value]:
+        x = node("Transpose", wide("X"), perm=[0, 3, 1, 2])
+        y = node("LRN", x, **{name: f"@{name}" for name in ("size", "alpha", "beta", "bias")})
+        return [stored(node("Transpose", y, perm=[0, 2, 3, 1]))]

@@ -49,11 +49,18 @@ class PoolProblem(ImageProblem):
     ops = (
         Op("CkMaxPool", "The largest element of each window; NaN wins", _MAX, *_OPERANDS),
         Op("CkAveragePool", "The mean of each window", _AVERAGE, *_OPERANDS),
+        # These need functions of their own, as AveragePool has no dilations before opset 19.
+        Op("CkDilatedMaxPool", "As `CkMaxPool`, with dilations", _MAX, *_OPERANDS),
+        Op("CkDilatedAveragePool", "As `CkAveragePool`, with dilations", _AVERAGE, *_OPERANDS),
     )
 
     @property
+    def is_dilated(self) -> bool:
+        return max(self.window.dilations) > 1
+
+    @property
     def op(self) -> Op:
-        return self.ops[self.kind != "max"]
+        return self.ops[2 * self.is_dilated + (self.kind != "max")]
 
     def to_attributes(self) -> Mapping[str, object]:
         counts_pads = self.kind == "average_with_pads"
@@ -65,11 +72,12 @@ class PoolProblem(ImageProblem):
         if "count_include_pad" in values:
             kind = "average_with_pads" if values["count_include_pad"] else "average"
         window = Window.from_attributes(values)
-        return cls(values["dtype"], values["channels"], kind, window, values.get("ceil_mode"))
+        problem = cls(values["dtype"], values["channels"], kind, window, values.get("ceil_mode"))
+        require(problem.op is op, "dilations of 1" if problem.is_dilated else "a dilation above 1")
+        return problem
 
     def check(self) -> None:
         window = self.window
-        require(set(window.dilations) == {1}, "dilations of 1")
         sides = zip(window.pads_begin + window.pads_end, window.filter * 2, strict=True)
         require(all(pad < size for pad, size in sides), "pads that are smaller than its window")
 
@@ -84,6 +92,8 @@ class PoolProblem(ImageProblem):
 
     def fallback(self, opset: int) -> list[Value]:
         x, window = _unblocked(channels_first("X")), _ONNX_WINDOW | {"pads": "@fallback_pads"}
+        if self.is_dilated:
+            window["dilations"] = "@dilations"
         if self.kind == "max":
             # MaxPool may drop a NaN, so a second pool finds the windows with one, for sqrt(-1).
             marked = node("MaxPool", wide(node("IsNaN", x)), **window)

@@ -37,8 +37,8 @@ class RowReductionProblem(ManyInputsProblem):
     ops = (
         Op(
             "CkReduceRows",
-            "An expression in which some steps take the sum, mean or maximum over neighbouring "
-            "`axes`. Those stay with size 1 if the result has one value for each row",
+            "An expression in which some steps reduce over neighbouring `axes`. "
+            "Those stay with size 1 if the result has one value for each row",
             (
                 Attribute("in_dtype", DType),
                 *ManyInputsProblem.shape_attributes(1, MAX_ROW_OPERANDS),
@@ -46,7 +46,7 @@ class RowReductionProblem(ManyInputsProblem):
                 replace(EXPRESSION, length=(4, 4 * MAX_ROW_STEPS), optional=False),
             ),
             inputs=(),
-            aliases=16,
+            aliases=32,
         ),
     )
 
@@ -94,15 +94,17 @@ class RowReductionProblem(ManyInputsProblem):
         def over_rows(op_type: str, x: Value) -> Value:
             return reduced(op_type, x, "@axes", opset)
 
-        def row_max(x: Value) -> Value:
-            """ReduceMax may drop a NaN, so a sum of nothing but the NaNs joins it."""
+        def extreme(op_type: str, x: Value) -> Value:
+            """The runtime may drop a NaN, so a sum of nothing but the NaNs joins it."""
             nans = node("Where", node("IsNaN", x), x, 0.0)
-            return over_rows("ReduceMax", x) + over_rows("ReduceSum", nans)
+            return over_rows(op_type, x) + over_rows("ReduceSum", nans)
 
         spellings: Spellings = {
             **SPELLINGS,
             Reduction.row_sum: lambda x: over_rows("ReduceSum", x),
             Reduction.row_mean: lambda x: over_rows("ReduceMean", x),
-            Reduction.row_max: row_max,
+            Reduction.row_max: lambda x: extreme("ReduceMax", x),
+            Reduction.row_min: lambda x: extreme("ReduceMin", x),
+            Reduction.row_prod: lambda x: over_rows("ReduceProd", x),
         }
         return [evaluate(self.expression, [operand.name for operand in self.inputs], spellings)]

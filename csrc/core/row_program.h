@@ -6,9 +6,9 @@
 namespace ckconv {
 
 // The steps that only an op with rows takes. The values are stored in models.
-inline constexpr Operator kRowSum{24}, kRowMean{25}, kRowMax{26};
+inline constexpr Operator kRowSum{24}, kRowMean{25}, kRowMax{26}, kRowMin{27}, kRowProd{28};
 
-constexpr bool is_reduction(Operator code) { return code >= kRowSum && code <= kRowMax; }
+constexpr bool is_reduction(Operator code) { return code >= kRowSum && code <= kRowProd; }
 
 // Where a value changes: from row to row, and along a row.
 enum Varies { kNowhere, kByRow, kAlongRow, kEverywhere };

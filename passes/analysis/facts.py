@@ -31,6 +31,7 @@ Array = NDArray[Any]
 _MICROSOFT_ACTIVATIONS = ("BiasGelu", "FastGelu", "Gelu", "QuickGelu")
 _NORMALIZATIONS = ("GroupNormalization", "InstanceNormalization", "LayerNormalization")
 _SHAPED_LIKE_INPUT = (*_NORMALIZATIONS, "Celu", "Gelu", "HardSwish", "Mish", "Swish")
+_READING_SIZES = ("Expand", "Range", "Reshape", "Resize", "Tile")
 CASTS_NUMPY_MATCHES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE)
 _MAPPED_BYTES = 1 << 24
 _LARGEST_INTEGERS = (2**31 - 1, 2**63 - 1)
@@ -289,7 +290,7 @@ class Facts:
     def _correct_sizes(self, node: ir.Node, x: ir.Value) -> None:
         """ONNX cannot tell a dynamic size in a tensor from an unknown one, nor do sums with it."""
         shape, y = self.shape(x), node.outputs[0]
-        inputs = node.inputs if node.op_type in ("Range", "Reshape", "Resize") else ()
+        inputs = node.inputs if node.op_type in _READING_SIZES else ()
         stated = [self.elements(value) if value else None for value in (*inputs, None, None)]
         sizes: list[Size | None]
         if node.op_type == "Reshape" and stated[1] is not None:
@@ -310,6 +311,15 @@ class Facts:
         elif node.op_type == "DepthToSpace" and (inferred := self.shape(y)):
             block = get_int(node, "blocksize", 1)
             sizes = [*inferred[:2], *(size * block for size in shape[2:])]
+        elif node.op_type == "SpaceToDepth" and (inferred := self.shape(y)):
+            block = max(get_int(node, "blocksize", 1), 1)
+            sizes = [*inferred[:2], *(size // block for size in shape[2:])]
+        elif node.op_type == "Expand" and stated[1] is not None:
+            sizes = shape_arithmetic.expanded(shape, stated[1])
+        elif node.op_type == "Tile" and stated[1] is not None and len(stated[1]) == len(shape):
+            sizes = list(map(shape_arithmetic.tiled, shape, stated[1]))
+        elif node.op_type == "SimplifiedLayerNormalization" and len(node.inputs) > 1:
+            sizes, x = list(shape), nodes.required_input(node, 1)  # Its scale gives the type.
         elif node.op_type == "Slice" and self.is_disputed_slice(node):
             sizes = [None] * len(shape)
         elif node.op_type in _SHAPED_LIKE_INPUT:

@@ -1,5 +1,6 @@
 """Follows the short tensors in which exporters compute sizes, and the shapes that they lead to."""
 
+import itertools
 import math
 import operator
 from collections import Counter
@@ -167,6 +168,28 @@ def quotient(whole: Shape, part: Shape) -> Size | None:
         case [size] if dividend:
             return size * (dividend // divisor)
     return None
+
+
+def expanded(shape: Shape, target: Sequence[Element]) -> list[Size | None]:
+    """The sizes that an Expand gives, with None for those that stay unknown."""
+
+    def broadcast(size: Size, wanted: Element) -> Size | None:
+        if wanted in (1, size) or (isinstance(size, int) and size != 1):
+            return size
+        if isinstance(wanted, int):
+            return wanted if wanted >= 0 else None
+        return wanted if size == 1 and isinstance(wanted, Dynamic) else None
+
+    pairs = itertools.zip_longest(reversed(shape), reversed(target), fillvalue=1)
+    return list(itertools.starmap(broadcast, pairs))[::-1]
+
+
+def tiled(size: Size, times: Element) -> Size | None:
+    if isinstance(times, int) and times > 0:
+        return size * times
+    if isinstance(size, int) and size > 0 and isinstance(times, Dynamic):
+        return times * size
+    return 0 if times == 0 else None
 
 
 def resized(

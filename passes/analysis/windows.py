@@ -24,19 +24,36 @@ def _check_kernel_shape(node: ir.Node, filter_: Dims) -> None:
 def pool_window(node: ir.Node, image: Shape) -> Window:
     """`ceil_mode` comes back as more padding at the end."""
     window = _read(node, _per_axis(node, "kernel_shape", len(image), ()), image)
-    if max(window.dilations) > 1:
-        raise Refusal("the pool is dilated")
+    if max(window.dilations) > 1 and get_string(node, "auto_pad", "").startswith("SAME"):
+        raise Refusal("runtimes disagree on SAME padding for a dilated pool")
     if rounds_up(node):
         if get_string(node, "auto_pad", "") not in ("", "NOTSET"):
             raise Refusal("runtimes disagree on ceil_mode together with auto_pad")
         if counts_pads(node):
             raise Refusal("ceil_mode and count_include_pad make two kinds of padding")
+        if max(window.dilations) > 1 and get_int(node, "count_include_pad", 0):
+            raise Refusal("runtimes disagree on the divisor of a dilated pool with ceil_mode")
         ends = zip(window.pads_end, window.strides, strict=True)
         window = replace(window, pads_end=tuple(end + stride - 1 for end, stride in ends))
     pads = window.pads_begin + window.pads_end
     if any(pad >= size for pad, size in zip(pads, 2 * window.filter, strict=True)):
         raise Refusal("a window may lie wholly in the padding")
+    if any(_may_step_over(window, axis, size) for axis, size in enumerate(image)):
+        raise Refusal("a dilated window may step over all of a small image")
     return _fitting(window, image)
+
+
+def _may_step_over(window: Window, axis: int, size: Size) -> bool:
+    """Whether a window that starts in the padding may have no tap on an axis of that size."""
+    stride, dilation = window.strides[axis], window.dilations[axis]
+    for number, start in enumerate(range(-window.pads_begin[axis], 0, stride)[:dilation]):
+        missed = start % dilation  # No longer axis fits before its next tap.
+        length = size if isinstance(size, int) else missed
+        overhang = stride - 1 if number == 0 else 0
+        exists = start + window.span(axis) <= length + window.pads_end[axis] + overhang
+        if exists and 0 < length <= missed:
+            return True
+    return False
 
 
 def rounds_up(node: ir.Node) -> bool:
@@ -48,7 +65,7 @@ def short_axes(window: Window, image: Shape) -> list[int]:
     return [
         axis
         for axis, size in enumerate(image)
-        if not isinstance(size, int) and window.filter[axis] > 1 + sum(window.pads(axis, 1))
+        if not isinstance(size, int) and window.span(axis) > 1 + sum(window.pads(axis, 1))
     ]
 
 

@@ -15,7 +15,7 @@ from ckconv_ort.passes.rewriting.builder import Builder
 
 _INLINED = "_inlfunc_Ck"
 # No value inside one of our functions has another type.
-_INNER_TYPES = (ir.DataType.FLOAT, ir.DataType.INT64, ir.DataType.BOOL)
+_INNER_TYPES = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.INT64, ir.DataType.BOOL)
 # The runtime never swaps the result of one of these for another value.
 _KEEP_THEIR_NAMES = ("CkReshape", "Constant", "If", "Loop", "Reshape", "Scan")
 
@@ -69,7 +69,10 @@ def _view(value: ir.Value, op: Builder) -> ir.Value:
     """A Reshape that changes nothing. Ours leaves the tensor on its GPU."""
     node = value.producer()
     if node is not None and node.domain == DOMAIN and value.shape is not None:
-        unchanged, attributes = [0] * len(value.shape), {"dtype": int(ir.DataType.FLOAT)}
+        unchanged, attributes = (
+            [0] * len(value.shape),
+            {"dtype": int(value.dtype or ir.DataType.FLOAT)},
+        )
         (view,) = op.node("CkReshape", [value, unchanged], attributes, domain=DOMAIN)
     else:
         view = op("Reshape", value, op("Shape", value))

@@ -36,8 +36,11 @@ _MOVES = {
 }
 _SELECTIONS = (Operator.abs, Operator.max, Operator.min, Operator.neg, Operator.relu)
 _MEANS = ("GlobalAveragePool", "ReduceMean")
-# These are not gentle: an error in what they read grows with its size.
-_EXPONENTIALS = ("Softmax",)
+# These magnify an error in what they read, or give results of quite another size.
+_NOT_GENTLE = {
+    *("ArgMax", "ArgMin", "CumSum", "LogSoftmax", "ReduceL1", "ReduceL2", "ReduceLogSum"),
+    *("ReduceLogSumExp", "ReduceProd", "ReduceSum", "ReduceSumSquare", "Softmax"),
+}
 # Two sizes within this factor count as the same.
 _SAME_SIZE = 1.5
 # A larger constant, such as a table to gather from, is not copied to see whether it rounds.
@@ -207,7 +210,7 @@ class Precision:
                 return None
             return Magnitude() if self._ends_product(taken) else self._terms[node][taken.term]
         sources = self._moved(node)
-        if taken and not sources and node.op_type not in (*_MEANS, *_EXPONENTIALS):
+        if taken and not sources and node.op_type not in (*_MEANS, *_NOT_GENTLE):
             sources = [each.value for each in taken.inputs]
         known = list(filter(None, map(self._magnitude, sources)))
         return widest(known) if sources and len(known) == len(sources) else None
@@ -265,7 +268,7 @@ class Precision:
             for value in moved:
                 _inherit(self._demands[value], after)
             unserved -= set(moved)
-        elif taken and node.op_type not in _EXPONENTIALS:
+        elif taken and node.op_type not in _NOT_GENTLE:
             unserved -= set(self._serve(node, taken, after))
         for value in unserved:
             # A node that stays reads the value's own type, and only fp16 is computed in fp32.
@@ -328,9 +331,9 @@ def _is_norm(taken: RuleResult | None) -> bool:
     """As one node, or spelled out."""
     if not isinstance(taken, Match):
         return False
-    return any(
-        node.op_type.endswith("Normalization") or node.op_type == "Sqrt" for node in taken.nodes
-    )
+    op_types = [node.op_type for node in taken.nodes]
+    is_spelled = len(op_types) > 1 and any(each.startswith("Reduce") for each in op_types)
+    return is_spelled or any(each.endswith("Normalization") or each == "LRN" for each in op_types)
 
 
 def _inherit(demand: _Demand, later: _Demand) -> None:

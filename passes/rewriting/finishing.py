@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from ckconv_ort.ops import DType
 from ckconv_ort.passes.analysis.attributes import get_int
 from ckconv_ort.passes.analysis.nodes import is_used, standard_op
 from ckconv_ort.passes.rewriting.editing import (
@@ -40,7 +41,7 @@ def _spell_out_type(value: ir.Value, rewriter: Rewriter) -> None:
         if (standard_op(node), index) == ("CastLike", 1):
             node.op_type = "Cast"
             node.resize_inputs(1)
-            node.attributes["to"] = ir.AttrInt64("to", int(rewriter.stored_dtype(value)))
+            node.attributes["to"] = ir.AttrInt64("to", int(rewriter.stored_dtype(value, DType)))
 
 
 def _redirect_shape(node: ir.Node, value: ir.Value, rewriter: Rewriter) -> None:
@@ -55,7 +56,7 @@ def _redirect_shape(node: ir.Node, value: ir.Value, rewriter: Rewriter) -> None:
 
 
 def _restore(value: ir.Value, is_output: bool, named: set[ir.Value], rewriter: Rewriter) -> None:
-    stored = rewriter.stored_dtype(value)
+    stored = rewriter.stored_dtype(value, DType)
     tensor = rewriter.fetch(value, Layout.same, stored)
     is_ours = tensor.producer() in rewriter.added and tensor.graph is value.graph
     if tensor in named or not is_ours:

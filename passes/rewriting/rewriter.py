@@ -8,7 +8,7 @@ of the two layouts and in any of our types.
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -71,11 +71,12 @@ class Rewriter:
         self._attributes: dict[tuple[str, str], ir.Attr] = {}
         self._place: ir.Node
 
-    def stored_dtype(self, value: ir.Value) -> DType:
+    def stored_dtype(self, value: ir.Value, among: Iterable[DType] = FLOATS) -> DType:
         if (dtype := self.facts.dtype(value)) is None:
             raise Refusal(f"the type of {value.name!r} is not known")
-        if dtype not in [int(known) for known in FLOATS]:
-            raise Refusal(f"its type is {dtype.name.lower()}, not fp32, fp16 or bf16")
+        if dtype not in [int(known) for known in among]:
+            *others, last = (known.name for known in among)
+            raise Refusal(f"its type is {dtype.name.lower()}, not {', '.join(others)} or {last}")
         return DType(dtype)
 
     def compute_dtype(self, value: ir.Value) -> DType:
@@ -98,7 +99,7 @@ class Rewriter:
         return shape
 
     def held_dtype(self, value: ir.Value) -> DType:
-        return self.stored_dtype(self.held[value][0] if value in self.held else value)
+        return self.stored_dtype(self.held[value][0] if value in self.held else value, DType)
 
     def planned_dtype(self, value: ir.Value) -> DType:
         """The narrowest type in which a value may be held, by the rule of precision.py."""
@@ -138,6 +139,10 @@ class Rewriter:
         return self._insert(cast, [target], [self.facts.shape(value)])[0]
 
     def copy(self, x: ir.Value, shape: Shape, source: DType, dtype: DType, name: Name) -> ir.Value:
+        if not shape:  # Only a view takes a scalar.
+            vector = self.reshape(x, (), (1,), source, f"{x.name}.vector")
+            vector = self.copy(vector, (1,), source, dtype, name)
+            return self.reshape(vector, (1,), (), dtype, f"{x.name}.scalar")
         return self.add(ElementwiseProblem(dtype, (source,), (stamped(shape),)), [x], shape, name)
 
     def transpose(

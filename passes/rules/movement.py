@@ -119,14 +119,18 @@ def pad(node: ir.Node, rewriter: Rewriter) -> Match:
     axes = integers(node, 3, "axes", rewriter) or range(rank)
     result, port = rewriter.tensor_shape(node.outputs[0]), either(rank)
     mode = choice(node, "mode", PadMode, "constant")
-    if len(pads) != 2 * len(axes) or not all(0 <= size <= _INT32_MAX for size in pads):
-        raise Refusal("it crops, or its pads do not fit its axes")
-    margins = [(0, 0)] * rank
-    for index, axis in enumerate(axes):
-        margins[axis_of(axis, rank)] = pads[index], pads[len(axes) + index]
-    sides = zip(stamped(shape), margins, strict=True)
-    if mode == "reflect" and any(0 < size <= max(margin) for size, margin in sides):
-        raise Refusal("runtimes disagree on reflecting more than the whole axis")
+    if len(pads) != 2 * len(axes) or not all(abs(size) <= _INT32_MAX for size in pads):
+        raise Refusal("its pads do not fit its axes")
+    margins, cuts = [(0, 0)] * rank, [_WHOLE_AXIS] * rank
+    for index, axis in enumerate(axis_of(each, rank) for each in axes):
+        before, after = pads[index :: len(axes)]
+        margins[axis] = max(before, 0), max(after, 0)
+        cuts[axis] = max(-before, 0), after if after < 0 else _INT32_MAX, 1
+        if isinstance(size := shape[axis], int):
+            if (left := size + min(before, 0) + min(after, 0)) < 1:
+                raise Refusal("it crops a whole axis away")
+            if mode == "reflect" and left <= max(before, after):
+                raise Refusal("runtimes disagree on reflecting more than the whole axis")
     fill = 0.0
     if mode == "constant" and (value := optional_input(node, 2)) is not None:
         if (data := rewriter.facts.constant(value)) is None or data.size != 1:
@@ -134,12 +138,19 @@ def pad(node: ir.Node, rewriter: Rewriter) -> Match:
         fill = float(data.item())
 
     def emit(layout: Layout) -> ir.Value:
-        dtype = rewriter.working_dtype(x, node.outputs[0])
-        if not any(pads):
-            return rewriter.fetch(x, layout)
+        """It crops after it has padded, which gives the right sizes even if an axis is short."""
+        if max(pads, default=0) <= 0:
+            return _cut(rewriter, x, cuts, result, node, layout)
+        dtype, crops = rewriter.working_dtype(x, node.outputs[0]), min(pads) < 0
         before, after = zip(*layout.arrange(margins), strict=True)
         problem = PadProblem(dtype, stamped(layout.arrange(shape)), before + after, mode, fill)
-        tensor = rewriter.fetch(x, layout, dtype)
-        return rewriter.add(problem, [tensor], layout.arrange(result), node)
+        tensor, to = rewriter.fetch(x, layout, dtype), layout.arrange(result)
+        if not crops:
+            return rewriter.add(problem, [tensor], to, node)
+        whole = layout.arrange([n + sum(both) for n, both in zip(shape, margins, strict=True)])
+        tensor = rewriter.add(problem, [tensor], whole, f"{label(node)}.uncropped")
+        starts, ends, steps = zip(*layout.arrange(cuts), strict=True)
+        cut = SliceProblem(dtype, stamped(whole), starts, ends, steps)
+        return rewriter.add(cut, [tensor], to, node)
 
     return Match.unary([node], x, result, port, emit)

@@ -1,4 +1,4 @@
-"""Layer, instance and group normalization, as single nodes and as exporters spell them out."""
+"""Layer, instance, group and local response normalization, as nodes and as spelled out."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops import DType, GroupNormProblem, LayerNormProblem
+from ckconv_ort.ops import DType, GroupNormProblem, LayerNormProblem, LocalResponseNormProblem
+from ckconv_ort.ops.declaration import LARGEST
 from ckconv_ort.passes.analysis.attributes import get_float, get_int
 from ckconv_ort.passes.analysis.facts import Array
 from ckconv_ort.passes.analysis.nodes import (
@@ -26,10 +27,10 @@ from ckconv_ort.passes.fusion.formulas import in_fp32, per_channel
 from ckconv_ort.passes.rewriting.matches import IMAGE_RANKS, Layout, Match
 from ckconv_ort.passes.rewriting.rewriter import Rewriter
 from ckconv_ort.passes.rules.operands import axis_of, image_shape
-from ckconv_ort.passes.rules.pools import reduced_axes
+from ckconv_ort.passes.rules.reductions import reduced_axes
 
-_EPSILON = float(np.float32(1e-5))
-_NOT_A_NORM = "it is not a normalization"
+EPSILON = float(np.float32(1e-5))
+NOT_A_NORM = "it is not a normalization"
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def layer_norm(node: ir.Node, rewriter: Rewriter) -> Match:
             raise Refusal("its scale or bias varies along other axes") from None
 
     required_input(node, 1)
-    epsilon = get_float(node, "epsilon", _EPSILON)
+    epsilon = get_float(node, "epsilon", EPSILON)
     norm = _Norm([node], x, Layout.same, epsilon, parameter(1), parameter(2), axes=len(sizes))
     return _match(norm, rewriter)
 
@@ -78,6 +79,25 @@ def group_norm(node: ir.Node, rewriter: Rewriter) -> Match:
     return _match(_grouped([node], node, x, groups, rewriter), rewriter)
 
 
+def local_response_norm(node: ir.Node, rewriter: Rewriter) -> Match:
+    """Only those that ONNX Runtime can run, as the CPU leaves ours to it."""
+    x, size = required_input(node, 0), get_int(node, "size", 0)
+    shape = image_shape(x, rewriter)[0]
+    alpha, beta = get_float(node, "alpha", float(np.float32(1e-4))), get_float(node, "beta", 0.75)
+    bias = get_float(node, "bias", 1)
+    if len(shape) != 4 or not 0 < size <= LARGEST or size % 2 == 0:
+        raise Refusal("it needs an input of rank 4 and an odd size")
+    if not (alpha > 0 and beta > 0 and bias >= 0 and math.isfinite(alpha + beta + bias)):
+        raise Refusal("it needs a positive alpha and beta, and a bias of 0 or more")
+
+    def emit(layout: Layout) -> ir.Value:
+        dtype, whole = rewriter.working_dtype(x, node.outputs[0]), layout.arrange(shape)
+        problem = LocalResponseNormProblem(dtype, stamped(whole), size, alpha, beta, bias)
+        return rewriter.add(problem, [rewriter.fetch(x, layout, dtype)], whole, node)
+
+    return Match.unary([node], x, shape, Layout.channels_last, emit)
+
+
 def spelled_group_norm(node: ir.Node, rewriter: Rewriter) -> Match:
     """Reshape to [N, groups, the rest], InstanceNormalization, and Reshape back."""
     x, inner = required_input(node, 0), sole_reader(node.outputs[0], "InstanceNormalization")
@@ -86,7 +106,7 @@ def spelled_group_norm(node: ir.Node, rewriter: Rewriter) -> Match:
     groups = parted[1]
     returns = parted[0] == shape[0] and rewriter.shape(back.outputs[0]) == shape
     if not returns or not isinstance(groups, int):
-        raise Refusal(_NOT_A_NORM)
+        raise Refusal(NOT_A_NORM)
     norm = _grouped([node, inner, back], inner, x, groups, rewriter)
     return _match(_with_affine(norm, 1, rewriter), rewriter)
 
@@ -96,23 +116,25 @@ def spelled_layer_norm(node: ir.Node, rewriter: Rewriter) -> Match:
     x, mean = required_input(node, 0), node.outputs[0]
     shape = rewriter.tensor_shape(x)
     rank = len(shape)
-    axis, *more = axes = reduced_axes(node, rank, rewriter)
+    if len(axes := reduced_axes(node, rank, rewriter)) != 1:
+        raise Refusal(NOT_A_NORM)
+    (axis,) = axes
     is_last, channels = axis == rank - 1, shape[axis]
     has_layout = is_last or (axis == 1 and rank in IMAGE_RANKS)
-    if more or not has_layout or not isinstance(channels, int):
-        raise Refusal(_NOT_A_NORM)
+    if not has_layout or not isinstance(channels, int):
+        raise Refusal(NOT_A_NORM)
     # Some exporters subtract the mean twice: for the variance, and for the result.
     subtractions = [n for n in readers(mean) if _is(n, "Sub") and tuple(n.inputs) == (x, mean)]
     centred = [subtraction.outputs[0] for subtraction in subtractions]
-    squares = [n for value in centred for n in readers(value) if _squares(n, value, rewriter)]
-    if len(squares) != 1:
-        raise Refusal(_NOT_A_NORM)
-    variance = sole_reader(squares[0].outputs[0], "ReduceMean")
+    squarings = [n for value in centred for n in readers(value) if squares(n, value, rewriter)]
+    if len(squarings) != 1:
+        raise Refusal(NOT_A_NORM)
+    variance = sole_reader(squarings[0].outputs[0], "ReduceMean")
     addition = sole_reader(variance.outputs[0], "Add")
     root = sole_reader(addition.outputs[0], "Sqrt")
     division = sole_reader(root.outputs[0], "Div")
     epsilon = _other_constant(addition, variance.outputs[0], rewriter)
-    nodes = [node, *subtractions, squares[0], variance, addition, root, division]
+    nodes = [node, *subtractions, squarings[0], variance, addition, root, division]
     inside = [value for each in nodes[:-1] for value in each.outputs]
     if (
         epsilon is None
@@ -125,7 +147,7 @@ def spelled_layer_norm(node: ir.Node, rewriter: Rewriter) -> Match:
         or any(each.graph is not node.graph for each in nodes)
         or any(is_exposed(v) or not set(readers(v)) <= set(nodes) for v in inside)
     ):
-        raise Refusal(_NOT_A_NORM)
+        raise Refusal(NOT_A_NORM)
     layout = Layout.same if is_last else Layout.channels_last
     norm = _Norm(nodes, x, layout, float(epsilon.item()), np.ones(channels), np.zeros(channels))
     return _match(_with_affine(norm, axis, rewriter), rewriter)
@@ -135,7 +157,7 @@ def _is(node: ir.Node, op_type: str) -> bool:
     return standard_op(node) == op_type and len(node.inputs) == 2 and len(node.outputs) == 1
 
 
-def _squares(node: ir.Node, value: ir.Value, rewriter: Rewriter) -> bool:
+def squares(node: ir.Node, value: ir.Value, rewriter: Rewriter) -> bool:
     if _is(node, "Pow") and node.inputs[0] is value:
         exponent = _other_constant(node, value, rewriter)
         return exponent is not None and exponent.size == 1 and exponent.item() == 2
@@ -169,7 +191,7 @@ def _grouped(
             raise Refusal("its scale or bias fits neither its groups nor its channels")
         return np.repeat(data, channels // data.size)
 
-    epsilon = get_float(node, "epsilon", _EPSILON)
+    epsilon = get_float(node, "epsilon", EPSILON)
     return _Norm(nodes, x, Layout.channels_last, epsilon, parameter(1), parameter(2), groups)
 
 

@@ -1,40 +1,43 @@
-"""Softmax, as a row reduction."""
-
-from dataclasses import replace
+"""Softmax and LogSoftmax, as row reductions."""
 
 import onnx_ir as ir
 
 from ckconv_ort.ops.expression import Operator, Reduction, Step
-from ckconv_ort.ops.rows import RowReductionProblem
 from ckconv_ort.passes.analysis.attributes import get_int
 from ckconv_ort.passes.analysis.nodes import required_input
-from ckconv_ort.passes.analysis.sizes import stamped
-from ckconv_ort.passes.rewriting.matches import Free, Layout, Match, either
+from ckconv_ort.passes.rewriting.matches import Match
 from ckconv_ort.passes.rewriting.rewriter import Rewriter
 from ckconv_ort.passes.rules.operands import axis_of
+from ckconv_ort.passes.rules.rows import match_rows
 
-# The value 0 is x, and each step makes the next. csrc/cpu/ops/rows.cc has a loop for just these.
+# The value 0 is x, and each step makes the next. csrc/cpu/ops/rows.cc has loops for just these.
+_POWERS = Step(Reduction.row_max, (0,)), Step(Operator.sub, (0, 1)), Step(Operator.exp, (2,))
 SOFTMAX = (
-    Step(Reduction.row_max, (0,)),
-    Step(Operator.sub, (0, 1)),
-    Step(Operator.exp, (2,)),
+    *_POWERS,
     Step(Reduction.row_sum, (3,)),
     Step(Operator.reciprocal, (4,)),
     Step(Operator.mul, (3, 5)),
 )
+# The largest power is 1. Added to it, small ones would lose the digits of a logarithm near 0.
+LOG_SOFTMAX = (
+    *_POWERS,
+    Step(Operator.add, (3, 2)),
+    Step(Operator.relu, (4,)),  # All of a power of 1, and nothing of a small one.
+    Step(Operator.sub, (3, 5)),  # The rest of each power.
+    Step(Reduction.row_sum, (5,)),
+    Step(Reduction.row_sum, (6,)),
+    Step(Operator.sub, (1, 1)),
+    Step(Operator.exp, (9,)),  # 1, with no operand for it.
+    Step(Operator.sub, (7, 10)),
+    Step(Operator.add, (11, 8)),  # The sum of the powers, less 1.
+    Step(Operator.log, (12,)),
+    Step(Operator.softplus, (13,)),  # The logarithm of the sum.
+    Step(Operator.sub, (2, 14)),
+)
 
 
 def softmax(node: ir.Node, rewriter: Rewriter) -> Match:
-    x, y = required_input(node, 0), node.outputs[0]
-    shape = rewriter.tensor_shape(x)
-    axis, port = axis_of(get_int(node, "axis", -1), len(shape)), either(len(shape))
-
-    def emit(layout: Layout) -> ir.Value:
-        whole, axes = layout.arrange(shape), (layout.position(axis, len(shape)),)
-        dtypes = rewriter.planned_dtype(y), rewriter.held_dtype(x)
-        problem = RowReductionProblem(*dtypes, (stamped(whole),), axes, SOFTMAX)
-        return rewriter.add(problem, [rewriter.fetch(x, layout)], whole, node)
-
-    # Rows are fastest where their elements are neighbours.
-    faster = Layout.same if axis == len(shape) - 1 and port is Free.chosen else None
-    return replace(Match.unary([node], x, shape, port, emit), faster_layout=faster)
+    x = required_input(node, 0)
+    axis = axis_of(get_int(node, "axis", -1), len(rewriter.tensor_shape(x)))
+    expression = SOFTMAX if node.op_type == "Softmax" else LOG_SOFTMAX
+    return match_rows([node], x, (axis,), expression, (), rewriter)

@@ -45,7 +45,7 @@ def _node(case):
     ]
     inputs[-1].values = list(getattr(case, "sizes", None) or ())
     attributes = {name: list(v) if isinstance(v, tuple) else v for name, v in attributes.items()}
-    return Node(op_type, int(case.problem.dtype), attributes, inputs)
+    return Node(op_type, int(case.problem.outputs[0].type), attributes, inputs)
 
 
 @functools.cache
@@ -61,6 +61,7 @@ def seeds():
         tensor_cases.EACH_OP | tensor_cases.SHAPES | tensor_cases.RESIZE_MODES | tensor_cases.LARGE,
         winograd_cases.winograd_cases(),
         tensor_cases.ROWS,
+        tensor_cases.GPU_ONLY,
         tensor_cases.DENSE_EPILOGUES,
         tensor_cases.DEPTHWISE_EPILOGUES,
     ):

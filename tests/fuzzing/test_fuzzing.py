@@ -58,7 +58,8 @@ def test_nodes_on_the_cpu(program, path, scale, tmp_path):
     with Runner(program, tmp_path, path) as runner:
         chosen = nodes.stream(rng, 3000 * scale)
         ran, refused = tally([(node.op_type, runner.run(node, rng)) for node in chosen])
-    assert ran == refused == set(nodes.seeds())
+    assert refused == set(nodes.seeds())
+    assert ran >= {op_type for op_type in refused if ops.OPS[op_type].has_cpu_kernel}
 
 
 def test_nodes_and_manifests_on_a_gpu(program, scale, tmp_path):

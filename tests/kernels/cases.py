@@ -78,6 +78,8 @@ OTHER_OPS = {
     "max-pool-1d": pool("max", 3, (21,), (4,), strides=3, auto_pad="SAME_UPPER", dtype=BF16),
     "average-pool": pool("average", 19, (7, 9), (3, 2), pads=(1, 0), pads_end=(2, 1), dtype=FP16),
     "average-pool-with-pads-3d": pool("average_with_pads", 5, (4, 5, 6), (2, 3, 3), pads=1),
+    "dilated-max-pool": pool("max", 24, (13, 12), (3, 3), strides=(1, 2), dilations=2, pads=2),
+    "dilated-average-pool": pool("average", 5, (23,), (4,), dilations=3, pads=3, dtype=FP16),
     "global-average": global_average(70, (7, 7)),
     "global-average-3d": global_average(3, (5, 9, 11), FP16),
     "image-to-last": layout(3, (19, 23), True, dtype=FP16),

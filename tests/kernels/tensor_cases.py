@@ -6,18 +6,23 @@ import typing
 from dataclasses import replace
 
 from ckconv_ort.ops import (
+    ArgExtremeProblem,
     ConcatProblem,
+    CumSumProblem,
     ElementwiseProblem,
     Epilogue,
     ExactReshapeProblem,
+    ExpandProblem,
     GroupNormProblem,
     LayerNormProblem,
+    LocalResponseNormProblem,
     OperandKind,
     PadProblem,
     ReduceMeanProblem,
     ReshapeProblem,
     ResizeProblem,
     SliceProblem,
+    TileProblem,
     TransposeProblem,
     Transposition,
 )
@@ -88,6 +93,18 @@ def rows(text, shape, axes, *others, dtype=FP32, in_dtype=FP32):
     )
 
 
+def arg_extreme(shape, axis, is_min=False, last=False, dtype=FP32):
+    return _case(ArgExtremeProblem(dtype, _declared(shape), axis, is_min, last), shape)
+
+
+def cumulative_sum(shape, axis, exclusive=False, reverse=False, in_dtype=FP32):
+    return _case(CumSumProblem(FP32, _declared(shape), axis, in_dtype, exclusive, reverse), shape)
+
+
+def repeat(kind, shape, sizes, result, dtype=FP32):
+    return _case(kind(dtype, _declared(shape), _declared(result)), shape, sizes=sizes)
+
+
 def layer_norm(shape):
     return _case(LayerNormProblem(FP32, _declared(shape), 1e-5), shape)
 
@@ -109,6 +126,8 @@ def in_type(case, dtype):
 
 IMAGE = (-2, -5, -7, 19)
 SOFTMAX = "row_max 0, sub 0 1, exp 2, row_sum 3, reciprocal 4, mul 3 5"
+LOG_SOFTMAX = """row_max 0, sub 0 1, exp 2, add 3 2, relu 4, sub 3 5, row_sum 5, row_sum 6, sub 1 1,
+    exp 9, sub 7 10, add 11 8, log 12, softplus 13, sub 2 14"""
 # Of x, a scale and an epsilon.
 RMS_NORM = "mul 0 0, row_mean 3, abs 2, add 4 5, sqrt 6, div 0 7, mul 8 1"
 
@@ -168,6 +187,20 @@ ROWS = {
     "softmax-of-one": rows(SOFTMAX, (-9, 1), (1,)),
     "softmax-channels-first": rows(SOFTMAX, (-2, 21, -5, -9), (1,), in_dtype=FP16),
     "softmax-long": rows(SOFTMAX, (-2, 9000), (1,), in_dtype=FP16),
+    "min": rows("row_min 0", (-3, 77, 19), (1,)),
+    "product": rows("row_prod 0", (-37, 21), (1,)),
+    "rms-norm-in-parts": rows(RMS_NORM, (1100, 37), (0,), (1100, 1), (1, 1), in_dtype=FP16),
+    "sum-in-parts": rows("row_sum 0", (-1500, 40), (0,)),
+}
+
+GPU_ONLY = {
+    "argmax": arg_extreme((-2, -5, -7, 21), 3, dtype=FP16),
+    "argmin": arg_extreme((-2, 1100, 37), 1, is_min=True),
+    "cumsum": cumulative_sum((-3, 77), 1, reverse=True, in_dtype=FP16),
+    "expand": repeat(ExpandProblem, (-2, 1, -1, 16), (1, 4, 7, 16), (-2, 4, -7, 16), FP16),
+    "expand-last": repeat(ExpandProblem, (-5, 1), (5, 19), (-5, 19)),
+    "tile": repeat(TileProblem, (-2, 3, 8), (2, 1, 3), (-4, 3, 24)),
+    "lrn": _case(LocalResponseNormProblem(FP32, (-1, 5, -1, 70), 5, 0.7, 0.75, 2.0), (2, 5, 3, 70)),
 }
 
 

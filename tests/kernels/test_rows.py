@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 import pytest
+from runtime.nodes import counting
 
 from ckconv_ort import ops
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.passes.fallback import AddFallbackFunctions
 from kernels.cases import FP16, parameters
-from kernels.tensor_cases import ROWS, SOFTMAX, in_type, rows
+from kernels.tensor_cases import LOG_SOFTMAX, ROWS, SOFTMAX, in_type, rows
 from support import reference
 from support.graphs import run
 from support.single_op import SingleOp, build_model, check
@@ -23,7 +24,7 @@ def test_other_programs_and_shapes(case, device):
 
 
 @pytest.mark.parametrize("opset", [13, 18])
-@pytest.mark.parametrize("name", ["mean", "max", "log-softmax", "rms-norm-first"])
+@pytest.mark.parametrize("name", ["mean", "max", "min", "product", "log-softmax", "rms-norm-first"])
 def test_the_fallback_function(name, opset):
     case = ROWS[name]
     inputs = case.inputs()
@@ -43,7 +44,37 @@ def test_one_session_takes_rows_of_any_length(inner, device):
         assert op.check(inputs).tobytes() == op.check(inputs).tobytes()
 
 
-@pytest.mark.parametrize("text", [SOFTMAX, "row_max 0, sub 0 1"], ids=["softmax", "other"])
+@pytest.mark.parametrize("device", ["sim", "cuda", "hip"], indirect=True)
+@pytest.mark.parametrize(
+    ("shape", "launches"),
+    [((1024, 40), 1), ((1025, 40), 2), pytest.param((40_000, 40), 2, marks=pytest.mark.full)],
+)
+def test_a_few_long_rows_are_cut_into_parts(shape, launches, device):
+    case = replace(ROWS["sum-in-parts"], shapes=[shape])
+    with counting() as counts:
+        check(case, device)
+    assert counts["triton"] == launches
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["row_max", "row_min", "row_prod", "row_mean"])
+def test_each_reduction_in_parts(name, device):
+    case = rows(f"{name} 0", (2, 40_000), (1,))
+    x = 1 + np.round(case.inputs()["x0"] / 7) * 1.5
+    x[1, 30_000] = np.nan
+    check(case, device, {"x0": x})
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("device", ["sim:gfx1100", "sim:gfx1201"], indirect=True)
+@pytest.mark.parametrize("name", ["min", "product", "rms-norm-in-parts"])
+def test_on_a_radeon(name, device):
+    check(ROWS[name], device)
+
+
+@pytest.mark.parametrize(
+    "text", [SOFTMAX, LOG_SOFTMAX, "row_max 0, sub 0 1"], ids=["softmax", "log", "other"]
+)
 def test_the_cpu_takes_any_number_of_rows_side_by_side(text):
     case = rows(text, (-3, -1, -1), (1,))
     op = SingleOp(case.problem, case.inputs(), "cpu")
@@ -68,6 +99,15 @@ def test_a_softmax_keeps_its_smallest_values(device):
     x = np.linspace(-80, 0, 300, dtype=np.float32).reshape(1, 300, 1)
     y = check(rows(SOFTMAX, (-1, -300, 1), (1,)), device, {"x0": x})
     np.testing.assert_allclose(y, np.exp(np.float64(x)) / np.exp(np.float64(x)).sum(), rtol=2e-5)
+
+
+@pytest.mark.parametrize("inner", [1, 3, pytest.param(40, marks=pytest.mark.full)])
+def test_a_log_softmax_keeps_the_digits_of_a_likely_class(inner, device):
+    case = rows(LOG_SOFTMAX, (-6, 70, inner), (1,))
+    x = case.inputs()["x0"]
+    x[0, 69], x[1, :2], x[2, 1:], x[3], x[4, 5], x[5, 5] = 30, 30, -np.inf, -np.inf, np.inf, np.nan
+    y = check(case, device, {"x0": x})
+    np.testing.assert_allclose(y[0, 69], -np.exp(np.float64(x[0, :69]) - 30).sum(0), rtol=2e-5)
 
 
 def test_sums_are_fp32(device):

@@ -7,6 +7,7 @@ import pytest
 from fuzzing.nodes import seeds
 from runtime.nodes import model, node, open_on
 
+import ckconv_ort
 from ckconv_ort import ops
 from scripts.generate_op_tables import generated_files
 
@@ -39,6 +40,7 @@ def test_the_library_gives_the_declared_types_and_shapes(op_type):
         graph = model([node(problem, list(feed), "y")], types, {"y": problem.outputs[0].type})
         given = zip(seed.inputs, problem.inputs, strict=True)
         shapes = [tuple(x.values if operand.on_host else x.shape) for x, operand in given]
-        assert [y.shape for y in open_on(graph).run(None, feed)] == problem.output_shapes(*shapes)
+        session = open_on(graph) if problem.op.has_cpu_kernel else ckconv_ort.session(graph, "sim")
+        assert [y.shape for y in session.run(None, feed)] == problem.output_shapes(*shapes)
         checked += 1
     assert checked

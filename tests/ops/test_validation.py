@@ -58,18 +58,27 @@ def changed_attributes(seed, rng):
             yield {name: each for name, each in changed.items() if each is not None}
 
 
-def library_accepts(op_type, attributes, input_types, output_type):
+@pytest.fixture(scope="module")
+def empty_pack(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pack")
+    (folder / "manifest.txt").write_text("ckconv-pack 1\ntarget gfx942\n")
+    return folder
+
+
+def library_accepts(op_type, attributes, input_types, output_type, empty_pack):
+    """An op that only GPUs run has had its attributes read when it misses its kernel."""
     types = {f"x{index}": each for index, each in enumerate(input_types)}
     node = helper.make_node(op_type, list(types), ["y"], domain=ops.DOMAIN, **attributes)
+    place = ("cpu",) if ops.OPS[op_type].has_cpu_kernel else ("sim:gfx942", empty_pack)
     try:
-        open_on(model([node], types, {"y": output_type}))
-    except CkConvError:
-        return False
+        open_on(model([node], types, {"y": output_type}), *place)
+    except CkConvError as error:
+        return f"has no kernel for {op_type};" in str(error)
     return True
 
 
 @pytest.mark.parametrize("op_type", ops.OPS)
-def test_python_and_the_library_refuse_the_same_attributes(op_type):
+def test_python_and_the_library_refuse_the_same_attributes(op_type, empty_pack):
     rng, verdicts = random.Random(op_type), set()
     for seed in rng.choices(seeds()[op_type], k=2):
         for attributes in changed_attributes(seed, rng):
@@ -79,6 +88,6 @@ def test_python_and_the_library_refuse_the_same_attributes(op_type):
                 valid, types = False, ([x.type for x in seed.inputs], seed.dtype)
             else:
                 valid, types = True, ([x.type for x in problem.inputs], problem.outputs[0].type)
-            assert library_accepts(op_type, attributes, *types) == valid, attributes
+            assert library_accepts(op_type, attributes, *types, empty_pack) == valid, attributes
             verdicts.add(valid)
     assert verdicts == {False, True}

@@ -29,7 +29,7 @@ def ints(*values):
         ("MaxPool", "pads = [1, 0, 2, 1]", True),
         ("MaxPool", "ceil_mode = 1", True),
         ("MaxPool", 'auto_pad = "SAME_LOWER"', True),
-        ("MaxPool", "dilations = [2, 1]", False),
+        ("MaxPool", "dilations = [2, 1]", True),
         ("MaxPool", "ceil_mode = 1, pads = [2, 2, 2, 2]", False),
         ("AveragePool", "pads = [1, 0, 2, 1]", True),
         ("AveragePool", "pads = [1, 0, 2, 2], count_include_pad = 1", True),
@@ -41,7 +41,8 @@ def ints(*values):
 def test_pools(op, attributes, taken, image):
     body = f"y = {op} <kernel_shape = [3, 3], strides = [2, 2], {attributes}> (c)"
     first, *_, last = follow(body, 4, 19, image)
-    assert [first, last] == ([f"Ck{op}", "CkLayout"] if taken else ["CkLayout", op])
+    ours = f"CkDilated{op}" if "dilations" in attributes else f"Ck{op}"
+    assert [first, last] == ([ours, "CkLayout"] if taken else ["CkLayout", op])
 
 
 def test_max_pool_with_indices_stays():

@@ -53,7 +53,7 @@ BETWEEN_PRODUCTS = {
     "large rms": (f"{RMS}  r = Sqrt(m)  a = Mul(r, ones)  y = Conv(a, v)", [300, -300], 300, {}),
     "small rms": (f"{RMS}  r = Sqrt(m)  a = Mul(r, ones)  y = Conv(a, v)", [1e-4], 1e-4, {}),
     "l2 norm": (f"q = Pow(c, two)  {SUM}  {NORMALIZED}", [300], 8**-0.5, {}),
-    "a sum of squares that stays": (
+    "a sum of squares": (
         f"s = ReduceSumSquare <axes = [1]> (c)  {NORMALIZED}", [300], 8**-0.5, {},
     ),
     "variance": (
@@ -325,16 +325,16 @@ def test_ordinary_blocks_stay_fused_and_in_16_bits(block, stored, dtype):
 
 
 def test_an_op_that_stays_and_only_moves_takes_no_others_with_it():
-    body = "l = LeakyRelu(c)  t = Tile(l, repeats)  a = Add(t, c)  y = Conv(a, v)"
+    body = "l = LeakyRelu(c)  t = Gather(l, first)  a = Add(t, c)  y = Conv(a, v)"
     model = build(body, "float16")
-    model.graph.initializer.append(onnx.numpy_helper.from_array(np.int64([1] * 4), "repeats"))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.int64([0]), "first"))
     nodes = rewritten(model).model.graph.node
-    assert [node.op_type for node in nodes if node.domain != DOMAIN] == ["Tile"]
+    assert [node.op_type for node in nodes if node.domain != DOMAIN] == ["Gather"]
 
 
 def test_a_node_of_ours_between_fp16_nodes_that_stay():
-    body = """ones = Constant <value_ints = [1, 1, 1, 1]> ()  t = Tile(c, ones)  e = Exp(c)
-        p = Transpose <perm = [0, 1, 2, 3]> (e)  a = Add(t, p)  y = Tile(a, ones)"""
+    body = """first = Constant <value_ints = [0]> ()  t = Gather(c, first)  e = Exp(c)
+        p = Transpose <perm = [0, 1, 2, 3]> (e)  a = Add(t, p)  y = Gather(a, first)"""
     assert_gives(build(body, "float16"), None, {"x": image(1, "float16")}, 1 + np.e)
 
 

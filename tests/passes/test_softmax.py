@@ -5,7 +5,7 @@ import pytest
 from kernels import tensor_cases
 
 import ckconv_ort
-from ckconv_ort.passes.rules.softmax import SOFTMAX
+from ckconv_ort.passes.rules.softmax import LOG_SOFTMAX, SOFTMAX
 from support.graphs import noise, op_types, parse, relative_error, rewritten, run, same_outputs
 from support.node_tests import check_node_test, node_tests
 
@@ -39,10 +39,11 @@ def test_the_older_form_spans_all_later_axes(axis):
     assert "CkReduceRows" in ops and "Softmax" not in ops
 
 
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
 @pytest.mark.parametrize("axis", [1, 2])
-def test_masks_and_large_values_give_what_the_runtime_gives(check, axis):
+def test_masks_and_large_values_give_what_the_runtime_gives(check, axis, op):
     text = f"""(float[6,4,4] x, float[6,4,4] mask) => (float[6,4,4] y) {{
-        c = Conv(x, w)  m = Add(c, mask)  y = Softmax <axis = {axis}> (m) }}"""
+        c = Conv(x, w)  m = Add(c, mask)  y = {op} <axis = {axis}> (m) }}"""
     mask = np.zeros((6, 4, 4), np.float32)
     mask[0] = np.triu(np.full((4, 4), -np.inf), 1)
     mask[1], mask[2, 1, 2], mask[3, 1, 2] = -np.inf, np.inf, np.nan
@@ -72,6 +73,7 @@ def test_a_model_in_fp16_needs_no_cast_around_it():
 
 def test_the_kernels_are_tested_on_these_very_steps():
     assert tensor_cases.program(tensor_cases.SOFTMAX) == SOFTMAX
+    assert tensor_cases.program(tensor_cases.LOG_SOFTMAX) == LOG_SOFTMAX
 
 
 ONNX_TESTS = node_tests("softmax")

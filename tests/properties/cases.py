@@ -19,6 +19,7 @@ MODES = [
 # Half of the steps, as in real networks.
 _COMMON = ("Conv", "Conv", "Conv", "Add", "Mul", "BatchNormalization", "Relu", "If", "Loop")
 _STEP_COUNT = 12
+_NEED_THE_NEWEST_OPSET = ("Attention", "RMSNormalization", "Swish")
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,15 @@ def case_of(seed):
     stored, dtype, tolerance = MODES[seed % len(MODES)]
     random, in_fp16 = np.random.default_rng(seed), stored is np.float16
     opset = int(random.choice([13, 17, 18, 19, 21, 22, 24]))
+    # Each step has its seeds, which try it first, so that few graphs have them all.
+    first = sorted(STEPS)[seed % len(STEPS)]
+    opset = 24 if first in _NEED_THE_NEWEST_OPSET else opset
     g = GrowingGraph(random, opset, in_fp16 or dtype == "fp16", tolerance / 8, in_fp16)
     x, declared = _input(g)
     y = x
     for number in range(8 * _STEP_COUNT):
         name = g.pick(g.pick(*_COMMON), g.pick(*STEPS)) if number else "Conv"
+        name = first if 0 < number < 5 and len(g.values) < 3 else name
         y = g.attempt(STEPS[name], g.pick(y, y, y, g.pick(*g.values))) or y
         if len(g.values) > _STEP_COUNT:
             break

@@ -147,20 +147,57 @@ def norm(op_type, g, x):
     return g.add(op_type, x, *affine, epsilon=g.pick(None, 0.1), **own)
 
 
-def mean_over(g, x, axes, **attributes):
-    if any(0 in (array.shape[axis] for axis in axes) for array in x.arrays):
+def mean_over(g, x, axes, op_type="ReduceMean", **attributes):
+    if op_type == "ReduceMean" and any(0 in (a.shape[axis] for axis in axes) for a in x.arrays):
         raise DisputedError  # ONNX leaves the mean of nothing undefined.
     if any(not array.size for array in x.arrays):
         axes = [axis % x.rank for axis in axes]  # There the runtime ignores a negative one.
-    if g.opset < 18:
-        return g.add("ReduceMean", x, axes=axes, **attributes)
-    return g.add("ReduceMean", x, axes, **attributes)
+    if g.opset < 18 and op_type != "ReduceSum":
+        return g.add(op_type, x, axes=axes, **attributes)
+    return g.add(op_type, x, axes, **attributes)
 
 
-def reduce_mean(g, x):
-    first = g.number(0, x.rank - 1)
-    axes = [axis - g.pick(0, x.rank) for axis in range(first, g.number(first + 1, x.rank))]
-    return mean_over(g, x, axes, keepdims=g.pick(None, 0))
+def reduce(op_type, g, x):
+    axes = [int(axis) - g.pick(0, x.rank) for axis in g.random.permutation(x.rank)]
+    x = g.add("Sigmoid", x) if op_type in ("ReduceLogSum", "ReduceProd") else x
+    y = mean_over(g, x, axes[: g.number(1, x.rank)], op_type, keepdims=g.pick(None, 0))
+    return y if y.rank else g.add("Mul", x, y)
+
+
+def arg_extreme(op_type, g, x):
+    if g.narrow:
+        raise DisputedError  # Rounding makes ties.
+    axis, last = g.pick(1, g.number(-x.rank, x.rank - 1)), g.pick(0, 1)
+    places = g.add(op_type, x, axis=axis, keepdims=g.pick(0, 1), select_last_index=last)
+    return g.add("Cast", places, to=TensorProto.FLOAT)
+
+
+def cumulative_sum(g, x):
+    flags = {"exclusive": g.pick(0, 1), "reverse": g.pick(0, 1)}
+    return g.add("CumSum", x, g.number(-x.rank, x.rank - 1), **flags)
+
+
+def rms_norm(op_type, g, x):
+    axis = g.number(max(x.rank - 2, 0), x.rank - 1)
+    scale = g.noise(*(x.size(each) for each in range(axis, x.rank)), scale=g.extreme())
+    return g.add(op_type, x, scale, axis=axis, epsilon=g.pick(1e-5, 0.1))
+
+
+def spelled_lp_norm(g, x):
+    norm = mean_over(g, x, [g.pick(-1, 1 % x.rank)], g.pick("ReduceL1", "ReduceL2"))
+    bounded = g.add("Clip", norm, g.data(1e-3))
+    return g.add("Div", x, g.add("Expand", bounded, g.add("Shape", x)) if g.pick(0, 1) else bounded)
+
+
+def expand(g, x):
+    axes = [g.number(0, x.rank - 1)]
+    sizes = g.add("Shape", x) if g.pick(0, 1) else [g.pick(1, 2), *[1] * g.number(0, x.rank)]
+    return g.add("Expand", mean_over(g, x, axes), sizes)
+
+
+def space_to_depth(g, x):
+    doubled = g.add("Tile", x, [1, 1, *[2] * (x.rank - 2)]) if g.pick(0, 1, 1) else x
+    return g.add("SpaceToDepth", doubled, blocksize=g.pick(1, 2, 2))
 
 
 def spelled_norm(g, x):
@@ -212,8 +249,8 @@ def pad(g, x):
     fill = g.pick(None, g.noise(scale=g.extreme()))
     if g.opset >= 18 and g.pick(0, 1):
         axes = g.random.permutation(x.rank)[: g.number(1, x.rank)]
-        return g.add("Pad", x, integers(g, 2 * len(axes), 0, 2), fill, axes, mode=mode)
-    pads = [g.number(0, 2) * (axis % x.rank > 1) for axis in range(2 * x.rank)]
+        return g.add("Pad", x, integers(g, 2 * len(axes), g.pick(0, -1), 2), fill, axes, mode=mode)
+    pads = [g.number(g.pick(0, 0, -1), 2) * (axis % x.rank > 1) for axis in range(2 * x.rank)]
     return g.add("Pad", x, pads, fill, mode=mode)
 
 
@@ -318,17 +355,24 @@ _UNARY = {
     "Gelu": {"approximate": ("tanh",)},
     "Softmax": {"axis": (0, 1, 1, -2)},
     "Flatten": {"axis": (0, 2, -1)},
-    # We leave these two, so values cross between our ops and the runtime's.
-    "LogSoftmax": {"axis": (1,)},
+    "LogSoftmax": {"axis": (0, 1)},
+    "LpNormalization": {"axis": (1,), "p": (1,)},
+    "GlobalMaxPool": {},
+    # We leave this one, so values cross between our ops and the runtime's.
     "Atan": {},
 }
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Sum", "Mean", "Min", "Max", "PRelu")
+_REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
+_RMS_NORMS = ("RMSNormalization", "SimplifiedLayerNormalization")
 _NORMS = ("LayerNormalization", "InstanceNormalization", "GroupNormalization")
 
 STEPS = {
     **{name: partial(unary, name, choices) for name, choices in _UNARY.items()},
     **{name: partial(arithmetic, name) for name in _ARITHMETIC},
     **{name: partial(norm, name) for name in _NORMS},
+    **{name: partial(rms_norm, name) for name in _RMS_NORMS},
+    **{f"Reduce{name}": partial(reduce, f"Reduce{name}") for name in _REDUCTIONS.split()},
+    **{name: partial(arg_extreme, name) for name in ("ArgMax", "ArgMin")},
     **{name: partial(convolution, name) for name in ("Conv", "ConvTranspose")},
     **{f"com.microsoft.{op}Grad": partial(gradient, op) for op in ("Conv", "ConvTranspose")},
     **{
@@ -340,21 +384,26 @@ STEPS = {
     "BatchNormalization": batch_norm,
     "Clip": clip,
     "Concat": concat,
+    "CumSum": cumulative_sum,
     "DepthToSpace": depth_to_space,
+    "Expand": expand,
     "Gemm": gemm,
+    "LRN": lambda g, x: g.add("LRN", x, size=g.pick(1, 3, 5), alpha=g.pick(None, 0.5)),
     "MatMul": matmul,
     "Pad": pad,
     "Pow": power,
-    "ReduceMean": reduce_mean,
     "Reshape": reshape,
     "Resize": resize,
     "Slice": slice_,
+    "SpaceToDepth": space_to_depth,
     "Split": split,
     "Squeeze": squeeze,
+    "Tile": lambda g, x: g.add("Tile", x, [g.pick(1, 1, 2, 3) for _ in range(x.rank)]),
     "Transpose": transpose,
     "Unsqueeze": lambda g, x: g.add("Unsqueeze", x, [g.number(0, x.rank)]),
     "channel shuffle": channel_shuffle,
     "gate": gated,
     "spelled group norm": spelled_group_norm,
+    "spelled Lp norm": spelled_lp_norm,
     "spelled norm": spelled_norm,
 }

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import onnx_ir as ir
 import onnxruntime
 from onnx import helper, numpy_helper
 
@@ -21,6 +22,7 @@ from ckconv_ort.ops import (
     TensorProblem,
     Window,
 )
+from ckconv_ort.passes.fallback import AddFallbackFunctions
 from support import reference
 from support.reference import NUMPY_TYPE
 
@@ -137,11 +139,14 @@ def build_model(problem, inputs, constants=("w", "b")):
             for name, array in inputs.items()
             if name not in constants
         ],
-        [helper.make_tensor_value_info("y", int(problem.dtype), None)],
+        [helper.make_tensor_value_info("y", int(problem.outputs[0].type), None)],
         [numpy_helper.from_array(inputs[name], name) for name in inputs if name in constants],
     )
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid(ops.DOMAIN, ops.DOMAIN_VERSION)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=8)
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
+    if problem.op.has_cpu_kernel:
+        return model
+    return ir.to_proto(AddFallbackFunctions()(ir.from_proto(model)).model)
 
 
 class SingleOp:
@@ -158,7 +163,9 @@ class SingleOp:
         self.session = ckconv_ort.session(model, device=device, sess_options=options)
 
     def run(self, inputs, output_shape):
-        """The output starts as NaN, and the runtime refuses it if its shape is wrong."""
+        """The output starts as NaN or -1, and the runtime refuses it if its shape is wrong."""
+        if self.problem.outputs[0].type is ops.DType.int64:
+            return self.run_into(inputs, np.full(output_shape, -1, np.int64))
         return self.run_into(inputs, np.full(output_shape, np.nan, NUMPY_TYPE[self.problem.dtype]))
 
     def run_into(self, inputs, y):
@@ -176,7 +183,10 @@ class SingleOp:
         """Runs, compares with the reference, and returns the output."""
         expected = reference.evaluate(self.problem, inputs)
         y = self.run(inputs, expected.shape)
-        reference.assert_close(y, expected, self.problem.dtype, self.tf32)
+        if y.dtype == np.int64:
+            np.testing.assert_array_equal(y, expected, strict=True)
+        else:
+            reference.assert_close(y, expected, self.problem.dtype, self.tf32)
         return y
 
 

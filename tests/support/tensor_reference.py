@@ -5,15 +5,20 @@ import math
 import numpy as np
 
 from ckconv_ort.ops import (
+    ArgExtremeProblem,
     ConcatProblem,
+    CumSumProblem,
     ElementwiseProblem,
+    ExpandProblem,
     GroupNormProblem,
     LayerNormProblem,
+    LocalResponseNormProblem,
     PadProblem,
     ReduceMeanProblem,
     ReshapeProblem,
     ResizeProblem,
     SliceProblem,
+    TileProblem,
     TransposeProblem,
 )
 from ckconv_ort.ops.rows import RowReductionProblem
@@ -78,6 +83,18 @@ def evaluate(problem, inputs):
             return x.mean(problem.axes, keepdims=True)
         case RowReductionProblem():
             return _reduce_rows(problem, inputs)
+        case ArgExtremeProblem():
+            return _arg_extreme(problem, -x if problem.is_min else x)
+        case CumSumProblem():
+            return _cumulative_sum(problem, x)
+        case ExpandProblem():
+            return np.broadcast_to(x, np.broadcast_shapes(x.shape, [*map(int, inputs[1])]))
+        case TileProblem():
+            return np.tile(x, inputs[1].astype(int))
+        case LocalResponseNormProblem(size=size):
+            channels = np.arange(x.shape[-1])
+            sums = x**2 @ (np.abs(channels[:, None] - channels) <= size // 2)
+            return x / (problem.bias + problem.alpha / size * sums) ** problem.beta
         case LayerNormProblem():
             return _normalize(x, -1, problem.epsilon) * inputs[1] + inputs[2]
         case GroupNormProblem(groups=groups):
@@ -93,12 +110,31 @@ def _reduce_rows(problem, inputs):
         "row_sum": lambda x: x.sum(problem.axes, keepdims=True),
         "row_mean": lambda x: x.sum(problem.axes, keepdims=True) / max(length, 1),
         "row_max": lambda x: x.max(problem.axes, keepdims=True, initial=-np.inf),
+        "row_min": lambda x: x.min(problem.axes, keepdims=True, initial=np.inf),
+        "row_prod": lambda x: x.prod(problem.axes, keepdims=True),
     }
     values = list(inputs)
     with np.errstate(all="ignore"):
         for step in problem.expression:
             values.append(operators[step.operator.name](*(values[i] for i in step.arguments)))
     return values[-1]
+
+
+def _arg_extreme(problem, x):
+    """As in ONNX Runtime, a NaN wins only in the first place."""
+    axis = problem.axis
+    is_best = x == np.fmax.reduce(x, axis, keepdims=True)
+    places = is_best.argmax(axis, keepdims=True)
+    if problem.select_last_index:
+        places = x.shape[axis] - 1 - np.flip(is_best, axis).argmax(axis, keepdims=True)
+    return np.where(np.isnan(x.take([0], axis)), 0, places)
+
+
+def _cumulative_sum(problem, x):
+    x = np.moveaxis(x, problem.axis, 0)[:: -1 if problem.reverse else 1]
+    if problem.exclusive:
+        x = np.concatenate([np.zeros_like(x[:1]), x[:-1]])
+    return np.moveaxis(x.cumsum(0)[:: -1 if problem.reverse else 1], 0, problem.axis)
 
 
 def _sliced(size, start, end, step):

@@ -76,7 +76,7 @@ def test_the_copies_are_those_of_a_run(name, device):
 
 
 def test_transposes_name_their_cause():
-    nodes = f"""a = {CONV} (x, w)  [local] b = LRN <size=3> (a)  c = {CONV} (b, w)  y = Relu(c)"""
+    nodes = f"""a = {CONV} (x, w)  [local] b = Hardmax(a)  c = {CONV} (b, w)  y = Relu(c)"""
     moves = inspect(graph(nodes)).transposes
     assert [(move.kind, move.cause, move.between_convolutions) for move in moves] == [
         ("to_channels_last", "x", False),

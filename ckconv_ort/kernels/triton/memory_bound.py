@@ -6,23 +6,28 @@ from typing import Any
 from ckconv_ort import ops
 from ckconv_ort.kernels.plan.launch import Launch, Variant
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.triton import elementwise, images, moves, rows, statistics
+from ckconv_ort.kernels.triton import elementwise, images, moves, rows, scans, statistics
 from ckconv_ort.kernels.triton.constants import Constants
 from ckconv_ort.kernels.triton.kernel import Launcher
 
 _PLANNERS: dict[type[ops.Problem], Callable[[Any, Launcher], Launch | list[Variant]]] = {
+    ops.ArgExtremeProblem: scans.arg_extreme,
     ops.ConcatProblem: moves.concat,
+    ops.CumSumProblem: scans.cumulative_sum,
     ops.ElementwiseProblem: elementwise.variants,
+    ops.ExpandProblem: moves.repeat,
     ops.GlobalAverageProblem: statistics.mean,
     ops.GroupNormProblem: statistics.group_norm,
     ops.LayerNormProblem: statistics.layer_norm,
     ops.LayoutProblem: images.layout,
+    ops.LocalResponseNormProblem: statistics.local_response_norm,
     ops.PadProblem: moves.pad,
     ops.PoolProblem: images.pool,
     ops.ReduceMeanProblem: statistics.mean,
     ops.ResizeProblem: moves.resize,
     ops.RowReductionProblem: rows.variants,
     ops.SliceProblem: moves.slice_,
+    ops.TileProblem: moves.repeat,
     ops.TransposeProblem: moves.transpose,
 }
 

@@ -24,7 +24,7 @@ class Axis:
     size: Size
     x_size: Size
     x_stride: Size
-    kind: str = "same"  # Or `slice`, or a pad's mode.
+    kind: str = "same"  # Or `slice`, `wrap`, or a pad's mode.
     start: int = 0
     step: int = 1
 
@@ -51,6 +51,15 @@ def pad(problem: ops.PadProblem, launch: Launcher) -> Launch:
             padded = Size.named(f"y.{a}") if size < 0 else Size(before + size + after)
             axes[a] = replace(axes[a], size=padded, kind=problem.mode, start=-before)
     return _gather(problem, axes, launch, problem.fill)
+
+
+def repeat(problem: ops.RepeatProblem, launch: Launcher) -> Launch:
+    axes = _unchanged_axes(sizes_of("x0", problem.shape))
+    for a, size in enumerate(sizes_of("y", problem.result_shape)):
+        if size != axes[a].x_size:
+            tiles = isinstance(problem, ops.TileProblem) and axes[a].x_size != ONE
+            axes[a] = replace(axes[a], size=size, kind="wrap" if tiles else "edge")
+    return _gather(problem, axes, launch)
 
 
 def transpose(problem: ops.TransposeProblem, launch: Launcher) -> Launch:

@@ -1,45 +1,59 @@
 """The launches of `CkReduceRows`."""
 
-from ckconv_ort.kernels.plan.launch import Variant, tensors_of
-from ckconv_ort.kernels.plan.sizes import ONE, around, grid_of, sizes_of
-from ckconv_ort.kernels.triton.constants import Tile, of_expression, side_for
+from dataclasses import replace
+
+from ckconv_ort.kernels.plan.launch import Launch, Variant, scratch_of, tensors_of
+from ckconv_ort.kernels.plan.sizes import ONE, Size
+from ckconv_ort.kernels.triton.constants import of_expression, side_for
 from ckconv_ort.kernels.triton.kernel import Fixed, Launcher
-from ckconv_ort.kernels.triton.vectors import with_divisor
+from ckconv_ort.kernels.triton.row_tiles import Rows
 from ckconv_ort.ops.expression import Reduction
 from ckconv_ort.ops.rows import RowReductionProblem, Varies
 
-_SMALLEST_TILE, _LARGEST_TILE = 1024, 8192
-_COLUMNS = 32
+_LARGEST_TILE = 8192
 # The tiles for rows of unknown length. The first ones serve the rows that fit them.
 _DEPTHS = 32, 256, 2048
 
 
 def variants(problem: RowReductionProblem, launch: Launcher) -> list[Variant]:
-    """One launch each, in which a program takes whole rows."""
-    outer, length, inner = around(sizes_of("x0", problem.shapes[0]), problem.axes)
-    columns, variations = side_for(inner.fixed, _COLUMNS), problem.variations()
+    """One launch in which a program takes whole rows, or one for each pass over their parts."""
+    rows, variations = Rows.of(problem.shapes[0], problem.axes), problem.variations()
     launch, (*inputs, y) = launch.knowing(**of_expression(problem.expression)), tensors_of(problem)
-    scalars = (
-        outer,
-        # The reduced axis matters to vectors only if it is the last.
-        with_divisor(length, inputs[0]) if inner == ONE else length,
-        with_divisor(inner, inputs[0]),
+    reduces = [isinstance(step.operator, Reduction) for step in problem.expression]
+    keeps_rows, scratch = variations[-1] is Varies.everywhere, scratch_of(problem)
+    arguments = (
+        y,
+        tuple(inputs),
+        *rows.sizes(inputs[0]),
         tuple(Fixed(varies is Varies.along_row) for varies in variations[: len(inputs)]),
-        tuple(Fixed(isinstance(step.operator, Reduction)) for step in problem.expression),
-        Fixed(variations[-1] is Varies.everywhere),
+        tuple(map(Fixed, reduces)),
+        Fixed(keeps_rows),
     )
 
-    def variant(depth: int, fits: bool) -> Variant:
-        elements = depth * columns
-        tile = Tile(max(_SMALLEST_TILE // elements, 1), columns, depth, 8 if elements > 2048 else 4)
-        grid = grid_of((outer, tile.rows), (inner, columns))
-        only = launch("rows.reduce_rows", tile, grid, y, tuple(inputs), *scalars, Fixed(fits))
-        return Variant((only,), conditions=(length <= depth,) if fits and length.terms else ())
+    def whole(depth: int, fits: bool) -> Variant:
+        tile = rows.tile(depth)
+        return Variant(
+            (launch("rows.reduce_rows", tile, rows.grid(tile), *arguments, Fixed(fits)),)
+        )
 
+    def in_parts(parts: Size) -> Variant:
+        def up_to(stop: int, shares: Size) -> Launch:
+            own = scratch, parts, shares, Fixed(rows.most_parts), Fixed(stop)
+            grid = rows.grid(rows.part_tile, shares)
+            return launch("rows.reduce_parts", rows.part_tile, grid, *arguments, *own)
+
+        passes = [up_to(step, parts) for step, is_pass in enumerate(reduces) if is_pass]
+        last = up_to(len(reduces), parts if keeps_rows else ONE)
+        scratch_bytes = parts * rows.count * len(passes) * scratch.dtype.size
+        return Variant((*passes, last), scratch_bytes=scratch_bytes)
+
+    length = rows.length
     if length.fixed is not None:
-        depth = side_for(max(length.fixed, 1), _LARGEST_TILE // columns)
-        fits = length.fixed <= depth
+        depth = side_for(max(length.fixed, 1), _LARGEST_TILE // rows.columns)
+        if length.fixed <= depth:
+            return [whole(depth, True)]
         # A loop holds its running totals too, and so takes half as much at a time.
-        return [variant(depth if fits else depth // 2, fits)]
-    depths = [depth for depth in _DEPTHS if depth * columns <= _LARGEST_TILE]
-    return [*(variant(depth, True) for depth in depths[:-1]), variant(depths[-1], False)]
+        return rows.variants(launch.target, whole(depth // 2, False), in_parts)
+    *short, long = (depth for depth in _DEPTHS if depth * rows.columns <= _LARGEST_TILE)
+    fitting = (replace(whole(depth, True), conditions=(length <= depth,)) for depth in short)
+    return [*fitting, *rows.variants(launch.target, whole(long, False), in_parts)]

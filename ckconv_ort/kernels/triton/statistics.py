@@ -82,3 +82,12 @@ def group_norm(problem: ops.GroupNormProblem, launch: Launcher) -> list[Variant]
     grid = grid_of((images, 1), (pixels, tile.rows), (channels, tile.columns))
     last = launch("group_norm.group_normalize", tile, grid, x, scratch, y, sizes)
     return [Variant((moments, terms, last), scratch_bytes=(runs + 1) * images * channels * 2 * 8)]
+
+
+def local_response_norm(problem: ops.LocalResponseNormProblem, launch: Launcher) -> Launch:
+    channels, pixels = problem.shape[-1], product(sizes_of("x0", problem.shape)[:-1])
+    tile, reach = row_tile(channels), min(problem.size // 2, channels - 1)
+    grid = grid_of((pixels, tile.rows), (channels, tile.columns))
+    terms = map(Fixed, (reach, problem.bias, problem.alpha / problem.size, problem.beta))
+    x, y = tensors_of(problem)
+    return launch("local_response.normalize", tile, grid, x, y, pixels, *terms, C=channels)

@@ -23,6 +23,12 @@ const RowLoops& chosen_loops() {
   return portable_row_loops;
 }
 
+Fold fold_of(Operator reduction) {
+  if (reduction == kRowMax) return Fold::maximum;
+  if (reduction == kRowMin) return Fold::minimum;
+  return reduction == kRowProd ? Fold::product : Fold::sum;
+}
+
 // Computes one value that is stored for the whole block, from others that are.
 struct Stage {
   size_t value;
@@ -141,8 +147,7 @@ class BlockRunner {
 
   void reduce(Operator code, const Source& from, int64_t rows, int64_t columns, float* to) const {
     const auto loop = inner_ > 1 ? chosen_loops().reduce_columns : chosen_loops().reduce_rows;
-    loop(code != kRowMax, static_cast<const float*>(from.data), from.rows.stride, rows, columns,
-         to);
+    loop(fold_of(code), static_cast<const float*>(from.data), from.rows.stride, rows, columns, to);
     if (code != kRowMean || length_ == 0) return;
     for (float& sum : std::span(to, inner_ > 1 ? columns : rows)) sum /= float(length_);
   }
@@ -156,24 +161,32 @@ class BlockRunner {
   int64_t inner_;
 };
 
-// It is common enough for a loop of its own, as some activations are.
-bool is_softmax(const RowProgram& program) {
-  static constexpr Step kSteps[] = {
-      {kRowMax, {0}}, {Operator::sub, {0, 1}},     {Operator::exp, {2}},
-      {kRowSum, {3}}, {Operator::reciprocal, {4}}, {Operator::mul, {3, 5}}};
+// These are common enough for a loop of their own, as some activations are.
+constexpr Step kSoftmax[] = {{kRowMax, {0}}, {Operator::sub, {0, 1}},     {Operator::exp, {2}},
+                             {kRowSum, {3}}, {Operator::reciprocal, {4}}, {Operator::mul, {3, 5}}};
+constexpr Step kLogSoftmax[] = {{kRowMax, {0}},           {Operator::sub, {0, 1}},
+                                {Operator::exp, {2}},     {Operator::add, {3, 2}},
+                                {Operator::relu, {4}},    {Operator::sub, {3, 5}},
+                                {kRowSum, {5}},           {kRowSum, {6}},
+                                {Operator::sub, {1, 1}},  {Operator::exp, {9}},
+                                {Operator::sub, {7, 10}}, {Operator::add, {11, 8}},
+                                {Operator::log, {12}},    {Operator::softplus, {13}},
+                                {Operator::sub, {2, 14}}};
+
+bool has_steps(const RowProgram& program, std::span<const Step> steps) {
   const auto same = [](const Step& a, const Step& b) {
     return a.code == b.code && a.arguments == b.arguments;
   };
-  return program.operand_count == 1 && std::ranges::equal(program.steps, kSteps, same);
+  return program.operand_count == 1 && std::ranges::equal(program.steps, steps, same);
 }
 
-void softmax(const TensorView& x, int64_t outer, int64_t length, int64_t inner, DType dtype,
-             void* y, const ParallelFor& parallel_for) {
+void softmax(bool is_log, const TensorView& x, int64_t outer, int64_t length, int64_t inner,
+             DType dtype, void* y, const ParallelFor& parallel_for) {
   const int64_t width = std::min(inner, round_up(ceil_div(kTaskElements, length), kMaxLanes));
   const int64_t across = ceil_div(inner, width);
   const auto run = [&](int64_t matrix, int64_t matrices, int64_t column) {
     float* scratch = thread_scratch(inner > 1 ? length * kMaxLanes : length + kMaxLanes);
-    const Softmax work{matrices, length, inner, std::min(width, inner - column), scratch};
+    const Softmax work{is_log, matrices, length, inner, std::min(width, inner - column), scratch};
     const int64_t at = matrix * length * inner + column;
     chosen_loops().softmax(x.dtype, element(x.data, x.dtype, at), work, dtype,
                            element(y, dtype, at));
@@ -192,7 +205,9 @@ void reduce_rows(const RowProgram& program, std::span<const TensorView> inputs, 
   const std::span sizes(x.shape);
   const int64_t outer = product(sizes.first(first_axis)), inner = product(sizes.subspan(end_axis));
   const int64_t length = product(sizes.subspan(first_axis, end_axis - first_axis));
-  if (is_softmax(program)) return softmax(x, outer, length, inner, dtype, y, parallel_for);
+  if (const bool is_log = has_steps(program, kLogSoftmax); is_log || has_steps(program, kSoftmax)) {
+    return softmax(is_log, x, outer, length, inner, dtype, y, parallel_for);
+  }
   const BlockRunner runner(program, inputs, dtype, length, inner);
   const int64_t row_size = std::max<int64_t>(length, 1),
                 fitting = ceil_div(kBlockElements, row_size);

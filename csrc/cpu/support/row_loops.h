@@ -7,6 +7,7 @@ namespace ckconv::cpu {
 
 // Over the middle axis of [outer][length][inner], for the first `columns` of the last axis.
 struct Softmax {
+  bool is_log;
   int64_t outer;
   int64_t length;
   int64_t inner;
@@ -14,10 +15,12 @@ struct Softmax {
   float* scratch;   // Has room for `length` vectors, or for one row in vectors if `inner` is 1.
 };
 
+enum class Fold { sum, maximum, minimum, product };
+
 struct RowLoops {
-  // The sum, or else the maximum, of each row or of each column.
-  using Reduce = void (*)(bool is_sum, const float* x, int64_t stride, int64_t rows,
-                          int64_t columns, float* y);
+  // Folds each row, or each column.
+  using Reduce = void (*)(Fold, const float* x, int64_t stride, int64_t rows, int64_t columns,
+                          float* y);
   Reduce reduce_rows;
   Reduce reduce_columns;
   void (*softmax)(DType x_dtype, const void* x, const Softmax& work, DType y_dtype, void* y);

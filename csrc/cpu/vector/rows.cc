@@ -1,5 +1,5 @@
-// Sums and maxima of a matrix's rows or columns, and softmax. As in path.cc, the table at the end
-// is the only symbol that this file may give to the linker.
+// Reductions of a matrix's rows or columns, and softmax. As in path.cc, the table at the end is
+// the only symbol that this file may give to the linker.
 #include "cpu/support/row_loops.h"
 #include "cpu/vector/math.h"
 
@@ -8,8 +8,12 @@ namespace {
 
 // One running sum would drift over more terms than these.
 constexpr int64_t kShortSum = 64;
+// So many stay in the first-level cache from pass to pass.
+constexpr int64_t kCachedElements = 2048;
 
 constexpr auto kAdd = [](Vec a, Vec b) { return a + b; };
+constexpr auto kMultiply = [](Vec a, Vec b) { return a * b; };
+constexpr auto kSmaller = [](Vec a, Vec b) { return b != b ? b : at_most(a, b); };
 constexpr auto kLarger = [](Vec a, Vec b) { return b != b ? b : at_least(a, b); };
 constexpr auto kLargerNumber = [](Vec a, Vec b) { return at_least(a, b); };  // May drop a NaN.
 
@@ -40,49 +44,65 @@ CKCONV_INLINE float row_sum(int64_t count, Term term) {
   return float(total);
 }
 
-// Four running maxima hide the latency of `pick`.
-template <class T, class Pick>
-CKCONV_INLINE Vec row_maximum(const T* row, int64_t count, Pick pick) {
-  Vec most = splat(-kInfinity);
+// Four running results hide the latency of `join`.
+template <class T, class Join>
+CKCONV_INLINE Vec row_fold(const T* row, int64_t count, float neutral, Join join) {
+  Vec total = splat(neutral);
   int64_t done = 0;
   if (count >= 4 * kLanes) {
-    Vec four[] = {most, most, most, most};
+    Vec four[] = {total, total, total, total};
     for (; done + 4 * kLanes <= count; done += 4 * kLanes) {
       CKCONV_UNROLL for (int i = 0; i < 4; ++i) {
-        four[i] = pick(four[i], load(row + done + i * kLanes));
+        four[i] = join(four[i], load(row + done + i * kLanes));
       }
     }
-    most = pick(pick(four[0], four[1]), pick(four[2], four[3]));
+    total = join(join(four[0], four[1]), join(four[2], four[3]));
   }
   for_each_vector(count - done, [&](int64_t i, auto lanes) {
-    most = pick(most, padded(load(row + done + i, lanes), lanes, -kInfinity));
+    total = join(total, padded(load(row + done + i, lanes), lanes, neutral));
   });
-  return across_lanes(most, pick);
+  return across_lanes(total, join);
 }
 
-__attribute__((flatten)) void reduce_rows(bool is_sum, const float* x, int64_t stride, int64_t rows,
-                                          int64_t columns, float* y) {
-  for (int64_t row = 0; row < rows; ++row, x += stride) {
-    y[row] = is_sum ? row_sum(columns, [&](int64_t i, auto lanes) { return load(x + i, lanes); })
-                    : row_maximum(x, columns, kLarger)[0];
+// Calls `body` with the fold's neutral value, and with what joins two vectors.
+template <class Body>
+CKCONV_INLINE void with_fold(Fold fold, Body body) {
+  switch (fold) {
+    case Fold::sum:
+      return body(0.f, kAdd);
+    case Fold::maximum:
+      return body(-kInfinity, kLarger);
+    case Fold::minimum:
+      return body(kInfinity, kSmaller);
+    case Fold::product:
+      return body(1.f, kMultiply);
   }
 }
 
-__attribute__((flatten)) void reduce_columns(bool is_sum, const float* x, int64_t stride,
+__attribute__((flatten)) void reduce_rows(Fold fold, const float* x, int64_t stride, int64_t rows,
+                                          int64_t columns, float* y) {
+  with_fold(fold, [&](float neutral, auto join) {
+    for (int64_t row = 0; row < rows; ++row, x += stride) {
+      const auto term = [&](int64_t i, auto lanes) { return load(x + i, lanes); };
+      y[row] = fold == Fold::sum ? row_sum(columns, term) : row_fold(x, columns, neutral, join)[0];
+    }
+  });
+}
+
+// A band of rows at a time, so that each of its cache lines is fetched once.
+__attribute__((flatten)) void reduce_columns(Fold fold, const float* x, int64_t stride,
                                              int64_t rows, int64_t columns, float* y) {
-  for_each_vector(columns, [&](int64_t column, auto lanes) {
-    const auto joined = [&](float start, auto join) {
-      Vec total = splat(start);
-      for (int64_t first = 0; first < rows; first += kShortSum) {
-        Vec part = splat(start);
+  with_fold(fold, [&](float neutral, auto join) {
+    for_each_vector(columns, [&](int64_t i, auto lanes) { store(y + i, splat(neutral), lanes); });
+    for (int64_t first = 0; first < rows; first += kShortSum) {
+      for_each_vector(columns, [&](int64_t column, auto lanes) {
+        Vec part = splat(neutral);
         for (int64_t row = first; row < smaller(first + kShortSum, rows); ++row) {
           part = join(part, load(x + row * stride + column, lanes));
         }
-        total = join(total, part);
-      }
-      return total;
-    };
-    store(y + column, is_sum ? joined(0, kAdd) : joined(-kInfinity, kLarger), lanes);
+        store(y + column, join(load(y + column, lanes), part), lanes);
+      });
+    }
   });
 }
 
@@ -96,7 +116,7 @@ CKCONV_INLINE Vec scaled_exp(Vec x) {
 
 template <class X, class Y>
 CKCONV_INLINE void softmax_row(const X* x, int64_t count, float* powers, Y* y) {
-  const Vec most = row_maximum(x, count, kLargerNumber);  // A NaN still reaches the sum.
+  const Vec most = row_fold(x, count, -kInfinity, kLargerNumber);  // A NaN still reaches the sum.
   const float total = row_sum(count, [&](int64_t i, auto lanes) {
     const Vec power = scaled_exp(padded(load(x + i, lanes) - most, lanes, -kInfinity));
     store(powers + i, power);
@@ -108,6 +128,44 @@ CKCONV_INLINE void softmax_row(const X* x, int64_t count, float* powers, Y* y) {
   const float share = 1 / total;
   for_each_vector(count,
                   [&](int64_t i, auto lanes) { store(y + i, load(powers + i) * share, lanes); });
+}
+
+// The logarithm of a sum of powers, from the count of those that are 1 and the scaled sum of the
+// others. So a likely class keeps the digits of its logarithm, which is near 0.
+CKCONV_INLINE Vec log_of_total(Vec ones, Vec others) {
+  const Vec excess = multiply_add(others, splat(0x1p-24f), ones - 1);
+  return excess < 1 ? log1p(excess) : log(excess + 1);
+}
+
+// Counts a distance of 0 from the maximum, and gives the scaled power of any other.
+CKCONV_INLINE Vec power_below_one(Vec distance, Vec& ones) {
+  ones += distance == 0 ? splat(1) : Vec{};
+  return distance == 0 ? Vec{} : scaled_exp(distance);
+}
+
+// Up to a vector of short rows share one logarithm.
+template <class X, class Y>
+CKCONV_INLINE void log_softmax_rows(const X* x, int64_t rows, int64_t count, Y* y) {
+  float most[kLanes], ones[kLanes] = {}, others[kLanes] = {}, shifts[kLanes];
+  for (int64_t row = 0; row < rows; ++row) {
+    most[row] = row_fold(x + row * count, count, -kInfinity, kLargerNumber)[0];
+  }
+  for (int64_t row = 0, at = 0; row < rows; ++row, at += count) {
+    Vec counts{};
+    others[row] = row_sum(count, [&](int64_t i, auto lanes) {
+      __builtin_prefetch(y + at + i, 1);
+      __builtin_prefetch(x + at + rows * count + i);
+      return power_below_one(padded(load(x + at + i, lanes) - most[row], lanes, -kInfinity),
+                             counts);
+    });
+    ones[row] = across_lanes(counts, kAdd)[0];
+  }
+  store(shifts, log_of_total(load(ones), load(others)));
+  for (int64_t row = 0, at = 0; row < rows; ++row, at += count) {
+    for_each_vector(count, [&](int64_t i, auto lanes) {
+      store(y + at + i, load(x + at + i, lanes) - most[row] - shifts[row], lanes);
+    });
+  }
 }
 
 // Some columns of a matrix, as `count` vectors that lie `step` apart. Where the matrix is narrow,
@@ -135,36 +193,44 @@ struct Strip {
   }
 };
 
-template <class X, class Y, class Lanes>
-CKCONV_INLINE void softmax_strip(const X* x, const Strip<Lanes> strip, float* powers, Y* y) {
+template <bool kIsLog, class X, class Y, class Lanes>
+CKCONV_INLINE void softmax_strip(const X* x, const Strip<Lanes> strip, float* kept, Y* y) {
   Vec most = splat(-kInfinity);
   strip.for_each([&](int64_t i, auto lanes) {
     const Vec values = padded(load(x + i * strip.step, lanes), lanes, -kInfinity);
-    store(powers + i * kLanes, values);
+    store(kept + i * kLanes, values);
     most = kLargerNumber(most, values);
   });
   most = strip.across_rows(most, kLargerNumber);
-  Vec total{};
+  Vec total{}, ones{};
   for (int64_t first = 0; first < strip.count; first += kShortSum) {
     Vec sum{};
     for (int64_t i = first; i < smaller(first + kShortSum, strip.count); ++i) {
-      const Vec power = scaled_exp(load(powers + i * kLanes) - most);
-      store(powers + i * kLanes, power);
+      const Vec distance = load(kept + i * kLanes) - most;
+      const Vec power = kIsLog ? power_below_one(distance, ones) : scaled_exp(distance);
+      store(kept + i * kLanes, kIsLog ? distance : power);
       sum += power;
     }
     total += sum;
   }
-  const Vec share = 1 / strip.across_rows(total, kAdd);
+  total = strip.across_rows(total, kAdd);
+  const Vec by = kIsLog ? log_of_total(strip.across_rows(ones, kAdd), total) : 1 / total;
   strip.for_each([&](int64_t i, auto lanes) {
-    store(y + i * strip.step, load(powers + i * kLanes) * share, lanes);
+    const Vec each = load(kept + i * kLanes);
+    store(y + i * strip.step, kIsLog ? each - by : each * by, lanes);
   });
 }
 
-template <class X, class Y>
+template <bool kIsLog, class X, class Y>
 CKCONV_INLINE void softmax_of(const X* x, const Softmax& work, Y* y) {
   const int64_t outer = work.outer, length = work.length, inner = work.inner, size = length * inner;
   float* const powers = work.scratch;
-  if (inner == 1) {
+  if (inner == 1 && kIsLog) {
+    const int64_t block = smaller(kLanes, 1 + kCachedElements / length);
+    for (int64_t row = 0; row < outer; row += block) {
+      log_softmax_rows(x + row * size, smaller(block, outer - row), length, y + row * size);
+    }
+  } else if (inner == 1) {
     for (int64_t at = 0; at < outer * size; at += size) softmax_row(x + at, length, powers, y + at);
   } else if (2 * inner <= kLanes) {
     const int rows = int(kLanes / inner), width = rows * int(inner);
@@ -173,13 +239,13 @@ CKCONV_INLINE void softmax_of(const X* x, const Softmax& work, Y* y) {
     const Strip<Part> strip{count, width,   {width}, {int(size - (count - 1) * width)},
                             rows,  next_row};
     for (int64_t at = 0; at < outer * size; at += size)
-      softmax_strip(x + at, strip, powers, y + at);
+      softmax_strip<kIsLog>(x + at, strip, powers, y + at);
   } else {
     for (int64_t at = 0; at < outer * size; at += size) {
       for_each_vector(work.columns, [&]<class Lanes>(int64_t column, Lanes lanes) {
         const Part last{int(smaller(kLanes, work.columns - column))};
         const Strip<Lanes> strip{length, inner, lanes, last, 1, {}};
-        softmax_strip(x + at + column, strip, powers, y + at + column);
+        softmax_strip<kIsLog>(x + at + column, strip, powers, y + at + column);
       });
     }
   }
@@ -188,8 +254,11 @@ CKCONV_INLINE void softmax_of(const X* x, const Softmax& work, Y* y) {
 __attribute__((flatten)) void softmax(DType x_dtype, const void* x, const Softmax& work,
                                       DType y_dtype, void* y) {
   with_type(x_dtype, [&]<class X>(X) {
-    with_type(y_dtype,
-              [&]<class Y>(Y) { softmax_of(static_cast<const X*>(x), work, static_cast<Y*>(y)); });
+    with_type(y_dtype, [&]<class Y>(Y) {
+      const auto* from = static_cast<const X*>(x);
+      auto* to = static_cast<Y*>(y);
+      work.is_log ? softmax_of<true>(from, work, to) : softmax_of<false>(from, work, to);
+    });
   });
 }
 

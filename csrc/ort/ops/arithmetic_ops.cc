@@ -110,11 +110,28 @@ class Norm : public TensorOp {
   std::optional<int64_t> groups_;
 };
 
+class LocalResponseNorm : public TensorOp {
+ public:
+  explicit LocalResponseNorm(Attributes& attributes) : TensorOp(attributes) {
+    declare_shape(attributes);
+    if (shapes_[0].back() < 1) {
+      throw std::invalid_argument("the attribute shape must end in a fixed size");
+    }
+    if (attributes.integer("size") % 2 == 0) {
+      throw std::invalid_argument("the attribute size must be odd");
+    }
+    for (const char* name : {"alpha", "beta", "bias"}) attributes.real(name);
+  }
+
+  Shape output_shape(std::span<const Tensor> inputs) const override { return inputs[0].shape; }
+};
+
 }  // namespace
 
 extern const CreateOp kCkElementwise = make_op<Elementwise>;
 extern const CreateOp kCkReduceMean = make_op<ReduceMean>;
 extern const CreateOp kCkLayerNorm = make_op<Norm, false>;
 extern const CreateOp kCkGroupNorm = make_op<Norm, true>;
+extern const CreateOp kCkLRN = make_op<LocalResponseNorm>;
 
 }  // namespace ckconv::ort

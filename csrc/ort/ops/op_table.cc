@@ -6,6 +6,8 @@
 
 namespace ckconv::ort {
 
+extern const CreateOp kCkArgMax;
+extern const CreateOp kCkArgMin;
 extern const CreateOp kCkAveragePool;
 extern const CreateOp kCkConcat;
 extern const CreateOp kCkConv;
@@ -15,11 +17,16 @@ extern const CreateOp kCkConvGradData;
 extern const CreateOp kCkConvGradWeight;
 extern const CreateOp kCkConvTranspose;
 extern const CreateOp kCkConvTransposeAdd;
+extern const CreateOp kCkCumSum;
+extern const CreateOp kCkDilatedAveragePool;
+extern const CreateOp kCkDilatedMaxPool;
 extern const CreateOp kCkElementwise;
+extern const CreateOp kCkExpand;
 extern const CreateOp kCkFlatten;
 extern const CreateOp kCkGemm;
 extern const CreateOp kCkGlobalAveragePool;
 extern const CreateOp kCkGroupNorm;
+extern const CreateOp kCkLRN;
 extern const CreateOp kCkLayerNorm;
 extern const CreateOp kCkLayout;
 extern const CreateOp kCkMaxPool;
@@ -31,10 +38,27 @@ extern const CreateOp kCkReshapeExact;
 extern const CreateOp kCkResize;
 extern const CreateOp kCkResizeTo;
 extern const CreateOp kCkSlice;
+extern const CreateOp kCkTile;
 extern const CreateOp kCkTranspose;
 
 std::vector<OpType> op_types() {
   return {
+    {.name = "CkArgMax", .create = kCkArgMax, .has_cpu_kernel = false,
+     .inputs = {{"x0", 0, "dtype", false, false}},
+     .outputs = {{"y", 7, "", false, false}},
+     .attributes = {
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 6},
+       {.name = "axis", .bounds = Bounds{0, 5}},
+       {.name = "select_last_index", .bounds = Bounds{0, 1}},}},
+    {.name = "CkArgMin", .create = kCkArgMin, .has_cpu_kernel = false,
+     .inputs = {{"x0", 0, "dtype", false, false}},
+     .outputs = {{"y", 7, "", false, false}},
+     .attributes = {
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 6},
+       {.name = "axis", .bounds = Bounds{0, 5}},
+       {.name = "select_last_index", .bounds = Bounds{0, 1}},}},
     {.name = "CkAveragePool", .create = kCkAveragePool, .splits_batch = true,
      .inputs = {{"x", 0, "dtype", true, false}},
      .outputs = {{"y", 0, "dtype", true, false}},
@@ -182,6 +206,45 @@ std::vector<OpType> op_types() {
        {.name = "clamp_max", .bounds = Bounds{-INFINITY, INFINITY}, .in_signature = false},
        {.name = "expression", .bounds = Bounds{0, 2147483647}, .least_length = 4, .most_length = 128},
        {.name = "operands", .bounds = Bounds{0, 1}, .least_length = 1, .most_length = 15},}},
+    {.name = "CkCumSum", .create = kCkCumSum, .has_cpu_kernel = false,
+     .inputs = {{"x0", 0, "in_dtype", false, false}},
+     .outputs = {{"y", 0, "dtype", false, false}},
+     .attributes = {
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "in_dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 6},
+       {.name = "axis", .bounds = Bounds{0, 5}},
+       {.name = "exclusive", .bounds = Bounds{0, 1}},
+       {.name = "reverse", .bounds = Bounds{0, 1}},}},
+    {.name = "CkDilatedAveragePool", .create = kCkDilatedAveragePool, .splits_batch = true,
+     .inputs = {{"x", 0, "dtype", true, false}},
+     .outputs = {{"y", 0, "dtype", true, false}},
+     .attributes = {
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "channels", .bounds = Bounds{1, 2147483647}},
+       {.name = "ceil_mode", .bounds = Bounds{0, 1}},
+       {.name = "kernel_shape", .bounds = Bounds{1, 2147483647}, .least_length = 1, .most_length = 3},
+       {.name = "strides", .bounds = Bounds{1, 2147483647}, .least_length = 1, .most_length = 3},
+       {.name = "dilations", .bounds = Bounds{1, 2147483647}, .least_length = 1, .most_length = 3},
+       {.name = "pads", .bounds = Bounds{0, 2147483647}, .least_length = 2, .most_length = 6},
+       {.name = "auto_pad", .choices = {"NOTSET", "SAME_UPPER", "SAME_LOWER"}},
+       {.name = "to_first", .bounds = Bounds{0, 4}, .least_length = 3, .most_length = 5, .in_signature = false},
+       {.name = "to_last", .bounds = Bounds{0, 4}, .least_length = 3, .most_length = 5, .in_signature = false},
+       {.name = "count_include_pad", .bounds = Bounds{0, 1}},}},
+    {.name = "CkDilatedMaxPool", .create = kCkDilatedMaxPool, .splits_batch = true,
+     .inputs = {{"x", 0, "dtype", true, false}},
+     .outputs = {{"y", 0, "dtype", true, false}},
+     .attributes = {
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "channels", .bounds = Bounds{1, 2147483647}},
+       {.name = "ceil_mode", .bounds = Bounds{0, 1}},
+       {.name = "kernel_shape", .bounds = Bounds{1, 2147483647}, .least_length = 1, .most_length = 3},
+       {.name = "strides", .bounds = Bounds{1, 2147483647}, .least_length = 1, .most_length = 3},
+       {.name = "dilations", .bounds = Bounds{1, 2147483647}, .least_length = 1, .most_length = 3},
+       {.name = "pads", .bounds = Bounds{0, 2147483647}, .least_length = 2, .most_length = 6},
+       {.name = "auto_pad", .choices = {"NOTSET", "SAME_UPPER", "SAME_LOWER"}},
+       {.name = "to_first", .bounds = Bounds{0, 4}, .least_length = 3, .most_length = 5, .in_signature = false},
+       {.name = "to_last", .bounds = Bounds{0, 4}, .least_length = 3, .most_length = 5, .in_signature = false},}},
     {.name = "CkElementwise", .create = kCkElementwise, .aliases = 128,
      .inputs = {},
      .outputs = {{"y", 0, "dtype", false, false}},
@@ -191,11 +254,18 @@ std::vector<OpType> op_types() {
        {.name = "rank", .bounds = Bounds{1, 6}},
        {.name = "shapes", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 96},
        {.name = "expression", .bounds = Bounds{0, 2147483647}, .least_length = 4, .most_length = 128},}},
+    {.name = "CkExpand", .create = kCkExpand, .has_cpu_kernel = false,
+     .inputs = {{"x0", 0, "dtype", false, false}, {"x1", 7, "", false, true}},
+     .outputs = {{"y", 0, "dtype", false, false}},
+     .attributes = {
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 6},
+       {.name = "result_shape", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 6},}},
     {.name = "CkFlatten", .create = kCkFlatten, .splits_batch = true, .is_view = true,
      .inputs = {{"x", 0, "dtype", true, false}},
      .outputs = {{"y", 0, "dtype", true, false}},
      .attributes = {
-       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8, DType::boolean, DType::int64}},}},
     {.name = "CkGemm", .create = kCkGemm, .splits_batch = true, .zeros_if_empty = true, .aliases = 32,
      .inputs = {{"x", 0, "dtype", true, false}, {"w", 0, "dtype", false, false}, {"b", 1, "", false, false}},
      .outputs = {{"y", 0, "dtype", true, false}},
@@ -224,6 +294,16 @@ std::vector<OpType> op_types() {
        {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 2, .most_length = 6},
        {.name = "groups", .bounds = Bounds{1, 2147483647}},
        {.name = "epsilon", .bounds = Bounds{0, 3.4028234663852886e+38}},}},
+    {.name = "CkLRN", .create = kCkLRN, .has_cpu_kernel = false,
+     .inputs = {{"x0", 0, "dtype", false, false}},
+     .outputs = {{"y", 0, "dtype", false, false}},
+     .attributes = {
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 4, .most_length = 4},
+       {.name = "size", .bounds = Bounds{1, 2147483647}},
+       {.name = "alpha", .bounds = Bounds{1.401298464324817e-45, 3.4028234663852886e+38}},
+       {.name = "beta", .bounds = Bounds{1.401298464324817e-45, 3.4028234663852886e+38}},
+       {.name = "bias", .bounds = Bounds{0, 3.4028234663852886e+38}},}},
     {.name = "CkLayerNorm", .create = kCkLayerNorm,
      .inputs = {{"x0", 0, "dtype", false, false}, {"x1", 1, "", false, false}, {"x2", 1, "", false, false}},
      .outputs = {{"y", 0, "dtype", false, false}},
@@ -270,7 +350,7 @@ std::vector<OpType> op_types() {
        {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
        {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 6},
        {.name = "axes", .bounds = Bounds{0, 5}, .least_length = 1, .most_length = 6},}},
-    {.name = "CkReduceRows", .create = kCkReduceRows, .aliases = 16,
+    {.name = "CkReduceRows", .create = kCkReduceRows, .aliases = 32,
      .inputs = {},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
@@ -284,12 +364,12 @@ std::vector<OpType> op_types() {
      .inputs = {{"x0", 0, "dtype", false, false}, {"x1", 7, "", false, true}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8, DType::boolean, DType::int64}},}},
     {.name = "CkReshapeExact", .create = kCkReshapeExact, .is_view = true,
      .inputs = {{"x0", 0, "dtype", false, false}, {"x1", 7, "", false, true}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8, DType::boolean, DType::int64}},}},
     {.name = "CkResize", .create = kCkResize,
      .inputs = {{"x0", 0, "dtype", false, false}},
      .outputs = {{"y", 0, "dtype", false, false}},
@@ -318,6 +398,13 @@ std::vector<OpType> op_types() {
        {.name = "starts", .bounds = Bounds{-2147483648, 2147483647}, .least_length = 1, .most_length = 6},
        {.name = "ends", .bounds = Bounds{-2147483648, 2147483647}, .least_length = 1, .most_length = 6},
        {.name = "steps", .bounds = Bounds{-2147483648, 2147483647}, .least_length = 1, .most_length = 6},}},
+    {.name = "CkTile", .create = kCkTile, .has_cpu_kernel = false,
+     .inputs = {{"x0", 0, "dtype", false, false}, {"x1", 7, "", false, true}},
+     .outputs = {{"y", 0, "dtype", false, false}},
+     .attributes = {
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 6},
+       {.name = "result_shape", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 6},}},
     {.name = "CkTranspose", .create = kCkTranspose,
      .inputs = {{"x0", 0, "dtype", false, false}},
      .outputs = {{"y", 0, "dtype", false, false}},

@@ -11,7 +11,7 @@ namespace {
 
 class Pool : public ImageOp {
  public:
-  Pool(Attributes& attributes, PoolKind kind) {
+  Pool(Attributes& attributes, PoolKind kind, bool is_dilated) {
     dtype = attributes.dtype("dtype");
     if (kind == PoolKind::average && attributes.flag("count_include_pad")) {
       kind = PoolKind::average_with_pads;
@@ -22,8 +22,11 @@ class Pool : public ImageOp {
     }
     const Window& window = problem_.window;
     x_rank = window.rank + 2;
+    if ((std::ranges::max(window.dilations) > 1) != is_dilated) {
+      throw std::invalid_argument(is_dilated ? "a dilation must be above 1"
+                                             : "a pool's dilations must be 1");
+    }
     for (size_t axis = 0; axis < 3; ++axis) {
-      if (window.dilations[axis] != 1) throw std::invalid_argument("a pool's dilations must be 1");
       if (std::max(window.pads_begin[axis], window.pads_end[axis]) >= window.filter[axis]) {
         throw std::invalid_argument("a pool's pads must be smaller than its window");
       }
@@ -117,8 +120,10 @@ class Flatten : public ImageOp {
 
 }  // namespace
 
-extern const CreateOp kCkMaxPool = make_op<Pool, PoolKind::max>;
-extern const CreateOp kCkAveragePool = make_op<Pool, PoolKind::average>;
+extern const CreateOp kCkMaxPool = make_op<Pool, PoolKind::max, false>;
+extern const CreateOp kCkAveragePool = make_op<Pool, PoolKind::average, false>;
+extern const CreateOp kCkDilatedMaxPool = make_op<Pool, PoolKind::max, true>;
+extern const CreateOp kCkDilatedAveragePool = make_op<Pool, PoolKind::average, true>;
 extern const CreateOp kCkGlobalAveragePool = make_op<GlobalAveragePool>;
 extern const CreateOp kCkLayout = make_op<Layout>;
 extern const CreateOp kCkFlatten = make_op<Flatten>;

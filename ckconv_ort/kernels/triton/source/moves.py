@@ -19,6 +19,8 @@ def source_position(position: tl.tensor, axis: tl.tuple, KIND: tl.constexpr) -> 
         position += start
     if KIND == "edge":
         position = tl.minimum(tl.maximum(position, 0), size - 1)
+    if KIND == "wrap":
+        position %= size
     if KIND == "reflect":
         period = tl.maximum(2 * size - 2, 1)
         position = tl.abs(position) % period
@@ -37,7 +39,7 @@ def gather(
     fill_bits: tl.tensor,
     OP: tl.constexpr,
 ) -> None:
-    """A slice, a pad, or a transpose that leaves the last axis where it is."""
+    """A slice, a pad, a repetition, or a transpose that leaves the last axis where it is."""
     await_inputs(OP)
     flat = vectors_of(tl.program_id(0), OP)
     position = unravel(flat, inner_sizes, OP)

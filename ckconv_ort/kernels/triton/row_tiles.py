@@ -1,0 +1,91 @@
+"""How the kernels that go along rows cut a tensor into tiles, and a few long rows into parts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+from ckconv_ort.kernels.plan.launch import Tensor, Variant
+from ckconv_ort.kernels.plan.sizes import ONE, Condition, Grid, Size, around, grid_of, sizes_of
+from ckconv_ort.kernels.targets import Target
+from ckconv_ort.kernels.triton.constants import Tile, side_for
+from ckconv_ort.kernels.triton.kernel import Argument
+from ckconv_ort.kernels.triton.vectors import with_divisor
+from ckconv_ort.ops import Dims
+
+_COLUMNS = 32
+_SMALLEST_TILE, _PART_TILE = 1024, 4096
+# A row of more tiles than this is worth a further launch, and its parts have at least that many.
+_LONG_ROW_TILES, _PART_TILES = 8, 2
+_MOST_PARTS = 512
+# With as many programs for each multiprocessor, whole rows keep a GPU busy.
+_BUSY = 2
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The middle axis of [outer, length, inner]. A tile's rows, depth and columns lie on these."""
+
+    outer: Size
+    length: Size
+    inner: Size
+
+    @classmethod
+    def of(cls, shape: Dims, axes: Dims) -> Self:
+        return cls(*around(sizes_of("x0", shape), axes))
+
+    @property
+    def columns(self) -> int:
+        return side_for(self.inner.fixed, _COLUMNS)
+
+    @property
+    def count(self) -> Size:
+        return self.outer * self.inner
+
+    def sizes(self, x: Tensor) -> tuple[Argument, ...]:
+        """As a kernel's arguments. The length matters to vectors only on the last axis."""
+        length = with_divisor(self.length, x) if self.inner == ONE else self.length
+        return self.outer, length, with_divisor(self.inner, x)
+
+    def tile(self, depth: int) -> Tile:
+        elements = depth * self.columns
+        warps = 8 if elements > 2048 else 4
+        return Tile(max(_SMALLEST_TILE // elements, 1), self.columns, depth, warps)
+
+    @property
+    def looping_tile(self) -> Tile:
+        """For a kernel that loops over rows of any length."""
+        most = _PART_TILE if self.length.fixed else _SMALLEST_TILE
+        return self.tile(side_for(self.length.fixed or None, most // self.columns))
+
+    @property
+    def part_tile(self) -> Tile:
+        return self.tile(_PART_TILE // self.columns)
+
+    @property
+    def most_parts(self) -> int:
+        """A program reads the results of all parts in one load."""
+        return min(self.part_tile.depth, _MOST_PARTS)
+
+    def grid(self, tile: Tile, parts: Size = ONE) -> Grid:
+        return grid_of((self.outer, tile.rows), (parts, 1), (self.inner, tile.columns))
+
+    def variants(
+        self, target: Target, whole: Variant, in_parts: Callable[[Size], Variant]
+    ) -> list[Variant]:
+        """A few long rows are cut into parts, given their number. `whole` takes all others."""
+        depth, few = self.part_tile.depth, _BUSY * target.multiprocessors
+        programs, longest = self.outer * self.inner.in_tiles(self.columns), _LONG_ROW_TILES * depth
+        is_short = self.length.fixed is not None and self.length.fixed <= longest
+        if is_short or (programs.fixed or 0) > few:
+            return [whole]
+        is_few: tuple[Condition, ...] = (programs <= few,) if programs.terms else ()
+        parts, most = self.length.in_tiles(_PART_TILES * depth), self.most_parts
+        if parts.fixed:
+            split = replace(in_parts(Size(min(parts.fixed, most))), conditions=is_few)
+            return [split, whole] if is_few else [split]
+        is_long = *is_few, self.length >= longest + 1
+        return [
+            replace(in_parts(parts), conditions=(*is_long, parts <= most)),
+            replace(in_parts(Size(most)), conditions=is_long),
+            whole,
+        ]
