@@ -15,6 +15,7 @@ from ckconv_ort.passes.analysis.nodes import (
     readers,
     subgraphs,
 )
+from ckconv_ort.passes.fusion.views import absorb_copies
 from ckconv_ort.passes.prepare.selection import Accepts, SelectivePass, accept_all
 from ckconv_ort.passes.report import INPUT, OUTPUT, Fate, Report
 from ckconv_ort.passes.rewriting.editing import unlisted_outputs
@@ -60,6 +61,7 @@ class LowerToCkOps(SelectivePass):
         shield(kept, rewriter.facts, rewriter.names, rewriter.opset)
         with unlisted_outputs(model) as outputs:
             finish(rewriter, replaced, outputs)
+            absorb_copies(model, rewriter)
         model.opset_imports[DOMAIN] = DOMAIN_VERSION
         self.report.copies = Counter(_causes_of_copies(model))
         return ir.passes.PassResult(model, modified=True)

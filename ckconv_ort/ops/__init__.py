@@ -24,6 +24,7 @@ from ckconv_ort.ops.declaration import (
 from ckconv_ort.ops.dtypes import FLOATS, FLOATS_BY_NAME, DType
 from ckconv_ort.ops.elementwise import ElementwiseProblem
 from ckconv_ort.ops.expression import Expression, Operator, Step
+from ckconv_ort.ops.matrices import AttentionProblem, MatMulProblem
 from ckconv_ort.ops.movement import (
     MAX_CONCAT_INPUTS,
     ConcatProblem,

@@ -100,6 +100,7 @@ class Op:
     inputs: tuple[Operand, ...] = (TENSOR,)  # Those that every node has.
     outputs: tuple[Operand, ...] = (RESULT,)
     aliases: int = 0  # If its function depends on more than attributes: `name_1` to `name_N`.
+    form: tuple[str, ...] = ()  # The attributes, beside an expression, that its function follows.
     is_view: bool = False  # The output holds the first input's bytes, and may share its memory.
     zeros_if_empty: bool = False  # An empty first input gives zeros, ahead of any epilogue.
     overwrites: int | None = None  # The input whose memory the output may take, on the CPU.

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ckconv_ort.ops.declaration import LARGEST
 from ckconv_ort.ops.resizing import rescaled
 from ckconv_ort.passes.analysis.attributes import get_int, get_ints, get_string
-from ckconv_ort.passes.analysis.sizes import Dynamic, Shape, Size, factor_of
+from ckconv_ort.passes.analysis.sizes import Dynamic, Shape, Size, factor_of, factored
 
 # Shapes, axes, pads and scales are no longer than this.
 SHORT = 16
@@ -161,7 +161,12 @@ def quotient(whole: Shape, part: Shape) -> Size | None:
     left = Counter(size for size in whole if isinstance(size, Dynamic))
     left.subtract(size for size in part if isinstance(size, Dynamic))
     if not divisor or dividend % divisor or min(left.values(), default=0) < 0:
-        return None
+        # One side may have a multiple of a size, such as the batch times the heads.
+        parted = [
+            tuple(n for s in side for n in factored(s) if n is not None) for side in (whole, part)
+        ]
+        has_multiples = any(factor_of(size) != size for size in (*whole, *part))
+        return quotient(*parted) if has_multiples else None
     match list(left.elements()):
         case []:
             return dividend // divisor

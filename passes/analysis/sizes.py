@@ -79,9 +79,17 @@ def roughly(size: Dynamic) -> Dynamic:
     return Dynamic((size, 1))
 
 
+def factored(size: Size) -> tuple[Dynamic | None, int]:
+    """The unknown, if there is one, and the number whose product it is."""
+    match size:
+        case int():
+            return None, size
+        case Dynamic((Dynamic() as inner, int(times)), 0, 1) if times > 1:
+            unknown, number = factored(inner)
+            return unknown, number * times
+    return size, 1
+
+
 def factor_of(size: Size) -> Size:
     """The size of which this one is a multiple, so that both are 0 together."""
-    match size:
-        case Dynamic((Dynamic() as inner, int(times)), 0, 1) if times > 1:
-            return factor_of(inner)
-    return size
+    return factored(size)[0] or size

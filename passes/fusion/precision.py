@@ -278,12 +278,13 @@ class Precision:
     def _serve(self, node: ir.Node, taken: RuleResult, after: _Demand) -> Iterator[ir.Value]:
         """Notes what one of our nodes asks of its inputs, and gives those inputs."""
         normalizes = _is_norm(taken) or node.op_type == "BatchNormalization"
-        reads: Iterable[tuple[ir.Value, float | None]] = ((e.value, 1.0) for e in taken.inputs)
+        reads: Iterable[tuple[ir.Value, float | None]]
+        reads = ((each.value, None if each.in_full else 1.0) for each in taken.inputs)
         if isinstance(taken, Formula):
             reads = [] if self._casts(taken) else slopes(taken.term, self._terms[node])
         for value, slope in reads:
             demand = self._demands[value]
-            if self._is_product(node):
+            if self._is_product(node) and slope is not None:
                 demand.by_product = True
                 demand.reach("product", 1)
             elif slope is None or node in self._rewriter.wide_products:

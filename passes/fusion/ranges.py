@@ -12,8 +12,9 @@ import onnx_ir as ir
 from ckconv_ort.passes.analysis.attributes import get_float
 from ckconv_ort.passes.analysis.facts import Facts
 from ckconv_ort.passes.analysis.nodes import optional_input, standard_op
+from ckconv_ort.passes.analysis.sizes import static
 
-_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_PRODUCTS = ("Attention", "Conv", "ConvTranspose", "Gemm", "MatMul")
 # Trained weights and statistics bring a value back to an ordinary size.
 _ORDINARY = (*_PRODUCTS, "BatchNormalization", "If", "Loop", "Scan")
 _BOUNDED = {
@@ -47,17 +48,33 @@ def wide_products(nodes: Iterable[ir.Node], facts: Facts) -> set[ir.Node]:
         x, inputs = optional_input(node, 0), [*map(degree, node.inputs)]
         result = _degree_of_result(node, inputs, facts)
         if standard_op(node) in _PRODUCTS and x and facts.dtype(x) == ir.DataType.FLOAT16:
+            factors = [abs(each) for each in inputs[: _activations(node, facts)]]
             if _has_extreme_gain(node, facts):
                 result = 2  # It is as far from an ordinary size as a square.
-            if max(map(abs, [*inputs, result])) > 1:
+            elif len(factors) == 2:
+                # Only an infinite degree passes a Softmax, and so widens all of an attention.
+                result = sum(factors) if max(factors) <= 1 else math.inf
+            if max(*factors, result) > 1:
                 found.add(node)
         degrees |= dict.fromkeys(node.outputs, result)
     return found
 
 
+def _activations(node: ir.Node, facts: Facts) -> int:
+    """How many of a product's first inputs are no weights."""
+    if node.op_type == "Attention":
+        return 3
+    if "Conv" in node.op_type or (w := optional_input(node, 1)) is None:
+        return 1
+    is_fed_matrix = w.producer() is None and len(facts.shape(w) or ()) == 2
+    return 1 if is_fed_matrix or facts.tensor(w) is not None else 2
+
+
 def _has_extreme_gain(node: ir.Node, facts: Facts) -> bool:
     weight, shape = optional_input(node, 1), node.outputs and facts.shape(node.outputs[0])
     channels = shape[1 if "Conv" in node.op_type else -1] if shape else 0
+    if node.op_type == "MatMul" and (x := node.inputs[0]) and facts.tensor(x) is not None:
+        weight, channels = x, math.prod((static(facts.shape(x)) or ())[:-1])
     if not (weight and facts.dtype(weight) == ir.DataType.FLOAT16):
         return False
     gain = gain_of(weight, channels, facts) if channels and isinstance(channels, int) else 1
@@ -79,6 +96,8 @@ def _degree_of_result(node: ir.Node, inputs: list[float], facts: Facts) -> float
         case "Clip" if all(optional_input(node, bound) for bound in (1, 2)):
             is_open = any(math.isinf(_constant_input(node, bound, facts) or 0) for bound in (1, 2))
             return first if is_open else 0
+        case "Softmax" if first == math.inf:
+            return first
         case "Min":
             return min(inputs, key=abs, default=0)
         case _ if op_type in _POWERS:

@@ -9,6 +9,7 @@ from ckconv_ort.passes.analysis.facts import CASTS_NUMPY_MATCHES, Array, read_te
 from ckconv_ort.passes.analysis.nodes import Names, Refusal, label, stored_tensor
 from ckconv_ort.passes.analysis.shape_arithmetic import SAME_ELEMENTS
 from ckconv_ort.passes.prepare.evaluation import EVALUABLE, evaluate
+from ckconv_ort.passes.prepare.head_sizes import fold_head_sizes
 from ckconv_ort.passes.prepare.selection import SelectivePass
 from ckconv_ort.passes.rewriting.editing import remove_unread, take_over, unlisted_outputs
 
@@ -30,6 +31,7 @@ class FoldConstants(SelectivePass):
     """
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
+        has_folded_sizes = fold_head_sizes(model, self.accepts)
         steps: dict[ir.Node, int] = {}
         wanted: dict[ir.Value, bool] = {}
         for node in filter(self.accepts, model.graph.all_nodes()):
@@ -45,7 +47,7 @@ class FoldConstants(SelectivePass):
                         is_weight = reads_weights and value is not node.inputs[0]
                         wanted[value] = wanted.get(value, False) or is_weight
         if not wanted:
-            return ir.passes.PassResult(model, modified=False)
+            return ir.passes.PassResult(model, modified=has_folded_sizes)
         folder = _Folder(model, steps)
         with unlisted_outputs(model):
             for value, is_weight in wanted.items():
@@ -53,7 +55,7 @@ class FoldConstants(SelectivePass):
         if folder.count:
             self.report.notes.append(f"Computed {folder.count} of the constants in advance.")
         self.report.notes += folder.notes
-        return ir.passes.PassResult(model, modified=bool(folder.count))
+        return ir.passes.PassResult(model, modified=has_folded_sizes or bool(folder.count))
 
 
 class _Folder:

@@ -7,11 +7,17 @@ import onnx_ir as ir
 
 from ckconv_ort.ops import DOMAIN, OPS, base_name
 from ckconv_ort.ops.expression import Expression, to_code
-from ckconv_ort.passes.analysis.attributes import get_ints
+from ckconv_ort.passes.analysis.attributes import get_int, get_ints
 from ckconv_ort.passes.analysis.nodes import Refusal
 
-# What a function depends on: the op, the code of its expression, and its number of inputs.
+# What a function depends on: the op, the code of its expression or form, and its number of inputs.
 _Form = tuple[str, tuple[int, ...], int]
+
+
+def form_of(node: ir.Node) -> _Form:
+    base = base_name(node.op_type)
+    choices = tuple(get_int(node, name, 0) for name in OPS[base].form)
+    return base, choices if any(choices) else get_ints(node, "expression"), len(node.inputs)
 
 
 class Aliases:
@@ -22,7 +28,7 @@ class Aliases:
         self._highest = Counter[str]()
         for node in nodes:
             if node.domain == DOMAIN and (base := base_name(node.op_type)) != node.op_type:
-                self._names[base, get_ints(node, "expression"), len(node.inputs)] = node.op_type
+                self._names[form_of(node)] = node.op_type
                 self._highest[base] = max(self._highest[base], int(node.op_type.split("_")[1]))
 
     def name(self, op_type: str, expression: Expression, inputs: int, spare: int = 0) -> str:

@@ -58,6 +58,8 @@ class Input:
     port: Port
     is_main: bool = True
     """False for a weight or a broadcast operand, on whose account no node is taken."""
+    in_full: bool = False
+    """A product does not round it, as it does its other inputs."""
 
 
 @dataclass(frozen=True, slots=True)

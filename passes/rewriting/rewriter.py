@@ -31,13 +31,12 @@ from ckconv_ort.ops import (
     to_first_perm,
     to_last_perm,
 )
-from ckconv_ort.passes.analysis.attributes import get_ints
 from ckconv_ort.passes.analysis.facts import Array, Facts
 from ckconv_ort.passes.analysis.nodes import Names, Refusal, label, opset, required_input
 from ckconv_ort.passes.analysis.sizes import Shape, keeps_order, stamped
 from ckconv_ort.passes.fusion.exactness import ahead_of_steps
 from ckconv_ort.passes.fusion.ranges import wide_products
-from ckconv_ort.passes.rewriting.aliases import Aliases
+from ckconv_ort.passes.rewriting.aliases import Aliases, form_of
 from ckconv_ort.passes.rewriting.builder import Builder
 from ckconv_ort.passes.rewriting.editing import graph_of
 from ckconv_ort.passes.rewriting.matches import IMAGE_RANKS, Layout, Match, resolve
@@ -50,6 +49,11 @@ Name = str | ir.Node
 def key_for(tensor: ir.Value, key: str) -> str:
     """In a node's metadata, a later output has its number behind the key."""
     return f"{key}.{index}" if (index := tensor.index()) else key
+
+
+def can_reshape(shape: Shape, to: Shape) -> bool:
+    """Whether the sizes of `to` follow from those of `shape`."""
+    return sum(not isinstance(size, int) and size not in shape for size in to) <= 1
 
 
 class Rewriter:
@@ -229,6 +233,7 @@ class Rewriter:
             tensor = ir.Tensor(array, name=name)
             value = ir.val(name, tensor.dtype, tensor.shape, const_value=tensor)
             graph_of(self._place).register_initializer(value)
+            self.facts.learn(value, tensor.dtype, array.shape)
             return value
 
         return self._once(id(array), register)
@@ -248,7 +253,7 @@ class Rewriter:
         kinds = {attribute.name: attribute.onnx_type for attribute in problem.op.all_attributes}
         attributes = [self._shared_attribute(key, kinds[key], values[key]) for key in values]
         node = ir.Node(DOMAIN, op_type, inputs, attributes, num_outputs=len(shapes))
-        node.op_type = self.aliases.name_of((op_type, get_ints(node, "expression"), len(inputs)))
+        node.op_type = self.aliases.name_of(form_of(node))
         if isinstance(name, str):
             node.name = self.names.fresh(name)
         else:
@@ -311,7 +316,9 @@ class Rewriter:
     ) -> Sequence[ir.Value]:
         for output, dtype, shape in zip(node.outputs, dtypes, shapes, strict=True):
             output.name, output.dtype = self.names.fresh(f"{node.name}.ck"), ir.DataType(dtype)
-            output.shape = None if shape is None else self.facts.declaration(shape)
+            if shape is not None:
+                output.shape = self.facts.declaration(shape)
+                self.facts.learn(output, output.dtype, shape)
         graph_of(self._place).insert_before(self._place, node)
         return node.outputs
 

@@ -18,9 +18,11 @@ from ckconv_ort.passes.fusion.products import Product
 from ckconv_ort.passes.rewriting.matches import Match
 from ckconv_ort.passes.rewriting.rewriter import Rewriter
 from ckconv_ort.passes.rules import (
+    attention,
     depth_to_space,
     elementwise,
     gradients,
+    matrices,
     movement,
     norms,
     pools,
@@ -45,6 +47,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(reductions.OP_TYPES, reductions.reduce),
     "ArgMax": scans.arg_extreme,
     "ArgMin": scans.arg_extreme,
+    "Attention": attention.attention,
     "AveragePool": pools.windowed,
     "Concat": movement.concat,
     "Conv": products.conv,
@@ -52,14 +55,14 @@ RULES: dict[str, Rule] = {
     "CumSum": scans.cumulative_sum,
     "DepthToSpace": depth_to_space.depth_to_space,
     "Expand": repeats.repeat,
-    "Gemm": products.gemm,
+    "Gemm": matrices.product,
     "GroupNormalization": norms.group_norm,
     "InstanceNormalization": norms.group_norm,
     "LayerNormalization": norms.layer_norm,
     "LogSoftmax": softmax.softmax,
     "LpNormalization": row_norms.lp_norm,
     "LRN": norms.local_response_norm,
-    "MatMul": products.gemm,
+    "MatMul": matrices.product,
     "MaxPool": pools.windowed,
     "Pad": movement.pad,
     "Resize": resize.resize,
@@ -80,13 +83,14 @@ PATTERNS: dict[str, tuple[Callable[[ir.Node, Rewriter], Match], ...]] = {
     **dict.fromkeys(row_norms.OP_TYPES, (row_norms.spelled_norm,)),
     "ReduceMean": (norms.spelled_layer_norm, row_norms.spelled_norm),
     "Reshape": (norms.spelled_group_norm, reshapes.channel_shuffle, strided.dense_view),
+    "Softmax": (attention.spelled_attention,),
 }
 
 
 def match_node(node: ir.Node, rewriter: Rewriter) -> RuleResult:
     if (rule := RULES.get(elementwise.full_name(node))) is None:
         raise Refusal(f"there is no kernel for {node.op_type}")
-    if not gradient_op(node) and _is_quantized(node, rule in (products.conv, products.gemm)):
+    if not gradient_op(node) and _is_quantized(node, rule in (products.conv, matrices.product)):
         raise Refusal("it is quantized (QDQ), and stays whole for the runtime's integer kernels")
     if not node.outputs:
         raise malformed(node, "it has no output")

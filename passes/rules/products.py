@@ -38,24 +38,28 @@ def conv(node: ir.Node, rewriter: Rewriter) -> Product:
     return Product([node], problem, x, shape, output_shape, w, bias)
 
 
+def has_weight(node: ir.Node, facts: Facts) -> bool:
+    """Whether a Gemm or MatMul multiplies rows by a constant matrix, or one that lies as ours."""
+    x, w = required_input(node, 0), required_input(node, 1)
+    has_rows = len(facts.shape(x) or ()) != 1 and not get_int(node, "transA", 0)
+    if not has_rows or facts.tensor(x) is not None or len(static(facts.shape(w)) or ()) != 2:
+        return False
+    lies_as_ours = get_int(node, "transB", 0) and get_float(node, "alpha", 1.0) == 1
+    bias = optional_input(node, 2)
+    is_row = bias is None or facts.tensor(bias) is not None or len(facts.shape(bias) or ()) == 1
+    return facts.tensor(w) is not None or bool(lies_as_ours and is_row)
+
+
 def gemm(node: ir.Node, rewriter: Rewriter) -> Product:
     facts = rewriter.facts
     x, w = required_input(node, 0), required_input(node, 1)
-    shape = rewriter.tensor_shape(x, least_rank=2)
-    if len(facts.shape(w) or ()) > 2 or facts.tensor(x) is not None:
-        raise Refusal("there is no kernel for a product whose second input is not a weight")
-    if len(weight := weight_shape(w, facts)) != 2:
-        raise Refusal("its weight is not a matrix")
+    shape, weight = rewriter.tensor_shape(x, least_rank=2), weight_shape(w, facts)
     if facts.dtype(w) not in (None, facts.dtype(x)):
         raise malformed(node, "its inputs differ in type")
-    if get_int(node, "transA", 0):
-        raise Refusal("its input is transposed")
     transposed, alpha = not get_int(node, "transB", 0), get_float(node, "alpha", 1.0)
     out_channels, channels = reversed(weight) if transposed else weight
     if isinstance(shape[-1], int) and shape[-1] != channels:
         raise malformed(node, f"its input has {shape[-1]} columns, and its weight takes {channels}")
-    if facts.tensor(w) is None and (transposed or alpha != 1):
-        raise Refusal("its weight is not a constant, and needs transposing or scaling")
     if node.outputs[0] in rewriter.ahead_of_steps and not is_power_of_two(np.array(alpha)):
         raise Refusal("its alpha would be rounded into the weights, ahead of a step function")
     output_shape = (*shape[:-1], out_channels)

@@ -5,7 +5,7 @@ import functools
 import math
 from dataclasses import dataclass, field
 
-from kernels import backward_cases, cases, tensor_cases, winograd_cases
+from kernels import backward_cases, cases, matrix_cases, tensor_cases, winograd_cases
 from onnx import helper
 
 from ckconv_ort import ops
@@ -59,6 +59,7 @@ def seeds():
         cases.cpu_cases(),
         backward_cases.backward_cpu_cases(),
         tensor_cases.EACH_OP | tensor_cases.SHAPES | tensor_cases.RESIZE_MODES | tensor_cases.LARGE,
+        matrix_cases.SMALL,
         winograd_cases.winograd_cases(),
         tensor_cases.ROWS,
         tensor_cases.GPU_ONLY,

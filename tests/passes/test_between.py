@@ -165,7 +165,6 @@ def test_other_forms(after_conv, body, rank):
         ('y = Resize <mode = "linear", antialias = 1> (c, "", odd)', "antialias"),
         ('y = Pad <mode = "wrap"> (c, pads)', "'wrap'"),
         ("n = Shape <end = 1> (c)  y = Slice(c, zero, n, one)", "not known before the run"),
-        ("t = Transpose <perm = [0, 1, 3, 2]> (c)  y = MatMul(c, t)", "not a weight"),
         (
             BETWEEN["as_strided"][0].replace("Mul(r, eight)", "Mul(r, unit)") + " y = Neg(m)",
             "no kernel for Gather",

@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 from support.graphs import relative_error
 from support.levels import open_at
 
-PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+PRODUCTS = {"Attention", "Conv", "ConvTranspose", "Gemm", "MatMul"}
 # The stock runtime's error in these is absolute, so a small result has few digits.
 ROUGH = {"Sigmoid", "Tanh", "Erf", "Softplus", "Mish", "Elu", "Selu", "Celu", "Swish", "Log"}
 _FP32_NOISE = 2.0**-22
@@ -128,8 +128,9 @@ class GrowingGraph:
             for feed in range(self.feed_count):
                 exact.append(session.run(None, {n: v.arrays[feed] for n, v in read.items()}))
                 shadow = {n: v.shadows[feed] for n, v in read.items()}
-                if narrowed:
-                    shadow[node.input[0]] = _through_fp16(shadow[node.input[0]])
+                for name in node.input if narrowed else ():
+                    if name == node.input[0] or name not in self.constants:
+                        shadow[name] = _through_fp16(shadow[name])
                 results = session.run(None, shadow)
                 shadows.append([self._rounded(each, node, narrowed) for each in results])
         except Exception as refusal:

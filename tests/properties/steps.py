@@ -81,6 +81,41 @@ def matmul(g, x):
     return g.add("MatMul", x, weights(g, x, g.number(1, 9), x.size(x.rank - 1)).T)
 
 
+def turned(g, x):
+    return g.add("Transpose", x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
+
+
+def product_of_activations(g, x):
+    if x.rank < 2:
+        raise DisputedError
+    other = g.pick(x, g.add("Tanh", x), g.pick(*g.values))
+    return g.add("MatMul", *g.pick((x, turned(g, other)), (turned(g, other), x)))
+
+
+def spelled_attention(g, x):
+    if x.rank < 2:
+        raise DisputedError
+    q, scale = g.add("Tanh", x), g.data(g.pick(0.5, 0.3))
+    if g.pick(0, 1):
+        scores = g.add("MatMul", g.add("Mul", q, scale), turned(g, q))
+    else:
+        scores = g.add(g.pick("Mul", "Div"), g.add("MatMul", q, turned(g, q)), scale)
+    if g.pick(0, 1):
+        scores = g.add("Add", scores, g.noise(x.size(x.rank - 2)))
+    weights = g.add("Softmax", scores)
+    if g.pick(0, 1):
+        return g.add("MatMul", turned(g, x), turned(g, weights))
+    return g.add("MatMul", weights, x)
+
+
+def attention(g, x):
+    if x.rank not in (3, 4) or not all(array.size for array in x.arrays):
+        raise DisputedError
+    q, heads = g.add("Tanh", x), 1 if x.rank == 3 else None
+    chosen = {"is_causal": g.pick(0, 1), "scale": g.pick(None, 0.3)}
+    return g.add("Attention", q, q, x, q_num_heads=heads, kv_num_heads=heads, **chosen)
+
+
 def operand(g, x):
     """Another value, or a constant that broadcasts."""
     if g.pick(0, 1):
@@ -381,6 +416,7 @@ STEPS = {
     **{name: partial(pool, name) for name in ("MaxPool", "AveragePool")},
     **{name: partial(inside, name) for name in ("If", "Loop")},
     **dict.fromkeys(("Cast", "CastLike"), cast),
+    "Attention": attention,
     "BatchNormalization": batch_norm,
     "Clip": clip,
     "Concat": concat,
@@ -403,6 +439,8 @@ STEPS = {
     "Unsqueeze": lambda g, x: g.add("Unsqueeze", x, [g.number(0, x.rank)]),
     "channel shuffle": channel_shuffle,
     "gate": gated,
+    "product of activations": product_of_activations,
+    "spelled attention": spelled_attention,
     "spelled group norm": spelled_group_norm,
     "spelled Lp norm": spelled_lp_norm,
     "spelled norm": spelled_norm,

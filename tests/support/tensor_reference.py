@@ -21,6 +21,7 @@ from ckconv_ort.ops import (
     TileProblem,
     TransposeProblem,
 )
+from ckconv_ort.ops.matrices import MatMulProblem, MatrixProblem
 from ckconv_ort.ops.rows import RowReductionProblem
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
@@ -66,6 +67,8 @@ def evaluate(problem, inputs):
     match problem:
         case ElementwiseProblem():
             return apply(problem.expression, inputs)
+        case MatrixProblem():
+            return _multiply(problem, inputs).transpose(problem.perm)
         case ConcatProblem():
             return np.concatenate(inputs, problem.axis)
         case SliceProblem():
@@ -102,6 +105,31 @@ def evaluate(problem, inputs):
             normal = _normalize(grouped, (1, 3), problem.epsilon).reshape(x.shape)
             return normal * inputs[1] + inputs[2]
     raise TypeError(f"no reference for {problem}")
+
+
+def _multiply(problem, inputs):
+    def seen(x, view):
+        bounds = zip(view.starts, view.lengths, strict=True)
+        return x[*(slice(a, None if n < 0 else a + n) for a, n in bounds)].transpose(view.perm)
+
+    operands = list(map(seen, inputs, problem.views))
+    addend = operands.pop() if problem.addend_dtype else 0.0
+    scores = np.einsum("...ik,...kj", *operands[:2]) * problem.scale
+    if isinstance(problem, MatMulProblem):
+        return scores + addend
+    mask_type = problem.addend_dtype and problem.addend_dtype.name
+    bias = np.where(addend, 0, -np.inf) if mask_type == "boolean" else addend
+    if problem.causal:
+        bias = bias + np.triu(np.full(scores.shape[-2:], -np.inf), 1)
+    scores = scores + bias
+    powers = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
+    weights = powers / powers.sum(-1, keepdims=True)
+    if problem.zeroed.name == "undefined":
+        weights = np.nan_to_num(weights)
+    elif problem.zeroed.name == "masked":
+        least = np.finfo(np.float16 if mask_type == "fp16" else np.float32).min
+        weights = np.where((bias <= float(least)).all(-1, keepdims=True), 0, weights)
+    return np.einsum("...ik,...kj", weights, operands[2])
 
 
 def _reduce_rows(problem, inputs):

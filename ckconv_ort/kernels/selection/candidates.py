@@ -1,12 +1,12 @@
 """The ways to run a convolution on a GPU, among which the cost model and the tuner choose."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from ckconv_ort.kernels.libraries import LIBRARIES, KernelConfig, library_of, name_of, why_not
 from ckconv_ort.kernels.plan.choices import Pipeline
 from ckconv_ort.kernels.plan.cost import Estimate
-from ckconv_ort.kernels.plan.launch import Variant
+from ckconv_ort.kernels.plan.launch import Kernel, Variant
 from ckconv_ort.kernels.plan.splitting import Schedule
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants
@@ -66,13 +66,23 @@ def variant_of(
     return replace(schedule.variant(candidate.split_k), wide=base.wide)
 
 
-def fixed_variants(problem: Problem, target: Target, may_be_huge: bool) -> list[Variant]:
-    """For an op that memory bounds. Together they run any size."""
-    offers = ((each, each.fixed_variants(problem, target, Constants())) for each in LIBRARIES)
-    library, narrow = next(offer for offer in offers if offer[1])
+def fixed_variants(
+    problem: Problem, target: Target, may_be_huge: bool, spilling: Collection[Kernel] = ()
+) -> list[Variant]:
+    """For an op that has no configs. Together they run any size."""
+
+    def planned(base: Constants) -> list[Variant]:
+        offers = (each.fixed_variants(problem, target, base) for each in LIBRARIES)
+        variants = next(filter(None, offers))
+        spills = any(not each.kernels.isdisjoint(spilling) for each in variants)
+        if spills and not base.spares_registers:
+            return planned(replace(base, spares_registers=True))
+        return variants
+
+    narrow = planned(Constants())
     if not (narrow[-1].conditions or may_be_huge):
         return narrow
-    wide = library.fixed_variants(problem, target, Constants(wide=True))[-1]
+    wide = planned(Constants(wide=True))[-1]
     return [*narrow, replace(wide, wide=True)]
 
 

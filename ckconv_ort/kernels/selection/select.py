@@ -51,7 +51,7 @@ def select(
                 wide = _general(problem, target, choices, spilling, wide=True)
                 last_resorts[key] = [replace(wide.variant(wide.best(BUCKET_ROWS[-1])), wide=True)]
         elif not problem.op.is_view:
-            plans[key] = candidates.fixed_variants(problem, target, may_be_huge)
+            plans[key] = candidates.fixed_variants(problem, target, may_be_huge, spilling)
     for key, buckets in _with_few_shared_kernels(layers).items():
         plans[key] = buckets.variants() + last_resorts.get(key, [])
     return plans

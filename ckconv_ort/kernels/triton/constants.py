@@ -35,6 +35,8 @@ class Constants:
     # Its speed is that of many loads in flight, for which NVIDIA's assembler has to be given room.
     gathers: bool = False
 
+    spares_registers: bool = False  # For a planner, whose first choice of tile has spilled.
+
     unroll: int = 1  # Of its main loop.
 
     groups: int = 1
@@ -63,6 +65,16 @@ class Constants:
     reach: tuple[Dims, ...] = ()
     terms: tuple[tuple[Dims, ...], ...] = ()
     strip_phases: Dims = (0, 0, 0)
+
+    # Of the products of two activations. See matrices.py.
+    addend_sizes: Dims = ()  # Its rows and columns: 1, -1 if dynamic, or else 0.
+    tile_values: int = 1
+    holds_queries: bool = False  # One tile has all their channels.
+    ragged_loops: tuple[bool, ...] = ()  # For each loop over keys, whether it may pass their end.
+    inside_loops: tuple[bool, ...] = ()  # And whether its tiles of K and V are all whole.
+    causal: bool = False
+    zeroed: str = ""
+    least_bias: float = 0
 
     epilogue: bool = False
     residual: bool = False

@@ -1,4 +1,4 @@
-"""The kernels of the ops that memory bounds, for which there is nothing to choose."""
+"""The kernels of the ops between convolutions, which have no configs to choose among."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,12 +6,13 @@ from typing import Any
 from ckconv_ort import ops
 from ckconv_ort.kernels.plan.launch import Launch, Variant
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.triton import elementwise, images, moves, rows, scans, statistics
+from ckconv_ort.kernels.triton import elementwise, images, matrices, moves, rows, scans, statistics
 from ckconv_ort.kernels.triton.constants import Constants
 from ckconv_ort.kernels.triton.kernel import Launcher
 
 _PLANNERS: dict[type[ops.Problem], Callable[[Any, Launcher], Launch | list[Variant]]] = {
     ops.ArgExtremeProblem: scans.arg_extreme,
+    ops.AttentionProblem: matrices.attention,
     ops.ConcatProblem: moves.concat,
     ops.CumSumProblem: scans.cumulative_sum,
     ops.ElementwiseProblem: elementwise.variants,
@@ -21,6 +22,7 @@ _PLANNERS: dict[type[ops.Problem], Callable[[Any, Launcher], Launch | list[Varia
     ops.LayerNormProblem: statistics.layer_norm,
     ops.LayoutProblem: images.layout,
     ops.LocalResponseNormProblem: statistics.local_response_norm,
+    ops.MatMulProblem: matrices.matmul,
     ops.PadProblem: moves.pad,
     ops.PoolProblem: images.pool,
     ops.ReduceMeanProblem: statistics.mean,

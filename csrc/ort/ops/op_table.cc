@@ -8,6 +8,7 @@ namespace ckconv::ort {
 
 extern const CreateOp kCkArgMax;
 extern const CreateOp kCkArgMin;
+extern const CreateOp kCkAttention;
 extern const CreateOp kCkAveragePool;
 extern const CreateOp kCkConcat;
 extern const CreateOp kCkConv;
@@ -29,6 +30,7 @@ extern const CreateOp kCkGroupNorm;
 extern const CreateOp kCkLRN;
 extern const CreateOp kCkLayerNorm;
 extern const CreateOp kCkLayout;
+extern const CreateOp kCkMatMul;
 extern const CreateOp kCkMaxPool;
 extern const CreateOp kCkPad;
 extern const CreateOp kCkReduceMean;
@@ -59,6 +61,22 @@ std::vector<OpType> op_types() {
        {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 6},
        {.name = "axis", .bounds = Bounds{0, 5}},
        {.name = "select_last_index", .bounds = Bounds{0, 1}},}},
+    {.name = "CkAttention", .create = kCkAttention, .has_cpu_kernel = false, .aliases = 16,
+     .inputs = {{"x0", 0, "dtype", false, false}},
+     .outputs = {{"y", 0, "dtype", false, false}},
+     .attributes = {
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "rank", .bounds = Bounds{2, 6}},
+       {.name = "shapes", .bounds = Bounds{-1, 2147483647}, .least_length = 3, .most_length = 24},
+       {.name = "starts", .bounds = Bounds{0, 2147483647}, .least_length = 3, .most_length = 24},
+       {.name = "lengths", .bounds = Bounds{-1, 2147483647}, .least_length = 3, .most_length = 24},
+       {.name = "perms", .bounds = Bounds{0, 5}, .least_length = 3, .most_length = 24},
+       {.name = "perm", .bounds = Bounds{0, 5}, .least_length = 2, .most_length = 6},
+       {.name = "scale", .bounds = Bounds{5.421010862427522e-20, 1.8446744073709552e+19}},
+       {.name = "addend_dtype", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::boolean}},
+       {.name = "tf32", .bounds = Bounds{1, 1}},
+       {.name = "causal", .bounds = Bounds{0, 1}},
+       {.name = "zeroed", .bounds = Bounds{0, 2}},}},
     {.name = "CkAveragePool", .create = kCkAveragePool, .splits_batch = true,
      .inputs = {{"x", 0, "dtype", true, false}},
      .outputs = {{"y", 0, "dtype", true, false}},
@@ -320,6 +338,20 @@ std::vector<OpType> op_types() {
        {.name = "channels", .bounds = Bounds{1, 2147483647}},
        {.name = "channels_last", .bounds = Bounds{0, 1}},
        {.name = "perm", .bounds = Bounds{0, 4}, .least_length = 2, .most_length = 5},}},
+    {.name = "CkMatMul", .create = kCkMatMul, .has_cpu_kernel = false, .aliases = 3,
+     .inputs = {{"x0", 0, "dtype", false, false}},
+     .outputs = {{"y", 0, "dtype", false, false}},
+     .attributes = {
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "rank", .bounds = Bounds{2, 6}},
+       {.name = "shapes", .bounds = Bounds{-1, 2147483647}, .least_length = 2, .most_length = 18},
+       {.name = "starts", .bounds = Bounds{0, 2147483647}, .least_length = 2, .most_length = 18},
+       {.name = "lengths", .bounds = Bounds{-1, 2147483647}, .least_length = 2, .most_length = 18},
+       {.name = "perms", .bounds = Bounds{0, 5}, .least_length = 2, .most_length = 18},
+       {.name = "perm", .bounds = Bounds{0, 5}, .least_length = 2, .most_length = 6},
+       {.name = "scale", .bounds = Bounds{-3.4028234663852886e+38, 3.4028234663852886e+38}},
+       {.name = "addend_dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "tf32", .bounds = Bounds{1, 1}},}},
     {.name = "CkMaxPool", .create = kCkMaxPool, .splits_batch = true,
      .inputs = {{"x", 0, "dtype", true, false}},
      .outputs = {{"y", 0, "dtype", true, false}},

@@ -1,0 +1,76 @@
+"""The launches of `CkMatMul` and `CkAttention`."""
+
+from collections.abc import Sequence
+
+from ckconv_ort.kernels.plan.launch import Launch, Tensor, tensors_of
+from ckconv_ort.kernels.plan.sizes import ONE, Grid, Size, product, sizes_of, strides_of
+from ckconv_ort.kernels.triton import matrix_tiles
+from ckconv_ort.kernels.triton.kernel import Argument, Fixed, Launcher
+from ckconv_ort.kernels.triton.vectors import float_bits, with_divisor
+from ckconv_ort.ops.matrices import AttentionProblem, MatMulProblem, MatrixProblem, View
+
+
+def matmul(problem: MatMulProblem, launch: Launcher) -> Launch:
+    launch = _knowing(problem, launch)
+    tile = matrix_tiles.of_matmul(problem, launch)
+    grid, arguments = _spread_out(problem, tile.rows, tile.columns)
+    return launch("matrices.matmul", tile, grid, *arguments)
+
+
+def attention(problem: AttentionProblem, launch: Launcher) -> Launch:
+    launch = _knowing(problem, launch).knowing(
+        causal=problem.causal, zeroed=problem.zeroed.name, least_bias=problem.least_bias
+    )
+    tile, values = matrix_tiles.of_attention(problem, launch)
+    depth, keys = problem.views[1].declared[-2:]
+    holds_queries = 0 <= depth <= tile.depth
+    if keys >= 0 and keys % tile.columns == 0:
+        loops: tuple[bool, ...] = (False,)
+    elif holds_queries and tile.stages > 1 and not 0 <= keys < 4 * tile.columns:
+        loops = False, True  # Where the loads are hidden, a test of each key would show.
+    else:
+        loops = (True,)
+    fills_tiles = depth == tile.depth and problem.views[2].declared[-1] == values
+    launch = launch.knowing(
+        tile_values=values,
+        holds_queries=holds_queries,
+        ragged_loops=loops,
+        inside_loops=tuple(fills_tiles and not is_ragged for is_ragged in loops),
+    )
+    grid, arguments = _spread_out(problem, tile.rows, values)
+    return launch("matrices.attention", tile, grid, *arguments)
+
+
+def _knowing(problem: MatrixProblem, launch: Launcher) -> Launcher:
+    addend = problem.views[-1].declared[-2:] if problem.addend_dtype else ()
+    sizes = tuple(size if abs(size) == 1 else 0 for size in addend)
+    return launch.knowing(tf32=problem.tf32 and launch.target.has_tf32, addend_sizes=sizes)
+
+
+def _spread_out(problem: MatrixProblem, rows: int, columns: int) -> tuple[Grid, list[Argument]]:
+    """A program for each tile of the result, and the arguments of either kernel."""
+    *inputs, y = tensors_of(problem)
+    result = problem.result_view
+    *batch, height, width = _sizes(y, result)
+    counts = [*batch, height.in_tiles(rows), width.in_tiles(columns)]
+    operands = [_operand(y, result), *map(_operand, inputs, problem.views)]
+    if not problem.addend_dtype:
+        operands.append(())
+    return (product(counts), 1, 1), [*operands, tuple(counts[1:]), float_bits(problem.scale)]
+
+
+def _sizes(tensor: Tensor, view: View) -> Sequence[Size]:
+    block = sizes_of(tensor.name, view.lengths)
+    return [block[axis] for axis in view.perm]
+
+
+def _operand(tensor: Tensor, view: View) -> Argument:
+    """Sizes are arguments, so layers share a kernel. It knows only what allows vectors."""
+    stored = strides_of(sizes_of(tensor.name, view.shape))
+    offsets = (stride * start for stride, start in zip(stored, view.starts, strict=True) if start)
+    sizes, strides = list[Argument](), list[Argument]()
+    for size, stride in zip(_sizes(tensor, view), (stored[a] for a in view.perm), strict=True):
+        sizes.append(with_divisor(size, tensor) if ONE in (size, stride) else size)
+        strides.append(Fixed(0) if size == ONE else with_divisor(stride, tensor))
+    skipped = tuple(with_divisor(offset, tensor) for offset in offsets)
+    return tensor, skipped, tuple(sizes), tuple(strides)
