@@ -1,12 +1,14 @@
 """The products of two activations, on every device. The CPU runs their fallback functions."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 from ckconv_ort.kernels.jit.resources import resources
 from ckconv_ort.kernels.pack import compiled_plans
+from ckconv_ort.kernels.selection import candidates
 from ckconv_ort.kernels.selection.candidates import fixed_variants
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.ops.workload import Workload
@@ -102,3 +104,11 @@ def test_a_kernel_that_spills_gives_way_to_a_smaller_tile(case):
 def test_no_kernel_spills(name, target):
     _, binaries = compiled_plans([Workload(OTHERS[name].problem)], find_target(target))
     assert [resources(binary).spilled_bytes for binary in binaries.values()] == [0]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("change", [{"wide": True}, {"spares_registers": True}], ids=str)
+@pytest.mark.parametrize("name", ["broadcast", "causal", "packed"])
+def test_the_kernels_for_huge_tensors_and_for_few_registers(name, change, device, monkeypatch):
+    monkeypatch.setattr(candidates, "Constants", partial(candidates.Constants, **change))
+    check(SMALL[name], device)
