@@ -21,7 +21,7 @@ from ckconv_ort.ops.declaration import (
     Problem,
     TensorProblem,
 )
-from ckconv_ort.ops.dtypes import FLOATS, FLOATS_BY_NAME, DType
+from ckconv_ort.ops.dtypes import BYTES, FLOATS, FLOATS_BY_NAME, DType
 from ckconv_ort.ops.elementwise import ElementwiseProblem
 from ckconv_ort.ops.expression import Expression, Operator, Step
 from ckconv_ort.ops.matrices import AttentionProblem, MatMulProblem

@@ -8,13 +8,14 @@ from typing import Any, Self
 
 from ckconv_ort.ops.bodies import Argument, Value, clamped, node, stored, wide
 from ckconv_ort.ops.declaration import Attribute, Dims, ManyInputsProblem, Op, Operand, require
-from ckconv_ort.ops.dtypes import DType
+from ckconv_ort.ops.dtypes import BYTES, FLOATS, DType
 from ckconv_ort.ops.expression import (
     EXPRESSION,
     MAX_OPERANDS,
+    AnyOperator,
     Expression,
     Operator,
-    Reduction,
+    Standalone,
     from_code,
     to_code,
 )
@@ -39,10 +40,15 @@ def _gelu_tanh(x: Value) -> Value:
     return x * 0.5 * (node("Tanh", bent * math.sqrt(2 / math.pi)) + 1.0)
 
 
+def _comparing(op_type: str, a: Value, b: Value) -> Value:
+    return wide(node(op_type, a, b))
+
+
 _PLAIN = ("Neg", "Abs", "Sqrt", "Reciprocal", "Exp", "Log", "Add", "Sub", "Mul", "Div")
 _GUARDED = ("Erf", "Tanh", "Sigmoid", "Softplus")
+_PLAIN_STANDALONE = ("Sin", "Cos", "Floor", "Ceil", "Round", "Pow")
 
-Spellings = Mapping[Operator | Reduction, Callable[..., Value]]
+Spellings = Mapping[AnyOperator, Callable[..., Value]]
 SPELLINGS: Spellings = {
     **{Operator[name.lower()]: functools.partial(node, name) for name in _PLAIN},
     **{Operator[name.lower()]: functools.partial(_guarded, name) for name in _GUARDED},
@@ -55,6 +61,13 @@ SPELLINGS: Spellings = {
     Operator.hard_swish: lambda x: x * clamped(x * (1 / 6) + 0.5, 0.0, 1.0),
     Operator.gelu: lambda x: x * 0.5 * (node("Erf", x * math.sqrt(0.5)) + 1.0),
     Operator.gelu_tanh: _gelu_tanh,
+    **{Standalone[name.lower()]: functools.partial(node, name) for name in _PLAIN_STANDALONE},
+    Standalone.sign: functools.partial(_guarded, "Sign"),
+    Standalone.less: functools.partial(_comparing, "Less"),
+    Standalone.less_equal: functools.partial(_comparing, "LessOrEqual"),
+    Standalone.equal: functools.partial(_comparing, "Equal"),
+    Standalone.not_equal: lambda a, b: wide(node("Not", node("Equal", a, b))),
+    Standalone.where: lambda mask, a, b: node("Where", node("Equal", mask, 0.0), b, a),
 }
 
 
@@ -80,12 +93,13 @@ class ElementwiseProblem(ManyInputsProblem):
             "CkElementwise",
             "The expression's value, broadcast as in ONNX. With none, the one input, cast",
             (
-                Attribute("in_dtypes", DType, length=(1, MAX_OPERANDS)),
+                Attribute("in_dtypes", DType, length=(1, MAX_OPERANDS), dtypes=FLOATS + BYTES),
                 *ManyInputsProblem.shape_attributes(1, MAX_OPERANDS),
                 EXPRESSION,
             ),
             inputs=(),
             aliases=128,
+            dtypes=FLOATS + BYTES,
         ),
     )
 
@@ -94,7 +108,7 @@ class ElementwiseProblem(ManyInputsProblem):
 
     @classmethod
     def from_attributes(cls, op: Op, values: dict[str, Any]) -> Self:
-        expression = from_code(values.get("expression", ()), len(values["in_dtypes"]))
+        expression = from_code(values.get("expression", ()), len(values["in_dtypes"]), Standalone)
         return super().from_attributes(op, values | {"expression": expression})
 
     def check(self) -> None:

@@ -4,7 +4,7 @@ It holds no constants. Those are operands, so layers that differ only in them sh
 """
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ckconv_ort.ops.declaration import LARGEST, Attribute, require
@@ -51,6 +51,29 @@ class Operator(enum.IntEnum):
         return 1 + self // 32
 
 
+class Standalone(enum.IntEnum):
+    """Further steps, which only `CkElementwise` takes. True is 1, and false is 0."""
+
+    sin = 15
+    cos = 16
+    floor = 17
+    ceil = 18
+    round = 19  # Ties go to the even number.
+    sign = 20
+
+    pow = 40  # As C's.
+    less = 41
+    less_equal = 42
+    equal = 43
+    not_equal = 44  # The one comparison that holds for NaN.
+
+    where = 65  # The second argument where the first is not 0, and else the third.
+
+    @property
+    def arity(self) -> int:
+        return 1 + self // 32
+
+
 class Reduction(enum.IntEnum):
     """Further steps, for an op that has rows. The mean of an empty row is 0."""
 
@@ -65,9 +88,12 @@ class Reduction(enum.IntEnum):
         return 1
 
 
+AnyOperator = Operator | Standalone | Reduction
+
+
 @dataclass(frozen=True)
 class Step:
-    operator: Operator | Reduction
+    operator: AnyOperator
     arguments: tuple[int, ...]
 
 
@@ -81,14 +107,16 @@ def to_code(expression: Expression) -> tuple[int, ...]:
     return tuple(field for fields in padded for field in fields[:_FIELDS_PER_STEP])
 
 
-def from_code(code: Sequence[int], operands: int, may_reduce: bool = False) -> Expression:
-    """The inverse of `to_code`, for integers from a file."""
+def from_code(
+    code: Sequence[int], operands: int, further: Iterable[AnyOperator] = ()
+) -> Expression:
+    """The inverse of `to_code`, for integers from a file. `further` are the op's own operators."""
     require(len(code) % _FIELDS_PER_STEP == 0, "four integers for each step of the expression")
     require(code or operands == 1, "an expression for its several operands")
     steps: list[Step] = []
+    own = {int(operator): operator for operator in further}
     for start in range(0, len(code), _FIELDS_PER_STEP):
-        reduces = may_reduce and code[start] in list(Reduction)
-        operator = Reduction(code[start]) if reduces else Operator(code[start])
+        operator = own.get(code[start]) or Operator(code[start])
         arguments = tuple(code[start + 1 : start + 1 + operator.arity])
         if not all(0 <= a < operands + len(steps) for a in arguments):
             raise ValueError(f"step {len(steps)} of the expression reads a value that it lacks")

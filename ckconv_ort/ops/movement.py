@@ -185,7 +185,7 @@ class TransposeProblem(TensorProblem):
     shape: Dims
     perm: Dims
 
-    ops = (Op("CkTranspose", "As ONNX", (SHAPE, _PERM)),)
+    ops = (Op("CkTranspose", "As ONNX", (SHAPE, _PERM), dtypes=FLOATS + BYTES),)
 
     def check(self) -> None:
         require(sorted(self.perm) == [*range(len(self.shape))], "a perm that names each axis once")

@@ -56,7 +56,7 @@ class RowReductionProblem(ManyInputsProblem):
     @classmethod
     def from_attributes(cls, op: Op, values: dict[str, Any]) -> Self:
         operands = len(values["shapes"]) // values["rank"]
-        expression = from_code(values["expression"], operands, may_reduce=True)
+        expression = from_code(values["expression"], operands, Reduction)
         return super().from_attributes(op, values | {"expression": expression})
 
     def variations(self) -> list[Varies]:

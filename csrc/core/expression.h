@@ -27,6 +27,12 @@ enum class Operator {
   hard_swish,
   gelu,
   gelu_tanh,
+  sin,
+  cos,
+  floor,
+  ceil,
+  round,
+  sign,
 
   add = 32,
   sub,
@@ -36,16 +42,31 @@ enum class Operator {
   max,
   prelu,
   elu,
+  pow,
+  less,
+  less_equal,
+  equal,
+  not_equal,
 
   hard_sigmoid = 64,
+  where,
 };
 
-constexpr bool is_known(Operator code) {
+// Those that every op with an expression takes.
+constexpr bool is_common(Operator code) {
   return (code >= Operator::neg && code <= Operator::gelu_tanh) ||
          (code >= Operator::add && code <= Operator::elu) || code == Operator::hard_sigmoid;
 }
 
-constexpr size_t arity(Operator code) { return 1 + static_cast<size_t>(code) / 32; }
+// Those that only CkElementwise takes.
+[[gnu::always_inline]] constexpr bool is_standalone(Operator code) {
+  return (code >= Operator::sin && code <= Operator::sign) ||
+         (code >= Operator::pow && code <= Operator::not_equal) || code == Operator::where;
+}
+
+[[gnu::always_inline]] constexpr size_t arity(Operator code) {
+  return 1 + static_cast<size_t>(code) / 32;
+}
 
 struct Step {
   Operator code;

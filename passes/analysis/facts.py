@@ -75,6 +75,7 @@ class Facts:
         self._distinct_shapes: dict[Shape, Shape] = {}
         self._tensors: dict[ir.Value, ir.TensorProtocol] = {}
         self._elements: dict[ir.Value, Elements] = {}
+        self._from_sizes: set[ir.Value] = set()
         self._symbols = itertools.count()
         self._size_names: dict[Size, str] = {}
         self._graph = model.graph
@@ -102,6 +103,10 @@ class Facts:
         """What is known of a short tensor of sizes, such as one computed from a Shape node."""
         elements = self._short(value)
         return None if elements is None else tuple(elements.ravel().tolist())
+
+    def is_from_sizes(self, value: ir.Value) -> bool:
+        """Whether it is a few numbers that follow from shapes and constants alone."""
+        return value in self._from_sizes
 
     def may_be_empty(self, size: Size, node: ir.Node) -> bool:
         """Whether a dynamic size may be 0 in a run that reaches the node and succeeds."""
@@ -193,6 +198,7 @@ class Facts:
             self._correct_sizes(node, x)
             self._follow_constant(node, x)
             self._follow_elements(node, x)
+            self._follow_sizes(node)
 
     def _visit_conv(self, node: ir.Node) -> None:
         x, w, y = nodes.required_input(node, 0), nodes.required_input(node, 1), node.outputs[0]
@@ -328,6 +334,15 @@ class Facts:
             return
         self._dtypes[y] = self.dtype(x)
         self._shapes[y] = tuple(self.unknown(1)[0] if size is None else size for size in sizes)
+
+    def _follow_sizes(self, node: ir.Node) -> None:
+        computed = {value for value in filter(None, node.inputs) if value not in self._tensors}
+        if node.op_type in ("Shape", "Size"):
+            self._from_sizes.update(node.outputs)
+        elif computed and computed <= self._from_sizes:
+            for value in node.outputs:
+                if (shape := static(self.shape(value))) is not None and math.prod(shape) <= SHORT:
+                    self._from_sizes.add(value)
 
     def _short(self, value: ir.Value) -> Elements | None:
         if value in self._elements:

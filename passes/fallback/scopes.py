@@ -8,14 +8,14 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from ckconv_ort.ops import DOMAIN
+from ckconv_ort.ops import DOMAIN, DType
 from ckconv_ort.passes.analysis.facts import Facts
 from ckconv_ort.passes.analysis.nodes import Names, opset, subgraphs
 from ckconv_ort.passes.rewriting.builder import Builder
 
 _INLINED = "_inlfunc_Ck"
-# No value inside one of our functions has another type.
-_INNER_TYPES = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.INT64, ir.DataType.BOOL)
+# No value inside one of our functions has another type, even once the runtime has moved its casts.
+_INNER_TYPES = (ir.DataType.DOUBLE, *map(ir.DataType, DType))
 # The runtime never swaps the result of one of these for another value.
 _KEEP_THEIR_NAMES = ("CkReshape", "Constant", "If", "Loop", "Reshape", "Scan")
 
@@ -69,10 +69,8 @@ def _view(value: ir.Value, op: Builder) -> ir.Value:
     """A Reshape that changes nothing. Ours leaves the tensor on its GPU."""
     node = value.producer()
     if node is not None and node.domain == DOMAIN and value.shape is not None:
-        unchanged, attributes = (
-            [0] * len(value.shape),
-            {"dtype": int(value.dtype or ir.DataType.FLOAT)},
-        )
+        unchanged = [0] * len(value.shape)
+        attributes = {"dtype": int(value.dtype or ir.DataType.FLOAT)}
         (view,) = op.node("CkReshape", [value, unchanged], attributes, domain=DOMAIN)
     else:
         view = op("Reshape", value, op("Shape", value))

@@ -10,7 +10,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops import DType, Operator
+from ckconv_ort.ops import FLOATS, DType, Operator
+from ckconv_ort.ops.expression import Standalone
 from ckconv_ort.passes.fusion.exactness import is_power_of_two
 from ckconv_ort.passes.fusion.terms import Apply, Constant, Term, constant, scalar, walk
 
@@ -23,18 +24,19 @@ _GELU_TANH_CUBE = 0.044715
 # A larger constant is not copied just to give its term the usual form.
 _SMALL = 1 << 16
 _POLYNOMIAL_DEPTH = 6
+_OPERATORS: dict[str, Operator | Standalone] = {**Operator.__members__, **Standalone.__members__}
 
 
 class Algebra:
     """`algebra("mul", x, 0.5)` is a term. Constants go last, and known activations get their op."""
 
     def __init__(self, stored: DType) -> None:
-        ulp = float(ir.DataType(stored).eps)
+        ulp = float(ir.DataType(stored).eps) if stored in FLOATS else 0
         self._tolerance = max(_LEAST_TOLERANCE, _TOLERANCE_IN_ULPS * ulp)
 
     def __call__(self, name: str, *arguments: Term | float) -> Term:
         terms = (constant(a) if isinstance(a, int | float) else a for a in arguments)
-        return self._apply(Operator[name], *terms)
+        return self._apply(_OPERATORS[name], *terms)
 
     def substitute(self, term: Term, known: Mapping[Term, Term]) -> Term:
         built: dict[Term, Term] = {}
@@ -45,7 +47,7 @@ class Algebra:
                 built[each] = known.get(each, each)
         return built[term]
 
-    def _apply(self, operator: Operator, *arguments: Term) -> Term:
+    def _apply(self, operator: Operator | Standalone, *arguments: Term) -> Term:
         if operator.name in ("add", "mul", "min", "max") and isinstance(arguments[0], Constant):
             arguments = arguments[::-1]
         match operator, arguments:

@@ -1,6 +1,6 @@
 """Where the last bit of a result counts, and which factors change no bit."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import onnx_ir as ir
@@ -25,11 +25,20 @@ def ahead_of_steps(nodes: Iterable[ir.Node], facts: Facts) -> set[ir.Value]:
 
     One bit in them may change the result by a whole step, so their nodes are not regrouped.
     """
+    return _ahead_of(nodes, lambda node: _is_step(node, facts))
+
+
+def ahead_of_sines(nodes: Iterable[ir.Node]) -> set[ir.Value]:
+    """The same for a sine or a cosine, whose error is its argument's, however large that is."""
+    return _ahead_of(nodes, lambda node: standard_op(node) in ("Cos", "Sin"))
+
+
+def _ahead_of(nodes: Iterable[ir.Node], is_goal: Callable[[ir.Node], bool]) -> set[ir.Value]:
     found: set[ir.Value] = set()
     pending: list[ir.Value | None] = []
     owners: dict[ir.Value, ir.Node] = {}
     for each in nodes:
-        pending += each.inputs if _is_step(each, facts) else ()
+        pending += each.inputs if is_goal(each) else ()
         owners |= {value: each for body in subgraphs(each) for value in body.inputs}
     while pending:
         if (value := pending.pop()) is None or value in found:

@@ -7,12 +7,23 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops import DType, ElementwiseProblem
+from ckconv_ort.ops import BYTES, FLOATS, DType, ElementwiseProblem
+from ckconv_ort.ops.expression import Standalone
 from ckconv_ort.passes.analysis.facts import Array
 from ckconv_ort.passes.analysis.nodes import Refusal, label
 from ckconv_ort.passes.analysis.sizes import Shape, is_broadcast, keeps_order, stamped
 from ckconv_ort.passes.fusion.algebra import Algebra
-from ckconv_ort.passes.fusion.terms import Constant, Leaf, Read, Term, fits, leaves, spell
+from ckconv_ort.passes.fusion.terms import (
+    Apply,
+    Constant,
+    Leaf,
+    Read,
+    Term,
+    fits,
+    leaves,
+    spell,
+    walk,
+)
 from ckconv_ort.passes.rewriting.matches import Input, Layout, Match, Output, either, resolve
 from ckconv_ort.passes.rewriting.rewriter import Rewriter
 
@@ -37,6 +48,12 @@ class Formula:
     @property
     def output(self) -> ir.Value:
         return self.nodes[-1].outputs[0]
+
+    @property
+    def is_standalone(self) -> bool:
+        """Whether it has a step that no product's expression takes."""
+        steps = (each for each in walk(self.term) if isinstance(each, Apply))
+        return any(isinstance(step.operator, Standalone) for step in steps)
 
     @functools.cached_property
     def inputs(self) -> list[Input]:
@@ -85,12 +102,14 @@ def match_formula(formula: Formula) -> Match:
 
     def emit(chosen: Layout) -> ir.Value:
         layout = resolve(either(len(shape)), chosen)
-        dtype = rewriter.planned_dtype(formula.output)
+        dtype = (
+            formula.stored if formula.stored in BYTES else rewriter.planned_dtype(formula.output)
+        )
         fetched = [_operand(formula, each, layout) for each in operands]
         if dtype is DType.fp16:
             fetched = _kept_from_retyping(fetched, rewriter)
         tensors, dtypes, shapes = zip(*fetched, strict=True)
-        if not expression and not formula.rounds and dtype is DType.fp32:
+        if not expression and not formula.rounds and dtype is DType.fp32 and dtypes[0] in FLOATS:
             dtype = dtypes[0]
         if not expression and dtypes == (dtype,):
             unchanged: ir.Value = tensors[0]

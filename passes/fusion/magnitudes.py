@@ -61,8 +61,10 @@ def measure(term: Term, known: Callable[[ir.Value], Magnitude | None]) -> Magnit
 def _result(step: Apply, arguments: list[Magnitude]) -> Magnitude | None:
     name, first, last = step.operator.name, arguments[0], arguments[-1]
     match name, step.arguments:
-        case _ if name in _SATURATING:
+        case _ if name in (*_SATURATING, "cos", "sign", "sin"):
             return Magnitude(0, 1)
+        case "where", _ if (either := widest(arguments[1:])).is_ordinary:
+            return either
         case _ if name in _FOLLOWING:
             return first
         case "min", (Apply(Operator.relu), Constant()):

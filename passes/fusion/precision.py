@@ -5,7 +5,8 @@ A product reads and writes 16 bits. Beyond that, a value is *narrow* if
 1. that loses nothing, as it only moves or selects narrow values; or
 2. all its readers would round it anyway; or
 3. it is an activation on its way from one product to another: every step before it and every reader
-   is gentle (see magnitudes.py), and it has the size of what a product reads or writes.
+   is gentle (see magnitudes.py), and it has the size of what a product reads or writes. It must not
+   lead to a step function or a sine before the next product.
 """
 
 import math
@@ -17,6 +18,8 @@ import numpy as np
 import onnx_ir as ir
 
 from ckconv_ort.ops import FLOATS, DType, Operator
+from ckconv_ort.ops import BYTES
+from ckconv_ort.ops.expression import Standalone
 from ckconv_ort.passes.analysis.attributes import get_string
 from ckconv_ort.passes.analysis.facts import Array
 from ckconv_ort.passes.analysis.nodes import readers, reads_no_data, standard_op, subgraphs
@@ -34,7 +37,14 @@ _MOVES = {
     *("GlobalMaxPool", "Identity", "MaxPool", "Pad", "ReduceMax", "ReduceMin", "Reshape", "Slice"),
     *("SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "Where"),
 }
-_SELECTIONS = (Operator.abs, Operator.max, Operator.min, Operator.neg, Operator.relu)
+_SELECTIONS = (
+    Operator.abs,
+    Operator.max,
+    Operator.min,
+    Operator.neg,
+    Operator.relu,
+    Standalone.where,
+)
 _MEANS = ("GlobalAveragePool", "ReduceMean")
 # These magnify an error in what they read, or give results of quite another size.
 _NOT_GENTLE = {
@@ -176,7 +186,8 @@ class Precision:
         if isinstance(taken, Formula):
             steps = (each.operator for each in walk(taken.term) if isinstance(each, Apply))
             picks = all(operator in _SELECTIONS for operator in steps) and not self._casts(taken)
-            return [each.value for each in taken.inputs] if picks else []
+            read = (each.value for each in taken.inputs if picks)
+            return [value for value in read if self._facts.dtype(value) == int(taken.stored)]
         if standard_op(node) == "Resize" and get_string(node, "mode", "nearest") == "nearest":
             return list(filter(None, node.inputs[:1]))
         if not node.outputs or any(standard_op(each) not in _MOVES for each in nodes):
@@ -189,7 +200,17 @@ class Precision:
         is_cast = formula.nodes[0].op_type in ("Cast", "CastLike")
         return is_cast and source is not None and self._facts.dtype(source) != int(formula.stored)
 
+    def _widens_bytes(self, taken: RuleResult | None) -> bool:
+        """Whether it is a Cast of a mask or of an image's bytes."""
+        if not isinstance(taken, Formula) or not isinstance(taken.term, Read):
+            return False
+        return self._facts.dtype(taken.term.value) in [int(each) for each in BYTES]
+
     def _magnitude(self, value: ir.Value) -> Magnitude | None:
+        if self._facts.dtype(value) == ir.DataType.BOOL:
+            return Magnitude(0, 1)
+        if self._facts.dtype(value) == ir.DataType.UINT8:
+            return Magnitude(0, 255)
         if self._half(value) and (data := self._facts.constant(value)) is not None:
             return Magnitude.of_constant(data)
         if value.producer() is None and self._comes_narrow(value):
@@ -206,7 +227,7 @@ class Precision:
             return Magnitude()
         if isinstance(taken, Formula):
             self._terms[node] = measure(taken.term, self._magnitude)
-            if self._casts(taken):
+            if self._casts(taken) and not self._widens_bytes(taken):
                 return None
             return Magnitude() if self._ends_product(taken) else self._terms[node][taken.term]
         sources = self._moved(node)
@@ -306,6 +327,8 @@ class Precision:
             return True
         if demand.is_rounded or (isinstance(taken, Formula) and self._ends_product(taken)):
             return True
+        if value in self._rewriter.ahead_of_steps or value in self._rewriter.ahead_of_sines:
+            return False
         if (magnitude := self._magnitudes[value]) is None:
             return False
         if demand.in_full:
@@ -315,7 +338,8 @@ class Precision:
     def _is_lossless(self, value: ir.Value, node: ir.Node, half: DType) -> bool:
         if self._comes_narrow(value) and self._is_given(node, value):
             return True
-        taken = self._taken.get(node)
+        if self._widens_bytes(taken := self._taken.get(node)):
+            return True
         if isinstance(taken, Formula) and not _bounds_fit(taken.term, half):
             return False
 
@@ -358,6 +382,9 @@ def _bounds_fit(term: Term, half: DType) -> bool:
     largest = np.float64(ir.DataType(half).max)
     for step in walk(term):
         match step:
+            case Apply(Standalone.where, (_, *choices)):
+                if not all(_is_exact(c.data, half) for c in choices if isinstance(c, Constant)):
+                    return False
             case Apply(operator, (_, Constant(data))):
                 is_reached = data < largest if operator is Operator.min else data > -largest
                 if not _is_exact(data[is_reached], half):

@@ -114,6 +114,8 @@ class Fuser:
         formula, head = self.free.get(node), product.nodes[0]
         if formula is None or node.graph is not head.graph or formula.rounds:
             return None
+        if formula.is_standalone:
+            return None
         same_dtype = formula.stored is self.rewriter.stored_dtype(head.outputs[0])
         return formula if same_dtype and formula.shape == product.output_shape else None
 

@@ -6,10 +6,24 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops.expression import MAX_OPERANDS, MAX_STEPS, Expression, Operator, Step
+from ckconv_ort.ops.expression import (
+    MAX_OPERANDS,
+    MAX_STEPS,
+    Expression,
+    Operator,
+    Standalone,
+    Step,
+)
 from ckconv_ort.passes.analysis.facts import Array
 
-_COMMUTATIVE = (Operator.add, Operator.mul, Operator.min, Operator.max)
+_COMMUTATIVE = (
+    Operator.add,
+    Operator.mul,
+    Operator.min,
+    Operator.max,
+    Standalone.equal,
+    Standalone.not_equal,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +42,7 @@ class Constant:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Apply:
-    operator: Operator
+    operator: Operator | Standalone
     arguments: tuple["Term", ...]
 
 

@@ -34,7 +34,7 @@ from ckconv_ort.ops import (
 from ckconv_ort.passes.analysis.facts import Array, Facts
 from ckconv_ort.passes.analysis.nodes import Names, Refusal, label, opset, required_input
 from ckconv_ort.passes.analysis.sizes import Shape, keeps_order, stamped
-from ckconv_ort.passes.fusion.exactness import ahead_of_steps
+from ckconv_ort.passes.fusion.exactness import ahead_of_sines, ahead_of_steps
 from ckconv_ort.passes.fusion.ranges import wide_products
 from ckconv_ort.passes.rewriting.aliases import Aliases, form_of
 from ckconv_ort.passes.rewriting.builder import Builder
@@ -64,6 +64,7 @@ class Rewriter:
         self.packed_weights: dict[Hashable, Array] = {}
         self.held: dict[ir.Value, tuple[ir.Value, Layout]] = {}
         self.ahead_of_steps = ahead_of_steps(model.graph.all_nodes(), self.facts)
+        self.ahead_of_sines = ahead_of_sines(model.graph.all_nodes())
         # A `dtype` that is asked for holds for every product.
         self.wide_products = set() if dtype else wide_products(model.graph.all_nodes(), self.facts)
         self.planned_dtypes: dict[ir.Value, DType] = {}
@@ -92,9 +93,11 @@ class Rewriter:
             raise Refusal(f"the shape of {value.name!r} is not known")
         return shape
 
-    def tensor_shape(self, value: ir.Value, least_rank: int = 1) -> Shape:
+    def tensor_shape(
+        self, value: ir.Value, least_rank: int = 1, among: Iterable[DType] = FLOATS
+    ) -> Shape:
         """The shape of a value, if the ops between convolutions can take it."""
-        self.stored_dtype(value)
+        self.stored_dtype(value, among)
         shape = self.shape(value)
         if not least_rank <= len(shape) <= MAX_RANK:
             raise Refusal(f"{value.name!r} has rank {len(shape)}, not {least_rank} to {MAX_RANK}")
@@ -159,7 +162,7 @@ class Rewriter:
             return x
         to_last = perm == to_last_perm(rank - 2) and isinstance(shape[1], int)
         to_first = perm == to_first_perm(rank - 2) and isinstance(shape[-1], int)
-        if rank in (2, *IMAGE_RANKS) and (to_last or to_first):
+        if rank in (2, *IMAGE_RANKS) and (to_last or to_first) and dtype in FLOATS:
             channels = stamped(shape)[1 if to_last else -1]
             problem = LayoutProblem(source, dtype, channels, rank - 2, to_last)
             return self.add(problem, [x], result, name)

@@ -2,12 +2,13 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops import DType
+from ckconv_ort.ops import BYTES, FLOATS, DType
 from ckconv_ort.ops.expression import MAX_OPERANDS
 from ckconv_ort.passes.analysis.attributes import get_float, get_int, get_string
 from ckconv_ort.passes.analysis.nodes import (
@@ -19,9 +20,12 @@ from ckconv_ort.passes.analysis.nodes import (
     required_input,
 )
 from ckconv_ort.passes.fusion.algebra import Algebra
-from ckconv_ort.passes.fusion.formulas import Formula
+from ckconv_ort.passes.fusion.formulas import Formula, in_fp32
 from ckconv_ort.passes.fusion.terms import Constant, Read, Term, leaves, scalar
 from ckconv_ort.passes.rewriting.rewriter import Rewriter
+
+# Halfway from the largest number to the next power of two.
+_LEAST_OVERFLOW = {DType.fp16: 65520.0, DType.bf16: 2.0**128 - 2.0**119}
 
 
 class NodeReader:
@@ -29,7 +33,10 @@ class NodeReader:
 
     def __init__(self, node: ir.Node, rewriter: Rewriter) -> None:
         self.node, self.rewriter = node, rewriter
-        self.op = Algebra(rewriter.stored_dtype(node.outputs[0]))
+        self.dtypes = FLOATS + BYTES if node.op_type in _ON_BYTES_TOO else FLOATS
+        self.source = rewriter.stored_dtype(required_input(node, 0), self.dtypes)
+        self.stored = rewriter.stored_dtype(node.outputs[0], self.dtypes)
+        self.op = Algebra(self.stored)
 
     def has(self, index: int) -> bool:
         return optional_input(self.node, index) is not None
@@ -37,8 +44,8 @@ class NodeReader:
     def input(self, index: int) -> Term:
         value = required_input(self.node, index)
         if (data := self.rewriter.facts.constant(value)) is not None:
-            return Constant(data)
-        self.rewriter.tensor_shape(value, least_rank=0)
+            return Constant(in_fp32(data).reshape(data.shape) if data.itemsize == 1 else data)
+        self.rewriter.tensor_shape(value, 0, self.dtypes)
         return Read(value)
 
     @functools.cached_property
@@ -52,6 +59,10 @@ class NodeReader:
 def _unary(name: str, **defaults: float) -> Callable[[NodeReader], Term]:
     """An operator of x, and of these attributes."""
     return lambda s: s.op(name, s.x, *itertools.starmap(s.number, defaults.items()))
+
+
+def _compared(name: str, is_swapped: bool = False) -> Callable[[NodeReader], Term]:
+    return lambda s: s.op(name, s.input(1), s.x) if is_swapped else s.op(name, s.x, s.input(1))
 
 
 def _chained(name: str) -> Callable[[NodeReader], Term]:
@@ -74,13 +85,31 @@ def _clip(s: NodeReader) -> Term:
 
 
 def _power(s: NodeReader) -> Term:
-    exponent = scalar(s.input(1))
+    exponent = scalar(given := s.input(1))
+    if isinstance(given, Constant) and not np.array_equal(
+        in_fp32(given.data).ravel(), given.data.ravel(), equal_nan=True
+    ):
+        raise Refusal("fp32 does not hold its exponent")
     if exponent is None or abs(exponent) not in (0.5, 1, 2, 3, 4):
-        raise Refusal("its exponent is not a constant 0.5, 1, 2, 3 or 4, or the negative of one")
+        return s.op("pow", s.x, given)
     term = s.op("sqrt", s.x) if abs(exponent) == 0.5 else s.x
     for _ in range(1, int(abs(exponent))):
         term = s.op("mul", term, s.x)
     return s.op("reciprocal", term) if exponent < 0 else term
+
+
+def _cast(s: NodeReader) -> Term:
+    return s.op("not_equal", s.x, 0) if s.stored is DType.boolean is not s.source else s.x
+
+
+def _is_inf(s: NodeReader) -> Term:
+    """Also of a value that we hold in fp32, and that would overflow its own type."""
+    limit = _LEAST_OVERFLOW.get(s.source, math.inf)
+    below, above = (get_int(s.node, f"detect_{side}", 1) for side in ("negative", "positive"))
+    if not below and not above:
+        return s.op("less", s.x, s.x)
+    size = s.op("abs" if above else "neg", s.x) if below else s.x
+    return s.op("less_equal", limit, size)
 
 
 def _gelu(s: NodeReader) -> Term:
@@ -147,12 +176,31 @@ def _batch_norm(s: NodeReader) -> Term:
     return op("add", op("mul", op("sub", s.x, parameters[2]), factor), parameters[1])
 
 
-_OWN_OPERATOR = ("Abs", "Erf", "Exp", "Log", "Neg", "Reciprocal", "Relu", "Sigmoid", "Softplus")
+_OWN_OPERATOR = (
+    *("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Neg", "Reciprocal", "Relu", "Round"),
+    *("Sigmoid", "Sign", "Sin", "Softplus", "Sqrt", "Tanh"),
+)
+# Arithmetic on uint8 wraps around, but these mean the same in fp32.
+_ON_BYTES_TOO: dict[str, Callable[[NodeReader], Term]] = {
+    **dict.fromkeys(("Cast", "CastLike", "Identity"), _cast),
+    "And": _chained("min"),
+    "Equal": _compared("equal"),
+    "Greater": _compared("less", is_swapped=True),
+    "GreaterOrEqual": _compared("less_equal", is_swapped=True),
+    "IsInf": _is_inf,
+    "IsNaN": lambda s: s.op("not_equal", s.x, s.x),
+    "Less": _compared("less"),
+    "LessOrEqual": _compared("less_equal"),
+    "Not": lambda s: s.op("equal", s.x, 0),
+    "Or": _chained("max"),
+    "Where": lambda s: s.op("where", s.x, s.input(1), s.input(2)),
+    "Xor": _compared("not_equal"),
+}
 
 TERMS: dict[str, Callable[[NodeReader], Term]] = {
-    **{name: _unary(name.lower()) for name in (*_OWN_OPERATOR, "Sqrt", "Tanh")},
+    **{name: _unary(name.lower()) for name in _OWN_OPERATOR},
     **{name: _chained(name.lower()) for name in ("Add", "Sub", "Mul", "Div", "Min", "Max")},
-    **dict.fromkeys(("Cast", "CastLike", "Identity"), lambda s: s.x),
+    **_ON_BYTES_TOO,
     "BatchNormalization": _batch_norm,
     "Celu": _celu,
     "Clip": _clip,
@@ -182,13 +230,15 @@ def full_name(node: ir.Node) -> str:
 
 
 def formula(node: ir.Node, rewriter: Rewriter) -> Formula:
-    x, y = required_input(node, 0), node.outputs[0]
-    source = rewriter.stored_dtype(x)
+    reader, y = NodeReader(node, rewriter), node.outputs[0]
+    if rewriter.facts.is_from_sizes(y):
+        raise Refusal("it computes with sizes, which are on the host")
     if len(node.inputs) > MAX_OPERANDS:
         raise Refusal(f"it has more than {MAX_OPERANDS} inputs")
-    term = TERMS[full_name(node)](NodeReader(node, rewriter))
+    term = TERMS[full_name(node)](reader)
     if not any(isinstance(leaf, Read) for leaf in leaves(term)):
         raise Refusal("its inputs are all constant")
-    stored = rewriter.stored_dtype(y)
-    rounds = stored not in (source, DType.fp32)
-    return Formula([node], term, rewriter.tensor_shape(y), stored, rewriter, rounds)
+    source, stored = reader.source, reader.stored
+    rounds = source in FLOATS and stored not in (source, DType.fp32, DType.boolean)
+    shape = rewriter.tensor_shape(y, among=reader.dtypes)
+    return Formula([node], term, shape, stored, rewriter, rounds)

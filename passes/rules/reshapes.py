@@ -5,6 +5,8 @@ from functools import partial
 import onnx_ir as ir
 
 from ckconv_ort.ops import (
+    BYTES,
+    FLOATS,
     ExactReshapeProblem,
     ReshapeProblem,
     TransposeProblem,
@@ -32,9 +34,7 @@ from ckconv_ort.passes.rewriting.rewriter import Rewriter
 def reshape(node: ir.Node, rewriter: Rewriter) -> Match:
     """Reshape, Flatten, Squeeze and Unsqueeze. None moves data, in the layouts that it asks for."""
     x, y = required_input(node, 0), node.outputs[0]
-    shape, to = rewriter.tensor_shape(x), rewriter.tensor_shape(y)
-    if rewriter.facts.tensor(x) is not None:
-        raise Refusal("its input is constant")
+    shape, to = _shapes(x, y, rewriter)
     needs_target = _needs_target(node, shape, to, rewriter)
     if needs_target and node.op_type != "Reshape":
         raise Refusal("the sizes of its output are not known before the run")
@@ -66,6 +66,13 @@ def reshape(node: ir.Node, rewriter: Rewriter) -> Match:
     return Match([node], [Input(x, reads)], [Output(y, to, writes, emit)])
 
 
+def _shapes(x: ir.Value, y: ir.Value, rewriter: Rewriter) -> tuple[Shape, Shape]:
+    shape, to = (rewriter.tensor_shape(value, among=FLOATS + BYTES) for value in (x, y))
+    if rewriter.facts.tensor(x) is not None:
+        raise Refusal("its input is constant")
+    return shape, to
+
+
 def _needs_target(node: ir.Node, shape: Shape, to: Shape, rewriter: Rewriter) -> bool:
     """Whether the output's sizes do not follow from the input's."""
     new = [axis for axis, size in enumerate(to) if not isinstance(size, int) and size not in shape]
@@ -94,9 +101,7 @@ def _has_one_order(shape: Shape) -> bool:
 def transpose(node: ir.Node, rewriter: Rewriter) -> Match:
     """One that does what a layout does vanishes. Any other takes both changes of layout in."""
     x, y = required_input(node, 0), node.outputs[0]
-    shape, to = rewriter.tensor_shape(x), rewriter.tensor_shape(y)
-    if rewriter.facts.tensor(x) is not None:
-        raise Refusal("its input is constant")
+    shape, to = _shapes(x, y, rewriter)
     rank = len(shape)
     perm = get_ints(node, "perm", tuple(reversed(range(rank))))
     if sorted(perm) != list(range(rank)):

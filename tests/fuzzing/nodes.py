@@ -10,7 +10,15 @@ from onnx import helper
 
 from ckconv_ort import ops
 from ckconv_ort.ops import FlattenProblem
-from ckconv_ort.ops.expression import MAX_OPERANDS, MAX_STEPS, Operator, Reduction, Step, to_code
+from ckconv_ort.ops.expression import (
+    MAX_OPERANDS,
+    MAX_STEPS,
+    Operator,
+    Reduction,
+    Standalone,
+    Step,
+    to_code,
+)
 from support.single_op import Case
 
 _EDGES = [0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129, 257, 1025]
@@ -63,6 +71,7 @@ def seeds():
         winograd_cases.winograd_cases(),
         tensor_cases.ROWS,
         tensor_cases.GPU_ONLY,
+        tensor_cases.BYTE_CASES,
         tensor_cases.DENSE_EPILOGUES,
         tensor_cases.DEPTHWISE_EPILOGUES,
     ):
@@ -156,6 +165,7 @@ def _fuse(node, rng):
         node.attributes["operands"], operands = kinds, 1 + len(kinds)
     steps = []
     operators = [*Operator, *list(Reduction) * 3 * (node.op_type == "CkReduceRows")]
+    operators += list(Standalone) * (node.op_type == "CkElementwise")
     for operator in rng.choices(operators, k=rng.choice([1, 2, 3, 5, MAX_STEPS])):
         last = operands + len(steps) - 1
         arguments = (rng.choice([last, rng.randint(0, abs(last))]) for _ in range(operator.arity))
@@ -179,6 +189,6 @@ def _change_form(node, rng):
         case 3 if values := rng.choice(lists):
             values.append(copy.deepcopy(values[-1]))
         case 4 if node.inputs:
-            rng.choice(node.inputs).type = rng.choice([1, 7, 10, 16])
+            rng.choice(node.inputs).type = rng.choice([1, 2, 7, 9, 10, 16])
         case 5:
             node.op_type = rng.choice(list(seeds()))

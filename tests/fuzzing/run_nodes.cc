@@ -118,6 +118,7 @@ struct Request {
 
 bool is_all_written(const OrtValue& output, DType dtype) {
   const size_t each = size_of(dtype);
+  if (each == 1) return true;  // Any byte may be a result.
   const unsigned char* data = output.data.get();
   for (size_t end = each; end <= output.bytes; end += each) {
     if (data[end - 1] == kUnwritten && data[end - 2] == kUnwritten &&

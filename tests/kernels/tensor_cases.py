@@ -9,6 +9,7 @@ from ckconv_ort.ops import (
     ArgExtremeProblem,
     ConcatProblem,
     CumSumProblem,
+    DType,
     ElementwiseProblem,
     Epilogue,
     ExactReshapeProblem,
@@ -26,7 +27,7 @@ from ckconv_ort.ops import (
     TransposeProblem,
     Transposition,
 )
-from ckconv_ort.ops.expression import Operator, Reduction, Step
+from ckconv_ort.ops.expression import Operator, Reduction, Standalone, Step
 from ckconv_ort.ops.rows import RowReductionProblem
 from kernels.cases import BF16, FP16, FP32, conv
 from support.single_op import TensorCase
@@ -37,7 +38,7 @@ END, BEFORE_START = 2**31 - 1, -(2**31)
 def program(text):
     """An expression from "mul 0 1, relu 2"."""
     steps = (step.split() for step in text.split(",") if step)
-    known = {each.name: each for each in (*Operator, *Reduction)}
+    known = {each.name: each for each in (*Operator, *Standalone, *Reduction)}
     return tuple(Step(known[name], tuple(map(int, arguments))) for name, *arguments in steps)
 
 
@@ -175,6 +176,20 @@ SHAPES = {
     "layer-norm-1d": layer_norm((1300,)),
     "instance-norm": group_norm((-2, -150, 5), 5),
     "one-group-3d": group_norm((-2, -3, -4, -5, 6), 1),
+}
+
+BOOL, UINT8 = DType.boolean, DType.uint8
+BYTE_CASES = {
+    "image-in": elementwise(
+        "mul 0 1", (-2, -41, 3), (1, 1, 3), dtype=FP16, in_dtypes=(UINT8, FP32)
+    ),
+    "image-out": elementwise("abs 0, ceil 1", (-70, 32), dtype=UINT8, in_dtypes=(FP16,)),
+    "broadcast-masks": elementwise(
+        "where 0 2 1", (-9, 1), (1, 1301), (-9, 1301), dtype=BOOL, in_dtypes=(BOOL,) * 3
+    ),
+    "bytes-to-planes": in_type(transpose((-2, -9, -11, 3), (0, 3, 1, 2)), UINT8),
+    "mask-transposed": in_type(transpose((-5, 3, 2, 7), (2, 1, 0, 3)), BOOL),
+    "mask-reshaped": in_type(reshape(IMAGE, (0, -1, 19)), BOOL),
 }
 
 ROWS = {

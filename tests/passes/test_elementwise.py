@@ -180,7 +180,6 @@ def test_batch_norm_with_parameters_that_are_inputs(check):
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("a = Abs(c)  y = Pow(a, sixth)", "exponent"),
         ("d, m = Dropout(c)  y = Where(m, d, x)", "mask is used"),
         ("i = Cast <to = 6> (c)  y = Cast <to = 1> (i)", "int32"),
         ("g = GlobalAveragePool(c)  s = Atan(x)  y = Mul(s, g)", "would not pay"),
@@ -217,7 +216,7 @@ def test_when_the_aliases_run_out(check, monkeypatch):
     "body",
     [
         "m = Mul(c, huge)  y = Softmax(m)",
-        "s = Sin(x)  m = Mul(s, huge)  t = Tanh(c)  a = Add(t, m)  y = Sigmoid(a)",
+        "s = Atan(x)  m = Mul(s, huge)  t = Tanh(c)  a = Add(t, m)  y = Sigmoid(a)",
         "p = Pad(c, pads, huge)  y = Softmax(p)",
         "a = Exp(x)  b = Mul(a, large)  m = Mul(b, large)  y = Mul(c, m)",
     ],

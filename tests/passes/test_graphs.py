@@ -14,7 +14,7 @@ SIGNATURE = "(float[2,4,5] x) => (float[2,4,5] y)"
 
 
 def test_one_layout_change_serves_all_readers():
-    body = """a = Conv(x, w)  b = Conv(x, w)  s = Atan(a)  t = Sin(a)  u = Cos(b)
+    body = """a = Conv(x, w)  b = Conv(x, w)  s = Atan(a)  t = Atan(a)  u = Asinh(b)
         y = Sum(s, t, u)"""
     result = same_outputs(parse(f"{SIGNATURE} {{ {body} }}", w=(4, 4, 1)))
     assert op_types(result.model).count("CkLayout") == 3
@@ -113,7 +113,7 @@ def test_names_and_metadata_survive():
 
 
 def test_new_names_avoid_the_models_own():
-    body = '["c.CkConv"] n = Exp(x)  c = Conv(x, w)  ["x.to_last"] y = Pow(n, c)'
+    body = '["c.CkConv"] n = Exp(x)  c = Conv(x, w)  ["x.to_last"] y = Mod <fmod = 1> (n, c)'
     model = parse(f"{SIGNATURE} {{ {body} }}", w=(4, 4, 1))
     model.graph.node[0].output[0] = model.graph.node[2].input[0] = "c.ck_weight"
     result = same_outputs(model)

@@ -22,13 +22,13 @@ def notes(node):
         ("s = Slice(c, zero, one, last)  y = Atan(s)", "CkSlice CkLayout Atan"),
         ("s = Concat <axis = 1> (c, c)  y = Atan(s)", "CkLayout CkConcat Atan"),
         (
-            "a = Sin(x)  b = Cos(x)  s = Concat <axis = 2> (a, b, c)  y = Atan(s)",
-            "Sin Cos CkLayout CkConcat Atan",
+            "a = Atan(x)  b = Asinh(x)  s = Concat <axis = 2> (a, b, c)  y = Atan(s)",
+            "Atan Asinh CkLayout CkConcat Atan",
         ),
         # A value that has to be converted anyway costs nothing more.
         (
-            "a = Sin(c)  s = Slice(c, zero, one, last)  b = Sin(s)  y = Add(a, b)",
-            "CkLayout Sin CkSlice Sin Add",
+            "a = Atan(c)  s = Slice(c, zero, one, last)  b = Atan(s)  y = Add(a, b)",
+            "CkLayout Atan CkSlice Atan Add",
         ),
     ],
 )

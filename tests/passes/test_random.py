@@ -21,7 +21,7 @@ FORMS = [
     "#s = Sigmoid({1})  # = Mul({0}, #s)",
     "#s = HardSigmoid({0})  # = Mul(#s, {0})",
     "# = Softmax <axis = 1> ({0})",
-    "# = Sin({0})",
+    "# = Atan({0})",
     "# = MaxPool <kernel_shape = [2, 3], pads = [0, 1, 1, 1]> ({0})",
     "# = AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> ({0})",
     "#g = GlobalAveragePool({0})  # = Add(#g, {1})",

@@ -129,3 +129,14 @@ def test_a_pool_with_an_empty_result_on_channels_that_the_runtime_would_block():
     pads = np.int64([0, 0, 0, 0, 0, 0, 1, 1])
     model = parse(text, 22, 10, k=(8, 8, 1, 1), pads=pads, fill=3)
     same_at_every_level(model, {"x": noise(2, 8, 1, 1)})
+
+
+def test_a_body_reads_an_fp16_value_from_outside():
+    """The two changes of layout cancel, and the value takes the name of one in a function."""
+    text = """(float16[1,2,2,3] x, bool yes) => (float16[?,?,?,?] y) {
+        v = Conv <group = 2> (x, w)
+        y = Loop(one, yes, v) <body = b (int64 i, bool on, float16[] s) => (bool h, float16[] t) {
+            c = Conv <group = 2, strides = [2, 3]> (s, w)  t = Mod <fmod = 1> (v, c)
+            h = Identity(on) }> }"""
+    model = parse(text, w=np.ones((2, 1, 1, 1), np.float16), one=np.array(1))
+    same_at_every_level(model, {"x": noise(1, 2, 2, 3, dtype="e"), "yes": np.array(True)})

@@ -141,9 +141,45 @@ def unary(op_type, choices, g, x):
 
 
 def power(g, x):
-    exponent = g.pick(0.5, 1, 2, 2, 3, 4) * g.pick(1, 1, -1)
+    exponent = g.pick(0.5, 1, 2, 2, 3, 4, 5, 1 / 2.2) * g.pick(1, 1, -1)
     positive = exponent < 1 and g.add("Add", g.add("Abs", x), g.data(x.magnitude / 4))
-    return g.add("Pow", positive or x, g.data(exponent))
+    computed = positive and g.pick(0, 0, 1) and g.add("Softsign", x)
+    return g.add("Pow", positive or x, computed or g.data(exponent))
+
+
+def levels(g, x):
+    """Odd multiples of a quarter, so clear of every step. x moves them only a little."""
+    sizes = (
+        [1] * (x.rank - 1) + [x.size(x.rank - 1)]
+        if g.pick(0, 1)
+        else [x.size(1)] + [1] * (x.rank - 2)
+    )
+    centres = g.data(g.random.integers(-6, 6, sizes) / 2 + 0.25)
+    return g.add("Add", g.add("Mul", g.add("Softsign", x), g.data(0.125)), centres)
+
+
+def stepped(op_type, g, x):
+    return g.add("Mul", x, g.add(op_type, levels(g, x)))
+
+
+def compared(op_type, g, x):
+    if op_type in ("IsNaN", "IsInf"):
+        return g.add(op_type, x)
+    if op_type == "Equal":
+        return g.add(op_type, g.add("Floor", levels(g, x)), g.data(g.pick(0, 1)))
+    return g.add(op_type, *g.pick(pair := [levels(g, x), g.data(g.pick(0, 0.5))], pair[::-1]))
+
+
+def masked(op_type, g, x):
+    """A comparison, perhaps in some logic, and a choice or a gate by it."""
+    mask = compared(op_type if op_type in _COMPARISONS else g.pick(*_COMPARISONS), g, x)
+    if op_type in _LOGIC:
+        others = [] if op_type == "Not" else [compared(g.pick(*_COMPARISONS), g, x)]
+        mask = g.add(op_type, mask, *others)
+    if op_type == "Where" or g.pick(0, 1):
+        return g.add("Where", mask, *g.pick(pair := [x, operand(g, x)], pair[::-1]))
+    stored = g.pick(mask, mask, None) or g.add("Cast", mask, to=TensorProto.UINT8)
+    return g.add("Mul", x, g.add("CastLike", stored, x))
 
 
 def clip(g, x):
@@ -382,6 +418,7 @@ _SLOPES = (0.3, 1.5)
 _UNARY = {
     **{name: {} for name in ("Abs", "Neg", "Exp", "Log", "Sqrt", "Reciprocal", "Erf", "Relu")},
     **{name: {} for name in ("Sigmoid", "Tanh", "Softplus", "Softsign", "HardSwish", "Mish")},
+    **{name: {} for name in ("Sin", "Cos")},
     **{name: {} for name in ("Identity", "Dropout", "GlobalAveragePool", "com.microsoft.Gelu")},
     **{name: {"alpha": _SLOPES} for name in ("LeakyRelu", "Elu", "Celu", "Swish")},
     "com.microsoft.QuickGelu": {"alpha": _SLOPES},
@@ -399,11 +436,15 @@ _UNARY = {
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Sum", "Mean", "Min", "Max", "PRelu")
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
 _RMS_NORMS = ("RMSNormalization", "SimplifiedLayerNormalization")
+_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "IsNaN", "IsInf")
+_LOGIC = ("And", "Or", "Xor", "Not")
 _NORMS = ("LayerNormalization", "InstanceNormalization", "GroupNormalization")
 
 STEPS = {
     **{name: partial(unary, name, choices) for name, choices in _UNARY.items()},
     **{name: partial(arithmetic, name) for name in _ARITHMETIC},
+    **{name: partial(stepped, name) for name in ("Floor", "Ceil", "Round", "Sign")},
+    **{name: partial(masked, name) for name in (*_COMPARISONS, *_LOGIC, "Where")},
     **{name: partial(norm, name) for name in _NORMS},
     **{name: partial(rms_norm, name) for name in _RMS_NORMS},
     **{f"Reduce{name}": partial(reduce, f"Reduce{name}") for name in _REDUCTIONS.split()},

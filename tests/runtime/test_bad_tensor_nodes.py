@@ -32,7 +32,7 @@ def naming_the_node(reason):
         ("gate", {"expression": None}, "expression is missing"),
         ("gate", {"expression": (1, 0, 0, 0, 1)}, "four integers for each step"),
         ("gate", {"expression": (1, 0, 0, 0) * 33}, "expression has 132 values"),
-        ("gate", {"expression": (15, 0, 0, 0)}, "unknown operator 15"),
+        ("gate", {"expression": (0, 0, 0, 0)}, "unknown operator 0"),
         ("gate", {"expression": (32, 0, 3, 0)}, "step 0 of the expression reads a value"),
         ("gate", {"expression": (32, 0, -1, 0)}, "expression holds -1"),
         ("gate", {"expression": (1, 0, 1, 0)}, "too many arguments"),

@@ -10,6 +10,7 @@ from onnx.backend.test.case import node as onnx_cases
 import ckconv_ort
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
+_BYTES = (TensorProto.UINT8, TensorProto.BOOL)
 _NEWEST_OPSET = 24  # The runtime may not know onnx's newest.
 
 
@@ -41,7 +42,7 @@ def _behind_convolutions(case, constants):
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     model.ir_version = min(model.ir_version, 10)
-    model.opset_import[0].version = min(model.opset_import[0].version, _NEWEST_OPSET)
+    model.opset_import[0].version = min(max(model.opset_import[0].version, 7), _NEWEST_OPSET)
     graph, tested = model.graph, model.graph.node[0]
     tested.name = "tested"
     feed = {x.name: np.asarray(a) for x, a in zip(graph.input, case.data_sets[0][0], strict=True)}
@@ -52,7 +53,17 @@ def _behind_convolutions(case, constants):
             graph.input.remove(x)
         elif x.type.tensor_type.elem_type in _FLOATS and feed[x.name].size:
             _convolve(graph, x, feed)
+        elif x.type.tensor_type.elem_type in _BYTES and feed[x.name].size:
+            _cast_from_float(graph, x, feed)
+            _convolve(graph, x, feed)
     return model, feed
+
+
+def _cast_from_float(graph, x, feed):
+    name, tensor = x.name, x.type.tensor_type
+    graph.node.insert(0, helper.make_node("Cast", [f"{name}.float"], [name], to=tensor.elem_type))
+    x.name, tensor.elem_type = f"{name}.float", TensorProto.FLOAT
+    feed[x.name] = feed.pop(name).astype(np.float32)
 
 
 def _convolve(graph, x, feed):

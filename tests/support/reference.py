@@ -21,7 +21,9 @@ from ckconv_ort.ops import (
 from support import tensor_reference
 
 NUMPY_TYPE = {DType.fp32: np.float32, DType.fp16: np.float16, DType.bf16: ml_dtypes.bfloat16}
+NUMPY_TYPE |= {DType.uint8: np.uint8, DType.boolean: np.bool_}
 TOLERANCE = {DType.fp32: 2e-5, DType.fp16: 1e-3, DType.bf16: 8e-3}
+TOLERANCE |= {DType.uint8: 0, DType.boolean: 0}
 TF32_TOLERANCE = 1e-3
 
 

@@ -113,7 +113,7 @@ class TensorCase:
         problem, rng = self.problem, np.random.default_rng(seed)
         dtypes = [operand.type for operand in problem.inputs[: len(self.shapes)]]
         arrays = [
-            rng.standard_normal(shape).astype(NUMPY_TYPE[dtype])
+            _noise(rng, shape, NUMPY_TYPE[dtype])
             for shape, dtype in zip(self.shapes, dtypes, strict=True)
         ]
         if isinstance(problem, LayerNormProblem | GroupNormProblem):
@@ -121,6 +121,12 @@ class TensorCase:
         if self.sizes is not None:
             arrays.append(np.array(self.sizes, np.int64))
         return {f"x{index}": array for index, array in enumerate(arrays)}
+
+
+def _noise(rng, shape, kind):
+    if kind in (np.uint8, np.bool_):
+        return rng.integers(0, 256 if kind is np.uint8 else 2, shape, kind)
+    return rng.standard_normal(shape).astype(kind)
 
 
 def _element_type(array):
@@ -163,10 +169,12 @@ class SingleOp:
         self.session = ckconv_ort.session(model, device=device, sess_options=options)
 
     def run(self, inputs, output_shape):
-        """The output starts as NaN or -1, and the runtime refuses it if its shape is wrong."""
-        if self.problem.outputs[0].type is ops.DType.int64:
+        """The output starts as NaN, -1 or 99, and the runtime refuses it if its shape is wrong."""
+        dtype = self.problem.outputs[0].type
+        if dtype is ops.DType.int64:
             return self.run_into(inputs, np.full(output_shape, -1, np.int64))
-        return self.run_into(inputs, np.full(output_shape, np.nan, NUMPY_TYPE[self.problem.dtype]))
+        unwritten = np.nan if dtype in ops.FLOATS else 99
+        return self.run_into(inputs, np.full(output_shape, unwritten, NUMPY_TYPE[dtype]))
 
     def run_into(self, inputs, y):
         fed = {i.name: np.ascontiguousarray(inputs[i.name]) for i in self.session.get_inputs()}

@@ -50,6 +50,13 @@ OPERATORS = {
     "prelu": lambda x, slope: np.where(x < 0, x * slope, x),
     "elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
     "hard_sigmoid": lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1),
+    **{name: getattr(np, name) for name in ("sin", "cos", "floor", "ceil", "round", "sign")},
+    "pow": np.vectorize(lambda base, exponent: np.float64(base) ** np.float64(exponent)),
+    "less": lambda a, b: np.float64(a < b),
+    "less_equal": lambda a, b: np.float64(a <= b),
+    "equal": lambda a, b: np.float64(a == b),
+    "not_equal": lambda a, b: np.float64(a != b),
+    "where": np.where,
 }
 
 

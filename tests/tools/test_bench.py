@@ -54,7 +54,7 @@ def test_it_says_when_the_peer_runs_fallback_functions(ckconv, whole_times, tmp_
     [
         ("Conv(x, w)", 1.0, None),
         ("Conv(x, w)", 1.99, "under 1.05x"),
-        ("Sin(x)", 1.0, "nothing was replaced"),
+        ("Atan(x)", 1.0, "nothing was replaced"),
     ],
 )
 def test_it_says_when_rewriting_does_not_help(

@@ -13,20 +13,20 @@ from support.graphs import noise, parse
 from support.networks import write_tiny
 
 CONV = "Conv <group=4, pads=[1,1,1,1]>"
-# Each graph's nodes, and the ops that cause its copies between convolutions. Sin stays on the host.
+# Each graph's nodes, and the ops that cause its copies between convolutions. Atan is not ours.
 GRAPHS = {
     "straight": (f"a = {CONV} (x, w)  y = {CONV} (a, w)", []),
-    "host op at the ends": (f"a = Sin(x)  b = {CONV} (a, w)  y = Sin(b)", []),
-    "host op between": (f"a = {CONV} (x, w)  b = Sin(a)  y = {CONV} (b, w)", ["Sin", "Sin"]),
+    "host op at the ends": (f"a = Atan(x)  b = {CONV} (a, w)  y = Atan(b)", []),
+    "host op between": (f"a = {CONV} (x, w)  b = Atan(a)  y = {CONV} (b, w)", ["Atan", "Atan"]),
     "two readers share a copy": (
-        f"a = {CONV} (x, w)  b = Sin(a)  c = Cos(a)  d = Mod <fmod=1> (b, c)  y = {CONV} (d, w)",
-        ["Mod", "Sin"],
+        f"a = {CONV} (x, w)  b = Atan(a)  c = Asinh(a)  d = Mod <fmod=1> (b, c)  y = {CONV} (d, w)",
+        ["Atan", "Mod"],
     ),
     "side branch": (
-        f"a = {CONV} (x, w)  b = Sin(a)  c = {CONV} (a, w)  y = Mod <fmod=1> (b, c)",
+        f"a = {CONV} (x, w)  b = Atan(a)  c = {CONV} (a, w)  y = Mod <fmod=1> (b, c)",
         [],
     ),
-    "computed weight": (f"v = Sin(w)  a = {CONV} (x, v)  y = {CONV} (a, w)", []),
+    "computed weight": (f"v = Atan(w)  a = {CONV} (x, v)  y = {CONV} (a, w)", []),
     "shape arithmetic": (
         f"""a = {CONV} (x, w)  s = Shape(a)  n = Slice(s, zero, one)  t = Concat <axis=0> (n, rest)
         b = Reshape(a, t)  y = {CONV} (b, w)""",
@@ -34,9 +34,9 @@ GRAPHS = {
     ),
     "branch": (
         f"""a = {CONV} (x, w)
-        y = If(go) <then_branch = yes () => (float[N,4,6,6] t) {{ b = Sin(a)  t = {CONV} (b, w) }},
+        y = If(go) <then_branch = yes () => (float[N,4,6,6] t) {{ b = Atan(a)  t = {CONV} (b, w) }},
                     else_branch = no () => (float[N,4,6,6] e) {{ e = Identity(x) }}>""",
-        ["Sin", "Sin"],
+        ["Atan", "Atan"],
     ),
     "loop": (
         f"""y = Loop(once, go, x) <body = step (int64 i, bool on, float[N,4,6,6] state)

@@ -120,7 +120,7 @@ def test_a_constant_output_beside_a_telling_one_passes():
 def test_a_run_without_our_kernels_fails(command, tmp_path):
     text = f"""({IMAGE}, bool go) => (float[1,8,16,16] y) {{ y = If(go) <
         then_branch = yes () => (float[1,8,16,16] a) {{ a = Conv {SAME} (x, w) }},
-        else_branch = no () => (float[1,8,16,16] b) {{ b = Sin(x) }}> }}"""
+        else_branch = no () => (float[1,8,16,16] b) {{ b = Atan(x) }}> }}"""
     model = parse(text, w=W)
     assert command(model)[0] == 0
     np.savez(tmp_path / "in.npz", x=noise(1, 8, 16, 16), go=False)
@@ -178,7 +178,7 @@ def test_an_error_that_is_small_in_the_logits_and_large_in_the_scores_fails():
 
 def test_a_wrong_shape_names_its_layer():
     text = f"""({IMAGE}) => (float[1,8,H,W] y)
-        {{ [first] a = Conv(x, u)  b = Sin(a)  y = Conv(b, w) }}"""
+        {{ [first] a = Conv(x, u)  b = Atan(a)  y = Conv(b, w) }}"""
     other = parse(text, u=W[:4], w=W[:, :4])
     result = verify(parse(text, u=W, w=W), ck.optimize(other).model, "cpu")
     assert (result.verdict, result.first_divergence.name) == ("failed", "first")
@@ -221,7 +221,7 @@ RANDOM = {
     "Dropout": "[dice] r = Dropout(x, half, yes)",
     "Multinomial": "[dice] i = Multinomial <sample_size=16> (odds)  r = Cast <to=1> (i)",
     "RandomNormalLike": f"r = If(yes) <then_branch = a () => {BRANCH % ('t', 't')},"
-    " else_branch = b () => (float[1,8,16,16] e) { e = Sin(x) }>",
+    " else_branch = b () => (float[1,8,16,16] e) { e = Atan(x) }>",
     "RandomNormal": "r = local.Draw()",
 }
 DRAW = """<domain: "local", opset_import: ["": 17]>

@@ -56,9 +56,9 @@ def test_the_layer_is_found_inside_the_branch_that_runs(go, culprit, dtype, tmp_
         a = Conv(x, u)
         [fork] y, z = If(go) <
             then_branch = yes () => (float[1,4,5] t, float[1,4,7] c)
-                { [second] b = Conv(a, w)  t = Sin(b)  c = Cos(a) },
+                { [second] b = Conv(a, w)  t = Atan(b)  c = Asinh(a) },
             else_branch = no () => (float[1,4,5] b, float[1,4,7] c)
-                { [other] b = Conv(a, w)  c = Cos(a) }> }"""
+                { [other] b = Conv(a, w)  c = Asinh(a) }> }"""
     model = parse(text, u=(4, 4, 3), w=(4, 4, 3))
     optimized = ck.optimize(model, dtype).model
     mirror(model, "w")
@@ -72,13 +72,13 @@ def test_a_node_on_the_host_can_be_the_first_to_diverge():
     text = (
         "(float[1,4,9] x) => (float[1,4,5] y) { a = Conv(x, w)  [wave] b = %s(a)  y = Conv(b, w) }"
     )
-    original, other = (parse(text % op, w=(4, 4, 3)) for op in ("Sin", "Cos"))
+    original, other = (parse(text % op, w=(4, 4, 3)) for op in ("Atan", "Asinh"))
     assert verify(original, ck.optimize(other).model, "cpu").first_divergence.name == "wave"
 
 
 def test_noise_that_is_scaled_to_zero_is_not_blamed(tmp_path):
     text = """(float[1,4,9] x, float scale) => (float[1,4,7] y) {
-        r = RandomNormalLike <seed=%d.0> (x)  s = Sin(r)  n = Mul(s, scale)  a = Add(x, n)
+        r = RandomNormalLike <seed=%d.0> (x)  s = Atan(r)  n = Mul(s, scale)  a = Add(x, n)
         [filter] y = Conv(a, w) }"""
     original, other = (parse(text % seed, w=(4, 4, 3)) for seed in (1, 2))
     mirror(other, "w")

@@ -34,6 +34,7 @@ class Constants:
     overlaps: bool = False  # The kernel may start before the last one has ended.
     # Its speed is that of many loads in flight, for which NVIDIA's assembler has to be given room.
     gathers: bool = False
+    contracts: bool = True  # A product and the sum that reads it may be rounded as one.
 
     spares_registers: bool = False  # For a planner, whose first choice of tile has spilled.
 

@@ -9,7 +9,8 @@ from ckconv_ort.kernels.plan.sizes import ONE, Size, product, sizes_of
 from ckconv_ort.kernels.triton.constants import of_expression
 from ckconv_ort.kernels.triton.kernel import Fixed, Launcher
 from ckconv_ort.kernels.triton.vectors import Vectors
-from ckconv_ort.ops import ElementwiseProblem
+from ckconv_ort.ops import BYTES, ElementwiseProblem
+from ckconv_ort.ops.expression import Standalone
 
 # What an operand has for each vector of the result: a vector of its own, one that it repeats, one
 # element, or always the same element.
@@ -45,8 +46,16 @@ def _launch(
         input_sizes.append(tuple(Fixed(1) if n == ONE else n for n in counted))
     *x, result = vectors.tensors
     arguments = result, tuple(x), *vectors.walk(y), tuple(input_sizes), tuple(reaches)
-    constants = of_expression(problem.expression)
-    return launch("elementwise.elementwise", vectors.tile, vectors.grid(y), *arguments, **constants)
+    launch = launch.knowing(**of_expression(problem.expression))
+    tile, grid, stored = vectors.tile, vectors.grid(y), Fixed(problem.dtype.name)
+    contracts = not _magnifies_rounding(problem)
+    return launch("elementwise.elementwise", tile, grid, *arguments, stored, contracts=contracts)
+
+
+def _magnifies_rounding(problem: ElementwiseProblem) -> bool:
+    """Then each step rounds as in the original. Contracted, a * b - floor(a * b) may be below 0."""
+    is_standalone = any(isinstance(step.operator, Standalone) for step in problem.expression)
+    return is_standalone or problem.dtype in BYTES
 
 
 def _reach(sizes: _Sizes, y: _Sizes, vectors: Vectors) -> tuple[Reach, _Sizes]:

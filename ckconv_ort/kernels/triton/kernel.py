@@ -123,7 +123,8 @@ class TritonKernel:
         return "tf32" if self.constants.tf32 else ("bf" if dot[1] else "fp") + dot[2]
 
     def _options(self) -> dict[str, int]:
-        options = {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": True}
+        options = {"num_warps": self.warps, "num_stages": self.stages}
+        options["enable_fp_fusion"] = self.constants.contracts
         if self.constants.gathers and self.target.backend == "cuda":
             options["maxnreg"] = _GATHERING_REGISTERS
         return options

@@ -11,6 +11,7 @@ from ckconv_ort.kernels.triton.kernel import Argument, Fixed, Multiple
 from ckconv_ort.ops import Problem
 
 _VECTOR_BYTES = 16
+_MOST_ELEMENTS = 8  # Each takes a register, however small it is in memory.
 
 
 class Vectors:
@@ -18,7 +19,7 @@ class Vectors:
 
     def __init__(self, problem: Problem, *lengths: int) -> None:
         """The widest that the result's type allows, and that divide the lengths."""
-        self._widest = _VECTOR_BYTES // tensors_of(problem)[-1].dtype.size
+        self._widest = min(_VECTOR_BYTES // tensors_of(problem)[-1].dtype.size, _MOST_ELEMENTS)
         self.width = math.gcd(self._widest, *lengths)
         self.tensors = tensors_of(problem, self.width)
         self.tile = Tile(max(1024 // self.width, 256), self.width)

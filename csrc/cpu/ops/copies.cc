@@ -90,9 +90,10 @@ void permute_axes(const TensorView& x, const Shape& perm, void* y,
     const int64_t first = *turn, middle = first + (perm.end() - turn);
     const int64_t rows = product(sizes.subspan(first, middle - first));
     const int64_t columns = product(sizes.subspan(middle));
-    constexpr int64_t kLeastSide = 8;
-    const bool has_rows = rows >= kLeastSide || interleaves(x.dtype, x.dtype, rows);
-    if (perm.back() == middle - 1 && has_rows && columns >= kLeastSide) {
+    // Even the three channels of an image's bytes move faster so than one by one.
+    const int64_t least_side = size_of(x.dtype) == 1 ? 2 : 8;
+    const bool has_rows = rows >= least_side || interleaves(x.dtype, x.dtype, rows);
+    if (perm.back() == middle - 1 && has_rows && columns >= least_side) {
       return change_layout({x.dtype, x.dtype, rows, true}, product(sizes.first(first)), columns,
                            x.data, y, parallel_for);
     }

@@ -136,7 +136,7 @@ void Evaluator::run_dense(Source* operands, int64_t count, float* y) const {
   }
 }
 
-// 16-bit tensors and very narrow matrices pass through dense fp32 blocks in the first-level cache.
+// Other types and very narrow matrices pass through dense fp32 blocks in the first-level cache.
 void Evaluator::run_in_blocks(const Source* operands, int64_t rows, int64_t columns,
                               const Target& y) const {
   thread_local const AlignedFloats slots = aligned_floats((kMaxSources + 1) * kSlotSize);

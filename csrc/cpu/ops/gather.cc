@@ -148,7 +148,9 @@ void gather_as(DType dtype, std::vector<Axis> axes, float fill, const void* x, v
 
 void gather(DType dtype, const std::vector<GatherAxis>& axes, float fill, const void* x, void* y,
             const ParallelFor& parallel_for) {
-  const auto copy = size_of(dtype) == 4 ? gather_as<uint32_t> : gather_as<uint16_t>;
+  const auto copy = size_of(dtype) == 4   ? gather_as<uint32_t>
+                    : size_of(dtype) == 2 ? gather_as<uint16_t>
+                                          : gather_as<uint8_t>;
   copy(dtype, std::vector<Axis>(axes.begin(), axes.end()), fill, x, y, parallel_for);
 }
 

@@ -5,6 +5,7 @@
 #include "cpu/vector/activations.h"
 #include "cpu/vector/math.h"
 #include "cpu/vector/move.h"
+#include "cpu/vector/standalone.h"
 
 namespace ckconv::cpu {
 namespace {
@@ -43,6 +44,42 @@ __attribute__((noinline, flatten)) void apply_function(Operator code, Vec* value
       return in_fours([](Four x) { return gelu(x); });
     case Operator::gelu_tanh:
       return in_fours([](Four x) { return gelu_tanh(x); });
+    default:
+      __builtin_unreachable();
+  }
+}
+
+// Sets each of `x`, which hold the first arguments, to its result.
+__attribute__((noinline, flatten)) void apply_standalone(Operator code, Vec* x, const Vec* second,
+                                                         const Vec* third, int count) {
+  const auto each = [&](auto result) {
+    CKCONV_ROLLED for (int i = 0; i < count; ++i) x[i] = result(i);
+  };
+  switch (code) {
+    case Operator::sin:
+      return each([&](int i) { return sinusoid<false>(x[i]); });
+    case Operator::cos:
+      return each([&](int i) { return sinusoid<true>(x[i]); });
+    case Operator::floor:
+      return each([&](int i) { return floor(x[i]); });
+    case Operator::ceil:
+      return each([&](int i) { return -floor(-x[i]); });
+    case Operator::round:
+      return each([&](int i) { return round(x[i]); });
+    case Operator::sign:
+      return each([&](int i) { return sign(x[i]); });
+    case Operator::pow:
+      return each([&](int i) { return pow(x[i], second[i]); });
+    case Operator::less:
+      return each([&](int i) { return one_where(x[i] < second[i]); });
+    case Operator::less_equal:
+      return each([&](int i) { return one_where(x[i] <= second[i]); });
+    case Operator::equal:
+      return each([&](int i) { return one_where(x[i] == second[i]); });
+    case Operator::not_equal:
+      return each([&](int i) { return one_where(x[i] != second[i]); });
+    case Operator::where:
+      return each([&](int i) { return x[i] != 0 ? second[i] : third[i]; });
     default:
       __builtin_unreachable();
   }
@@ -129,7 +166,17 @@ CKCONV_INLINE void evaluate_tile(const Evaluation& work, const Place* places, Va
       default:
         Vec results[kValueRows * Vectors];
         each([&](Vec& x, int r, int v) { results[r * Vectors + v] = x; });
-        apply_function(instruction.code, results, kValueRows * Vectors);
+        if (is_standalone(instruction.code)) {
+          Vec others[2][kValueRows * Vectors];
+          for (int index = 1; index < int(arity(instruction.code)); ++index) {
+            each([&](Vec&, int r, int v) {
+              others[index - 1][r * Vectors + v] = argument(index, r, v);
+            });
+          }
+          apply_standalone(instruction.code, results, others[0], others[1], kValueRows * Vectors);
+        } else {
+          apply_function(instruction.code, results, kValueRows * Vectors);
+        }
         each([&](Vec& x, int r, int v) { x = results[r * Vectors + v]; });
         if (instruction.code != Operator::elu) break;
         each([&](Vec& tail, int r, int v) {
@@ -209,7 +256,26 @@ __attribute__((flatten)) void evaluate(const Evaluation& given) {
   }
 }
 
+void read_byte_block(const Source& from, int64_t rows, int64_t columns, float* to) {
+  for (int64_t row = 0; row < rows; ++row, to += columns) {
+    const uint8_t* start = static_cast<const uint8_t*>(from.data) + row_start(from.rows, row);
+    if (from.repeats_column) {
+      for (int64_t i = 0; i < columns; i += kLanes) store(to + i, splat(*start));
+    } else {
+      widen_bytes(start, to, columns);
+    }
+  }
+}
+
+void write_byte_block(const float* from, int64_t rows, int64_t columns, const Target& to) {
+  for (int64_t row = 0; row < rows; ++row) {
+    uint8_t* start = static_cast<uint8_t*>(to.data) + row_start(to.rows, row);
+    narrow_to_bytes(to.dtype, from + row * columns, start, columns);
+  }
+}
+
 void read_block(const Source& from, int64_t rows, int64_t columns, float* to) {
+  if (size_of(from.dtype) == 1) return read_byte_block(from, rows, columns, to);
   with_type(from.dtype, [&]<class T>(T) {
     // Whole vectors are stored; the next row overwrites what spills into it.
     for (int64_t row = 0; row < rows; ++row, to += columns) {
@@ -226,6 +292,7 @@ void read_block(const Source& from, int64_t rows, int64_t columns, float* to) {
 }
 
 void write_block(const float* from, int64_t rows, int64_t columns, const Target& to) {
+  if (size_of(to.dtype) == 1) return write_byte_block(from, rows, columns, to);
   with_type(to.dtype, [&]<class T>(T) {
     for (int64_t row = 0; row < rows; ++row) {
       cast(from + row * columns, static_cast<T*>(to.data) + row_start(to.rows, row), columns);

@@ -8,6 +8,8 @@ namespace {
 
 constexpr float kInfinity = __builtin_inff();
 constexpr uint32_t kSignBit = 0x80000000;
+// Adding this rounds a small number to an integer, and leaves it in the low bits.
+constexpr float kRounder = 0x1.8p23f;
 
 CKCONV_INLINE Vec magnitude(Vec x) { return Vec(Words(x) & ~kSignBit); }
 
@@ -36,8 +38,7 @@ struct Exponential {
 };
 
 CKCONV_INLINE Exponential split_exponential(Vec x) {
-  // Adding this rounds to an integer, and leaves it in the low bits.
-  const Vec rounder = splat(0x1.8p23f);
+  const Vec rounder = splat(kRounder);
   const Vec shifted = multiply_add(x, splat(1.44269504f), rounder), power = shifted - rounder;
   // The first part of ln 2 is short, so its product is exact.
   Vec r = multiply_add(power, splat(-0.693359375f), x);
@@ -67,14 +68,23 @@ CKCONV_INLINE Vec log1p(Vec x) {
   return s * polynomial(s * s, 2, 2 / 3.f, 2 / 5.f, 2 / 7.f, 2 / 9.f, 2 / 11.f, 2 / 13.f);
 }
 
-CKCONV_INLINE Vec log(Vec x) {
+// x = 2^power * fraction, with a fraction from 0.75 to 1.5.
+struct Logarithm {
+  Vec power;
+  Vec fraction;
+};
+
+CKCONV_INLINE Logarithm split_logarithm(Vec x) {
   const auto subnormal = x < 0x1p-126f;
   const Words bits = Words(subnormal ? x * 0x1p23f : x);
-  // Leaves a fraction from 0.75 to 1.5.
   const Integers power = Integers(bits - Words(splat(0.75f))) >> 23;
-  const Vec fraction = Vec(bits - (Words(power) << 23));
-  const Vec exponent = __builtin_convertvector(subnormal ? power - 23 : power, Vec);
-  const Vec result = multiply_add(exponent, splat(0.693147181f), log1p(fraction - 1));
+  return {__builtin_convertvector(subnormal ? power - 23 : power, Vec),
+          Vec(bits - (Words(power) << 23))};
+}
+
+CKCONV_INLINE Vec log(Vec x) {
+  const auto [power, fraction] = split_logarithm(x);
+  const Vec result = multiply_add(power, splat(0.693147181f), log1p(fraction - 1));
   const Vec special = x == 0 ? splat(-kInfinity) : splat(__builtin_nanf(""));
   return x == kInfinity ? x : x > 0 ? result : special;
 }

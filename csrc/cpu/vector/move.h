@@ -1,6 +1,7 @@
 // Casts and transposes.
 #pragma once
 
+#include "cpu/vector/bytes.h"
 #include "cpu/vector/simd.h"
 
 namespace ckconv::cpu {
@@ -13,6 +14,7 @@ CKCONV_INLINE void cast(const From* from, To* to, int64_t count) {
 }
 
 void widen(DType dtype, const void* from, float* to, int64_t count) {
+  if (size_of(dtype) == 1) return widen_bytes(from, to, count);
   with_type(dtype, [&]<class T>(T) { cast(static_cast<const T*>(from), to, count); });
 }
 
@@ -26,6 +28,7 @@ void widen_rows(DType dtype, const void* from, int64_t from_stride, int64_t rows
 }
 
 void narrow(DType dtype, const float* from, void* to, int64_t count) {
+  if (size_of(dtype) == 1) return narrow_to_bytes(dtype, from, to, count);
   with_type(dtype, [&]<class T>(T) { cast(from, static_cast<T*>(to), count); });
 }
 

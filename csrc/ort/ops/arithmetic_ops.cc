@@ -16,7 +16,7 @@ class Elementwise : public TensorOp {
     for (const DType type : attributes.dtypes("in_dtypes", shapes_.size())) {
       operands.push_back({operand_name(operands.size()), static_cast<int>(type)});
     }
-    expression_ = read_expression(attributes, shapes_.size());
+    expression_ = read_expression(attributes, shapes_.size(), is_standalone);
     broadcasts = true;
     std::vector<Tensor> declared;
     for (const Shape& shape : shapes_) declared.push_back({.shape = shape});

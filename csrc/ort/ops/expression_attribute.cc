@@ -2,11 +2,9 @@
 
 #include <stdexcept>
 
-#include "core/row_program.h"
-
 namespace ckconv::ort {
 
-Expression read_expression(Attributes& attributes, size_t operands, bool may_reduce) {
+Expression read_expression(Attributes& attributes, size_t operands, bool (*is_further)(Operator)) {
   constexpr size_t kFields = 4;
   if (operands == 1 && !attributes.has("expression")) return {};
   const size_t length = attributes.length("expression");
@@ -22,7 +20,7 @@ Expression read_expression(Attributes& attributes, size_t operands, bool may_red
     const int64_t* field = &fields[index * kFields];
     Step& step = expression[index];
     step.code = static_cast<Operator>(field[0]);
-    if (!is_known(step.code) && !(may_reduce && is_reduction(step.code))) {
+    if (!is_common(step.code) && !(is_further && is_further(step.code))) {
       refuse("has the unknown operator " + std::to_string(field[0]));
     }
     for (size_t i = 0; i < step.arguments.size(); ++i) {

@@ -6,7 +6,9 @@
 
 namespace ckconv::ort {
 
-// Empty where the attribute is absent, which takes a single operand.
-Expression read_expression(Attributes& attributes, size_t operands, bool may_reduce = false);
+// Empty where the attribute is absent, which takes a single operand. `is_further` admits the
+// op's own operators.
+Expression read_expression(Attributes& attributes, size_t operands,
+                           bool (*is_further)(Operator) = nullptr);
 
 }  // namespace ckconv::ort

@@ -267,8 +267,8 @@ std::vector<OpType> op_types() {
      .inputs = {},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
-       {.name = "in_dtypes", .dtypes = {DType::f32, DType::f16, DType::bf16}, .least_length = 1, .most_length = 16},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8, DType::boolean}},
+       {.name = "in_dtypes", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8, DType::boolean}, .least_length = 1, .most_length = 16},
        {.name = "rank", .bounds = Bounds{1, 6}},
        {.name = "shapes", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 96},
        {.name = "expression", .bounds = Bounds{0, 2147483647}, .least_length = 4, .most_length = 128},}},
@@ -441,7 +441,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"x0", 0, "dtype", false, false}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8, DType::boolean}},
        {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 6},
        {.name = "perm", .bounds = Bounds{0, 5}, .least_length = 1, .most_length = 6},}},
   };

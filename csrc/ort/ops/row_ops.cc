@@ -32,7 +32,7 @@ class ReduceRows : public TensorOp {
     }
 
     attributes.length("expression");  // It may not be left out.
-    program_ = RowProgram(inputs, read_expression(attributes, inputs.size(), true));
+    program_ = RowProgram(inputs, read_expression(attributes, inputs.size(), is_reduction));
     require(program_.values.size() <= cpu::kMaxRowValues, "fewer inputs and steps");
     for (const auto& [code, arguments] : program_.steps) {
       require(!is_reduction(code) || program_.values[arguments[0]] == kEverywhere,

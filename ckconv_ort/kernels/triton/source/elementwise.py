@@ -4,8 +4,8 @@ import triton
 import triton.language as tl
 
 from ckconv_ort.kernels.triton.source.indexing import index
-from ckconv_ort.kernels.triton.source.operators import evaluate
 from ckconv_ort.kernels.triton.source.overlap import await_inputs
+from ckconv_ort.kernels.triton.source.standalone import apply_any
 from ckconv_ort.kernels.triton.source.vectors import elements_of, unravel, vectors_of
 
 
@@ -34,6 +34,18 @@ def load_operand(
 
 
 @triton.jit
+def cast(x: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    """A uint8 has the low bits of the whole part. A store rounds to the float types by itself."""
+    if DTYPE == "boolean":
+        y = (x != 0).to(tl.uint8)
+    elif DTYPE == "uint8":
+        y = tl.where(tl.abs(x) < 2147483648.0, x, 0.0).to(tl.int32).to(tl.uint8)
+    else:
+        y = x
+    return y
+
+
+@triton.jit
 def elementwise(
     y: tl.tensor,
     inputs: tl.tuple,
@@ -41,6 +53,7 @@ def elementwise(
     inner_sizes: tl.tuple,
     input_sizes: tl.tuple,
     reaches: tl.tuple,
+    DTYPE: tl.constexpr,
     OP: tl.constexpr,
 ) -> None:
     await_inputs(OP)
@@ -51,4 +64,6 @@ def elementwise(
     values: tl.tuple = ()
     for i in tl.static_range(len(inputs)):
         values += (load_operand(inputs[i], input_sizes[i], reaches[i], present, position, OP),)
-    tl.store(elements_of(y, flat, OP), evaluate(values, OP), flat < count)
+    for step in tl.static_range(len(OP.arguments)):
+        values += (apply_any(OP.operators[step], OP.arguments[step], values),)
+    tl.store(elements_of(y, flat, OP), cast(values[len(values) - 1], DTYPE), flat < count)
