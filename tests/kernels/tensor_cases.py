@@ -165,6 +165,7 @@ SHAPES = {
     "pad-reflect-twice": pad((-2, -3, -1), (0, 7, 2, 0, 5, 1), "reflect"),
     "pad-edge": pad(IMAGE, (1, 0, 9, 1, 0, 2, 1, 3), "edge"),
     "transpose-matrix": transpose((-2, -70, 33), (0, 2, 1)),
+    "transpose-one-matrix": transpose((1, 35, 3), (0, 2, 1)),
     "transpose-rows": transpose((-2, -5, 3, 16), (0, 2, 1, 3)),
     "transpose-rank-6": transpose((2, -3, 4, -5, 2, 3), (5, 3, 0, 4, 1, 2)),
     "resize-1d": resize((-2, -13, 5), "linear", "align_corners", sizes=(2, 30, 5)),

@@ -106,6 +106,8 @@ def transpose(
         source += position[axis] * strides[axis][0]
         target += position[axis] * strides[axis][1]
     mask = (row < count) & (along_x < x_last[0]) & (along_y < y_last[0])
+    # With no other axis, the offsets still lack the tile's rows.
+    source, target = tl.broadcast_to(source, mask.shape), tl.broadcast_to(target, mask.shape)
     tl.store(y + target, tl.load(x + source, mask), mask)
 
 
