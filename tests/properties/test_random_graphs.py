@@ -16,7 +16,7 @@ from support.devices import require
 from support.graphs import relative_error
 from support.levels import LEVELS, open_at, run_keeping
 
-BRIEF = range(120)
+BRIEF = (*range(120), 183)  # The last has an Attention, which only the newest opset allows.
 _FIRST = int(os.environ.get("CKCONV_FUZZ_SEED", len(BRIEF)))
 
 
