@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 from ckconv_ort.kernels.plan.launch import Launch, Variant
@@ -16,6 +17,9 @@ from ckconv_ort.ops.expression import Standalone
 # element, or always the same element.
 Reach = Literal["whole", "vectors", "scalars", "single"]
 _Sizes = Sequence[Size]
+# These take so many registers that a thread gets as few elements as it can.
+_LONG = (Standalone.cos, Standalone.pow, Standalone.sin)
+_MOST_THREADS = 256
 
 
 def variants(problem: ElementwiseProblem, launch: Launcher) -> list[Variant]:
@@ -48,6 +52,8 @@ def _launch(
     arguments = result, tuple(x), *vectors.walk(y), tuple(input_sizes), tuple(reaches)
     launch = launch.knowing(**of_expression(problem.expression))
     tile, grid, stored = vectors.tile, vectors.grid(y), Fixed(problem.dtype.name)
+    if any(step.operator in _LONG for step in problem.expression):
+        tile = replace(tile, warps=_MOST_THREADS // launch.target.wave_size)
     contracts = not _magnifies_rounding(problem)
     return launch("elementwise.elementwise", tile, grid, *arguments, stored, contracts=contracts)
 
