@@ -17,8 +17,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops import FLOATS, DType, Operator
-from ckconv_ort.ops import BYTES
+from ckconv_ort.ops import BYTES, FLOATS, DType, Operator
 from ckconv_ort.ops.expression import Standalone
 from ckconv_ort.passes.analysis.attributes import get_string
 from ckconv_ort.passes.analysis.facts import Array
