@@ -39,6 +39,9 @@ def attach(sess_options: ort.SessionOptions, device: Device, pack: Path | None) 
         )
     stream = _callers_stream(sess_options, device)
     if device.kind == "cpu":
+        if attached is None and config_entry(sess_options, PACK_ENTRY):
+            # Or the library would add the ops that only a GPU has, in place of their fallbacks.
+            sess_options.add_session_config_entry(DEVICE_ENTRY, "cpu")
         sess_options.register_custom_ops_library(library.get_library_path())
         return [CPU_PROVIDER]
 

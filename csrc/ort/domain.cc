@@ -204,8 +204,8 @@ OrtCustomOpDomain* custom_op_domain(bool for_gpu, const std::string& rocm_pack, 
 void register_custom_ops(OrtSessionOptions* options) {
   if (config_entry(options, kRegisteredEntry)) return;
   const std::string pack = config_entry(options, kPackEntry).value_or("");
-  check(api::AddCustomOpDomain(options,
-                               custom_op_domain(!pack.empty(), pack, last_alias_of(options))));
+  const bool for_gpu = !pack.empty() && config_entry(options, kDeviceEntry) != "cpu";
+  check(api::AddCustomOpDomain(options, custom_op_domain(for_gpu, pack, last_alias_of(options))));
   check(api::AddSessionConfigEntry(options, kRegisteredEntry, pack.c_str()));
 }
 

@@ -9,6 +9,7 @@
 namespace ckconv::ort {
 
 constexpr const char* kDomain = "ai.ckconv";
+constexpr const char* kDeviceEntry = "ckconv.device";
 constexpr const char* kPackEntry = "ckconv.pack";
 
 // Lives as long as the process. A runtime that has the ROCm provider shows a kernel no config

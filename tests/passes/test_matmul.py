@@ -1,6 +1,7 @@
 """MatMul and Gemm of two activations."""
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import ckconv_ort
@@ -28,6 +29,15 @@ def test_any_sizes_at_every_level(body, image):
     feeds = [{"x": noise(batch, 8, 6, 4)} for batch in (3, 1)]
     result = same_at_every_level(parse(text, w=noise(8, 8, 1, 1) / 3, left=(5, 8)), *feeds)
     assert "CkMatMul" in op_types(result.model)
+
+
+def test_the_cpu_runs_it_though_the_options_name_a_pack(tmp_path):
+    text = "(float[1,8,4,4] x) => (float[?,?,?,?] y) { c = Conv(x, w)  y = MatMul(c, c) }"
+    model = parse(text, w=(8, 8, 1, 1))
+    options, feed = onnxruntime.SessionOptions(), {"x": noise(1, 8, 4, 4)}
+    options.add_session_config_entry("ckconv.pack", str(tmp_path))
+    (y,) = ckconv_ort.session(rewritten(model).model, "cpu", options).run(None, feed)
+    assert relative_error(y, run(model, feed)[0]) < 2e-5
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@
 namespace ckconv::ort {
 namespace {
 
-constexpr const char* kDeviceEntry = "ckconv.device";
 constexpr const char* kStreamEntry = "ckconv.stream";
 constexpr const char* kReplayEntry = "ckconv.replay";
 
