@@ -49,6 +49,8 @@ def average_pool(op: TypedBuilder, dy: ir.Value) -> Results:
     pads = window.pads_begin + window.pads_end
     attributes: dict[str, object] = {"kernel_shape": window.filter, "strides": window.strides}
     attributes |= {"pads": pads} if window.auto_pad == "NOTSET" else {"auto_pad": window.auto_pad}
+    if max(window.dilations) > 1:  # Before opset 19, AveragePool takes no such attribute.
+        attributes["dilations"] = window.dilations
     divisor = op.number(window.taps)
     if (any(pads) or window.auto_pad != "NOTSET") and not counts_pads(pool):
         image = op.filled(op("Concat", [1, 1], op.sizes(x, 2), axis=0), 1, dtype)

@@ -45,6 +45,17 @@ def test_the_average_pool_gradient_is_its_adjoint_at_any_size(padding, counted):
         assert np.vdot(x, dx) == pytest.approx(np.vdot(y, np.sin(y)), rel=2e-5)
 
 
+@pytest.mark.parametrize(("pads", "counted"), [([0, 0], 0), ([1, 2], 0), ([1, 2], 1)])
+def test_the_gradient_of_a_dilated_average_pool_is_its_adjoint(pads, counted):
+    attributes = f"kernel_shape = [3], dilations = [2], strides = [3], pads = {pads}"
+    attributes += f", count_include_pad = {counted}"
+    text = f"""(float[2,3,11] x) => (float[2,3,?] y, float[2,3,11] dx) {{
+        y = AveragePool <{attributes}> (x)  y_grad = Sin(y)
+        dx = AveragePoolGrad <{attributes}> (y_grad) }}"""
+    y, dx = run(rewritten(parse(text, 19)).model, {"x": (x := noise(2, 3, 11))})
+    assert np.vdot(x, dx) == pytest.approx(np.vdot(y, np.sin(y)), rel=2e-5)
+
+
 @pytest.mark.parametrize(("forward", "backward"), [(",, scales", ",, scales"), (",,, sizes", "")])
 def test_the_resize_gradient_is_its_adjoint(forward, backward):
     text = f"""(float[2,3,4,5] x) => (float[2,3,?,?] y, float[2,3,4,5] dx) {{
