@@ -131,6 +131,8 @@ def pad(node: ir.Node, rewriter: Rewriter) -> Match:
                 raise Refusal("it crops a whole axis away")
             if mode == "reflect" and left <= max(before, after):
                 raise Refusal("runtimes disagree on reflecting more than the whole axis")
+        elif mode != "constant" and before * after < 0 and rewriter.facts.may_be_empty(size, node):
+            raise Refusal("it shifts an axis that may be empty, with nothing to repeat")
     fill = 0.0
     if mode == "constant" and (value := optional_input(node, 2)) is not None:
         if (data := rewriter.facts.constant(value)) is None or data.size != 1:

@@ -95,6 +95,13 @@ def test_a_pad_that_crops(after_conv, pads, kernels, mode, image):
     assert between(after_conv(body, image=image, pads=ints(*pads), fill=3)) == kernels.split()
 
 
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect"])
+def test_a_pad_that_shifts_an_empty_axis(check, mode):
+    text = f"""(float[N,1,2] x) => (float[N,1,2] y) {{
+        c = Conv(x, w)  y = Pad <mode = "{mode}"> (c, pads) }}"""
+    check(parse(text, w=[[[1]]], pads=ints(-1, 0, 0, 1, 0, 0)), {"x": noise(0, 1, 2)})
+
+
 @pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
 def test_a_dilated_pool_is_right_on_every_image_or_stays(check, op):
     """On an image that is smaller than the dilation, a window may meet only padding."""
