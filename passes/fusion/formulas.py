@@ -146,11 +146,13 @@ def _operand(formula: Formula, leaf: Leaf, layout: Layout) -> Operand:
         array = in_fp32(data.transpose(perm))
         return rewriter.initializer(array, name), DType.fp32, array.shape
     shape, dtype = rewriter.shape(leaf.value), rewriter.held_dtype(leaf.value)
+    if leaf.is_rounded:
+        dtype = rewriter.stored_dtype(leaf.value)
     if len(shape) == rank:
-        return rewriter.fetch(leaf.value, layout), dtype, layout.arrange(shape)
+        return rewriter.fetch(leaf.value, layout, dtype), dtype, layout.arrange(shape)
     ones = (1,) * (rank - len(shape))
     padded = (1, *shape, *ones[1:]) if leaf.is_per_channel else ones + shape
-    tensor, arranged = rewriter.fetch(leaf.value, Layout.same), layout.arrange(padded)
+    tensor, arranged = rewriter.fetch(leaf.value, Layout.same, dtype), layout.arrange(padded)
     if keeps_order(padded, perm):
         return rewriter.reshape(tensor, shape, arranged, dtype, name), dtype, arranged
     tensor = rewriter.reshape(tensor, shape, padded, dtype, name)

@@ -31,7 +31,7 @@ class _Group:
                 return False
             if formula.rounds or formula.nodes[0].graph is not last.nodes[0].graph:
                 return False
-            if Read(formula.output, is_per_channel=True) in operands:
+            if any(isinstance(each, Read) and each.value is formula.output for each in operands):
                 return False
         self.members.append(formula)
         self.operands, self.steps = operands, steps

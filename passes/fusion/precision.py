@@ -301,6 +301,7 @@ class Precision:
         reads: Iterable[tuple[ir.Value, float | None]]
         reads = ((each.value, None if each.in_full else 1.0) for each in taken.inputs)
         if isinstance(taken, Formula):
+            yield from (x.value for x in walk(taken.term) if isinstance(x, Read) and x.is_rounded)
             reads = [] if self._casts(taken) else slopes(taken.term, self._terms[node])
         for value, slope in reads:
             demand = self._demands[value]

@@ -31,6 +31,8 @@ class Read:
     value: ir.Value
     is_per_channel: bool = False
     """A vector that lies along axis 1, where broadcasting would put it last."""
+    is_rounded: bool = False
+    """To the value's own type, even if we hold it in fp32."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -18,6 +18,7 @@ from ckconv_ort.passes.analysis.nodes import (
     malformed,
     optional_input,
     required_input,
+    standard_op,
 )
 from ckconv_ort.passes.fusion.algebra import Algebra
 from ckconv_ort.passes.fusion.formulas import Formula, in_fp32
@@ -26,6 +27,11 @@ from ckconv_ort.passes.rewriting.rewriter import Rewriter
 
 # Halfway from the largest number to the next power of two.
 _LEAST_OVERFLOW = {DType.fp16: 65520.0, DType.bf16: 2.0**128 - 2.0**119}
+# The runtime's CPU runs these in 16 bits. Behind arithmetic, its Cast reads the result in fp32.
+_IN_16_BITS = {
+    *("Clip", "Concat", "Dropout", "Expand", "Flatten", "Identity", "Max", "Min", "Reshape"),
+    *("Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"),
+}
 
 
 class NodeReader:
@@ -99,7 +105,12 @@ def _power(s: NodeReader) -> Term:
 
 
 def _cast(s: NodeReader) -> Term:
-    return s.op("not_equal", s.x, 0) if s.stored is DType.boolean is not s.source else s.x
+    """A cast to bytes reads a value as the original does: 2.999 is 3 in fp16, and 1e-9 is 0."""
+    x = s.x
+    if isinstance(x, Read) and s.source in (DType.fp16, DType.bf16) and s.stored in BYTES:
+        producer = x.value.producer()
+        x = Read(x.value, is_rounded=producer is not None and standard_op(producer) in _IN_16_BITS)
+    return s.op("not_equal", x, 0) if s.stored is DType.boolean is not s.source else x
 
 
 def _is_inf(s: NodeReader) -> Term:

@@ -101,6 +101,23 @@ def test_the_bytes_of_an_fp16_model_are_scaled_as_they_are_cast():
         )
 
 
+@pytest.mark.parametrize(
+    ("result", "body"),
+    [
+        ("uint8", "m = Mul(c, full)  k = Clip(m, zero, full)  y = Cast <to = 2> (k)"),
+        ("uint8", f"m = Mul(c, full)  t = {OUT} (m)  y = Cast <to = 2> (t)"),
+        ("uint8", "m = Mul(c, full)  y = Cast <to = 2> (m)"),
+        ("bool", "m = Mul(c, least)  k = Max(m, zero)  b = Cast <to = 9> (k)  y = Not(b)"),
+    ],
+)
+def test_a_cast_to_bytes_reads_fp16_as_the_runtime_does(result, body):
+    """In fp32, half of the 255ths times 255 lie just below a whole number."""
+    text = f"(float16[1,3,5,17] x) => ({result}[1,?,?,?] y) {{ c = {CONV} (x, w)  {body} }}"
+    model = build(text, np.float16, least=np.array(2**-24, np.float16))
+    feed = {"x": np.float16(np.arange(255) / 255).reshape(1, 3, 5, 17)}
+    assert not left(same_at_every_level(model, feed).model)
+
+
 MASKS = f"""(float[N,3,H,W] x, bool[N,3,H,W] given, bool[W] columns)
     => (float[N,3,H,W] y, bool[N,3,H,W] mask) {{
     c = {CONV} (x, w)  above = Greater(c, half)  mask = Xor(above, given)
