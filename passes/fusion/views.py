@@ -155,7 +155,9 @@ def _serves_only(node: ir.Node, move: ir.Node) -> bool:
     """Whether the node is that move, or works out nothing but its sizes."""
     if node is move or standard_op(node) not in _ON_SIZES:
         return node is move
-    return all(_serves_only(each, move) for each in node.outputs[0].consumers())
+    # One that nothing reads would not go with the move, and would keep the old product alive.
+    later = node.outputs[0].consumers()
+    return bool(later) and all(_serves_only(each, move) for each in later)
 
 
 def _only_moves(node: ir.Node, rewriter: Rewriter) -> bool:

@@ -6,7 +6,7 @@ import pytest
 
 import ckconv_ort
 from ckconv_ort.base.errors import CkConvError
-from support.graphs import noise, op_types, parse, relative_error, rewritten, run
+from support.graphs import noise, op_types, parse, relative_error, rewritten, run, same_outputs
 from support.levels import same_at_every_level
 from support.node_tests import check_node_test, node_tests
 
@@ -54,6 +54,14 @@ def test_the_cpu_runs_it_though_the_options_name_a_pack(tmp_path):
 def test_transposes_and_slices_cost_no_copy(after_conv, body):
     result = after_conv(f"r = Reshape(c, rows)  {body}", rank=3, rows=np.int64([0, 8, 24]))
     assert [op for op in op_types(result.model) if op in COPIES] == ["CkLayout"]  # That of x.
+
+
+@pytest.mark.parametrize("unread", ["d = Shape(p)", "s = Shape(p)  d = Concat <axis = 0> (s, s)"])
+def test_a_node_that_nothing_reads_leaves_one_product(unread):
+    text = f"""(float[N,4,4] x) => (float[?,?,?] y) {{ c = Conv(x, w)  [product] p = MatMul(c, c)
+        {unread}  y = Transpose <perm = [0, 2, 1]> (p) }}"""
+    result = same_outputs(parse(text, w=(4, 4, 1)), {"x": noise(2, 4, 4)})
+    assert op_types(result.model).count("CkMatMul") == 1
 
 
 def test_a_copy_stays_where_no_row_or_column_would_be_contiguous(after_conv):
