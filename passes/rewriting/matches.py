@@ -84,6 +84,8 @@ class Match:
     note: str | None = None
     faster_layout: Layout | None = None
     """The layout to choose where that converts no more."""
+    multiply_adds: int = 0
+    """Those of a product, for likely sizes."""
 
     @classmethod
     def unary(

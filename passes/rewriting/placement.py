@@ -16,6 +16,7 @@ from ckconv_ort.passes.analysis.facts import Facts
 from ckconv_ort.passes.analysis.nodes import is_convolution, readers, standard_op
 from ckconv_ort.passes.analysis.sizes import nominal
 from ckconv_ort.passes.fusion.products import Product
+from ckconv_ort.passes.rewriting.matches import Match
 from ckconv_ort.passes.rewriting.min_cut import Tie, cut_off
 from ckconv_ort.passes.rules import RuleResult
 
@@ -95,6 +96,8 @@ def _host_work(candidate: RuleResult, facts: Facts) -> int:
     if isinstance(candidate, Product):
         products = math.prod(nominal(candidate.output_shape)) * candidate.problem.in_channels
         work += products // _MULTIPLY_ADDS_PER_BYTE
+    elif isinstance(candidate, Match):
+        work += candidate.multiply_adds // _MULTIPLY_ADDS_PER_BYTE
     return work
 
 

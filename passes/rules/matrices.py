@@ -18,7 +18,7 @@ from ckconv_ort.passes.analysis.nodes import (
     optional_input,
     required_input,
 )
-from ckconv_ort.passes.analysis.sizes import Shape, Size, stamped
+from ckconv_ort.passes.analysis.sizes import Shape, Size, nominal, stamped
 from ckconv_ort.passes.fusion.products import Product
 from ckconv_ort.passes.fusion.rounding import Channels, round_once
 from ckconv_ort.passes.rewriting.matches import Input, Layout, Match, Output
@@ -138,7 +138,15 @@ def match_product(
         return rewriter.reshape(y, written, result, dtype, f"{label(nodes[0])}.result")
 
     output = Output(nodes[-1].outputs[0], result, Layout.same, emit)
-    return Match(nodes, inputs, [output], is_product=True)
+    work = _multiply_adds(factors, written)
+    return Match(nodes, inputs, [output], is_product=True, multiply_adds=work)
+
+
+def _multiply_adds(factors: Sequence[Matrices], written: Shape) -> int:
+    """Each row of the result passes through a matrix of every factor but the first."""
+    matrices = [each.view.sizes(nominal(each.shape))[-2:] for each in factors[1:]]
+    rows = math.prod(nominal(written)) // matrices[-1][-1]
+    return rows * sum(map(math.prod, matrices))
 
 
 def _check_rounding(matrices: Array, dtype: DType) -> None:

@@ -40,6 +40,20 @@ def test_an_island_is_taken_if_its_work_is_worth_two_copies(rows, is_taken):
     assert ("CkGemm" in op_types(result.model)) == is_taken
 
 
+@pytest.mark.parametrize(("rows", "is_taken"), [(8, False), (256, True)])
+@pytest.mark.parametrize(
+    ("product", "op_type"),
+    [
+        ("m = MatMul(a, a)", "CkMatMul"),
+        ("s = MatMul(a, a)  p = Softmax(s)  m = MatMul(p, a)", "CkAttention"),
+    ],
+)
+def test_the_arithmetic_of_two_activations_counts(product, op_type, rows, is_taken):
+    body = f"c = Conv(x, w)  a = Atan(c)  {product}  y = Atan(m)"
+    result = optimized(f"float[1,8,{rows},{rows}] x", body)
+    assert (op_type in op_types(result.model)) == is_taken
+
+
 def test_an_enlargement_at_the_end_stays_on_the_gpu():
     body = "c = Conv(x, w)  j = Concat <axis = 2> (c, c, c, c)  y = Concat <axis = 3> (j, j, j, j)"
     result = optimized("float[1,8,64,64] x", body)
