@@ -14,7 +14,7 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from ckconv_ort.model import Feeds, save_model
-from ckconv_ort.ops import DOMAIN
+from ckconv_ort.ops import DOMAIN, OPS, base_name
 from ckconv_ort.passes.analysis.nodes import label
 from ckconv_ort.runtime import probing
 from ckconv_ort.runtime.probing import profile_nodes, scratch_file, source_name
@@ -56,11 +56,12 @@ def time_layers(stock: Side | None, ours: Side) -> list[LayerTime]:
     for side in filter(None, (stock, ours)):
         probing.take_branches(side.model, side.feeds, side.session)
         probing.name_nodes(side.model)  # The profiler knows a node by its name.
-    layers = [node for node in ours.model.graph if node.domain == DOMAIN]
+    layers = [node for node in ours.model.graph if _has_own_time(node, ours)]
     *ours_ms, ours_rest = _times(ours, [[node] for node in layers])
     stock_ms: Sequence[float | None] = [None] * (len(layers) + 1)
     if stock is not None:
-        stock_ms = _times(stock, list(_originals(stock.model, ours.model)))
+        originals = dict(_originals(stock.model, ours.model))
+        stock_ms = _times(stock, [originals[node] for node in layers])
     rows = [
         LayerTime(label(node), node.op_type, theirs, mine or 0.0)
         for node, theirs, mine in zip(layers, stock_ms, ours_ms, strict=False)
@@ -68,7 +69,14 @@ def time_layers(stock: Side | None, ours: Side) -> list[LayerTime]:
     return [*rows, LayerTime("all other nodes", "", stock_ms[-1], ours_rest or 0.0)]
 
 
-def _originals(original: ir.Model, optimized: ir.Model) -> Iterator[Group]:
+def _has_own_time(node: ir.Node, side: Side) -> bool:
+    """The CPU inlines an op without a kernel, and its profiler cannot tell whose the parts are."""
+    op = OPS.get(base_name(node.op_type))
+    is_inlined = side.to_device is None and op is not None and not op.has_cpu_kernel
+    return node.domain == DOMAIN and not is_inlined
+
+
+def _originals(original: ir.Model, optimized: ir.Model) -> Iterator[tuple[ir.Node, Group]]:
     """For each of our nodes, those of the original that lead to its value from earlier ones."""
     producers = {value.name: node for node in original.graph for value in node.outputs}
     places = {node: place for place, node in enumerate(original.graph)}
@@ -82,7 +90,7 @@ def _originals(original: ir.Model, optimized: ir.Model) -> Iterator[Group]:
                 claimed.add(node)
                 group.append(node)
                 pending += [v.name for v in node.inputs if v is not None and v.name not in kept]
-        yield sorted(group, key=places.__getitem__)
+        yield layer, sorted(group, key=places.__getitem__)
 
 
 def _times(side: Side, groups: list[Group]) -> list[float | None]:
