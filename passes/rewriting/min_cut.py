@@ -13,6 +13,8 @@ Tie = tuple[int, list[Hashable]]
 def cut_off(ties: Iterable[Tie], usual: Hashable, other: Hashable) -> set[int]:
     """The things on the `other` side. Where it makes no difference, they are not."""
     open_ties = [tie for tie in ties if not {usual, other} <= set(tie[1])]
+    if not any(other in parties for _, parties in open_ties):
+        return set()
     return {number for region in _regions(open_ties) for number in _cut(region, usual, other)}
 
 
