@@ -50,6 +50,8 @@ class NodeReader:
     def input(self, index: int) -> Term:
         value = required_input(self.node, index)
         if (data := self.rewriter.facts.constant(value)) is not None:
+            if data.dtype.kind in "cOSU":
+                raise Refusal(f"{value.name!r} does not hold real numbers")
             return Constant(in_fp32(data).reshape(data.shape) if data.itemsize == 1 else data)
         self.rewriter.tensor_shape(value, 0, self.dtypes)
         return Read(value)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import pytest
 from kernels.tensor_cases import elementwise
 
-from ckconv_ort.kernels.plan.launch import Tensor, tensors_of
+from ckconv_ort.kernels.plan.launch import Tensor
 from ckconv_ort.kernels.selection.candidates import fixed_variants, schedule_of
 from ckconv_ort.kernels.targets import find_target
 from ckconv_ort.kernels.triton.constants import Tile
@@ -13,18 +13,7 @@ from ckconv_ort.ops import ConvProblem, DType
 from support.single_op import window
 
 TARGET, TILE = find_target("sm_90"), Tile(64, 32, 16)
-# No op has a type of 8 bits yet, so bf16 lends its name to one.
-BYTE, HALF, WORD = DType.bf16, DType.fp16, DType.fp32
-
-
-@pytest.fixture(autouse=True)
-def byte_record(monkeypatch):
-    records = {each: each.record for each in DType}
-    records[BYTE] = records[BYTE]._replace(bits=8, kind="signed", triton="i8")
-    monkeypatch.setattr(DType, "record", property(records.__getitem__))
-    tensors_of.cache_clear()
-    yield
-    tensors_of.cache_clear()
+BYTE, HALF, WORD = DType.uint8, DType.fp16, DType.fp32
 
 
 @dataclass(frozen=True)
@@ -56,7 +45,7 @@ def test_a_product(direction, expected, row_bytes):
     tiling = schedule_of(problem, TARGET, TILE).tiling
     assert pointers(tiling.launch(1)) == expected
     assert "'*fp16'" in tiling.launch(1).kernel.fingerprint()
-    assert "'*i8'" in tiling.launch(1).kernel.fingerprint()
+    assert "'*u8'" in tiling.launch(1).kernel.fingerprint()
     assert tiling.workgroup.loaded_bytes == (64 * 2 + 32 * 1) * 16
     assert (tiling.workgroup.lane_bytes, tiling.totals.row_bytes) == (2, row_bytes)
 
@@ -77,10 +66,14 @@ def test_depthwise_weights():
     assert variant.packed_bytes == 8 * 9
 
 
-@pytest.mark.parametrize(("result", "width"), [(BYTE, 16), (HALF, 8), (WORD, 4)])
+@pytest.mark.parametrize(("result", "width"), [(BYTE, 8), (HALF, 8), (WORD, 4)])
 def test_vectors(result, width):
     case = elementwise("mul 0 1", (5, 48), (5, 48), dtype=result, in_dtypes=(BYTE, WORD))
     (variant,) = fixed_variants(case.problem, TARGET, may_be_huge=False)
     (launch,) = variant.launches
     assert launch.kernel.constants.tile_columns == width
-    assert pointers(launch) == {"y": (result, 16), "x0": (BYTE, width), "x1": (WORD, 16)}
+    assert pointers(launch) == {
+        "y": (result, width * result.size),
+        "x0": (BYTE, width),
+        "x1": (WORD, 16),
+    }
