@@ -1,6 +1,7 @@
 """Aliases, inferred shapes, sizes on the host and loops."""
 
 import numpy as np
+import onnxruntime
 import pytest
 from kernels.tensor_cases import EACH_OP, GELU, concat, elementwise, reshape, resize, transpose
 from onnx import TensorProto, helper
@@ -36,14 +37,31 @@ def test_an_alias_runs_as_its_op(device):
     np.testing.assert_array_equal(session.run(None, {"x": X})[0], np.concatenate([X, -X]))
 
 
+ALIASED = [op for op in ops.OPS.values() if op.aliases]
+
+
 @pytest.mark.parametrize(
-    ("op_type", "last"), [(op.name, op.aliases) for op in ops.OPS.values() if op.aliases]
+    ("op_type", "last"), [(op.name, op.aliases) for op in ALIASED if op.has_cpu_kernel]
 )
 def test_the_library_knows_each_ops_last_alias_and_no_more(op_type, last):
     for alias, reason in [(last, "is missing"), (last + 1, "not a registered function/op")]:
         bare = helper.make_node(f"{op_type}_{alias}", ["x", "x"], ["y"], domain=ops.DOMAIN)
         with pytest.raises(ckconv_ort.CkConvError, match=reason):
             ckconv_ort.session(model([bare], {"x": F32}, {"y": F32}), "cpu", quiet_options(True))
+
+
+@pytest.mark.parametrize(
+    ("op_type", "last"), [(op.name, op.aliases) for op in ALIASED if not op.has_cpu_kernel]
+)
+def test_so_it_does_for_the_ops_that_only_a_gpu_has(op_type, last, tmp_path):
+    options = quiet_options(True)
+    options.add_session_config_entry("ckconv.pack", str(tmp_path))
+    options.register_custom_ops_library(ckconv_ort.get_library_path())
+    for alias, reason in [(last, "NOT_IMPLEMENTED"), (last + 1, "not a registered function/op")]:
+        bare = helper.make_node(f"{op_type}_{alias}", ["x", "x"], ["y"], domain=ops.DOMAIN)
+        source = model([bare], {"x": F32}, {"y": F32}).SerializeToString()
+        with pytest.raises(Exception, match=reason):
+            onnxruntime.InferenceSession(source, options)
 
 
 @pytest.mark.parametrize(
