@@ -35,6 +35,7 @@ class IdleDriver final : public gpu::Driver {
     kind = "hip";
     init = succeed, synchronize = succeed, copy_on_device = succeed, find_function = succeed;
     exchange_capture_mode = succeed, capture_status = succeed;
+    copy_to_device = succeed, copy_to_host = succeed;
     free = release, unload_module = release;
     device_count = [](int* count) { return *count = 1, 0; };
     allocate = [](void** address, size_t bytes) {
