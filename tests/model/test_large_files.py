@@ -95,7 +95,9 @@ def test_peak_memory(chain, tmp_path):
     op_types = [node.op_type for node in load_model(tmp_path / "out.onnx").graph]
     for path in tmp_path.iterdir():
         path.unlink()
-    assert op_types == ["CkLayout", *["CkConv"] * chain.layers, "CkLayout"]
+    # On its way to an fp32 output, the last norm is not rounded to 16 bits.
+    last = ["CkElementwise_1"] * (chain.dtype == "fp16")
+    assert op_types == ["CkLayout", *["CkConv"] * chain.layers, *last, "CkLayout"]
     assert peak < bound
 
 

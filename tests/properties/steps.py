@@ -189,6 +189,8 @@ def clip(g, x):
 
 def cast(g, x):
     """Up and back, as an author protects a square."""
+    if g.in_fp16 and x.magnitude**2 > 65504:
+        raise DisputedError  # ONNX makes that infinite, and the runtime's CPU drops the cast.
     wide = g.add("Cast", x, to=TensorProto.FLOAT)
     return g.add("CastLike", g.add("Mul", wide, g.add("Abs", wide)), x)
 

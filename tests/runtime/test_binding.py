@@ -54,7 +54,7 @@ def test_a_sessions_own_binding_reads_a_host_input_on_each_run(device, method):
         session.run_with_iobinding(binding)
 
 
-def test_a_tensor_on_the_device_replaces_a_host_input():
+def test_a_tensor_on_the_simulator_replaces_a_host_input():
     require("sim")
     session, x, y = network.session("sim"), network.images(2, 1), np.empty((2, 8), np.float32)
     binding = ck.bind(session, {"x": network.images(2), "y": y})
