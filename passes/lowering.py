@@ -1,23 +1,21 @@
 """The pass that replaces convolutions, and the nodes around them, with our ops."""
 
 from collections import Counter, deque
-from collections.abc import Iterator
 
 import onnx_ir as ir
 
 from ckconv_ort.ops import DOMAIN, DOMAIN_VERSION, DType
-from ckconv_ort.passes.analysis.copies import host_copies
+from ckconv_ort.passes.analysis.copies import causes_of_copies
 from ckconv_ort.passes.analysis.facts import Facts
 from ckconv_ort.passes.analysis.nodes import (
     is_convolution,
     is_training_op,
     label,
     readers,
-    subgraphs,
 )
 from ckconv_ort.passes.fusion.views import absorb_copies
 from ckconv_ort.passes.prepare.selection import Accepts, SelectivePass, accept_all
-from ckconv_ort.passes.report import INPUT, OUTPUT, Fate, Report
+from ckconv_ort.passes.report import Fate, Report
 from ckconv_ort.passes.rewriting.editing import unlisted_outputs
 from ckconv_ort.passes.rewriting.finishing import finish
 from ckconv_ort.passes.rewriting.layouts import choose_layouts
@@ -63,7 +61,7 @@ class LowerToCkOps(SelectivePass):
             finish(rewriter, replaced, outputs)
             absorb_copies(model, rewriter)
         model.opset_imports[DOMAIN] = DOMAIN_VERSION
-        self.report.copies = Counter(_causes_of_copies(model))
+        self.report.copies = Counter(causes_of_copies(model))
         return ir.passes.PassResult(model, modified=True)
 
     def _matches(self, model: ir.Model, rewriter: Rewriter) -> list[Match]:
@@ -102,17 +100,3 @@ class LowerToCkOps(SelectivePass):
             else:
                 fate = Fate(name, node.op_type, replaced=False, reason=plan.reason(node))
             (self.report.convolutions if is_convolution(node) else self.report.others).append(fate)
-
-
-def _causes_of_copies(model: ir.Model) -> Iterator[str]:
-    """The op type of the host's node at one end of each."""
-    owners: dict[ir.Graph | None, ir.Node] = {
-        graph: node for node in model.graph.all_nodes() for graph in subgraphs(node)
-    }
-    for copy in host_copies(model):
-        if copy.is_to_host:
-            node = next(iter(copy.readers), owners.get(copy.graph))
-            yield node.op_type if node else OUTPUT
-        else:
-            node = copy.value.producer() or owners.get(copy.value.graph)
-            yield node.op_type if node else INPUT

@@ -4,11 +4,12 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from ckconv_ort.passes.analysis.copies import INPUT, OUTPUT
+
 _SLOWER_WITHOUT_LIBRARY = (
     "Without the ckconv library, the optimized model still runs, but slower than the original. "
     "Open it with ckconv_ort.session, and keep the original for hosts that lack the library."
 )
-INPUT, OUTPUT = "graph input", "graph output"
 _MOST_LISTED, _MOST_CAUSES, _MOST_REASONS, _MOST_NOTES = 10, 6, 4, 4
 
 

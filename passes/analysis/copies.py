@@ -12,6 +12,7 @@ import onnx_ir as ir
 from ckconv_ort.ops import DOMAIN, OPS, base_name
 from ckconv_ort.passes.analysis.nodes import standard_op, subgraphs
 
+INPUT, OUTPUT = "graph input", "graph output"
 _HOST_INPUTS = {(op.name, i) for op in OPS.values() for i, x in enumerate(op.inputs) if x.on_host}
 
 
@@ -39,6 +40,22 @@ def host_copies(model: ir.Model) -> Iterator[Copy]:
         for value in filter(_on_device, graph.outputs):
             far_readers.setdefault(value, [])
         yield from (Copy(graph, *each) for each in far_readers.items())
+
+
+def causes_of_copies(model: ir.Model) -> Iterator[str]:
+    """The op type of the host's node at one end of each."""
+    owners = subgraph_owners(model)
+    for copy in host_copies(model):
+        if copy.is_to_host:
+            node = next(iter(copy.readers), owners.get(copy.graph))
+            yield node.op_type if node else OUTPUT
+        else:
+            node = copy.value.producer() or owners.get(copy.value.graph)
+            yield node.op_type if node else INPUT
+
+
+def subgraph_owners(model: ir.Model) -> dict[ir.Graph | None, ir.Node]:
+    return {graph: node for node in model.graph.all_nodes() for graph in subgraphs(node)}
 
 
 def _on_device(value: ir.Value) -> bool:

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from ckconv_ort.ops import DOMAIN
 from ckconv_ort.passes.analysis.facts import Facts
-from ckconv_ort.passes.analysis.nodes import is_convolution, readers, standard_op
+from ckconv_ort.passes.analysis.nodes import is_convolution, readers
 from ckconv_ort.passes.analysis.sizes import nominal
 from ckconv_ort.passes.fusion.products import Product
 from ckconv_ort.passes.rewriting.matches import Match
@@ -69,7 +69,7 @@ def _near_convolutions(candidates: Sequence[RuleResult]) -> set[RuleResult]:
 def _copies(
     sides: dict[RuleResult, Hashable], near: Collection[RuleResult], facts: Facts
 ) -> Iterator[Tie]:
-    owners = {node: each for each in sides for node in each.nodes}
+    placeable = {node for each in sides for node in each.nodes}
     users: defaultdict[ir.Value, list[RuleResult]] = defaultdict(list)
     for each in sides:
         for value in (*(x.value for x in each.inputs), *each.nodes[-1].outputs):
@@ -78,10 +78,8 @@ def _copies(
         if facts.tensor(value) is not None:
             continue
         parties = [sides[each] for each in involved]
-        # A Shape runs wherever its input is.
-        others = [value.producer(), *(n for n in readers(value) if standard_op(n) != "Shape")]
-        for node in filter(None, others):
-            if node not in owners:
+        for node in filter(None, [value.producer(), *readers(value)]):
+            if node not in placeable:
                 parties.append(Side.gpu if node.domain == DOMAIN else Side.host)
         # The caller may bind the ends of a network on the GPU, so they pull it neither way.
         is_an_end = value.producer() is None or value.is_graph_output()

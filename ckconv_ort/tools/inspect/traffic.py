@@ -8,9 +8,14 @@ import networkx as nx
 import onnx_ir as ir
 
 from ckconv_ort.ops import DOMAIN, LayoutProblem
-from ckconv_ort.passes.analysis.copies import constant_values, host_copies
+from ckconv_ort.passes.analysis.copies import (
+    INPUT,
+    OUTPUT,
+    constant_values,
+    host_copies,
+    subgraph_owners,
+)
 from ckconv_ort.passes.analysis.nodes import is_convolution, label, standard_op, subgraphs
-from ckconv_ort.passes.report import INPUT, OUTPUT
 from ckconv_ort.runtime.model_problems import problem_of
 
 Kind = Literal["to_device", "to_host", "to_channels_last", "to_channels_first", "transpose"]
@@ -31,9 +36,9 @@ class Move:
 
 class Traffic:
     def __init__(self, model: ir.Model) -> None:
-        self._model, self._graphs = model, list(model.graphs())
+        self._model = model
         nodes = list(model.graph.all_nodes())
-        self._owners = {graph: node for node in nodes for graph in subgraphs(node)}
+        self._owners = subgraph_owners(model)
         self._constants = constant_values(model)
         flow = nx.DiGraph(edge for node in nodes for edge in _data_edges(node))
         convolutions = [node for node in nodes if is_convolution(node)]
@@ -50,7 +55,7 @@ class Traffic:
         ]
 
     def transposes(self) -> list[Move]:
-        moves = (self._transpose(graph, node) for graph in self._graphs for node in graph)
+        moves = (self._transpose(graph, node) for graph in self._model.graphs() for node in graph)
         return list(filter(None, moves))
 
     def _transpose(self, graph: ir.Graph, node: ir.Node) -> Move | None:
@@ -70,7 +75,7 @@ class Traffic:
     def _move_for_producer(
         self, kind: Kind, graph: ir.Graph, value: ir.Value, readers: list[ir.Node]
     ) -> Move:
-        origin = value.producer() or (value.graph and self._owners.get(value.graph))
+        origin = value.producer() or self._owners.get(value.graph)
         return self._move(kind, graph, value, readers, origin or INPUT)
 
     def _move_for_readers(
