@@ -91,20 +91,27 @@ def _for_halves(*tiles: Mnk) -> dict[str, tuple[Mnk, ...]]:
 _KIB = 1024
 _MFMA = _for_halves((32, 32, 16), (32, 32, 8), (16, 16, 32), (16, 16, 16), (4, 64, 16), (64, 4, 16))
 _MFMA["fp32"] = (16, 16, 16), (16, 16, 4)
-_WMMA = _for_halves((16, 16, 16))
-_MMA = _for_halves((16, 8, 16)) | {"tf32": ((16, 8, 8),)}
+_BYTE_MFMA = (32, 32, 16), (16, 16, 32)
+_MFMA_90A = _MFMA | {"int8": ((32, 32, 8), (16, 16, 16))}
+_MFMA_94 = _MFMA | {"int8": _BYTE_MFMA}
+_MFMA_942 = _MFMA_94 | {"tf32": ((32, 32, 4), (16, 16, 8)), "fp8_fnuz": _BYTE_MFMA}
+_WMMA = _for_halves((16, 16, 16)) | {"int8": ((16, 16, 16),)}
+_MMA = _for_halves((16, 8, 16)) | {"tf32": ((16, 8, 8),), "int8": ((16, 8, 32),)}
 
 _amd = partial(Target, backend="hip", shared_bytes=64 * _KIB, most_stages=2)
-_cdna = partial(_amd, generation="gfx9", wave_size=64, matrix_tiles=_MFMA, costs=CDNA2)
+_cdna = partial(_amd, generation="gfx9", wave_size=64, matrix_tiles=_MFMA_90A, costs=CDNA2)
 _vega = partial(
     _amd, generation="gfx9", wave_size=64, matrix_tiles={}, unit_threads=2560, unit_registers=1024
 )
-_gfx94 = partial(_cdna, l2_caches=8, costs=CDNA3, generic="gfx9-4-generic")
-_cdna3 = partial(
-    _gfx94, matrix_tiles=_MFMA | {"tf32": ((32, 32, 4), (16, 16, 8))}, turns_in_registers=True
-)
+_gfx94 = partial(_cdna, matrix_tiles=_MFMA_94, l2_caches=8, costs=CDNA3, generic="gfx9-4-generic")
+_cdna3 = partial(_gfx94, matrix_tiles=_MFMA_942, turns_in_registers=True)
 _cdna4 = partial(
-    _gfx94, shared_bytes=160 * _KIB, shared_banks=64, has_transposing_reads=True, costs=CDNA4
+    _gfx94,
+    matrix_tiles=_MFMA_94 | {"fp8": _BYTE_MFMA},
+    shared_bytes=160 * _KIB,
+    shared_banks=64,
+    has_transposing_reads=True,
+    costs=CDNA4,
 )
 # Its wave has a quarter of the registers of CDNA's, and RDNA 3's holds each operand twice.
 _rdna = partial(
@@ -120,7 +127,12 @@ _rdna = partial(
 _rdna2 = partial(_rdna, generation="gfx10", matrix_tiles={}, generic="gfx10-3-generic")
 _rdna3 = partial(_rdna, generation="gfx11", operand_copies=2, costs=RDNA3, generic="gfx11-generic")
 _rdna4 = partial(
-    _rdna, generation="gfx12", unit_registers=3072, costs=RDNA4, generic="gfx12-generic"
+    _rdna,
+    generation="gfx12",
+    matrix_tiles=_WMMA | {"fp8": ((16, 16, 16),)},
+    unit_registers=3072,
+    costs=RDNA4,
+    generic="gfx12-generic",
 )
 _nvidia = partial(
     Target,

@@ -23,9 +23,9 @@ from ckconv_ort.ops.declaration import (
     Problem,
     TensorProblem,
 )
-from ckconv_ort.ops.dtypes import BYTES, FLOATS, FLOATS_BY_NAME, DType
+from ckconv_ort.ops.dtypes import BYTES, FLOATS, FLOATS_BY_NAME, FP8S, QUANTIZED, DType
 from ckconv_ort.ops.elementwise import ElementwiseProblem, SlicedElementwiseProblem
-from ckconv_ort.ops.expression import Expression, Operator, Step
+from ckconv_ort.ops.expression import Expression, Operator, Quantizing, Step
 from ckconv_ort.ops.grid_sampling import GridSampleProblem
 from ckconv_ort.ops.indexing import (
     GatherElementsProblem,
@@ -54,6 +54,8 @@ from ckconv_ort.ops.normalization import (
     ReduceMeanProblem,
 )
 from ckconv_ort.ops.pooling import GlobalAverageProblem, PoolKind, PoolProblem
+from ckconv_ort.ops.quantized_convolution import QuantizedConvProblem
+from ckconv_ort.ops.quantized_elementwise import QuantizedElementwiseProblem
 from ckconv_ort.ops.recurrent import GruProblem, LstmProblem
 from ckconv_ort.ops.repeating import ExpandProblem, RepeatProblem, TileProblem
 from ckconv_ort.ops.resizing import CubicResizeProblem, ResizeProblem

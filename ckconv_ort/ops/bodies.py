@@ -54,7 +54,7 @@ def stored(y: Argument) -> Value:
     return node("Cast", y, to="@dtype")
 
 
-def channels_first(x: str) -> Value:
+def channels_first(x: Argument) -> Value:
     return node("Transpose", wide(x), perm="@to_first")
 
 

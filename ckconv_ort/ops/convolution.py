@@ -32,7 +32,8 @@ Direction = Literal["forward", "backward_data", "backward_weight"]
 
 class OperandKind(enum.IntEnum):
     channel = 0  # One fp32 value for each channel of the result.
-    full = 1  # A tensor of the result's shape and type.
+    full = 1  # A tensor of the result's shape and, unless the op is quantized, its type.
+    scalar = 2  # One fp32 value. Only a quantized op takes it.
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ EPILOGUE = (
     Attribute("clamp_min", float, (-math.inf, math.inf), in_signature=False),
     Attribute("clamp_max", float, (-math.inf, math.inf), in_signature=False),
     EXPRESSION,
-    Attribute("operands", OperandKind, length=(1, MAX_OPERANDS - 1), optional=True),
+    Attribute("operands", int, (0, 1), (1, MAX_OPERANDS - 1), optional=True),
 )
 _MOST_WEIGHTS = 2**48
 
@@ -185,7 +186,8 @@ class ConvProblem(ImageProblem):
         if "output_padding" in values:
             transposition = Transposition(values["output_padding"], values.get("output_shape", ()))
             problem = replace(problem, direction="backward_data", transposition=transposition)
-        clamp, operands = (values["clamp_min"], values["clamp_max"]), values.get("operands", ())
+        clamp = values["clamp_min"], values["clamp_max"]
+        operands = tuple(map(OperandKind, values.get("operands", ())))
         expression = from_code(values.get("expression", ()), 1 + len(operands))
         return replace(problem, epilogue=Epilogue(_Z in op.inputs, *clamp, expression, operands))
 

@@ -15,28 +15,28 @@ from ckconv_ort.ops.bodies import (
 )
 
 _FILTER = {name: f"@{name}" for name in ("kernel_shape", "strides", "dilations", "group")}
+# An attribute that a node leaves out, as it does one of these two, is left out here too.
+CONV_ATTRIBUTES = {"pads": "@pads", "auto_pad": "@auto_pad", **_FILTER}
 
 
-def convolution() -> Value:
-    x, w = channels_first("X"), channels_first("W")
-    # An attribute that a node leaves out, as it does one of these two, is left out here too.
-    return channels_last(node("Conv", x, w, "B", pads="@pads", auto_pad="@auto_pad", **_FILTER))
+def convolution(x: Argument = "X", w: Argument = "W") -> Value:
+    return channels_last(node("Conv", channels_first(x), channels_first(w), "B", **CONV_ATTRIBUTES))
 
 
-def matrix_product() -> Value:
-    return node("MatMul", wide("X"), node("Transpose", wide("W"), perm=[1, 0])) + "B"
+def matrix_product(x: Argument = "X", w: Argument = "W") -> Value:
+    return node("MatMul", wide(x), node("Transpose", wide(w), perm=[1, 0])) + "B"
 
 
-def transposed_convolution() -> Value:
-    small_image = image_of(node("Shape", "X"))
+def transposed_convolution(x: Argument = "X", w: Argument = "W") -> Value:
+    small_image = image_of(node("Shape", x))
     growth = small_image * "@strides" * node("Sub", [1], "@fallback_same")
     size, reach = node("Add", "@fallback_sizing", growth), _reach(small_image)
-    return _spread("X", reach, _begin(reach + "@output_padding", size), size) + "B"
+    return _spread(x, w, reach, _begin(reach + "@output_padding", size), size) + "B"
 
 
 def data_gradient() -> Value:
     size, reach = image_of(node("Shape", "X")), _reach(image_of(node("Shape", "dY")))
-    return _spread("dY", reach, _begin(reach, size), size)
+    return _spread("dY", "W", reach, _begin(reach, size), size)
 
 
 def weight_gradient() -> Value:
@@ -83,9 +83,9 @@ def _begin(whole: Value, size: Value) -> Value:
     return node("Add", "@fallback_pads_begin", half * "@fallback_same")
 
 
-def _spread(small: str, reach: Value, begin: Value, size: Value) -> Value:
+def _spread(small: Argument, w: Argument, reach: Value, begin: Value, size: Value) -> Value:
     """The transposed convolution, channels-last, from `begin` on and `size` long."""
-    reached = node("ConvTranspose", channels_first(small), channels_first("W"), **_FILTER)
+    reached = node("ConvTranspose", channels_first(small), channels_first(w), **_FILTER)
     end = begin + size
     margins = _joined([0], [0], begin - begin, [0], [0], node("Max", end - reach, [0]))
     image_axes = image_of("@to_last")

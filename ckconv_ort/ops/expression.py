@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ckconv_ort.ops.declaration import LARGEST, Attribute, require
+from ckconv_ort.ops.dtypes import DType
 
 MAX_STEPS = 32
 MAX_OPERANDS = 16
@@ -74,6 +75,34 @@ class Standalone(enum.IntEnum):
         return 1 + self // 32
 
 
+class Quantizing(enum.IntEnum):
+    """Further steps, for the quantized ops. Each means what ONNX's op does, and saturates.
+
+    An 8-bit value is held as its number. A scale or a zero point is an operand of one element.
+    """
+
+    quantize_fp8 = 45  # x, scale
+    quantize_fp8_fnuz = 46
+
+    quantize_uint8 = 66  # x, scale, zero point. NaN gives the least number.
+    quantize_int8 = 67
+    dequantize_uint8 = 68  # q, scale, zero point
+    dequantize_int8 = 69
+
+    @property
+    def arity(self) -> int:
+        return 1 + self // 32
+
+    @property
+    def quantizes(self) -> bool:
+        return self.name.startswith("quantize")
+
+    @property
+    def dtype(self) -> DType:
+        """That of its 8-bit side."""
+        return DType[self.name.partition("_")[2]]
+
+
 class Reduction(enum.IntEnum):
     """Further steps, for an op that has rows. The mean of an empty row is 0."""
 
@@ -88,7 +117,7 @@ class Reduction(enum.IntEnum):
         return 1
 
 
-AnyOperator = Operator | Standalone | Reduction
+AnyOperator = Operator | Standalone | Quantizing | Reduction
 
 
 @dataclass(frozen=True)

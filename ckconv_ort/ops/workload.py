@@ -6,8 +6,9 @@ from typing import Generic
 
 from typing_extensions import TypeVar
 
-from ckconv_ort.ops.convolution import ConvProblem, OperandKind, Transposition
+from ckconv_ort.ops.convolution import ConvProblem, Transposition
 from ckconv_ort.ops.declaration import Dims
+from ckconv_ort.ops.dtypes import DType
 from ckconv_ort.ops.layouts import AxisOrder
 from ckconv_ort.ops.windows import split_pads
 
@@ -133,9 +134,12 @@ class Workload(Generic[_Problem_co]):
     @property
     def least_bytes(self: "Workload") -> int:
         """What it takes to read or write each of its large tensors once."""
-        problem, epilogue = self.problem, self.problem.epilogue
+        problem = self.problem
         x = self.batch * math.prod(self.in_image) * problem.in_channels
         y = self.rows * problem.out_channels
-        like_result = epilogue.residual + epilogue.operands.count(OperandKind.full)
-        result = y if problem.direction == "forward" else x
-        return (x + y + self.weights + like_result * result) * problem.dtype.size
+        if problem.is_gradient:
+            return (x + y + self.weights) * problem.dtype.size
+        read, written = (y, x) if problem.transposition else (x, y)
+        like_result = [each for each in problem.inputs[1:] + problem.outputs if each.batched]
+        result_bytes = sum(DType(int(each.type)).size for each in like_result)
+        return (read + self.weights) * problem.dtype.size + written * result_bytes

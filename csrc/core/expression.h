@@ -47,9 +47,15 @@ enum class Operator {
   less_equal,
   equal,
   not_equal,
+  quantize_fp8,
+  quantize_fp8_fnuz,
 
   hard_sigmoid = 64,
   where,
+  quantize_uint8,
+  quantize_int8,
+  dequantize_uint8,
+  dequantize_int8,
 };
 
 // Those that every op with an expression takes.
@@ -62,6 +68,12 @@ constexpr bool is_common(Operator code) {
 [[gnu::always_inline]] constexpr bool is_standalone(Operator code) {
   return (code >= Operator::sin && code <= Operator::sign) ||
          (code >= Operator::pow && code <= Operator::not_equal) || code == Operator::where;
+}
+
+// Those that only the quantized ops take.
+[[gnu::always_inline]] constexpr bool is_quantizing(Operator code) {
+  return code == Operator::quantize_fp8 || code == Operator::quantize_fp8_fnuz ||
+         (code >= Operator::quantize_uint8 && code <= Operator::dequantize_int8);
 }
 
 [[gnu::always_inline]] constexpr size_t arity(Operator code) {

@@ -69,8 +69,8 @@ struct Window {
   Geometry transposed_over(int64_t batch, const Dims& image, const Transposition&) const;
 };
 
-// One fp32 value for each channel of the result, or a tensor of the result's shape and type.
-enum class OperandKind { channel, full };
+// One fp32 value for each channel of the result, a tensor of the result's shape, or one fp32 value.
+enum class OperandKind { channel, full, scalar };
 
 // y = expression(clamp(accumulator + bias + residual), operands...), in fp32 and rounded once. NaN
 // stays NaN.

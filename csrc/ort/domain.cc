@@ -31,10 +31,15 @@ struct Provider {
 // A type for each attribute that gives an operand's.
 using Typing = std::map<std::string_view, DType>;
 
+// Where an op's operands vary, the runtime checks at most X. The kernel checks the rest.
+std::span<const Operand> fixed_inputs(const OpType& type) {
+  return std::span(type.inputs).first(type.aliases ? !type.inputs.empty() : type.inputs.size());
+}
+
 std::vector<Typing> typings(const OpType& type) {
   std::vector<Typing> all(1);
-  for (const auto* operands : {&type.inputs, &type.outputs}) {
-    for (const Operand& operand : *operands) {
+  for (const auto operands : {fixed_inputs(type), std::span<const Operand>(type.outputs)}) {
+    for (const Operand& operand : operands) {
       if (operand.type_attribute.empty() || all[0].contains(operand.type_attribute)) continue;
       const auto attribute =
           std::ranges::find(type.attributes, operand.type_attribute, &AttributeType::name);
@@ -57,14 +62,13 @@ std::vector<int> element_types(std::span<const Operand> operands, const Typing& 
   return types;
 }
 
-// Where an op's operands vary, the runtime checks at most X. The kernel checks the rest.
 class TypedOp : public CustomOp {
  public:
   TypedOp(const char* name, const OpType& type, const Typing& typing, const Provider& provider)
       : CustomOp{},
         name_(name),
         type_(type),
-        input_types_(element_types(type.inputs, typing)),
+        input_types_(element_types(fixed_inputs(type), typing)),
         output_types_(element_types(type.outputs, typing)),
         provider_(provider) {
     version = kCustomOpApiVersion;
@@ -113,18 +117,14 @@ class TypedOp : public CustomOp {
  private:
   static const TypedOp& self(const CustomOp* op) { return *static_cast<const TypedOp*>(op); }
 
-  size_t fixed_inputs() const {
-    return type_.aliases ? std::min<size_t>(type_.inputs.size(), 1) : type_.inputs.size();
-  }
-
   // Null for the variadic input.
   const Operand* operand(size_t index) const {
-    return index < fixed_inputs() ? &type_.inputs[index] : nullptr;
+    return index < input_types_.size() ? &type_.inputs[index] : nullptr;
   }
 
   void describe_inputs() {
     GetInputTypeCount = [](const CustomOp* op) {
-      return self(op).fixed_inputs() + (self(op).type_.aliases > 0);
+      return self(op).input_types_.size() + (self(op).type_.aliases > 0);
     };
     GetInputType = [](const CustomOp* op, size_t index) {
       return self(op).operand(index) ? self(op).input_types_[index] : kAnyType;

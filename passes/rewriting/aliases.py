@@ -10,14 +10,14 @@ from ckconv_ort.ops.expression import Expression, to_code
 from ckconv_ort.passes.analysis.attributes import get_int, get_ints
 from ckconv_ort.passes.analysis.nodes import Refusal
 
-# What a function depends on: the op, the code of its expression or form, and its number of inputs.
+# What a function depends on: the op, the code of its form and expression, and its number of inputs.
 _Form = tuple[str, tuple[int, ...], int]
 
 
 def form_of(node: ir.Node) -> _Form:
     base = base_name(node.op_type)
     choices = tuple(get_int(node, name, 0) for name in OPS[base].form)
-    return base, choices if any(choices) else get_ints(node, "expression"), len(node.inputs)
+    return base, choices * any(choices) + get_ints(node, "expression"), len(node.inputs)
 
 
 class Aliases:

@@ -10,6 +10,7 @@ from kernels import (
     cases,
     indexing_cases,
     matrix_cases,
+    quantized_cases,
     recurrent_cases,
     tensor_cases,
     training_cases,
@@ -86,6 +87,7 @@ def seeds():
         tensor_cases.GPU_ONLY,
         tensor_cases.BYTE_CASES,
         indexing_cases.CASES,
+        quantized_cases.CONVS | quantized_cases.ELEMENTWISE,
         tensor_cases.DENSE_EPILOGUES,
         tensor_cases.DEPTHWISE_EPILOGUES,
     ):

@@ -32,7 +32,7 @@ from ckconv_ort.ops import (
     TransposeProblem,
     Transposition,
 )
-from ckconv_ort.ops.expression import Operator, Reduction, Standalone, Step
+from ckconv_ort.ops.expression import Operator, Quantizing, Reduction, Standalone, Step
 from ckconv_ort.ops.rows import RowReductionProblem
 from kernels.cases import BF16, FP16, FP32, conv
 from support.single_op import TensorCase
@@ -43,7 +43,7 @@ END, BEFORE_START = 2**31 - 1, -(2**31)
 def program(text):
     """An expression from "mul 0 1, relu 2"."""
     steps = (step.split() for step in text.split(",") if step)
-    known = {each.name: each for each in (*Operator, *Standalone, *Reduction)}
+    known = {each.name: each for each in (*Operator, *Standalone, *Quantizing, *Reduction)}
     return tuple(Step(known[name], tuple(map(int, arguments))) for name, *arguments in steps)
 
 

@@ -16,13 +16,15 @@ from ckconv_ort.ops import (
     GlobalAverageProblem,
     LayoutProblem,
     PoolProblem,
+    QuantizedConvProblem,
     TensorProblem,
 )
 from support import tensor_reference
 
 NUMPY_TYPE = {DType.fp32: np.float32, DType.fp16: np.float16, DType.bf16: ml_dtypes.bfloat16}
 NUMPY_TYPE |= {DType.uint8: np.uint8, DType.boolean: np.bool_}
-NUMPY_TYPE |= {DType.int32: np.int32, DType.int64: np.int64}
+NUMPY_TYPE |= {DType.int32: np.int32, DType.int64: np.int64, DType.int8: np.int8}
+NUMPY_TYPE |= {DType.fp8: ml_dtypes.float8_e4m3fn, DType.fp8_fnuz: ml_dtypes.float8_e4m3fnuz}
 TOLERANCE = {DType.fp32: 2e-5, DType.fp16: 1e-3, DType.bf16: 8e-3}
 TOLERANCE |= {DType.uint8: 0, DType.boolean: 0}
 TF32_TOLERANCE = 1e-3
@@ -46,6 +48,17 @@ def assert_close(actual, expected, dtype, tf32=False):
     assert error <= tolerance, f"the relative error is {error:.3g}"
 
 
+def assert_within_a_step(actual, expected, dtype):
+    """Of an 8-bit type. Only a value next to a tie may be rounded the other way, and few are."""
+    assert (actual.dtype, actual.shape) == (NUMPY_TYPE[dtype], expected.shape)
+    actual, is_number = actual.astype(np.float64), ~np.isnan(expected)
+    np.testing.assert_array_equal(np.isnan(actual), ~is_number)
+    levels = np.unique(np.arange(256, dtype=np.uint8).view(NUMPY_TYPE[dtype]).astype(np.float64))
+    steps = np.abs(np.subtract(*(levels.searchsorted(x[is_number]) for x in (actual, expected))))
+    assert steps.max(initial=0) <= 1, f"a value is {steps.max()} steps off"
+    assert steps.sum() <= 1 + steps.size / 500, f"{steps.sum()} of {steps.size} values differ"
+
+
 def assert_identical(actual, expected):
     """The same bits, except that any NaN stands for any other."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
@@ -67,6 +80,8 @@ def evaluate(problem, inputs):
         if isinstance(problem, TensorProblem):
             return tensor_reference.evaluate(problem, list(inputs.values()))
         match problem:
+            case QuantizedConvProblem():
+                return _finish(_quantized_sums(problem, inputs) * inputs["s"], problem, inputs)
             case ConvProblem(direction="forward"):
                 return _finish(convolve(x, w, problem.window, problem.groups), problem, inputs)
             case ConvProblem(direction="backward_data", transposition=None, window=window):
@@ -146,6 +161,16 @@ def output_image(window, image):
 
 def transposed_image(problem, image):
     return _transposed_axes(problem, image)[1]
+
+
+def _quantized_sums(problem, inputs):
+    x, w, groups = inputs["x"] - inputs.get("xz", 0), inputs["w"], problem.groups
+    w_zero = inputs.get("wz", np.zeros_like(inputs["s"]))
+    if not problem.transposition:
+        return convolve(x, (w.T - w_zero).T, problem.window, groups)
+    centred = w.reshape(groups, -1, w.shape[-1]) - w_zero.reshape(groups, 1, -1)
+    before, image = _transposed_axes(problem, x.shape[1:-1])
+    return spread(x, centred.reshape(w.shape), problem.window, groups, before, image)
 
 
 def _finish(y, problem, inputs):

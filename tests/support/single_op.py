@@ -153,7 +153,7 @@ def build_model(problem, inputs, constants=("w", "b")):
         [numpy_helper.from_array(inputs[name], name) for name in inputs if name in constants],
     )
     opsets = [helper.make_opsetid("", 20), helper.make_opsetid(ops.DOMAIN, ops.DOMAIN_VERSION)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
     if problem.op.has_cpu_kernel:
         return model
     return ir.to_proto(AddFallbackFunctions()(ir.from_proto(model)).model)

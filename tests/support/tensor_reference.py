@@ -2,6 +2,7 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 
 from ckconv_ort.ops import (
@@ -36,6 +37,16 @@ from support.sampling_reference import grid_sample, resize
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 
+
+def _to_integers(least):
+    return lambda x, scale, zero: np.fmin(np.fmax(np.round(x / scale) + zero, least), least + 255)
+
+
+def _to_fp8(kind):
+    most = float(ml_dtypes.finfo(kind).max)
+    return lambda x, scale: np.clip(x / scale, -most, most).astype(kind).astype(np.float64)
+
+
 OPERATORS = {
     "neg": np.negative,
     "abs": np.abs,
@@ -67,6 +78,11 @@ OPERATORS = {
     "equal": lambda a, b: np.float64(a == b),
     "not_equal": lambda a, b: np.float64(a != b),
     "where": np.where,
+    "quantize_uint8": _to_integers(0),
+    "quantize_int8": _to_integers(-128),
+    "quantize_fp8": _to_fp8(ml_dtypes.float8_e4m3fn),
+    "quantize_fp8_fnuz": _to_fp8(ml_dtypes.float8_e4m3fnuz),
+    **dict.fromkeys(("dequantize_uint8", "dequantize_int8"), lambda q, s, zero: (q - zero) * s),
 }
 
 

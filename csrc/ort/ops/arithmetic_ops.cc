@@ -12,12 +12,14 @@ namespace {
 
 class Elementwise : public TensorOp {
  public:
-  explicit Elementwise(Attributes& attributes, bool is_sliced = false) : TensorOp(attributes) {
+  explicit Elementwise(Attributes& attributes, bool is_sliced = false,
+                       bool (*is_further)(Operator) = is_standalone)
+      : TensorOp(attributes) {
     declare_shapes(attributes);
     for (const DType type : attributes.dtypes("in_dtypes", shapes_.size())) {
       operands.push_back({operand_name(operands.size()), static_cast<int>(type)});
     }
-    expression_ = read_expression(attributes, shapes_.size(), is_standalone);
+    expression_ = read_expression(attributes, shapes_.size(), is_further);
     broadcasts = true;
     std::vector<Tensor> declared;
     for (const Shape& shape : shapes_) declared.push_back({.shape = shape});
@@ -47,8 +49,22 @@ class Elementwise : public TensorOp {
     cpu::elementwise(expression_, views(inputs), dtype, plan.y, y[0], parallel_for);
   }
 
- private:
+ protected:
   Expression expression_;
+};
+
+class QuantizedElementwise : public Elementwise {
+ public:
+  explicit QuantizedElementwise(Attributes& attributes)
+      : Elementwise(attributes, false,
+                    [](Operator code) { return is_standalone(code) || is_quantizing(code); }) {
+    std::vector<bool> is_scalar;
+    for (size_t index = 0; index < shapes_.size(); ++index) {
+      is_scalar.push_back(shapes_[index] == Shape(rank(), 1) &&
+                          operands[index].element_type == static_cast<int>(DType::f32));
+    }
+    check_quantizing(expression_, is_scalar, dtype);
+  }
 };
 
 class SlicedElementwise : public Elementwise {
@@ -182,6 +198,7 @@ class LocalResponseNorm : public TensorOp {
 }  // namespace
 
 extern const CreateOp kCkElementwise = make_op<Elementwise>;
+extern const CreateOp kCkQuantizedElementwise = make_op<QuantizedElementwise>;
 extern const CreateOp kCkSlicedElementwise = make_op<SlicedElementwise>;
 extern const CreateOp kCkReduceMean = make_op<ReduceMean>;
 extern const CreateOp kCkLayerNorm = make_op<Norm, false>;

@@ -8,6 +8,7 @@
 #include "ort/ops/checks.h"
 #include "ort/ops/expression_attribute.h"
 #include "ort/ops/op.h"
+#include "ort/ops/products.h"
 
 namespace ckconv::ort {
 namespace {
@@ -23,27 +24,15 @@ class ConvOp : public ImageOp {
   ConvOp(Attributes& attributes, Form form) {
     dtype = attributes.dtype("dtype");
     if (form != Form::gradient) read_epilogue(attributes, form);
-    problem_ = {.dtype = dtype,
-                .in_channels = attributes.integer("in_channels"),
-                .out_channels = attributes.integer("out_channels"),
-                .groups = form == Form::gemm ? 1 : attributes.integer("group"),
-                .window = form == Form::gemm ? Window{} : read_window(attributes),
-                .epilogue = epilogue};
-    if (problem_.in_channels % problem_.groups != 0 ||
-        problem_.out_channels % problem_.groups != 0) {
-      throw std::invalid_argument("group is " + std::to_string(problem_.groups) +
-                                  ", which does not divide in_channels and out_channels");
-    }
+    problem_ = read_product(attributes, form != Form::gemm);
+    problem_.epilogue = epilogue;
     // It only picks a kernel of a pack. The CPU multiplies in fp32.
     if (attributes.has("tf32")) {
       attributes.integer("tf32");
       if (dtype != DType::f32) throw std::invalid_argument("the attribute tf32 needs fp32 tensors");
     }
-    const Window& window = problem_.window;
-    x_rank = form == Form::gemm ? 0 : window.rank + 2;
-    weight_shape_ = activation_shape(problem_.out_channels, window.filter, window.rank,
-                                     problem_.in_channels / problem_.groups);
-    element_count(weight_shape_);
+    x_rank = form == Form::gemm ? 0 : problem_.window.rank + 2;
+    weight_shape_ = weight_shape_of(problem_);
   }
 
   Plan forward_plan(const Shape& x) const {
@@ -145,27 +134,14 @@ class Gemm : public WeightedOp<cpu::Conv> {
  public:
   explicit Gemm(Attributes& attributes) : WeightedOp(attributes, Form::gemm) {}
 
-  Plan plan_for(const Shape& x) const override {
-    if (x.size() < 2 || x.size() > kMaxRank) refuse_shape("X", x, "but needs 2 to 6 axes");
-    check_activation("X", x, x.size(), x.size() - 1, problem_.in_channels);
-    Plan plan{x, {.batch = element_count(std::span(x).first(x.size() - 1))}};
-    plan.y.back() = problem_.out_channels;
-    element_count(plan.y);
-    return plan;
-  }
+  Plan plan_for(const Shape& x) const override { return multiply_rows(problem_, x); }
 };
 
 class ConvTranspose : public WeightedOp<cpu::BackwardData> {
  public:
-  ConvTranspose(Attributes& attributes, Form form) : WeightedOp(attributes, form) {
-    const size_t rank = problem_.window.rank;
-    transposition_.output_padding = to_dims(attributes.integers("output_padding", rank), 0);
-    if (problem_.window.auto_pad != AutoPad::none) {
-      transposition_.output_shape = to_dims(attributes.integers("output_shape", rank), 1);
-    } else if (attributes.has("output_shape")) {
-      throw std::invalid_argument("the attribute output_shape needs an auto_pad in place of pads");
-    }
-  }
+  ConvTranspose(Attributes& attributes, Form form)
+      : WeightedOp(attributes, form),
+        transposition_(read_transposition(attributes, problem_.window)) {}
 
   Plan plan_for(const Shape& x) const override {
     return slide_back(problem_.window, transposition_, x, problem_.out_channels,

@@ -3,6 +3,24 @@
 #include <stdexcept>
 
 namespace ckconv::ort {
+namespace {
+
+std::optional<Operator> quantizer_of(DType dtype) {
+  switch (dtype) {
+    case DType::uint8:
+      return Operator::quantize_uint8;
+    case DType::int8:
+      return Operator::quantize_int8;
+    case DType::f8:
+      return Operator::quantize_fp8;
+    case DType::f8_fnuz:
+      return Operator::quantize_fp8_fnuz;
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace
 
 Expression read_expression(Attributes& attributes, size_t operands, bool (*is_further)(Operator)) {
   constexpr size_t kFields = 4;
@@ -30,6 +48,21 @@ Expression read_expression(Attributes& attributes, size_t operands, bool (*is_fu
     }
   }
   return expression;
+}
+
+void check_quantizing(const Expression& expression, const std::vector<bool>& is_scalar,
+                      DType result) {
+  for (const Step& step : expression) {
+    for (size_t i = 1; is_quantizing(step.code) && i < arity(step.code); ++i) {
+      if (step.arguments[i] >= is_scalar.size() || !is_scalar[step.arguments[i]]) {
+        throw std::invalid_argument("a scale or a zero point is not an operand of one element");
+      }
+    }
+  }
+  const std::optional<Operator> last = quantizer_of(result);
+  if (last && (expression.empty() || expression.back().code != last)) {
+    throw std::invalid_argument("the expression does not end by quantizing to the result's type");
+  }
 }
 
 }  // namespace ckconv::ort
