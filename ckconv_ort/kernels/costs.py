@@ -9,6 +9,7 @@ class Costs:
 
     # If not, a wide choice of Triton's tiles would only cost compile time.
     is_fitted_to_triton: bool = False
+    byte_speed: float = 2  # Of 8-bit matrix instructions beside fp16's, as their maker gives it.
     launch: float = 870
     second_pass: float = 810
     load_wait: float = 170  # From asking for a tile until it can be used.
@@ -75,6 +76,7 @@ CDNA3 = Costs(
     for_a_product=0.85,
 )
 CDNA2 = Costs(
+    byte_speed=1,
     launch=3390,
     second_pass=3330,
     load_wait=383,
@@ -108,7 +110,13 @@ _RDNA = replace(
 )
 # As `python -m benchmarks.costs.counting` fits them to the simulator's counts.
 RDNA3 = replace(
-    _RDNA, at_the_start=381, for_a_step=49, for_a_load=5.57, gathering=3.46, for_a_sum=23.7
+    _RDNA,
+    byte_speed=1,
+    at_the_start=381,
+    for_a_step=49,
+    for_a_load=5.57,
+    gathering=3.46,
+    for_a_sum=23.7,
 )
 RDNA4 = replace(
     _RDNA, at_the_start=459, for_a_step=52.5, for_a_load=5.03, gathering=3.57, for_a_sum=26.3

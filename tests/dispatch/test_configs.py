@@ -54,7 +54,7 @@ def test_plain_spellings_give_the_same_config():
     ("field", "value", "message"),
     [
         ("target", "gfx908", "gfx908"),
-        ("dtype", "int8", "no kernels for the type int8"),
+        ("dtype", "int4", "no kernels for the type int4"),
         ("direction", "sideways", "direction is 'sideways'"),
         ("tile", (64, 64), "not three numbers"),
         ("waves", "2x0x1", "a size in waves is '0'"),

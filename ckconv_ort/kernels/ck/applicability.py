@@ -11,16 +11,23 @@ from ckconv_ort.kernels.plan.gemm import Gemm
 from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES
 from ckconv_ort.kernels.plan.sizes import Condition, ceil_div
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.ops import ConvProblem
+from ckconv_ort.ops import ConvProblem, DType
 from ckconv_ort.ops.workload import Workload
 
 _MAX_GRID_Y_OR_Z = 65535
 
 
+def matrix_type(problem: ConvProblem) -> DType:
+    """The `dtype` of its configs."""
+    return Gemm(problem).factors[1].dtype
+
+
 def why_no_ck(problem: ConvProblem, target: Target) -> str | None:
     """Why no config at all can run `problem`."""
-    if fault := target_fault(target, problem.dtype):
+    if fault := target_fault(target, matrix_type(problem)):
         return fault.reason
+    if problem.dtype.size == 1:
+        return "CK Tile has no 8-bit instances"
     if problem.tf32 and target.has_tf32:
         return "CK Tile has no tf32"
     if max(problem.groups, Gemm(problem).phases * MAX_SPLIT_K) > _MAX_GRID_Y_OR_Z:
@@ -32,8 +39,8 @@ def mismatch(config: CkConfig, problem: ConvProblem) -> str | None:
     """Why `config` cannot run `problem` at any size."""
     if config.direction != problem.direction:
         return f"it is for {config.direction}, not {problem.direction}"
-    if config.dtype is not problem.dtype:
-        return f"it is for {config.dtype.name}, not {problem.dtype.name}"
+    if config.dtype is not (dtype := matrix_type(problem)):
+        return f"it is for {config.dtype.name}, not {dtype.name}"
     if max(config.rank, 2) != max(problem.window.rank, 2):
         return f"it is for rank {config.rank}, not {problem.window.rank}"
     if config.pointwise and not problem.is_pointwise:

@@ -23,7 +23,6 @@ from ckconv_ort.kernels.targets import find_target
 _FLAGS = (
     *("-x", "hip", "-std=c++20", "-O3", "--cuda-device-only", "--no-gpu-bundle-output"),
     *("-nogpulib", "--hip-version=7.1.25424", "-Wno-deprecated-attributes", "-Wall", "-Wextra"),
-    "-mcode-object-version=5",  # The newest that every ROCm 6 loads.
     # Of CK's own, the one that helps. Without it a loop gets a counter for each of its loads.
     *("-mllvm", "--lsr-drop-solution=1"),
     *("--system-header-prefix=ck_tile/", "--system-header-prefix=hip/"),

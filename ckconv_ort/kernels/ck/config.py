@@ -9,10 +9,12 @@ from typing import cast
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.plan.reading import read_count, read_direction, read_flag
 from ckconv_ort.kernels.targets import ONLY_BASE_KERNELS, Mnk, Target, find_target
-from ckconv_ort.ops import FLOATS_BY_NAME, Direction, DType
+from ckconv_ort.ops import FLOATS_BY_NAME, FP8S, Direction, DType
 
 CHANNELS_LAST = "nhwgc"
 _SKEW_BYTES = 256  # Of A and B together, as in csrc/ck/skewed_layout.h.
+# Those of the matrix instructions. CK's dispatcher also writes i8.
+_DTYPES = FLOATS_BY_NAME | {t.name: t for t in (DType.int8, *FP8S)} | {"i8": DType.int8}
 
 
 @dataclass(frozen=True, init=False)
@@ -137,9 +139,10 @@ def read_target(value: object) -> Target:
 def read_dtype(value: object) -> DType:
     if isinstance(value, DType):
         return value
-    if (name := _word("dtype", value)) not in FLOATS_BY_NAME:
-        raise CkConvError(f"there are no kernels for the type {name}, only for fp32, fp16 and bf16")
-    return DType[name]
+    if (name := _word("dtype", value)) not in _DTYPES:
+        known = "fp32, fp16, bf16, int8, fp8 and fp8_fnuz"
+        raise CkConvError(f"there are no kernels for the type {name}, only for {known}")
+    return _DTYPES[name]
 
 
 def _word(field: str, value: object) -> str:

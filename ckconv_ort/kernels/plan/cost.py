@@ -34,6 +34,8 @@ def estimate(tiling: Tiling, rows: int, splits: int, target: Target) -> Estimate
 
     instructions = thread_instructions(group, steps, own_tiles, costs)
     unit_flops = card.teraflops * 1e3 / card.compute_units
+    if group.byte_type in target.matrix_tiles:
+        unit_flops *= costs.byte_speed
     matrix = steps * group.operations / unit_flops
     fetched = steps * group.loaded_bytes
     ragged = steps * group.ragged_bytes * costs.ragged_traffic

@@ -150,6 +150,7 @@ class Gemm:
             matrix_bytes=a_bytes + ceil_div(rows, 64) * b_bytes,
             ragged_bytes=b_bytes * is_ragged,
             gathered=window_bytes / (a_bytes + b_bytes),
+            byte_type=b.dtype.name if b.dtype.size == 1 else "",
         )
         workgroups = problem.groups * self.phases * ceil_div(self.columns, columns)
         if problem.direction == "backward_weight":
@@ -167,3 +168,10 @@ class Gemm:
             for number, kind in enumerate(self.problem.epilogue.operands)
         )
         return given.get("b", NULL), z.in_rows(channels), self.result.in_rows(channels), *operands
+
+    @cached_property
+    def quantization(self) -> tuple[Tensor, Tensor, Tensor]:
+        """S, Xz and Wz of a quantized product. A zero point may be absent."""
+        given, (x, w) = {t.name: t for t in tensors_of(self.problem)}, self.factors
+        xz, wz = Tensor("xz", x.dtype, present=False), Tensor("wz", w.dtype, present=False)
+        return given["s"], given.get("xz", xz), given.get("wz", wz)

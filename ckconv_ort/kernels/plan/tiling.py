@@ -26,6 +26,7 @@ class Workgroup(NamedTuple):
     ragged_bytes: int = 0
     finishing: float = 1  # What a sum costs at the end, beside one that is only stored.
     gathered: float = 0  # The share of the loads that go through the filter's window.
+    byte_type: str = ""  # Of the matrix instructions that it asks for, if that has 8 bits.
 
     @property
     def thread_loads(self) -> float:

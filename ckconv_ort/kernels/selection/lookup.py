@@ -52,8 +52,12 @@ class Tuning:
     @classmethod
     def of_target(cls, name: str, gpu: str | None, path: DatabasePath | None) -> "Tuning":
         """For a GPU that is not present. `gpu` is needed where several of the target were tuned."""
-        target, file = find_target(name), database.locate(path)
-        entries = [e for e in database.read(file, missing_ok=path is None) if e.target == name]
+        file = database.locate(path)
+        return cls._among(database.read(file, missing_ok=path is None), file, name, gpu)
+
+    @classmethod
+    def _among(cls, stored: Iterable[Entry], file: Path, name: str, gpu: str | None) -> "Tuning":
+        target, entries = find_target(name), [e for e in stored if e.target == name]
         cards = {_card_name(entry): entry for entry in entries}
         fitting = [entry for card, entry in cards.items() if gpu in (None, entry.gpu, card)]
         if len(fitting) > 1 or (gpu is not None and not fitting):
@@ -80,7 +84,7 @@ class Tuning:
             for name in sorted(owners):
                 if chosen.setdefault(name, gpu) != gpu:
                     raise CkConvError(f"--gpu names two GPUs for {name}: {chosen[name]} and {gpu}")
-        return [cls.of_target(name, chosen.get(name), path) for name in names]
+        return [cls._among(entries, file, name, chosen.get(name)) for name in names]
 
     def with_fallbacks(self, others: Sequence[Entry]) -> "Tuning":
         """They count for runs that it lacks. If it is of no GPU, it becomes the first one's."""
