@@ -91,6 +91,7 @@ class Constants:
     residual: bool = False
     operators: tuple[str, ...] = ()  # Of an expression's steps.
     arguments: tuple[Dims, ...] = ()
+    operand_types: tuple[str, ...] = ()  # By name, since a pointer does not tell fp8 from uint8.
     is_full: tuple[bool, ...] = ()  # The kind of each operand that an epilogue reads.
     tf32: bool = False
     has_rounded_weights: bool = False  # To tf32, with the reduced channels last.

@@ -1,4 +1,4 @@
-"""The launches of `CkElementwise` and `CkSlicedElementwise`."""
+"""The launches of `CkElementwise`, `CkSlicedElementwise` and `CkQuantizedElementwise`."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from ckconv_ort.kernels.triton.constants import of_expression
 from ckconv_ort.kernels.triton.kernel import Argument, Fixed, Launcher
 from ckconv_ort.kernels.triton.vectors import Vectors, with_divisor
 from ckconv_ort.ops import BYTES, ElementwiseProblem
-from ckconv_ort.ops.expression import Standalone
+from ckconv_ort.ops.expression import Quantizing, Standalone
 
 # These take so many registers that a thread gets as few elements as it can.
 _LONG = (Standalone.cos, Standalone.pow, Standalone.sin)
@@ -32,7 +32,8 @@ def _launch(problem: ElementwiseProblem, launch: Launcher, axes: Broadcast) -> L
     *x, result = vectors.tensors
     arguments: tuple[Argument, ...]
     arguments = result, tuple(x), *vectors.walk(axes.y), tuple(input_sizes), tuple(reaches)
-    launch = launch.knowing(**of_expression(problem.expression))
+    types = tuple(tensor.dtype.name for tensor in x)
+    launch = launch.knowing(**of_expression(problem.expression), operand_types=types)
     tile, grid, stored = vectors.tile, vectors.grid(axes.y), Fixed(problem.dtype.name)
     if any(step.operator in _LONG for step in problem.expression):
         tile = replace(tile, warps=_MOST_THREADS // launch.target.wave_size)
@@ -45,5 +46,5 @@ def _launch(problem: ElementwiseProblem, launch: Launcher, axes: Broadcast) -> L
 
 def _magnifies_rounding(problem: ElementwiseProblem) -> bool:
     """Then each step rounds as in the original. Contracted, a * b - floor(a * b) may be below 0."""
-    is_standalone = any(isinstance(step.operator, Standalone) for step in problem.expression)
-    return is_standalone or problem.dtype in BYTES
+    has_jumps = any(isinstance(s.operator, Standalone | Quantizing) for s in problem.expression)
+    return has_jumps or problem.dtype in BYTES

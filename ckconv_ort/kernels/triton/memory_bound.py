@@ -53,6 +53,7 @@ _PLANNERS: dict[type[ops.Problem], Callable[[Any, Launcher], Launch | list[Varia
     ops.PadByProblem: moves.copy,
     ops.PadProblem: moves.copy,
     ops.PoolProblem: images.pool,
+    ops.QuantizedElementwiseProblem: elementwise.variants,
     ops.RangeProblem: integers.range_,
     ops.ReduceMeanProblem: statistics.mean,
     ops.ResizeProblem: sampling.resize,

@@ -5,6 +5,7 @@ import triton.language as tl
 
 from ckconv_ort.kernels.triton.source.indexing import index
 from ckconv_ort.kernels.triton.source.overlap import await_inputs
+from ckconv_ort.kernels.triton.source.quantizing import decoded, encoded
 from ckconv_ort.kernels.triton.source.standalone import apply_any
 from ckconv_ort.kernels.triton.source.vectors import elements_of, unravel, vectors_of
 
@@ -30,7 +31,7 @@ def load_operand(
         values = tl.load(x + source)
     else:
         values = tl.load(elements_of(x, source, OP))
-    return values.to(tl.float32)
+    return values
 
 
 @triton.jit
@@ -41,7 +42,7 @@ def cast(x: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
     elif DTYPE == "uint8":
         y = tl.where(tl.abs(x) < 2147483648.0, x, 0.0).to(tl.int32).to(tl.uint8)
     else:
-        y = x
+        y = encoded(x, DTYPE)
     return y
 
 
@@ -63,7 +64,8 @@ def elementwise(
     position = unravel(present, inner_sizes, OP)
     values: tl.tuple = ()
     for i in tl.static_range(len(inputs)):
-        values += (load_operand(inputs[i], input_sizes[i], reaches[i], present, position, OP),)
+        stored = load_operand(inputs[i], input_sizes[i], reaches[i], present, position, OP)
+        values += (decoded(stored, OP.operand_types[i]).to(tl.float32),)
     for step in tl.static_range(len(OP.arguments)):
         values += (apply_any(OP.operators[step], OP.arguments[step], values),)
     tl.store(elements_of(y, flat, OP), cast(values[len(values) - 1], DTYPE), flat < count)

@@ -3,6 +3,8 @@
 import triton
 import triton.language as tl
 
+from ckconv_ort.kernels.triton.source.quantizing import quantized, starts_with
+
 
 @triton.jit
 def polynomial(x: tl.tensor, rising: tl.tuple) -> tl.tensor:
@@ -134,6 +136,11 @@ def binary(NAME: tl.constexpr, a: tl.tensor, b: tl.tensor) -> tl.tensor:
 def apply(NAME: tl.constexpr, arguments: tl.tuple, values: tl.tuple) -> tl.tensor:
     if len(arguments) == 1:
         y = unary(NAME, values[arguments[0]])
+    elif starts_with(NAME, "quantize"):
+        scaled = divide(values[arguments[0]], values[arguments[1]])
+        y = quantized(NAME, scaled, values[arguments[len(arguments) - 1]])
+    elif starts_with(NAME, "dequantize"):
+        y = (values[arguments[0]] - values[arguments[2]]) * values[arguments[1]]
     elif len(arguments) == 2:
         y = binary(NAME, values[arguments[0]], values[arguments[1]])
     elif NAME == "hard_sigmoid":
