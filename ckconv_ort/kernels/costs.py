@@ -9,7 +9,7 @@ class Costs:
 
     # If not, a wide choice of Triton's tiles would only cost compile time.
     is_fitted_to_triton: bool = False
-    byte_speed: float = 2  # Of 8-bit matrix instructions beside fp16's, as their maker gives it.
+    byte_speed: int = 2  # Of 8-bit matrix instructions beside fp16's, as their maker gives it.
     launch: float = 870
     second_pass: float = 810
     load_wait: float = 170  # From asking for a tile until it can be used.
