@@ -27,7 +27,19 @@ from numpy.typing import NDArray
 RECORD = Path(__file__).parents[1] / "tests/sim/oracle/matrix_layouts.json"
 WAVE_SIZES = {"cdna2": 64, "cdna3": 64, "rdna3": 32, "rdna4": 32}
 WAVES = 4
-TYPES = {"fp32": np.float32, "xf32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
+TYPES = {
+    "fp32": np.float32,
+    "xf32": np.float32,
+    "fp16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "fp8": ml_dtypes.float8_e4m3fn,
+    "bf8": ml_dtypes.float8_e5m2,
+    "amd_fp8": ml_dtypes.float8_e4m3fnuz,
+    "amd_bf8": ml_dtypes.float8_e5m2fnuz,
+    "int32": np.int32,
+    "int8": np.int8,
+    "iu8": np.uint8,  # unless `neg` says that it is signed
+}
 MOST_REGISTERS = 32
 
 Array = NDArray[Any]
@@ -50,6 +62,7 @@ def settings(group: str, blocks: int) -> list[Modifiers]:
         "blgp": [{"blgp": pattern} for pattern in range(1, 8)],
         "opsel": [{"opsel": 4}],
         "neg": [{"neg": low, "neg_hi": high} for low in (1, 2, 4) for high in (0, 1, 2, 4)],
+        "signed": [{"neg": factors} for factors in (1, 2, 3)],
     }
     return groups[group]
 
@@ -59,7 +72,8 @@ def input_registers(architecture: str, matrix: str, type_: str) -> Array:
     lanes = WAVE_SIZES[architecture]
     shape = WAVES, lanes, MOST_REGISTERS * 4 // np.dtype(TYPES[type_]).itemsize
     noise = np.frombuffer(hashlib.shake_128(matrix.encode()).digest(int(np.prod(shape))), np.uint8)
-    elements: Array = np.array([-3, -2, -1, 1, 2, 3], TYPES[type_])[noise % 6].reshape(shape)
+    choices = np.array([-3, -2, -1, 1, 2, 3]).astype(TYPES[type_])
+    elements: Array = choices[noise % 6].reshape(shape)
     if architecture == "rdna3" and matrix != "C":  # Both halves of the wave must hold A and B.
         elements[:, 16:] = elements[:, :16]
     return elements
@@ -93,6 +107,10 @@ def _layout(architecture: str, instruction: str, matrix: str, *options: str) -> 
     return np.array(blocks)
 
 
+def _types(facts: dict[str, Any]) -> list[str]:
+    return [facts[key] for key in ("in_type", "in_type_src1", "out_type")]
+
+
 def _result(architecture: str, name: str, facts: dict[str, Any], modifiers: Modifiers) -> Array:
     """D's registers, which start as zero."""
 
@@ -106,6 +124,8 @@ def _result(architecture: str, name: str, facts: dict[str, Any], modifiers: Modi
 
     def read(matrix: str, type_: str) -> Array:
         elements = input_registers(architecture, matrix, type_)
+        if type_ == "iu8" and modifiers.get("neg", 0) >> "AB".index(matrix) & 1:
+            elements = elements.view(np.int8)
         sign, absolute, index = places(matrix, elements)
         copies = elements[index].astype(np.float64)
         copies = sign * np.where(absolute, abs(copies), copies)
@@ -113,9 +133,9 @@ def _result(architecture: str, name: str, facts: dict[str, Any], modifiers: Modi
             raise SystemExit(f"{name} needs copies of {matrix} in other lanes than we give it")
         return np.asarray(copies[..., 0])
 
-    inputs, output = facts["in_type"], facts["out_type"]
+    first, second, output = _types(facts)
     registers = np.zeros_like(input_registers(architecture, "C", output))
-    product = read("A", inputs) @ read("B", inputs) + read("C", output)
+    product = read("A", first) @ read("B", second) + read("C", output)
     registers[places("D", registers)[2]] = product[..., None]
     return registers
 
@@ -126,7 +146,8 @@ def _entry(architecture: str, name: str, facts: dict[str, Any]) -> dict[str, Any
         "cbsz": facts["cbsz_abid"] and facts["blocks"] > 1,
         "blgp": facts["blgp"],
         "opsel": facts["cd_opsel"],
-        "neg": facts["neg"],
+        "neg": facts["neg"] and not facts["integer"],
+        "signed": facts["neg"] and facts["integer"],
     }
     digests = {
         group: digest(
@@ -135,7 +156,7 @@ def _entry(architecture: str, name: str, facts: dict[str, Any]) -> dict[str, Any
         for group in supported
         if supported[group]
     }
-    return {"types": [facts["in_type"], facts["out_type"]], "blocks": facts["blocks"]} | digests
+    return {"types": _types(facts), "blocks": facts["blocks"]} | digests
 
 
 def main(folder: str) -> None:

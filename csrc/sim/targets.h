@@ -68,6 +68,8 @@ struct Target {
   constexpr bool is_rdna() const { return family >= Family::Rdna2; }
   // Only with ECC does a load into half a register zero the other half.
   constexpr bool has_ecc() const { return family == Family::Cdna; }
+  // Whether its 8-bit floats are the FNUZ kinds, and not OCP's.
+  constexpr bool has_fnuz() const { return major == 9 && minor == 4; }
   // Whether an operand may be half of a register, such as v1.h.
   constexpr bool names_halves() const { return family >= Family::Rdna3; }
   // Whether v0 starts with all three of a thread's indices.

@@ -1,26 +1,42 @@
-"""Every floating-point MFMA shape, with the register layout of AMD's ISA manuals."""
+"""Every MFMA shape, with the register layout of AMD's ISA manuals."""
 
 import ml_dtypes
 import numpy as np
 import pytest
 from sim.hip import counters, load
 
-TYPES = {"f32": np.float32, "xf32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
+TYPES = {
+    "f32": np.float32,
+    "xf32": np.float32,
+    "f16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "i8": np.int8,
+    "f8f6f4": ml_dtypes.float8_e4m3fn,
+}
 # Size, depth and blocks, by input type.
 COMMON = {
     "f32": [(32, 1, 2), (16, 1, 4), (4, 1, 16), (32, 2, 1), (16, 4, 1)],
     "f16": [(32, 4, 2), (16, 4, 4), (4, 4, 16), (32, 8, 1), (16, 16, 1)],
     "bf16": [(32, 4, 2), (16, 4, 4), (4, 4, 16), (32, 8, 1), (16, 16, 1)],
+    "i8": [(32, 4, 2), (16, 4, 4), (4, 4, 16)],
 }
 OWN = {
-    "gfx90a": {"bf16": [(32, 2, 2), (16, 2, 4), (4, 2, 16), (32, 4, 1), (16, 8, 1)]},
-    "gfx942": {"xf32": [(16, 8, 1), (32, 4, 1)]},
-    "gfx950": {"f16": [(16, 32, 1), (32, 16, 1)], "bf16": [(16, 32, 1), (32, 16, 1)]},
+    "gfx90a": {
+        "bf16": [(32, 2, 2), (16, 2, 4), (4, 2, 16), (32, 4, 1), (16, 8, 1)],
+        "i8": [(32, 8, 1), (16, 16, 1)],
+    },
+    "gfx942": {"xf32": [(16, 8, 1), (32, 4, 1)], "i8": [(32, 16, 1), (16, 32, 1)]},
+    "gfx950": {
+        "f16": [(16, 32, 1), (32, 16, 1)],
+        "bf16": [(16, 32, 1), (32, 16, 1)],
+        "i8": [(32, 16, 1), (16, 32, 1), (32, 32, 1), (16, 64, 1)],
+        "f8f6f4": [(32, 64, 1), (16, 128, 1)],
+    },
 }
 
 
 def mnemonic(target, kind, size, depth, blocks):
-    shape = f"v_mfma_f32_{size}x{size}x{depth}"
+    shape = f"v_mfma_{'i32' if kind == 'i8' else 'f32'}_{size}x{size}x{depth}"
     if target == "gfx90a":
         return shape + kind + "_1k" * (kind == "bf16" and size * depth * blocks == 256)
     return shape + f"_{blocks}b" * (blocks > 1) + f"_{kind}"
@@ -36,7 +52,7 @@ def input_lanes(matrices):
 def result_lanes(matrices):
     """From (block, row, column) to (lane, register)."""
     size = matrices.shape[1]
-    lanes = np.empty((64, matrices.size // 64), np.float32)
+    lanes = np.empty((64, matrices.size // 64), matrices.dtype)
     block, i, j = np.indices(matrices.shape)
     lane, register = {
         4: (4 * block + j, i),
@@ -52,7 +68,7 @@ def multiply(target, kind, a, b, c, modifiers=""):
     a, b, c = (
         input_lanes(a.astype(TYPES[kind])),
         input_lanes(b.astype(TYPES[kind])),
-        result_lanes(c),
+        result_lanes(c.astype(np.int32 if kind == "i8" else np.float32)),
     )
     dwords = a[0].nbytes // 4
     source = f"""
@@ -64,7 +80,7 @@ def multiply(target, kind, a, b, c, modifiers=""):
             : "=&a"(sum) : "v"(a[THREAD]), "v"(b[THREAD]), "a"(c[THREAD]));
         d[THREAD] = sum;
       }}"""
-    return load(source, target).run("k", (c.shape, np.float32), a, b, c)
+    return load(source, target).run("k", (c.shape, c.dtype), a, b, c)
 
 
 def operands(size, depth, blocks):

@@ -15,7 +15,11 @@ RECORD = json.loads(recorder.RECORD.read_text())
 # The calculator has no CDNA 4. It kept the instructions of CDNA 3, and added these.
 ARCHITECTURES = {"gfx90a": "cdna2", "gfx9": "cdna3", "gfx11": "rdna3", "gfx12": "rdna4"}
 NOT_IN_THE_CALCULATOR = {
-    "gfx950": {f"v_mfma_f32_{s}_{t}" for s in ("16x16x32", "32x32x16") for t in ("f16", "bf16")}
+    "gfx950": {
+        *(f"v_mfma_f32_{s}_{t}" for s in ("16x16x32", "32x32x16") for t in ("f16", "bf16")),
+        *(f"v_mfma_i32_{s}_i8" for s in ("16x16x64", "32x32x32")),
+        *(f"v_mfma_f32_{s}_f8f6f4" for s in ("16x16x128", "32x32x64")),
+    }
 }
 FIRST_REGISTERS = {"D0": 0, "S2": 32, "S0": 64, "S1": 80}
 REGISTERS = 96
@@ -39,10 +43,9 @@ def assembly(operation, modifiers):
 
 
 def registers(architecture, types):
-    inputs, output = types
     a, b, c = (
         recorder.input_registers(architecture, matrix, type_).view(np.uint32)
-        for matrix, type_ in zip("ABC", (inputs, inputs, output), strict=True)
+        for matrix, type_ in zip("ABC", types, strict=True)
     )
     scalars = np.zeros((WAVES, SCALARS), np.uint32)
     scalars[:, EXEC : EXEC + WAVE_SIZES[architecture] // 32] = 0xFFFFFFFF
@@ -54,9 +57,12 @@ def simulated_digests(target, operations):
     architecture, cases = architecture_of(target), {}
     for operation in operations:
         entry = RECORD[f"{architecture} {operation.name}"]
+        types = entry["types"]
+        if "fp8" in find_target(target).matrix_tiles:  # CDNA 4 has OCP's in the same places.
+            types = [type_.removeprefix("amd_") for type_ in types]
         for group in entry.keys() - {"types", "blocks"}:
             lines = [assembly(operation, m) for m in recorder.settings(group, entry["blocks"])]
-            cases[operation.name, group] = registers(architecture, entry["types"]), lines
+            cases[operation.name, group] = registers(architecture, types), lines
     bench = Bench(target, [line for _, lines in cases.values() for line in lines], REGISTERS)
     digests = {}
     for (name, group), (before, lines) in cases.items():
@@ -85,7 +91,7 @@ def test_every_matrix_instruction(target):
 
     others = matrix_instructions(target, recorded=False)
     bench = Bench(target, [each.line for each in others], REGISTERS)
-    before = registers(architecture_of(target), ("fp32", "fp32"))
+    before = registers(architecture_of(target), ["fp32"] * 3)
     running = {each.operations[0].name for each in others if bench.run(each.line, "v_", before)}
     assert running == NOT_IN_THE_CALCULATOR.get(target, set())
 

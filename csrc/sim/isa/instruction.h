@@ -101,16 +101,19 @@ struct DualDetail {
   u8 sources[2];
 };
 
+// Of a matrix, from the widest to the narrowest.
+enum class Element : u8 { F32, Xf32, I32, F16, Bf16, I8, U8, Fp8, Bf8, Fp8Fnuz, Bf8Fnuz };
+
 struct MatrixDetail {
-  enum Input : u8 { F32, Xf32, F16, Bf16 };
-  Input input;
+  Element factors[2];
   u8 blocks;
   u8 items;  // elements of A, and of B, in each lane
   u8 broadcast_size, broadcast_block, b_pattern;
 };
 
 struct WmmaDetail {
-  MatrixDetail::Input input, sum;
+  Element factors[2], sum;
+  bool clamp;                  // an integer sum saturates
   bool high_half;              // of the registers that hold 16-bit sums
   u8 negate_low, negate_high;  // a bit for each of A, B and C
 };

@@ -7,34 +7,27 @@
 
 #include "sim/isa/families.h"
 #include "sim/isa/lanes.h"
+#include "sim/isa/matrix_elements.h"
 
 namespace ckconv::sim {
 namespace {
 
-constexpr int kMaxItems = 8, kStripRows = 4;
+constexpr int kMaxItems = 32, kMaxSums = 32, kStripRows = 4;
 
 // Gives a row of floats for each item.
-void widen(Wave& wave, const Operand& operand, MatrixDetail detail, float* __restrict items) {
-  const bool flush = wave.target->matrix_flushes_half;
-  for (int i = 0; i < operand.dwords; ++i) {
-    const u32* row = wave.row(operand.reg + i);
-    if (detail.input == MatrixDetail::F16) {
-      for (int shift = 0; shift < 32; shift += 16, items += kLanes) {
-        for (int lane = 0; lane < kLanes; ++lane) {
-          const u32 half = row[lane] >> shift;
-          items[lane] = from_half(flush && !(half & 0x7c00) ? half & 0x8000 : half);
-        }
+void widen(Wave& wave, const Operand& operand, Element type, float* __restrict items) {
+  const auto widen_with = [&](auto to_float) {
+    for (int i = 0; i < operand.dwords; ++i) {
+      const u32* row = wave.row(operand.reg + i);
+      for (int shift = 0; shift < 32; shift += bits_in(type), items += kLanes) {
+        for (int lane = 0; lane < kLanes; ++lane) items[lane] = to_float(row[lane] >> shift);
       }
-    } else if (detail.input == MatrixDetail::Bf16) {
-      for (int shift = 0; shift < 32; shift += 16, items += kLanes) {
-        for (int lane = 0; lane < kLanes; ++lane) items[lane] = from_bfloat(row[lane] >> shift);
-      }
-    } else {
-      const u32 kept = detail.input == MatrixDetail::Xf32 ? ~0x1fffu : ~0u;
-      for (int lane = 0; lane < kLanes; ++lane) items[lane] = float_of(row[lane] & kept);
-      items += kLanes;
     }
+  };
+  if (type == Element::F16 && wave.target->matrix_flushes_half) {
+    return widen_with([](u32 half) { return from_half(half & 0x7c00 ? half : half & 0x8000); });
   }
+  with_widening(type, widen_with);
 }
 
 // The `blgp` modifier: B's lanes are broadcast or rotated.
@@ -90,8 +83,8 @@ void multiply_blocks(Wave& wave, const Instruction& instruction) {
   constexpr int kStripsAcross = kLanes / Size, kStripsInBlock = Size / kStripRows;
   const MatrixDetail detail = instruction.matrix;
   alignas(64) float a[kMaxItems * kLanes], b[kMaxItems * kLanes];
-  widen(wave, instruction.src[0], detail, a);
-  widen(wave, instruction.src[1], detail, b);
+  widen(wave, instruction.src[0], detail.factors[0], a);
+  widen(wave, instruction.src[1], detail.factors[1], b);
   if (detail.b_pattern) rearrange_b(b, detail);
 
   u32* result = wave.row(instruction.dst.reg);
@@ -103,15 +96,23 @@ void multiply_blocks(Wave& wave, const Instruction& instruction) {
     std::memmove(result, wave.row(addend.reg), instruction.dst.dwords * kLanes * sizeof(u32));
   }
 
+  const bool of_integers = detail.factors[0] == Element::I8;
+  const int sum_count = instruction.dst.dwords * kLanes;
+  alignas(64) u32 products[kMaxSums * kLanes];
+  if (of_integers) fill_row(products, bits_of(0), sum_count);
+  u32* const floats = of_integers ? products : result;
   for (int strip = 0; strip < detail.blocks * kStripsInBlock; ++strip) {
     const int block = strip / kStripsInBlock, row = strip % kStripsInBlock * kStripRows;
     const int a_block =
         (block >> detail.broadcast_size << detail.broadcast_size) + detail.broadcast_block;
-    u32* sums = result + strip / kStripsAcross * kStripRows * kLanes + strip % kStripsAcross * Size;
+    u32* sums = floats + strip / kStripsAcross * kStripRows * kLanes + strip % kStripsAcross * Size;
     for (int column = 0; column < Size; column += kColumns) {
       accumulate<kColumns>(sums + column, a + a_block * Size + row, b + block * Size + column,
                            detail.items, detail.blocks * Size);
     }
+  }
+  if (of_integers) {
+    for (int i = 0; i < sum_count; ++i) result[i] += static_cast<i32>(float_of(products[i]));
   }
   ++wave.counters.matrix_instructions;
   wave.counters.matrix_operations += 2 * Size * detail.items * kLanes;
@@ -125,21 +126,25 @@ int consume_number(std::string_view& text) {
   return value;
 }
 
+// An f8f6f4 instruction names its factors' types with the modifiers that otherwise move lanes.
+Element take_format(Statement& statement, std::string_view modifier) {
+  const i64 format = statement.take_number(modifier, 0);
+  if (format > 1) throw Unsupported{"floats of 4 or 6 bits"};
+  return format ? Element::Bf8 : Element::Fp8;
+}
+
 }  // namespace
 
 // gfx942 spells v_mfma_f32_32x32x4_2b_bf16 what gfx90a spells v_mfma_f32_32x32x4bf16_1k.
 bool decode_matrix(Statement& statement, Instruction& instruction) {
   std::string_view name = statement.mnemonic;
-  if (!consume_prefix(name, "v_mfma_f32_")) return false;
+  if (!consume_prefix(name, "v_mfma_f32_") && !consume_prefix(name, "v_mfma_i32_")) return false;
   consume_suffix(name, "_1k");
   MatrixDetail detail{};
-  if (consume_suffix(name, "xf32")) {
-    detail.input = MatrixDetail::Xf32;
-  } else if (consume_suffix(name, "bf16")) {
-    detail.input = MatrixDetail::Bf16;
-  } else if (consume_suffix(name, "f16")) {
-    detail.input = MatrixDetail::F16;
-  } else if (!consume_suffix(name, "f32")) {
+  if (consume_suffix(name, "f8f6f4")) {
+    detail.factors[0] = take_format(statement, "cbsz");
+    detail.factors[1] = take_format(statement, "blgp");
+  } else if (!consume_factor_types(name, statement.target, detail.factors)) {
     return false;
   }
   const int size = consume_number(name), columns = consume_number(name),
@@ -153,7 +158,7 @@ bool decode_matrix(Statement& statement, Instruction& instruction) {
   const bool addend_in_registers = statement.source(3, Type::F32).place == Place::Vector;
   instruction.src[2] = addend_in_registers ? statement.vector(3) : statement.uniform(3, Type::F32);
   detail.blocks = instruction.dst.dwords * kLanes / (size * size);
-  detail.items = instruction.src[0].dwords * (detail.input >= MatrixDetail::F16 ? 2 : 1);
+  detail.items = instruction.src[0].dwords * 32 / bits_in(detail.factors[0]);
   if (detail.items > kMaxItems || detail.items * kLanes != detail.blocks * size * depth)
     return false;
 
