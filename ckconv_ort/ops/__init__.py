@@ -23,7 +23,7 @@ from ckconv_ort.ops.declaration import (
     Problem,
     TensorProblem,
 )
-from ckconv_ort.ops.dtypes import BYTES, FLOATS, FLOATS_BY_NAME, FP8S, QUANTIZED, DType
+from ckconv_ort.ops.dtypes import BYTES, COPIED, FLOATS, FLOATS_BY_NAME, FP8S, QUANTIZED, DType
 from ckconv_ort.ops.elementwise import ElementwiseProblem, SlicedElementwiseProblem
 from ckconv_ort.ops.expression import Expression, Operator, Quantizing, Step
 from ckconv_ort.ops.grid_sampling import GridSampleProblem
@@ -58,6 +58,12 @@ from ckconv_ort.ops.quantized_convolution import QuantizedConvProblem
 from ckconv_ort.ops.quantized_elementwise import QuantizedElementwiseProblem
 from ckconv_ort.ops.recurrent import GruProblem, LstmProblem
 from ckconv_ort.ops.repeating import ExpandProblem, RepeatProblem, TileProblem
+from ckconv_ort.ops.requantizing import (
+    QuantizedConcatProblem,
+    QuantizedGlobalAverageProblem,
+    QuantizedPoolProblem,
+    Requantizing,
+)
 from ckconv_ort.ops.resizing import CubicResizeProblem, ResizeProblem
 from ckconv_ort.ops.rows import RowReductionProblem
 from ckconv_ort.ops.scans import ArgExtremeProblem, CumSumProblem

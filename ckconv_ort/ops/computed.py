@@ -16,8 +16,8 @@ from ckconv_ort.ops.declaration import (
     TensorProblem,
     require,
 )
-from ckconv_ort.ops.dtypes import BYTES, FLOATS, DType
-from ckconv_ort.ops.movement import SIZES, PadMode
+from ckconv_ort.ops.dtypes import BYTES, COPIED, FLOATS, DType
+from ckconv_ort.ops.movement import SIZES, PadMode, check_fill
 
 _AXES = Attribute("axes", bounds=(0, MAX_RANK - 1), length=(1, MAX_RANK))
 
@@ -74,12 +74,14 @@ class PadByProblem(TensorProblem):
             "As ONNX's `Pad`, with two pads in S for every axis, which are 0 outside `axes`",
             (SHAPE, _AXES, _mode, Attribute("fill", float, bounds=None)),
             (TENSOR, SIZES),
+            dtypes=COPIED,
             has_cpu_kernel=False,
         ),
     )
 
     def check(self) -> None:
         _check_axes(self.axes, self.shape)
+        check_fill(self.fill, self.dtype)
 
     def output_shapes(self, *inputs: Dims) -> list[Dims]:
         x, pads = inputs

@@ -60,6 +60,8 @@ FLOATS = (DType.fp32, DType.fp16, DType.bf16)
 FLOATS_BY_NAME = {dtype.name: dtype for dtype in FLOATS}
 # Images and masks. Every float type holds their values exactly.
 BYTES = (DType.uint8, DType.boolean)
+# What a copy takes: also the activations of a quantized model.
+COPIED = (*FLOATS, DType.uint8)
 FP8S = (DType.fp8, DType.fp8_fnuz)
 # Those that stand for real numbers by a scale. fp16 holds their values exactly.
 QUANTIZED = (DType.uint8, DType.int8, *FP8S)

@@ -24,7 +24,7 @@ from ckconv_ort.ops.declaration import (
     TensorProblem,
     require,
 )
-from ckconv_ort.ops.dtypes import BYTES, FLOATS, DType
+from ckconv_ort.ops.dtypes import COPIED, FLOATS, QUANTIZED, DType
 from ckconv_ort.ops.windows import to_first_perm, to_last_perm
 
 PadMode = Literal["constant", "reflect", "edge"]
@@ -33,12 +33,17 @@ MAX_CONCAT_INPUTS = 32
 _FLOAT64 = 11
 SIZES = Operand("S", DType.int64, on_host=True)
 _PERM = Attribute("perm", bounds=(0, MAX_RANK - 1), length=(1, MAX_RANK))
+_REORDERED = (*FLOATS, *QUANTIZED, DType.boolean)
 _TRANSPOSE = stored(node("Transpose", wide("X"), perm="@perm"))
 
 
 def _view(name: str, summary: str, inputs: tuple[Operand, ...], output: Operand = RESULT) -> Op:
-    dtypes = *FLOATS, *BYTES, DType.int64
+    dtypes = *_REORDERED, DType.int64
     return Op(name, summary, (), inputs, (output,), is_view=True, dtypes=dtypes)
+
+
+def check_fill(fill: float, dtype: DType) -> None:
+    require(dtype in FLOATS or fill in range(256), "a fill that its type holds")
 
 
 @dataclass(frozen=True)
@@ -104,7 +109,7 @@ class ConcatProblem(ManyInputsProblem):
 
     _axis = Attribute("axis", bounds=(0, MAX_RANK - 1))
     _attributes = (*ManyInputsProblem.shape_attributes(2, MAX_CONCAT_INPUTS), _axis)
-    ops = (Op("CkConcat", "As ONNX", _attributes, (Operand("X0"),), aliases=32),)
+    ops = (Op("CkConcat", "As ONNX", _attributes, (Operand("X0"),), aliases=32, dtypes=COPIED),)
 
     def check(self) -> None:
         require(2 <= len(self.shapes) <= MAX_CONCAT_INPUTS, f"2 to {MAX_CONCAT_INPUTS} shapes")
@@ -133,9 +138,8 @@ class SliceProblem(TensorProblem):
         Attribute(name, bounds=(-LARGEST - 1, LARGEST), length=(1, MAX_RANK))
         for name in ("starts", "ends", "steps")
     )
-    ops = (
-        Op("CkSlice", "As ONNX, with a start, an end and a step for each axis", (SHAPE, *_lists)),
-    )
+    _summary = "As ONNX, with a start, an end and a step for each axis"
+    ops = (Op("CkSlice", _summary, (SHAPE, *_lists), dtypes=COPIED),)
 
     def check(self) -> None:
         lengths = set(map(len, (self.starts, self.ends, self.steps)))
@@ -166,10 +170,11 @@ class PadProblem(TensorProblem):
         Attribute("mode", str, choices=get_args(PadMode)),
         Attribute("fill", float, bounds=None),
     )
-    ops = (Op("CkPad", "As ONNX", _attributes),)
+    ops = (Op("CkPad", "As ONNX", _attributes, dtypes=COPIED),)
 
     def check(self) -> None:
         require(len(self.pads) == 2 * len(self.shape), "two pads for each axis")
+        check_fill(self.fill, self.dtype)
 
     def output_shapes(self, *inputs: Dims) -> list[Dims]:
         rank = len(self.shape)
@@ -185,7 +190,7 @@ class TransposeProblem(TensorProblem):
     shape: Dims
     perm: Dims
 
-    ops = (Op("CkTranspose", "As ONNX", (SHAPE, _PERM), dtypes=FLOATS + BYTES),)
+    ops = (Op("CkTranspose", "As ONNX", (SHAPE, _PERM), dtypes=_REORDERED),)
 
     def check(self) -> None:
         require(sorted(self.perm) == [*range(len(self.shape))], "a perm that names each axis once")

@@ -24,7 +24,8 @@ PoolKind = Literal["max", "average", "average_with_pads"]
 _OPERANDS = (IMAGES,), (RESULT_IMAGES,)
 _MAX = (CHANNELS, Attribute("ceil_mode", bool, optional=True), *WINDOW)
 _AVERAGE = (*_MAX, Attribute("count_include_pad", bool))
-_ONNX_WINDOW = {name: f"@{name}" for name in ("kernel_shape", "strides", "auto_pad", "ceil_mode")}
+ONNX_WINDOW = {name: f"@{name}" for name in ("kernel_shape", "strides", "auto_pad", "ceil_mode")}
+ONNX_WINDOW["pads"] = "@fallback_pads"
 
 
 def _unblocked(x: Value) -> Value:
@@ -91,7 +92,7 @@ class PoolProblem(ImageProblem):
         return [(batch, *sizes, channels)]
 
     def fallback(self, opset: int) -> list[Value]:
-        x, window = _unblocked(channels_first("X")), _ONNX_WINDOW | {"pads": "@fallback_pads"}
+        x, window = _unblocked(channels_first("X")), dict(ONNX_WINDOW)
         if self.is_dilated:
             window["dilations"] = "@dilations"
         if self.kind == "max":

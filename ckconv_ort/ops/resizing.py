@@ -16,7 +16,7 @@ from ckconv_ort.ops.declaration import (
     TensorProblem,
     require,
 )
-from ckconv_ort.ops.dtypes import DType
+from ckconv_ort.ops.dtypes import COPIED, FLOATS, DType
 from ckconv_ort.ops.movement import SIZES
 from ckconv_ort.ops.windows import to_first_perm, to_last_perm
 
@@ -100,9 +100,13 @@ class ResizeProblem(_Resizing):
     scales: tuple[float, ...] = ()
 
     ops = (
-        Op("CkResize", "As ONNX, with no antialiasing", (*_METHOD, _SCALES)),
-        Op("CkResizeTo", "As `CkResize`, to the sizes S", _METHOD, (TENSOR, SIZES)),
+        Op("CkResize", "As ONNX, with no antialiasing", (*_METHOD, _SCALES), dtypes=COPIED),
+        Op("CkResizeTo", "As `CkResize`, to the sizes S", _METHOD, (TENSOR, SIZES), dtypes=COPIED),
     )
+
+    def check(self) -> None:
+        super().check()
+        require(self.dtype in FLOATS or self.mode == "nearest", "a float type to interpolate")
 
     def fallback(self, opset: int) -> list[Value]:
         return self._resized(_CHANNELS_FIRST, mode="@mode", nearest_mode="@nearest_mode")

@@ -155,6 +155,19 @@ struct Copy : VectorWalk {
   }
 };
 
+// The matrix that has a column of those side by side. `column` becomes that in this matrix.
+template <typename Input>
+__device__ Input input_at(const Input* inputs, int used, int64_t& column) {
+  Input own = inputs[0];
+#pragma unroll 1
+  for (int index = 1; index < used; ++index) {
+    const Input next = inputs[index];
+    // Once a thread has stayed, its column stays below that input's end.
+    if (column >= own.columns) column -= own.columns, own = next;
+  }
+  return own;
+}
+
 // Joins matrices side by side.
 struct Concat : VectorWalk {
   struct Input {
@@ -170,13 +183,7 @@ struct Concat : VectorWalk {
   __device__ void run() const {
     for_each_vector([&](int64_t flat) {
       int64_t row = flat, column = take_digit(row, columns);
-      Input own = inputs[0];
-#pragma unroll 1
-      for (int index = 1; index < used; ++index) {
-        const Input next = inputs[index];
-        // Once a thread has stayed, its column stays below that input's end.
-        if (column >= own.columns) column -= own.columns, own = next;
-      }
+      const Input own = input_at(inputs, used, column);
       move(own.data, row * own.columns + column, y, flat);
     });
   }

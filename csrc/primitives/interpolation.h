@@ -1,6 +1,7 @@
 // Weighted sums of the pixels around points of channels-last images: resizes and grid sampling.
 #pragma once
 
+#include "primitives/copies.h"
 #include "primitives/gathering.h"
 #include "primitives/taps.h"
 
@@ -28,7 +29,7 @@ struct Interpolate {
     }
   }
 
- private:
+ protected:
   using Tap = primitives::Tap<Index>;
   using Taps = primitives::Taps<Index>;
   static constexpr bool kIsPlane = kIsCubic || sizeof(Index) == 4;
@@ -168,6 +169,25 @@ struct Interpolate {
       for (int i = 1; i < (kIsCubic ? 4 : 2); ++i) along.at[i - 1] = along.at[i];
     }
     return sums;
+  }
+};
+
+// The nearest resize of bytes. A thread moves one of a pixel's `spread` vectors.
+template <typename Index>
+struct ResizeBytes : Interpolate<Index, 1, false, false> {
+  __device__ void run() const {
+    const Index flat = Index{workgroup_x()} * this->kThreads + thread_index();
+    if (flat >= Index(this->count)) return;
+    Index pixel = flat;
+    const Index spread = this->spread, vector = take_digit(pixel, spread);
+    primitives::Taps<Index> taps[3];
+    Index source = this->resize(pixel, Interpolation::nearest, taps);
+#pragma unroll
+    for (int axis = 0; axis < 3; ++axis) {
+      source = source * Index(this->in[axis]) + taps[axis].at[0].pixel;
+    }
+    const VectorWalk walk{.width = int(uint32_t(this->channels) / uint32_t(spread))};
+    walk.move(this->x.data, source * spread + vector, this->y, flat);
   }
 };
 

@@ -37,7 +37,7 @@ class Aliases:
 
     def name_of(self, form: _Form, spare: int = 0) -> str:
         op_type, code, inputs = form
-        if not code and (op_type != "CkConcat" or inputs == 2):
+        if not code and (not op_type.endswith("Concat") or inputs == 2):
             return op_type
         if form not in self._names:
             if self._highest[op_type] >= OPS[op_type].aliases - spare:

@@ -121,7 +121,7 @@ class Rewriter:
     def working_dtype(self, x: ir.Value, y: ir.Value) -> DType:
         """The type of an op that computes y from x, and has one type for both."""
         held = self.held_dtype(x)
-        return held if held is self.planned_dtype(y) else DType.fp32
+        return held if held in (DType.uint8, self.planned_dtype(y)) else DType.fp32
 
     def held_layout(self, value: ir.Value) -> Layout:
         return self.held[value][1] if value in self.held else Layout.same

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from ckconv_ort.ops import DType, PadByProblem, SliceByProblem
+from ckconv_ort.ops import COPIED, DType, PadByProblem, SliceByProblem
 from ckconv_ort.ops.declaration import LARGEST
 from ckconv_ort.ops.movement import PadMode
 from ckconv_ort.passes.analysis.nodes import Refusal, optional_input, required_input
@@ -14,8 +14,8 @@ from ckconv_ort.passes.rules.operands import axis_of, choice, in_int64, integers
 
 
 def slice_by(node: ir.Node, rewriter: Rewriter) -> Match:
-    shape = rewriter.tensor_shape(x := required_input(node, 0))
-    rank, result = len(shape), rewriter.tensor_shape(node.outputs[0])
+    shape = rewriter.tensor_shape(x := required_input(node, 0), among=COPIED)
+    rank, result = len(shape), rewriter.tensor_shape(node.outputs[0], among=COPIED)
     starts, ends = (_amounts(node, index, rewriter) for index in (1, 2))
     axes = [axis_of(a, rank) for a in integers(node, 3, "axes", rewriter) or range(len(starts))]
     steps = integers(node, 4, "steps", rewriter) or (1,) * len(starts)
@@ -37,8 +37,8 @@ def slice_by(node: ir.Node, rewriter: Rewriter) -> Match:
 
 
 def pad_by(node: ir.Node, rewriter: Rewriter) -> Match:
-    shape = rewriter.tensor_shape(x := required_input(node, 0))
-    rank, result = len(shape), rewriter.tensor_shape(y := node.outputs[0])
+    shape = rewriter.tensor_shape(x := required_input(node, 0), among=COPIED)
+    rank, result = len(shape), rewriter.tensor_shape(y := node.outputs[0], among=COPIED)
     axes = [axis_of(axis, rank) for axis in integers(node, 3, "axes", rewriter) or range(rank)]
     pads, count = _amounts(node, 1, rewriter), len(axes)
     mode = choice(node, "mode", PadMode, "constant")

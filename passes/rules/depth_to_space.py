@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from ckconv_ort.ops import ExactReshapeProblem
+from ckconv_ort.ops import COPIED, ExactReshapeProblem
 from ckconv_ort.passes.analysis.attributes import get_int, get_string
 from ckconv_ort.passes.analysis.nodes import Refusal, label, malformed, required_input
 from ckconv_ort.passes.analysis.sizes import Shape, stamped
@@ -28,11 +28,11 @@ def _blocks(node: ir.Node, shape: Shape) -> tuple[int, tuple[str, ...]]:
 def depth_to_space(node: ir.Node, rewriter: Rewriter) -> Match:
     """The one copy also makes any change of layout on either side."""
     x, y = required_input(node, 0), node.outputs[0]
-    shape, channels = image_shape(x, rewriter)
+    shape, channels = image_shape(x, rewriter, COPIED)
     block, deep_axes = _blocks(node, shape)
     if channels % block**2:
         raise malformed(node, f"blocks of {block} x {block} do not divide its {channels} channels")
-    result, depth = rewriter.tensor_shape(y), channels // block**2
+    result, depth = rewriter.tensor_shape(y, among=COPIED), channels // block**2
     sizes = {"n": shape[0], "c": depth, "h": shape[2], "w": shape[3], "i": block, "j": block}
 
     def emit(layout: Layout) -> ir.Value:
@@ -57,11 +57,11 @@ def depth_to_space(node: ir.Node, rewriter: Rewriter) -> Match:
 
 def space_to_depth(node: ir.Node, rewriter: Rewriter) -> Match:
     x, y = required_input(node, 0), node.outputs[0]
-    shape, channels = image_shape(x, rewriter)
+    shape, channels = image_shape(x, rewriter, COPIED)
     block, deep_axes = _blocks(node, shape)
     if any(isinstance(size, int) and size % block for size in shape[2:]):
         raise Refusal(f"blocks of {block} x {block} do not divide its image")
-    result = rewriter.tensor_shape(y)
+    result = rewriter.tensor_shape(y, among=COPIED)
     sizes = dict(zip("nchwij", (shape[0], channels, *result[2:], block, block), strict=True))
 
     def emit(layout: Layout) -> ir.Value:

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops import MAX_CONCAT_INPUTS, ConcatProblem, DType, PadProblem, SliceProblem
+from ckconv_ort.ops import COPIED, MAX_CONCAT_INPUTS, ConcatProblem, DType, PadProblem, SliceProblem
 from ckconv_ort.ops.movement import PadMode
 from ckconv_ort.passes.analysis.attributes import get_int
 from ckconv_ort.passes.analysis.nodes import Refusal, is_used, label, required_input
@@ -24,7 +24,7 @@ Cut = tuple[int, int, int]
 
 def concat(node: ir.Node, rewriter: Rewriter) -> Match:
     y, facts = node.outputs[0], rewriter.facts
-    shape = rewriter.tensor_shape(y)
+    shape = rewriter.tensor_shape(y, among=COPIED)
     axis, port = axis_of(get_int(node, "axis", 0), len(shape)), either(len(shape))
     values = [required_input(node, index) for index in range(len(node.inputs))]
     values = [value for value in values if 0 not in rewriter.shape(value)]
@@ -65,13 +65,13 @@ def concat(node: ir.Node, rewriter: Rewriter) -> Match:
 
 def slice_(node: ir.Node, rewriter: Rewriter) -> Match:
     x = required_input(node, 0)
-    rank = len(rewriter.tensor_shape(x))
+    rank = len(rewriter.tensor_shape(x, among=COPIED))
     if not all(are_known(required_input(node, index), rewriter.facts) for index in (1, 2)):
         return computed.slice_by(node, rewriter)
     starts, ends = (integers(node, index, "bounds", rewriter) for index in (1, 2))
     axes = integers(node, 3, "axes", rewriter) or range(len(starts))
     steps = integers(node, 4, "steps", rewriter) or (1,) * len(starts)
-    shape, cuts = rewriter.tensor_shape(node.outputs[0]), [_WHOLE_AXIS] * rank
+    shape, cuts = rewriter.tensor_shape(node.outputs[0], among=COPIED), [_WHOLE_AXIS] * rank
     if not len(starts) == len(ends) == len(axes) == len(steps) or 0 in steps:
         raise Refusal("its bounds, axes and steps do not fit together")
     for axis, *cut in zip(axes, starts, ends, steps, strict=True):
@@ -85,9 +85,9 @@ def slice_(node: ir.Node, rewriter: Rewriter) -> Match:
 
 def split(node: ir.Node, rewriter: Rewriter) -> Match:
     x = required_input(node, 0)
-    rank = len(rewriter.tensor_shape(x))
+    rank = len(rewriter.tensor_shape(x, among=COPIED))
     axis = axis_of(get_int(node, "axis", 0), rank)
-    shapes = [rewriter.tensor_shape(value) for value in node.outputs]
+    shapes = [rewriter.tensor_shape(value, among=COPIED) for value in node.outputs]
     sizes = [stamped(shape)[axis] for shape in shapes]
     if -1 in sizes:
         raise Refusal("the sizes of its parts are not known before the run")
@@ -128,12 +128,12 @@ def _cut(
 
 def pad(node: ir.Node, rewriter: Rewriter) -> Match:
     x = required_input(node, 0)
-    shape = rewriter.tensor_shape(x)
+    shape = rewriter.tensor_shape(x, among=COPIED)
     if not are_known(required_input(node, 1), rewriter.facts):
         return computed.pad_by(node, rewriter)
     rank, pads = len(shape), integers(node, 1, "pads", rewriter)
     axes = integers(node, 3, "axes", rewriter) or range(rank)
-    result, port = rewriter.tensor_shape(node.outputs[0]), either(rank)
+    result, port = rewriter.tensor_shape(node.outputs[0], among=COPIED), either(rank)
     mode = choice(node, "mode", PadMode, "constant")
     if len(pads) != 2 * len(axes) or not all(abs(size) <= _INT32_MAX for size in pads):
         raise Refusal("its pads do not fit its axes")

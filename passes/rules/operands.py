@@ -1,11 +1,12 @@
 """The checks that rules share."""
 
 import typing
+from collections.abc import Iterable
 from typing import Any
 
 import onnx_ir as ir
 
-from ckconv_ort.ops import ConvProblem, Dims, DType
+from ckconv_ort.ops import FLOATS, ConvProblem, Dims, DType
 from ckconv_ort.passes.analysis.attributes import get_int, get_string
 from ckconv_ort.passes.analysis.facts import Facts
 from ckconv_ort.passes.analysis.nodes import Refusal, malformed, optional_input
@@ -47,9 +48,11 @@ def input_shape(node: ir.Node, x: ir.Value, channels: int, rank: int, facts: Fac
     return (shape[0], channels, *shape[2:])
 
 
-def image_shape(x: ir.Value, rewriter: Rewriter) -> tuple[Shape, int]:
+def image_shape(
+    x: ir.Value, rewriter: Rewriter, among: Iterable[DType] = FLOATS
+) -> tuple[Shape, int]:
     """The shape and the channels of [N, C, image...]."""
-    rewriter.stored_dtype(x)
+    rewriter.stored_dtype(x, among)
     shape = rewriter.shape(x)
     if len(shape) not in IMAGE_RANKS:
         raise Refusal(f"its input has rank {len(shape)}, not 3 to 5")

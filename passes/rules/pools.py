@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from ckconv_ort.ops import PoolKind, PoolProblem
+from ckconv_ort.ops import COPIED, FLOATS, DType, PoolKind, PoolProblem, QuantizedPoolProblem
 from ckconv_ort.passes.analysis.attributes import get_int
 from ckconv_ort.passes.analysis.nodes import Refusal, is_used, required_input
 from ckconv_ort.passes.analysis.windows import (
@@ -20,21 +20,28 @@ _LAST = Layout.channels_last
 
 
 def windowed(node: ir.Node, rewriter: Rewriter) -> Match:
-    x = required_input(node, 0)
-    shape, channels = image_shape(x, rewriter)
-    if any(map(is_used, node.outputs[1:])):
-        raise Refusal("its indices are used")
-    window, result = pool_window(node, shape[2:]), rewriter.shape(node.outputs[0])
-    ceil_mode = rounds_up(node) if short_axes(window, shape[2:]) else None
-    kind = _kind(node, bool(overhung_axes(node, window, shape[2:])), rewriter.opset)
+    pool, x, y = read_pool(node, rewriter), required_input(node, 0), node.outputs[0]
+    result = rewriter.shape(y)
 
     def emit(_: Layout) -> ir.Value:
-        y = node.outputs[0]
-        dtype = rewriter.held_dtype(x) if kind == "max" else rewriter.working_dtype(x, y)
-        problem = PoolProblem(dtype, channels, kind, window, ceil_mode)
+        dtype = rewriter.held_dtype(x) if pool.kind == "max" else rewriter.working_dtype(x, y)
+        kind = PoolProblem if dtype in FLOATS else QuantizedPoolProblem
+        problem = kind(**vars(pool) | {"dtype": dtype})
         return rewriter.add(problem, [rewriter.fetch(x, _LAST, dtype)], _LAST.arrange(result), node)
 
     return Match.unary([node], x, result, _LAST, emit)
+
+
+def read_pool(node: ir.Node, rewriter: Rewriter) -> PoolProblem:
+    """In fp32, whatever the node's type."""
+    dtypes = COPIED if node.op_type == "MaxPool" else FLOATS
+    shape, channels = image_shape(required_input(node, 0), rewriter, dtypes)
+    if any(map(is_used, node.outputs[1:])):
+        raise Refusal("its indices are used")
+    window = pool_window(node, shape[2:])
+    ceil_mode = rounds_up(node) if short_axes(window, shape[2:]) else None
+    kind = _kind(node, bool(overhung_axes(node, window, shape[2:])), rewriter.opset)
+    return PoolProblem(DType.fp32, channels, kind, window, ceil_mode)
 
 
 def _kind(node: ir.Node, may_overhang: bool, opset: int) -> PoolKind:

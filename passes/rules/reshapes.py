@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from ckconv_ort.ops import (
     BYTES,
+    COPIED,
     FLOATS,
     ExactReshapeProblem,
     ReshapeProblem,
@@ -128,7 +129,8 @@ def channel_shuffle(node: ir.Node, rewriter: Rewriter) -> Match:
     """Reshape to [N, groups, C / groups, image...], swap those two axes, and Reshape back."""
     x, swap = required_input(node, 0), sole_reader(node.outputs[0], "Transpose")
     back = sole_reader(swap.outputs[0], "Reshape")
-    shape, parted = rewriter.tensor_shape(x, 3), rewriter.tensor_shape(node.outputs[0], 4)
+    shape = rewriter.tensor_shape(x, 3, COPIED)
+    parted = rewriter.tensor_shape(node.outputs[0], 4, COPIED)
     rank = len(shape)
     if (
         (parted[0], *parted[3:]) != (shape[0], *shape[2:])

@@ -7,7 +7,7 @@ from functools import partial
 
 import onnx_ir as ir
 
-from ckconv_ort.ops import DType, Problem
+from ckconv_ort.ops import COPIED, FLOATS, DType, Problem
 from ckconv_ort.ops.resizing import (
     REPEATING,
     Coordinates,
@@ -39,15 +39,16 @@ _ARITHMETIC = ("Add", "Div", "Mul", "Sub")
 
 def resize(node: ir.Node, rewriter: Rewriter) -> Match:
     x, sizes = required_input(node, 0), optional_input(node, 3)
-    shape = rewriter.tensor_shape(x)
+    is_nearest = get_string(node, "mode", "nearest") == "nearest"
+    shape = rewriter.tensor_shape(x, among=COPIED if is_nearest else FLOATS)
     rank = len(shape)
     if rank not in IMAGE_RANKS:
         raise Refusal(f"its input has rank {rank}, not 3 to 5")
-    method, is_nearest = _method(node, rank), get_string(node, "mode", "nearest") == "nearest"
+    method = _method(node, rank)
     if get_string(node, "keep_aspect_ratio_policy", "stretch") != "stretch":
         raise Refusal("it keeps the aspect ratio")
     axes = [axis % rank for axis in get_ints(node, "axes", tuple(range(rank)))]
-    to = rewriter.tensor_shape(node.outputs[0])
+    to = rewriter.tensor_shape(node.outputs[0], among=COPIED)
     if sizes is None:
         scales = _stated_scales(node, axes, rank, rewriter)
         kept = [scale == 1 for scale in scales]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from kernels import (
     backward_cases,
+    byte_cases,
     cases,
     indexing_cases,
     matrix_cases,
@@ -86,6 +87,7 @@ def seeds():
         tensor_cases.ROWS,
         tensor_cases.GPU_ONLY,
         tensor_cases.BYTE_CASES,
+        byte_cases.CASES,
         indexing_cases.CASES,
         quantized_cases.CONVS | quantized_cases.ELEMENTWISE,
         tensor_cases.DENSE_EPILOGUES,

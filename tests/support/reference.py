@@ -17,9 +17,12 @@ from ckconv_ort.ops import (
     LayoutProblem,
     PoolProblem,
     QuantizedConvProblem,
+    QuantizedGlobalAverageProblem,
+    QuantizedPoolProblem,
     TensorProblem,
 )
 from support import tensor_reference
+from support.tensor_reference import requantized
 
 NUMPY_TYPE = {DType.fp32: np.float32, DType.fp16: np.float16, DType.bf16: ml_dtypes.bfloat16}
 NUMPY_TYPE |= {DType.uint8: np.uint8, DType.boolean: np.bool_}
@@ -96,6 +99,11 @@ def evaluate(problem, inputs):
                 return weight_gradient(dy, x, problem.window, problem.groups)
             case BiasGradientProblem():
                 return dy.sum(axis=tuple(range(dy.ndim - 1)))
+            case QuantizedPoolProblem(kind="average" | "average_with_pads"):
+                return requantized(problem, lambda x: pool(x, problem.window, problem.kind), x)
+            case QuantizedGlobalAverageProblem():
+                axes = tuple(range(1, x.ndim - 1))
+                return requantized(problem, lambda x: x.mean(axes, keepdims=True), x)
             case PoolProblem():
                 return pool(x, problem.window, problem.kind)
             case GlobalAverageProblem():

@@ -19,6 +19,7 @@ from ckconv_ort.ops import (
     LayoutProblem,
     OperandKind,
     Problem,
+    Requantizing,
     TensorProblem,
     Window,
 )
@@ -67,6 +68,8 @@ class Case:
                 return {"x": normal(shape, NUMPY_TYPE[problem.in_dtype])}
             case FlattenProblem():
                 return {"x": normal((self.batch, *self.image))}
+            case Requantizing():
+                return {"x": _noise(rng, (self.batch, *self.image, problem.channels), np.uint8)}
         return {"x": normal((self.batch, *self.image, problem.channels))}
 
     def _conv_inputs(self, normal):
@@ -197,6 +200,8 @@ class SingleOp:
         y = self.run(inputs, expected.shape)
         if y.dtype == np.int64:
             np.testing.assert_array_equal(y, expected, strict=True)
+        elif getattr(self.problem, "scales", ()) and isinstance(self.problem, Requantizing):
+            reference.assert_within_a_step(y, expected, self.problem.dtype)
         else:
             reference.assert_close(y, expected, self.problem.dtype, self.tf32)
         return y

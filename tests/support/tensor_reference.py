@@ -18,6 +18,7 @@ from ckconv_ort.ops import (
     LayerNormProblem,
     LocalResponseNormProblem,
     PadProblem,
+    QuantizedConcatProblem,
     RangeProblem,
     ReduceMeanProblem,
     ReshapeProblem,
@@ -94,6 +95,13 @@ def apply(expression, operands):
     return np.broadcast_to(values[-1], np.broadcast_shapes(*map(np.shape, operands)))
 
 
+def requantized(problem, function, *inputs):
+    """`function` of the real numbers that the inputs stand for, as uint8 levels."""
+    *given, result = zip(problem.scales, problem.zero_points, strict=True)
+    reals = ((x - zero) * scale for x, (scale, zero) in zip(inputs, given, strict=True))
+    return OPERATORS["quantize_uint8"](function(*reals), *result)
+
+
 def evaluate(problem, inputs):
     """`inputs` is a list of float64 arrays."""
     x = inputs[0]
@@ -111,6 +119,8 @@ def evaluate(problem, inputs):
             return _multiply(problem, inputs).transpose(problem.perm)
         case RecurrentProblem():
             return recurrent_reference.outputs(problem, inputs)[0]
+        case QuantizedConcatProblem():
+            return requantized(problem, lambda *parts: np.concatenate(parts, problem.axis), *inputs)
         case ConcatProblem():
             return np.concatenate(inputs, problem.axis)
         case SliceProblem():

@@ -23,7 +23,7 @@ _TILE_SIDE, _COPIED_AT_ONCE = 64, 4
 _SHORTEST_TILED_AXIS = 8
 
 
-class _Walk(NamedTuple):
+class Walk(NamedTuple):
     """Each thread takes `rounds` vectors of the result."""
 
     width: int
@@ -38,21 +38,21 @@ class _Walk(NamedTuple):
 
 
 # A grid has fewer threads than a huge tensor has elements.
-_ANY = _Walk(1, rounds=16)
+_ANY = Walk(1, rounds=16)
 
 
-def _variants(
-    problem: ops.Problem, lengths: Sequence[int], launch: Callable[[_Walk], Launch]
+def in_walks(
+    problem: ops.Problem, lengths: Sequence[int], launch: Callable[[Walk], Launch]
 ) -> list[Variant]:
-    vectors = _Walk(math.gcd(16 // tensors_of(problem)[-1].dtype.size, *lengths))
+    vectors = Walk(math.gcd(16 // tensors_of(problem)[-1].dtype.size, *lengths))
     return [Variant((launch(vectors),)), Variant((launch(_ANY),), wide=True)]
 
 
 def copy(problem: ops.Problem, target: Target) -> list[Variant]:
-    def launch(walk: _Walk) -> Launch:
+    def launch(walk: Walk) -> Launch:
         return _copy(problem, target, copying.copied_axes(problem, walk is _ANY), walk)
 
-    return _variants(problem, copying.run_lengths(copying.copied_axes(problem, False)), launch)
+    return in_walks(problem, copying.run_lengths(copying.copied_axes(problem, False)), launch)
 
 
 def transpose(problem: ops.TransposeProblem, target: Target) -> list[Variant]:
@@ -65,7 +65,7 @@ def layout(problem: ops.LayoutProblem, target: Target) -> list[Variant]:
         [BATCH, *(image[::-1] if problem.to_channels_last else image)]
     )
     axes = copying.merged([images, last, first])
-    return _tiled(problem, target, axes) or _variants(
+    return _tiled(problem, target, axes) or in_walks(
         problem, [1], lambda walk: _copy(problem, target, axes, walk)
     )
 
@@ -73,20 +73,20 @@ def layout(problem: ops.LayoutProblem, target: Target) -> list[Variant]:
 def concat(problem: ops.ConcatProblem, target: Target) -> list[Variant]:
     rows, widths, y_width = joining = copying.Joining.of(problem)
 
-    def launch(walk: _Walk) -> Launch:
+    def launch(walk: Walk) -> Launch:
         *x, y = tensors_of(problem, walk.width)
         inputs = [(each, width // walk.width) for each, width in zip(x, widths, strict=True)]
         fields = typed(y), y_width // walk.width, len(x)
         slots = filled(inputs, ops.MAX_CONCAT_INPUTS, (NULL, ZERO))
         return walk.launch(CONCAT, target, rows * y_width, *fields, slots)
 
-    return _variants(problem, joining.run_lengths, launch)
+    return in_walks(problem, joining.run_lengths, launch)
 
 
 def look_up(problem: ops.IndexedProblem, target: Target) -> list[Variant]:
     picks = picking.picking(problem)
 
-    def launch(walk: _Walk) -> Launch:
+    def launch(walk: Walk) -> Launch:
         width, (x, indices, y) = walk.width, tensors_of(problem, walk.width)
         *outer, last = axes = picks.axes(width)
         counted = *outer, last._replace(size=last.size // width)
@@ -96,17 +96,17 @@ def look_up(problem: ops.IndexedProblem, target: Target) -> list[Variant]:
         arrays = filled(spelled, MAX_RANK, (ZERO,) * 3), filled(picked, MAX_RANK, (ZERO,) * 2)
         return walk.launch(LOOK_UP, target, count, *tensors, len(spelled), len(picked), *arrays)
 
-    return _variants(problem, [picks.inner.factor], launch)
+    return in_walks(problem, [picks.inner.factor], launch)
 
 
 def fill(problem: ops.FillProblem | ops.RangeProblem, target: Target) -> list[Variant]:
     count, (y,) = product(sizes_of("y", problem.result_shape)), tensors_of(problem, 1)
     is_range = isinstance(problem, ops.RangeProblem)
     fields = typed(y), 0.0 if is_range else Integer(Size.named("x0.0")), is_range
-    return _variants(problem, [1], lambda walk: walk.launch(FILL, target, count, *fields))
+    return in_walks(problem, [1], lambda walk: walk.launch(FILL, target, count, *fields))
 
 
-def _copy(problem: ops.Problem, target: Target, axes: list[copying.Axis], walk: _Walk) -> Launch:
+def _copy(problem: ops.Problem, target: Target, axes: list[copying.Axis], walk: Walk) -> Launch:
     def spelled(axis: copying.Axis) -> Field:
         start = Integer(axis.start) if isinstance(axis.start, Size) else axis.start
         kind = get_args(copying.Kind).index(axis.kind)
@@ -135,13 +135,14 @@ def _tiled(problem: ops.Problem, target: Target, axes: list[copying.Axis]) -> li
         *((size, _TILE_SIDE) for size in sizes), (product(axis.size for axis, _ in others), 1)
     )
     strides = [(axis.size, axis.x_stride, y_stride) for axis, y_stride in others]
-    x, y = map(typed, tensors_of(problem, 1))
+    tensors = tensors_of(problem, 1)  # Bytes of any type pass unchanged as uint8.
+    x, y = (typed(replace(t, dtype=ops.DType.uint8) if t.dtype.size == 1 else t) for t in tensors)
     lasts = (x_last.size, ONE, its_stride), (y_last.size, y_last.x_stride, ONE)
     array = filled(strides, MAX_RANK - 2, (ZERO,) * 3)
     launch = TRANSPOSE.launch(target, (), grid, x, y, *lasts, len(others), array)
     # A dynamic last axis may turn out so short that the tiles outnumber a grid's workgroups.
     long_enough = tuple(size >= _SHORTEST_TILED_AXIS for size in sizes if size.fixed is None)
-    plain = _variants(problem, [1], lambda walk: _copy(problem, target, axes, walk))
+    plain = in_walks(problem, [1], lambda walk: _copy(problem, target, axes, walk))
     return [Variant((launch,), conditions=long_enough), *plain]
 
 

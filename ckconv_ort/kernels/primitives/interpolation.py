@@ -1,5 +1,6 @@
 """The launches of the resizes and of `CkGridSample`."""
 
+import math
 from collections.abc import Sequence
 from typing import get_args
 
@@ -22,6 +23,7 @@ INTERPOLATE = Primitive(
         for width in (_WIDTH, _SCALARS)
     ),
 )
+RESIZE_BYTES = Primitive("interpolation.h", "ResizeBytes", (("int32_t",), ("int64_t",)))
 
 # Once the GPU is full, a thread takes several turns for one reckoning of its coordinates.
 _MOST_TURNS, _LEAST_SPREAD, _SCALAR_TURNS = 4, 8, 2
@@ -57,14 +59,15 @@ def _variants(
     *method: Field,
 ) -> list[Variant]:
     (batch, *image, channels), (x, *_, y) = sizes, tensors_of(problem)
-    pixels = batch * product(result_image)
+    pixels, are_bytes = batch * product(result_image), x.dtype is ops.DType.uint8
     images: list[Field] = [(ONE, ONE, *each)[-3:] for each in (image, result_image)]
 
     def variant(wide: bool, width: int, turns: int, *conditions: Condition) -> Variant:
-        spread, has_vectors = channels.in_tiles(width * turns), width == _WIDTH
-        launch = INTERPOLATE.launch(
+        spread, has_vectors = channels.in_tiles(width * turns), width == _WIDTH or are_bytes
+        form = "int64_t" if wide else "int32_t", width, has_vectors, mode == "cubic"
+        launch = (RESIZE_BYTES if are_bytes else INTERPOLATE).launch(
             target,
-            ("int64_t" if wide else "int32_t", width, has_vectors, mode == "cubic"),
+            form[:1] if are_bytes else form,
             grid_of((pixels * spread, THREADS)),
             *(typed(in_vectors(each, width if has_vectors else 1)) for each in (x, y)),
             *(pixels * spread, spread, channels, *images),
@@ -73,6 +76,8 @@ def _variants(
         return Variant((launch,), wide=wide, conditions=conditions)
 
     def fastest(wide: bool) -> list[Variant]:
+        if are_bytes:
+            return [variant(wide, math.gcd(channels.factor, 16), 1)]
         if channels.factor % _WIDTH:
             return [variant(wide, _SCALARS, _SCALAR_TURNS)]
         vectors = channels // _WIDTH
@@ -83,7 +88,10 @@ def _variants(
 
     reflects = isinstance(problem, ops.GridSampleProblem) and problem.padding_mode == "reflection"
     narrow = fastest(False) if len(image) == 2 and mode != "cubic" and not reflects else []
-    unaligned = [] if channels.factor % _WIDTH else [variant(True, _SCALARS, _SCALAR_TURNS)]
+    if are_bytes:
+        unaligned = [] if channels.factor % 2 else [variant(True, 1, 1)]
+    else:
+        unaligned = [] if channels.factor % _WIDTH else [variant(True, _SCALARS, _SCALAR_TURNS)]
     return [*narrow, *fastest(True), *unaligned]
 
 

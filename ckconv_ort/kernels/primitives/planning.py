@@ -20,6 +20,7 @@ from ckconv_ort.kernels.primitives import (
     products,
     recurrent,
     reductions,
+    requantizing,
     scans,
 )
 from ckconv_ort.kernels.primitives.kernel import Primitive
@@ -41,6 +42,7 @@ _MODULES = (
     products,
     recurrent,
     reductions,
+    requantizing,
     scans,
 )
 PLANNERS: dict[type[Problem], Callable[[Any, Target], list[Variant]]] = {

@@ -38,7 +38,7 @@ def max_pool_gradient(problem: ops.MaxPoolGradientProblem, target: Target) -> li
     forward, (dy, x, dx) = problem.forward, tensors_of(problem)
 
     def variant(width: int) -> Variant:
-        grid, geometry = _over(BATCH * IN_PIXELS, forward, width)
+        grid, geometry = geometry_over(BATCH * IN_PIXELS, forward, width)
         tensors = typed(in_vectors(dy, width)), typed(in_vectors(dx, width)), _WINNERS
         launches = (
             _pool(forward, target, width, x, _WINNERS, "winner"),
@@ -56,18 +56,18 @@ def _widths(problem: ops.PoolProblem) -> list[int]:
 def _pool(
     problem: ops.PoolProblem, target: Target, width: int, x: Tensor, y: Tensor, kind: str
 ) -> Launch:
-    grid, geometry = _over(ROWS, problem, width)
+    grid, geometry = geometry_over(ROWS, problem, width)
     tensors = typed(in_vectors(x, width)), typed(in_vectors(y, width))
     return POOL.launch(target, (width,), grid, *tensors, geometry, _KINDS.index(kind))
 
 
-def _over(pixels: Size, problem: ops.PoolProblem, width: int) -> tuple[Grid, Field]:
+def geometry_over(pixels: Size, problem: ops.PoolProblem, width: int) -> tuple[Grid, Field]:
     """The grid and the `PoolGeometry` for a result of so many pixels."""
     window, vectors = problem.window, problem.channels // width
     sizes = (map(Integer, each) for each in (IN_IMAGE, OUT_IMAGE, PADS))
     steps = map(three_axes, (window.filter, window.strides, window.dilations))
     count, axes = pixels * vectors, zip(*sizes, *steps, strict=True)
-    return grid_of((count, THREADS * _ROUNDS[width])), (count, vectors, *axes)
+    return grid_of((count, THREADS * _ROUNDS.get(width, 1))), (count, vectors, *axes)
 
 
 PLANNERS = {ops.MaxPoolGradientProblem: max_pool_gradient, ops.PoolProblem: pool}

@@ -1,10 +1,13 @@
 """The launches of the pools and of the change of layout."""
 
+import math
+
 from ckconv_ort.kernels.plan.launch import Integer, Launch, tensors_of
 from ckconv_ort.kernels.plan.sizes import IN_PIXELS, ROWS, grid_of
-from ckconv_ort.kernels.triton.constants import of_window, row_tile
+from ckconv_ort.kernels.triton.constants import Tile, of_window, row_tile
 from ckconv_ort.kernels.triton.kernel import GEOMETRY, Launcher
-from ckconv_ort.ops import LayoutProblem, PoolProblem
+from ckconv_ort.kernels.triton.vectors import MOST_MOVED, requantizations
+from ckconv_ort.ops import LayoutProblem, PoolProblem, QuantizedPoolProblem
 
 
 def pool_constants(problem: PoolProblem) -> dict[str, object]:
@@ -19,6 +22,16 @@ def pool(problem: PoolProblem, launch: Launcher) -> Launch:
     tile, launch = row_tile(problem.channels), launch.knowing(**pool_constants(problem))
     grid = grid_of((ROWS, tile.rows), (problem.channels, tile.columns))
     return launch("pool.pool", tile, grid, *tensors_of(problem, problem.channels), GEOMETRY)
+
+
+def pool_bytes(problem: QuantizedPoolProblem, launch: Launcher) -> Launch:
+    """Each lane takes one vector, or a few single bytes."""
+    channels, launch = problem.channels, launch.knowing(**pool_constants(problem))
+    lanes = Tile.warps * launch.target.wave_size
+    tile = row_tile(channels, lanes * max(math.gcd(channels, MOST_MOVED), 4))
+    grid = grid_of((ROWS, tile.rows), (channels, tile.columns))
+    arguments = *tensors_of(problem, channels), GEOMETRY, tuple(requantizations(problem))
+    return launch("pool.pool_bytes", tile, grid, *arguments)
 
 
 def layout(problem: LayoutProblem, launch: Launcher) -> Launch:

@@ -15,7 +15,13 @@ from ckconv_ort.kernels.plan.launch import Launch, tensors_of
 from ckconv_ort.kernels.plan.sizes import ONE, Size, grid_of, product
 from ckconv_ort.kernels.triton.constants import Tile, side_for
 from ckconv_ort.kernels.triton.kernel import Argument, Fixed, Launcher
-from ckconv_ort.kernels.triton.vectors import Vectors, float_bits, with_divisor
+from ckconv_ort.kernels.triton.vectors import (
+    MOST_MOVED,
+    Vectors,
+    float_bits,
+    requantizations,
+    with_divisor,
+)
 
 # A concatenation is filled up with empty inputs to one of these counts, so few kernels serve all.
 _CONCAT_INPUTS = (2, 8, ops.MAX_CONCAT_INPUTS)
@@ -24,7 +30,7 @@ _TRANSPOSE_ELEMENTS = 4096
 
 def copy(problem: ops.Problem, launch: Launcher) -> Launch:
     axes = copied_axes(problem, launch.constants.wide)
-    vectors = Vectors(problem, *run_lengths(axes))
+    vectors = Vectors(problem, *run_lengths(axes), most=MOST_MOVED)
     counted = in_vectors_of(axes, vectors.width)
 
     def spelled(axis: Axis) -> Argument:
@@ -63,12 +69,14 @@ def transpose(problem: ops.TransposeProblem, launch: Launcher) -> Launch:
 
 def concat(problem: ops.ConcatProblem, launch: Launcher) -> Launch:
     rows, widths, y_width = joining = Joining.of(problem)
-    vectors, count = Vectors(problem, *joining.run_lengths), len(widths)
+    vectors, count = Vectors(problem, *joining.run_lengths, most=MOST_MOVED), len(widths)
     slots = next(slots for slots in _CONCAT_INPUTS if slots >= count)
     *inputs, result = vectors.tensors
     inputs += [replace(result, present=False)] * (slots - count)
     widths += [Size(0)] * (slots - count)
     scalars = tuple(width // vectors.width for width in widths), rows, y_width // vectors.width
+    numbers = requantizations(problem)
+    numbers += numbers[-1:] * (slots - count)
     # Each input may end in a tile that is not full.
     grid = vectors.grid([rows, y_width])[0] + (count - 1), 1, 1
-    return launch("moves.concat", vectors.tile, grid, result, tuple(inputs), *scalars)
+    return launch("moves.concat", vectors.tile, grid, result, tuple(inputs), *scalars, (*numbers,))

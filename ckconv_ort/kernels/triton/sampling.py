@@ -5,7 +5,7 @@ from dataclasses import replace
 from ckconv_ort.kernels.plan.launch import Launch, tensors_of
 from ckconv_ort.kernels.plan.sizes import Size, product, sizes_of
 from ckconv_ort.kernels.triton.kernel import Argument, Fixed, Launcher
-from ckconv_ort.kernels.triton.vectors import Vectors, float_bits
+from ckconv_ort.kernels.triton.vectors import MOST_MOVED, Vectors, float_bits
 from ckconv_ort.ops import CubicResizeProblem, GridSampleProblem, ResizeProblem
 
 _TAPS_ON_AN_AXIS = {"nearest": 1, "linear": 2, "cubic": 4}
@@ -46,7 +46,7 @@ def _resizing(
     """The vectors, the sizes of the result, and the arguments that both kernels start with."""
     first, *image, last = sizes_of("x0", problem.shape)
     y = [first, *sizes_of("y", (-1,) * len(problem.shape))[1:-1], last]
-    vectors = Vectors(problem, last.factor)
+    vectors = Vectors(problem, last.factor, most=MOST_MOVED)
     scale_bits = tuple(map(float_bits, problem.scales[1:-1] or [0.0] * len(image)))
     return vectors, y, (*vectors.walk(y), tuple(image), scale_bits, Fixed(problem.coordinates))
 

@@ -16,7 +16,7 @@ from ckconv_ort.kernels.plan.sizes import (
 )
 from ckconv_ort.kernels.triton.constants import Tile, of_expression, row_tile, side_for
 from ckconv_ort.kernels.triton.kernel import Fixed, Launcher
-from ckconv_ort.kernels.triton.vectors import with_divisor
+from ckconv_ort.kernels.triton.vectors import requantizations, with_divisor
 
 _TILE_ELEMENTS = 2048
 _MEAN_ELEMENTS, _LOADS_IN_FLIGHT = 1024, 8
@@ -35,9 +35,10 @@ def mean(
     else:
         outer, length, inner = around(sizes_of("x0", problem.shape), problem.axes)
         x, y = tensors_of(problem)
-    columns = side_for(inner.fixed, 32)
-    depth = side_for(length.fixed, _MEAN_ELEMENTS // columns)
-    tile = Tile(_MEAN_ELEMENTS // (columns * depth), columns, depth)
+    scale = 2 if x.dtype.size == 1 else 1  # For as many bytes as in 16 bits.
+    columns, elements = side_for(inner.fixed, 32 * scale), _MEAN_ELEMENTS * scale
+    depth = side_for(length.fixed, elements // columns)
+    tile = Tile(elements // (columns * depth), columns, depth)
     unroll = side_for(length.in_tiles(depth).fixed, _LOADS_IN_FLIGHT)
 
     def add_up(source: Tensor, sums: Tensor, summed: Size, parts: Size, divisor: Size) -> Launch:
@@ -45,13 +46,14 @@ def mean(
         # The summed axis matters to vectors only if it is the last.
         hinted = with_divisor(summed, x) if inner == ONE else summed
         arguments = source, sums, outer, hinted, with_divisor(inner, x), parts, divisor
-        return launch("statistics.mean", tile, grid, *arguments, unroll=unroll, gathers=True)
+        last = tuple(requantizations(problem)) if sums is y else ()
+        return launch("statistics.mean", tile, grid, *arguments, last, unroll=unroll, gathers=True)
 
     run = _RUN_TILES * depth
     whole, longest = Variant((add_up(x, y, length, ONE, length),)), 2 * run
     if length.fixed is not None and length.fixed <= longest:
         return [whole]
-    parts, scratch = length.in_tiles(run), scratch_of(problem)
+    parts, scratch = length.in_tiles(run), Tensor("scratch", ops.DType.fp32)
     launches = add_up(x, scratch, length, parts, ONE), add_up(scratch, y, parts, ONE, length)
     split = Variant(launches, scratch_bytes=parts * outer * inner * scratch.dtype.size)
     return [split] if length.fixed else [replace(whole, conditions=(length <= longest,)), split]

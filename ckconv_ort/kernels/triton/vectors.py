@@ -8,18 +8,19 @@ from ckconv_ort.kernels.plan.launch import Tensor, tensors_of
 from ckconv_ort.kernels.plan.sizes import Size, grid_of, product
 from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.triton.kernel import Argument, Fixed, Multiple
-from ckconv_ort.ops import Problem
+from ckconv_ort.ops import Problem, Requantizing
 
 _VECTOR_BYTES = 16
 _MOST_ELEMENTS = 8  # Each takes a register, however small it is in memory.
+MOST_MOVED = 16  # Of a kernel that holds one vector at a time.
 
 
 class Vectors:
     """Runs of `width` elements on the last axis, which a lane loads and stores at once."""
 
-    def __init__(self, problem: Problem, *lengths: int) -> None:
+    def __init__(self, problem: Problem, *lengths: int, most: int = _MOST_ELEMENTS) -> None:
         """The widest that the result's type allows, and that divide the lengths."""
-        self._widest = min(_VECTOR_BYTES // tensors_of(problem)[-1].dtype.size, _MOST_ELEMENTS)
+        self._widest = min(_VECTOR_BYTES // tensors_of(problem)[-1].dtype.size, most)
         self.width = math.gcd(self._widest, *lengths)
         self.tensors = tensors_of(problem, self.width)
         self.tile = Tile(max(1024 // self.width, 256), self.width)
@@ -51,6 +52,12 @@ def with_divisor(size: Size, tensor: Tensor) -> Argument:
     if size.fixed == 1:
         return Fixed(1)
     return Multiple(size, math.gcd(_VECTOR_BYTES // tensor.dtype.size, size.factor))
+
+
+def requantizations(problem: Problem) -> list[Argument]:
+    """Each input's, for `requantized` in source/requantizing.py. None, if the op has no scales."""
+    each = problem.requantizations if isinstance(problem, Requantizing) else []
+    return [tuple(map(float_bits, numbers)) for numbers in each]
 
 
 def float_bits(value: float) -> int:

@@ -58,6 +58,7 @@ constinit const VectorPath portable_path = {
     .transpose = transpose,
     .interleave_two = interleave_two,
     .interleave_three = interleave_three,
+    .transpose_bytes = transpose_bytes,
     .evaluate = evaluate,
     .read_block = read_block,
     .write_block = write_block,

@@ -103,6 +103,19 @@ void check_pool_pads(const Window& window) {
   }
 }
 
+void check_requantizing(Attributes& attributes, size_t inputs) {
+  attributes.reals("scales", inputs + 1);
+  attributes.integers("zero_points", inputs + 1);
+}
+
+float read_fill(Attributes& attributes, DType dtype) {
+  const float fill = attributes.real("fill");
+  if (dtype == DType::uint8 && !(fill >= 0 && fill <= 255 && fill == float(int(fill)))) {
+    throw std::invalid_argument("the attribute fill is no uint8");
+  }
+  return fill;
+}
+
 Plan slide(const Window& window, const Shape& x, int64_t in_channels, int64_t out_channels,
            Overhang overhang) {
   const size_t rank = window.rank;

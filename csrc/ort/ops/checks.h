@@ -28,6 +28,10 @@ void check_permutations(const Attributes& attributes, size_t rank);
 
 Window read_window(Attributes& attributes);
 void check_pool_pads(const Window& window);
+// The attributes `scales` and `zero_points`, of so many inputs and the result.
+void check_requantizing(Attributes& attributes, size_t inputs);
+// What a pad pads a tensor of that type with.
+float read_fill(Attributes& attributes, DType dtype);
 // The plan of a window that slides over X, and that of a transposed convolution of X.
 Plan slide(const Window& window, const Shape& x, int64_t in_channels, int64_t out_channels,
            Overhang = Overhang::refused);

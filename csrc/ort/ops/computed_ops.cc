@@ -68,7 +68,7 @@ class PadBy : public ResizingAxes {
  public:
   explicit PadBy(Attributes& attributes) : ResizingAxes(attributes) {
     mode_ = static_cast<PadMode>(attributes.choice("mode"));
-    attributes.real("fill");  // For the signature.
+    read_fill(attributes, dtype);  // For the signature.
   }
 
  private:

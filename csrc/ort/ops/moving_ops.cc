@@ -46,6 +46,13 @@ class Concat : public TensorOp {
   size_t axis_;
 };
 
+class QuantizedConcat : public Concat {
+ public:
+  explicit QuantizedConcat(Attributes& attributes) : Concat(attributes) {
+    check_requantizing(attributes, shapes_.size());
+  }
+};
+
 class Slice : public TensorOp {
  public:
   explicit Slice(Attributes& attributes) : TensorOp(attributes) {
@@ -86,7 +93,7 @@ class Pad : public TensorOp {
     declare_shape(attributes);
     pads_ = attributes.integers("pads", 2 * rank());
     mode_ = static_cast<PadMode>(attributes.choice("mode"));
-    fill_ = attributes.real("fill");
+    fill_ = read_fill(attributes, dtype);
     keeps_batch = padding(0) == 0;
   }
 
@@ -196,6 +203,7 @@ class Reshape : public Op {
 }  // namespace
 
 extern const CreateOp kCkConcat = make_op<Concat>;
+extern const CreateOp kCkQuantizedConcat = make_op<QuantizedConcat>;
 extern const CreateOp kCkSlice = make_op<Slice>;
 extern const CreateOp kCkPad = make_op<Pad>;
 extern const CreateOp kCkTranspose = make_op<Transpose>;

@@ -50,10 +50,14 @@ extern const CreateOp kCkMaxPoolGrad;
 extern const CreateOp kCkOneHot;
 extern const CreateOp kCkPad;
 extern const CreateOp kCkPadBy;
+extern const CreateOp kCkQuantizedAveragePool;
+extern const CreateOp kCkQuantizedConcat;
 extern const CreateOp kCkQuantizedConv;
 extern const CreateOp kCkQuantizedConvTranspose;
 extern const CreateOp kCkQuantizedElementwise;
 extern const CreateOp kCkQuantizedGemm;
+extern const CreateOp kCkQuantizedGlobalAveragePool;
+extern const CreateOp kCkQuantizedMaxPool;
 extern const CreateOp kCkRange;
 extern const CreateOp kCkReduceMean;
 extern const CreateOp kCkReduceRows;
@@ -156,7 +160,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"x0", 0, "dtype", false, false}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8}},
        {.name = "rank", .bounds = Bounds{1, 6}},
        {.name = "shapes", .bounds = Bounds{-1, 2147483647}, .least_length = 2, .most_length = 192},
        {.name = "axis", .bounds = Bounds{0, 5}},}},
@@ -375,7 +379,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"x", 0, "dtype", true, false}},
      .outputs = {{"y", 0, "dtype", true, false}},
      .attributes = {
-       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8, DType::boolean, DType::int64}},}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8, DType::int8, DType::f8, DType::f8_fnuz, DType::boolean, DType::int64}},}},
     {.name = "CkGRU", .create = kCkGRU, .has_cpu_kernel = false, .aliases = 3,
      .inputs = {{"x0", 0, "dtype", false, false}, {"x1", 0, "dtype", false, false}, {"x2", 0, "dtype", false, false}, {"x3", 1, "", false, false}},
      .outputs = {{"y", 0, "dtype", false, false}, {"y1", 1, "", false, false}},
@@ -545,7 +549,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"x0", 0, "dtype", false, false}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8}},
        {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 6},
        {.name = "pads", .bounds = Bounds{0, 2147483647}, .least_length = 2, .most_length = 12},
        {.name = "mode", .choices = {"constant", "reflect", "edge"}},
@@ -554,11 +558,38 @@ std::vector<OpType> op_types() {
      .inputs = {{"x0", 0, "dtype", false, false}, {"x1", 7, "", false, true}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8}},
        {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 6},
        {.name = "axes", .bounds = Bounds{0, 5}, .least_length = 1, .most_length = 6},
        {.name = "mode", .choices = {"constant", "reflect", "edge"}},
        {.name = "fill"},}},
+    {.name = "CkQuantizedAveragePool", .create = kCkQuantizedAveragePool, .splits_batch = true, .has_cpu_kernel = false,
+     .inputs = {{"x", 0, "dtype", true, false}},
+     .outputs = {{"y", 0, "dtype", true, false}},
+     .attributes = {
+       {.name = "dtype", .dtypes = {DType::uint8}},
+       {.name = "channels", .bounds = Bounds{1, 2147483647}},
+       {.name = "ceil_mode", .bounds = Bounds{0, 1}},
+       {.name = "kernel_shape", .bounds = Bounds{1, 2147483647}, .least_length = 1, .most_length = 3},
+       {.name = "strides", .bounds = Bounds{1, 2147483647}, .least_length = 1, .most_length = 3},
+       {.name = "dilations", .bounds = Bounds{1, 2147483647}, .least_length = 1, .most_length = 3},
+       {.name = "pads", .bounds = Bounds{0, 2147483647}, .least_length = 2, .most_length = 6},
+       {.name = "auto_pad", .choices = {"NOTSET", "SAME_UPPER", "SAME_LOWER"}},
+       {.name = "to_first", .bounds = Bounds{0, 4}, .least_length = 3, .most_length = 5, .in_signature = false},
+       {.name = "to_last", .bounds = Bounds{0, 4}, .least_length = 3, .most_length = 5, .in_signature = false},
+       {.name = "count_include_pad", .bounds = Bounds{0, 1}},
+       {.name = "scales", .bounds = Bounds{1.401298464324817e-45, 3.4028234663852886e+38}, .least_length = 2, .most_length = 2},
+       {.name = "zero_points", .bounds = Bounds{0, 255}, .least_length = 2, .most_length = 2},}},
+    {.name = "CkQuantizedConcat", .create = kCkQuantizedConcat, .has_cpu_kernel = false, .aliases = 32,
+     .inputs = {{"x0", 0, "dtype", false, false}},
+     .outputs = {{"y", 0, "dtype", false, false}},
+     .attributes = {
+       {.name = "dtype", .dtypes = {DType::uint8}},
+       {.name = "rank", .bounds = Bounds{1, 6}},
+       {.name = "shapes", .bounds = Bounds{-1, 2147483647}, .least_length = 2, .most_length = 192},
+       {.name = "axis", .bounds = Bounds{0, 5}},
+       {.name = "scales", .bounds = Bounds{1.401298464324817e-45, 3.4028234663852886e+38}, .least_length = 2, .most_length = 33},
+       {.name = "zero_points", .bounds = Bounds{0, 255}, .least_length = 2, .most_length = 33},}},
     {.name = "CkQuantizedConv", .create = kCkQuantizedConv, .splits_batch = true, .has_cpu_kernel = false, .aliases = 32,
      .inputs = {{"x", 0, "dtype", true, false}, {"w", 0, "weight_dtype", false, false}, {"b", 1, "", false, false}, {"s", 1, "", false, false}},
      .outputs = {{"y", 0, "out_dtype", true, false}},
@@ -634,6 +665,30 @@ std::vector<OpType> op_types() {
        {.name = "operand_dtypes", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8, DType::int8, DType::f8, DType::f8_fnuz}, .least_length = 1, .most_length = 15},
        {.name = "fallback_product", .bounds = Bounds{0, 3}, .in_signature = false},
        {.name = "fallback_unsigned", .bounds = Bounds{0, 1}, .in_signature = false},}},
+    {.name = "CkQuantizedGlobalAveragePool", .create = kCkQuantizedGlobalAveragePool, .splits_batch = true, .has_cpu_kernel = false,
+     .inputs = {{"x", 0, "dtype", true, false}},
+     .outputs = {{"y", 0, "dtype", true, false}},
+     .attributes = {
+       {.name = "dtype", .dtypes = {DType::uint8}},
+       {.name = "channels", .bounds = Bounds{1, 2147483647}},
+       {.name = "to_first", .bounds = Bounds{0, 4}, .least_length = 3, .most_length = 5, .in_signature = false},
+       {.name = "to_last", .bounds = Bounds{0, 4}, .least_length = 3, .most_length = 5, .in_signature = false},
+       {.name = "scales", .bounds = Bounds{1.401298464324817e-45, 3.4028234663852886e+38}, .least_length = 2, .most_length = 2},
+       {.name = "zero_points", .bounds = Bounds{0, 255}, .least_length = 2, .most_length = 2},}},
+    {.name = "CkQuantizedMaxPool", .create = kCkQuantizedMaxPool, .splits_batch = true, .has_cpu_kernel = false,
+     .inputs = {{"x", 0, "dtype", true, false}},
+     .outputs = {{"y", 0, "dtype", true, false}},
+     .attributes = {
+       {.name = "dtype", .dtypes = {DType::uint8}},
+       {.name = "channels", .bounds = Bounds{1, 2147483647}},
+       {.name = "ceil_mode", .bounds = Bounds{0, 1}},
+       {.name = "kernel_shape", .bounds = Bounds{1, 2147483647}, .least_length = 1, .most_length = 3},
+       {.name = "strides", .bounds = Bounds{1, 2147483647}, .least_length = 1, .most_length = 3},
+       {.name = "dilations", .bounds = Bounds{1, 2147483647}, .least_length = 1, .most_length = 3},
+       {.name = "pads", .bounds = Bounds{0, 2147483647}, .least_length = 2, .most_length = 6},
+       {.name = "auto_pad", .choices = {"NOTSET", "SAME_UPPER", "SAME_LOWER"}},
+       {.name = "to_first", .bounds = Bounds{0, 4}, .least_length = 3, .most_length = 5, .in_signature = false},
+       {.name = "to_last", .bounds = Bounds{0, 4}, .least_length = 3, .most_length = 5, .in_signature = false},}},
     {.name = "CkRange", .create = kCkRange, .has_cpu_kernel = false,
      .inputs = {{"x0", 7, "", false, true}},
      .outputs = {{"y", 0, "dtype", false, false}},
@@ -661,17 +716,17 @@ std::vector<OpType> op_types() {
      .inputs = {{"x0", 0, "dtype", false, false}, {"x1", 7, "", false, true}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8, DType::boolean, DType::int64}},}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8, DType::int8, DType::f8, DType::f8_fnuz, DType::boolean, DType::int64}},}},
     {.name = "CkReshapeExact", .create = kCkReshapeExact, .is_view = true,
      .inputs = {{"x0", 0, "dtype", false, false}, {"x1", 7, "", false, true}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8, DType::boolean, DType::int64}},}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8, DType::int8, DType::f8, DType::f8_fnuz, DType::boolean, DType::int64}},}},
     {.name = "CkResize", .create = kCkResize,
      .inputs = {{"x0", 0, "dtype", false, false}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8}},
        {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 3, .most_length = 5},
        {.name = "mode", .choices = {"nearest", "linear"}},
        {.name = "coordinates", .choices = {"half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"}},
@@ -681,7 +736,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"x0", 0, "dtype", false, false}, {"x1", 7, "", false, true}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8}},
        {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 3, .most_length = 5},
        {.name = "mode", .choices = {"nearest", "linear"}},
        {.name = "coordinates", .choices = {"half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"}},
@@ -697,7 +752,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"x0", 0, "dtype", false, false}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8}},
        {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 6},
        {.name = "starts", .bounds = Bounds{-2147483648, 2147483647}, .least_length = 1, .most_length = 6},
        {.name = "ends", .bounds = Bounds{-2147483648, 2147483647}, .least_length = 1, .most_length = 6},
@@ -733,7 +788,7 @@ std::vector<OpType> op_types() {
      .inputs = {{"x0", 0, "dtype", false, false}},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
-       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8, DType::boolean}},
+       {.name = "dtype", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8, DType::int8, DType::f8, DType::f8_fnuz, DType::boolean}},
        {.name = "shape", .bounds = Bounds{-1, 2147483647}, .least_length = 1, .most_length = 6},
        {.name = "perm", .bounds = Bounds{0, 5}, .least_length = 1, .most_length = 6},}},
   };

@@ -9,9 +9,11 @@
 namespace ckconv::ort {
 namespace {
 
+enum class Dilations { ones, above_one, any };
+
 class Pool : public ImageOp {
  public:
-  Pool(Attributes& attributes, PoolKind kind, bool is_dilated) {
+  Pool(Attributes& attributes, PoolKind kind, Dilations dilations) {
     dtype = attributes.dtype("dtype");
     if (kind == PoolKind::average && attributes.flag("count_include_pad")) {
       kind = PoolKind::average_with_pads;
@@ -22,7 +24,8 @@ class Pool : public ImageOp {
     }
     const Window& window = problem_.window;
     x_rank = window.rank + 2;
-    if ((std::ranges::max(window.dilations) > 1) != is_dilated) {
+    const bool is_dilated = dilations == Dilations::above_one;
+    if (dilations != Dilations::any && (std::ranges::max(window.dilations) > 1) != is_dilated) {
       throw std::invalid_argument(is_dilated ? "a dilation must be above 1"
                                              : "a pool's dilations must be 1");
     }
@@ -39,9 +42,22 @@ class Pool : public ImageOp {
     cpu::pool(problem_, plan.geometry, inputs[0].data, y[0], parallel_for);
   }
 
- private:
+ protected:
   PoolProblem problem_;
+
+ private:
   Overhang overhang_ = Overhang::refused;
+};
+
+class QuantizedAveragePool : public Pool {
+ public:
+  explicit QuantizedAveragePool(Attributes& attributes)
+      : Pool(attributes, PoolKind::average, Dilations::ones) {
+    check_requantizing(attributes, 1);
+    if (volume(problem_.window.filter) > 1 << 23) {
+      throw std::invalid_argument("kernel_shape spans more than 2^23 elements");
+    }
+  }
 };
 
 class GlobalAveragePool : public ChannelSumOp {
@@ -60,6 +76,13 @@ class GlobalAveragePool : public ChannelSumOp {
                const cpu::ParallelFor& parallel_for) const override {
     cpu::global_average_pool(dtype, plan.geometry.batch, volume(plan.geometry.in), channels_,
                              inputs[0].data, y[0], parallel_for);
+  }
+};
+
+class QuantizedGlobalAveragePool : public GlobalAveragePool {
+ public:
+  explicit QuantizedGlobalAveragePool(Attributes& attributes) : GlobalAveragePool(attributes) {
+    check_requantizing(attributes, 1);
   }
 };
 
@@ -116,11 +139,15 @@ class Flatten : public ImageOp {
 
 }  // namespace
 
-extern const CreateOp kCkMaxPool = make_op<Pool, PoolKind::max, false>;
-extern const CreateOp kCkAveragePool = make_op<Pool, PoolKind::average, false>;
-extern const CreateOp kCkDilatedMaxPool = make_op<Pool, PoolKind::max, true>;
-extern const CreateOp kCkDilatedAveragePool = make_op<Pool, PoolKind::average, true>;
+extern const CreateOp kCkMaxPool = make_op<Pool, PoolKind::max, Dilations::ones>;
+extern const CreateOp kCkAveragePool = make_op<Pool, PoolKind::average, Dilations::ones>;
+extern const CreateOp kCkDilatedMaxPool = make_op<Pool, PoolKind::max, Dilations::above_one>;
+extern const CreateOp kCkDilatedAveragePool =
+    make_op<Pool, PoolKind::average, Dilations::above_one>;
 extern const CreateOp kCkGlobalAveragePool = make_op<GlobalAveragePool>;
+extern const CreateOp kCkQuantizedMaxPool = make_op<Pool, PoolKind::max, Dilations::any>;
+extern const CreateOp kCkQuantizedAveragePool = make_op<QuantizedAveragePool>;
+extern const CreateOp kCkQuantizedGlobalAveragePool = make_op<QuantizedGlobalAveragePool>;
 extern const CreateOp kCkLayout = make_op<Layout>;
 extern const CreateOp kCkFlatten = make_op<Flatten>;
 

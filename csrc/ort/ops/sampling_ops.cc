@@ -62,6 +62,9 @@ class Resize : public Resizing {
   Resize(Attributes& attributes, bool by_scales) : Resizing(attributes, by_scales) {
     mode_ = static_cast<ResizeMode>(attributes.choice("mode"));
     nearest_mode_ = static_cast<NearestMode>(attributes.choice("nearest_mode"));
+    if (dtype == DType::uint8 && mode_ != ResizeMode::nearest) {
+      throw std::invalid_argument("the attribute mode must be nearest for uint8");
+    }
   }
 
   void run_cpu(const Plan& plan, std::span<const Tensor> inputs, Outputs y,

@@ -5,6 +5,7 @@ import triton.language as tl
 
 from ckconv_ort.kernels.triton.source.indexing import index, program_by_cache, quotient, tile_of
 from ckconv_ort.kernels.triton.source.overlap import await_inputs
+from ckconv_ort.kernels.triton.source.requantizing import requantized, x_zero_of
 from ckconv_ort.kernels.triton.source.vectors import elements_of, unravel, vectors_of
 
 
@@ -61,21 +62,32 @@ def concat(
     widths: tl.tuple,
     rows: tl.tensor,
     y_width: tl.tensor,
+    requantizations: tl.tuple,
     OP: tl.constexpr,
 ) -> None:
-    """Joins matrices side by side. The programs take the tiles of one input after another."""
+    """Joins matrices side by side. The programs take the tiles of one input after another.
+
+    `requantizations` is empty, or has one for each input.
+    """
     await_inputs(OP)
     tile, column = index(tl.program_id(0), OP), index(0, OP)
     x, width, x_tile, x_column = inputs[0], widths[0], tile, column
+    own = requantizations[0] if len(requantizations) > 0 else ()
     for i in tl.static_range(1, len(inputs)):
         tile -= tl.cdiv(rows * widths[i - 1], OP.tile_rows)
         column += widths[i - 1]
         x, width = tl.where(tile >= 0, inputs[i], x), tl.where(tile >= 0, widths[i], width)
         x_tile, x_column = tl.where(tile >= 0, tile, x_tile), tl.where(tile >= 0, column, x_column)
+        if len(requantizations) > 0:
+            x_zero, factor, y_zero = requantizations[i]
+            own = tl.where(tile >= 0, x_zero, own[0]), tl.where(tile >= 0, factor, own[1]), y_zero
     flat = vectors_of(x_tile, OP)
     mask = flat < rows * width
     target = flat + quotient(flat, tl.maximum(width, 1), OP) * (y_width - width) + x_column
-    tl.store(elements_of(y, target, OP), tl.load(elements_of(x, flat, OP), mask), mask)
+    values = tl.load(elements_of(x, flat, OP), mask)
+    if len(requantizations) > 0:
+        values = requantized(values - x_zero_of(own), own)
+    tl.store(elements_of(y, target, OP), values, mask)
 
 
 @triton.jit

@@ -6,6 +6,7 @@ import triton.language as tl
 from ckconv_ort.kernels.triton.source.indexing import index, program_by_cache
 from ckconv_ort.kernels.triton.source.operators import divide
 from ckconv_ort.kernels.triton.source.overlap import await_inputs
+from ckconv_ort.kernels.triton.source.requantizing import requantized, x_zero_of
 from ckconv_ort.kernels.triton.source.vectors import unravel
 
 
@@ -18,6 +19,7 @@ def mean(
     inner: tl.tensor,
     parts: tl.tensor,
     divisor: tl.tensor,
+    requantizations: tl.tuple,
     OP: tl.constexpr,
 ) -> None:
     """y[outer, parts, inner] is the sum of each part of x[outer, length, inner], over `divisor`."""
@@ -34,6 +36,8 @@ def mean(
             at = (first + step) * OP.tile_depth + lane
             sums += tl.load(x + ((row * length + at) * inner + column), mask & (at < length), 0.0)
     result = divide(tl.sum(sums, 1, keep_dims=True), divisor)
+    if len(requantizations) > 0:
+        result = requantized(result - x_zero_of(requantizations[0]), requantizations[0])
     tl.store(y + ((row * parts + tile[1]) * inner + column), result, mask)
 
 
