@@ -42,6 +42,11 @@ __device__ inline int64_t apart(int64_t argument) {
   return argument;
 }
 
+// A number that the whole wave reads and this kernel does not write, through the scalar cache.
+__device__ inline float load_uniform(const void* address) {
+  return *(const __attribute__((address_space(4))) float*)address;
+}
+
 // It is never fused with a sum.
 __device__ inline float rounded_product(float a, float b) {
 #pragma clang fp contract(off)

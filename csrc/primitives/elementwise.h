@@ -6,8 +6,9 @@
 namespace ckconv::primitives {
 
 // A thread takes kVectors runs of kWidth elements on the last axis at once, kRounds times.
+// Stored is Tensor, or QuantizedTensor for an expression that may quantize.
 template <typename Code, int kWidth, int kVectors, int kInputs, int kRank, typename Index,
-          int kRounds>
+          int kRounds, typename Stored>
 struct Elementwise {
   static constexpr int kThreads = 256;
 
@@ -15,13 +16,13 @@ struct Elementwise {
 
   // Sizes are the last `rank` of an array. Those of a last axis count vectors.
   struct Input {
-    Tensor tensor;
+    Stored tensor;
     Index offset;
     Reach reach;
     Index sizes[kRank];
   };
 
-  Tensor y;
+  Stored y;
   Index count;  // Of vectors.
   int rank;
   Index sizes[kRank];
@@ -37,9 +38,8 @@ struct Elementwise {
       Place places[kVectors];
 #pragma unroll
       for (int i = 0; i < kVectors; ++i) places[i] = place_of(first, i * kThreads);
-      const auto operand = [&](int number) { return load(inputs[number], places); };
-      const Values results = program.run(Values{}, operand);
-      with_type_of(y, [&](const Tensor& known) {
+      const Values results = evaluate([&](int number) { return load(inputs[number], places); });
+      with_type_of(y, [&](const Stored& known) {
 #pragma unroll
         for (int i = 0; i < kVectors; ++i) {
           if (i > 0 && i * kThreads >= count - first) return;
@@ -70,9 +70,22 @@ struct Elementwise {
     return place;
   }
 
-  template <typename Use>
-  __device__ static void with_type_of(const Tensor& tensor, const Use& use) {
+  __device__ Values evaluate(const auto& operand) const {
+    if constexpr (kIsSame<Stored, Tensor>) {
+      return program.run(Values{}, operand);
+    } else {
+      return program.run(Values{}, operand, [&](Instruction step, Values value) {
+        return run_quantizing<true>(step, value, [&](int n) { return inputs[n].tensor.data; });
+      });
+    }
+  }
+
+  __device__ static void with_type_of(const Tensor& tensor, const auto& use) {
     kVectors == 1 || tensor.element_bytes() == 1 ? use(tensor) : tensor.with_known_type(use);
+  }
+
+  __device__ static void with_type_of(const QuantizedTensor& tensor, const auto& use) {
+    kVectors == 1 ? use(tensor) : tensor.with_known_type(use);
   }
 
   __device__ Values load(const Input& x, const Place (&places)[kVectors]) const {
@@ -94,10 +107,10 @@ struct Elementwise {
       return Values::all(x.tensor.template load_any<1>(x.offset + sources[0]).at[0]);
     }
     Vectors loaded;
-    with_type_of(x.tensor, [&](const Tensor& known) {
+    with_type_of(x.tensor, [&](const Stored& known) {
 #pragma unroll
       for (int i = 0; i < kVectors; ++i) {
-        loaded.at[i] = known.load_any<kWidth>(x.offset + sources[i] * kWidth);
+        loaded.at[i] = known.template load_any<kWidth>(x.offset + sources[i] * kWidth);
       }
     });
     return bit_cast<Values>(loaded);

@@ -50,6 +50,10 @@ __device__ inline float rounded_product(float a, float b) { return __fmul_rn(a, 
 
 __device__ inline int64_t apart(int64_t argument) { return argument; }
 
+__device__ inline float load_uniform(const void* address) {
+  return *static_cast<const float*>(address);
+}
+
 __device__ inline float from_fp16(uint16_t bits) {
   float x;
   asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));

@@ -11,6 +11,11 @@
 
 namespace ckconv::primitives {
 
+template <typename First, typename Second>
+constexpr bool kIsSame = false;
+template <typename Both>
+constexpr bool kIsSame<Both, Both> = true;
+
 template <typename To, typename From>
 __device__ To bit_cast(From value) {
   return __builtin_bit_cast(To, value);

@@ -4,8 +4,8 @@
 // branches, so an instruction is decoded once for a whole wave.
 #pragma once
 
+#include "primitives/quantizing.h"
 #include "primitives/standalone.h"
-#include "primitives/tensors.h"
 
 // A CK Tile instance has them from its precompiled header, perhaps of another installation.
 #ifndef CK_TILE_DEVICE
@@ -35,6 +35,15 @@ __device__ inline float silu(float x) { return x * sigmoid(x); }
 
 namespace ckconv::primitives {
 
+enum class Quantizing {
+  quantize_fp8 = 45,
+  quantize_fp8_fnuz = 46,
+  quantize_uint8 = 66,
+  quantize_int8 = 67,
+  dequantize_uint8 = 68,
+  dequantize_int8 = 69,
+};
+
 // accumulator = operator(accumulator, source, third), which is then kept in a slot too. The
 // operator 0 gives its source.
 struct Instruction {
@@ -48,20 +57,59 @@ struct Instruction {
   __device__ int source() const { return bits >> 8 & 63; }
   __device__ int third() const { return bits >> 14 & 63; }  // A slot.
   __device__ int keep_in() const { return bits >> 20 & 63; }
+
+  // The source and the third of such a step are the operands that are its scale and zero point.
+  __device__ bool is_quantizing() const {
+    return is(Quantizing::quantize_fp8) || is(Quantizing::quantize_fp8_fnuz) ||
+           operator_number() >= int(Quantizing::quantize_uint8);
+  }
+
+  __device__ bool is(Quantizing step) const { return operator_number() == int(step); }
 };
+
+// Runs such a step. `address(number)` is that of an operand. With kDivides ties fall as in ONNX,
+// and without it the scale's reciprocal serves.
+template <bool kDivides, int kWidth>
+__device__ Lanes<kWidth> run_quantizing(Instruction step, Lanes<kWidth> value,
+                                        const auto& address) {
+  // fp8 names its scale twice, so that neither load is in a branch.
+  const float scale = load_uniform(address(step.source()));
+  const float zero_point = load_uniform(address(step.third()));
+  using enum Quantizing;
+  if (step.is(dequantize_uint8) || step.is(dequantize_int8))
+    return dequantized(value, scale, zero_point);
+  const float inverse = 1 / scale;
+#pragma unroll
+  for (float& x : value.at) x = kDivides ? x / scale : x * inverse;
+  const Type integer = step.is(quantize_uint8) ? Type::uint8 : Type::int8;
+  const Type type = step.is(quantize_fp8)        ? Type::fp8
+                    : step.is(quantize_fp8_fnuz) ? Type::fp8_fnuz
+                                                 : integer;
+  return quantized(value, zero_point, type);
+}
+
+struct NoQuantizing {};
 
 template <int kLength, int kSlots, bool kStandalone>
 struct Program {
   int length;
   alignas(8) Instruction code[kLength];
 
-  // `operand(number)` loads one. The accumulator starts as `value`.
-  template <int kWidth, typename Load>
-  __device__ Lanes<kWidth> run(Lanes<kWidth> value, const Load& operand) const {
+  // `operand(number)` loads one. The accumulator starts as `value`. Only the kernels of quantized
+  // ops have code for `quantizing(instruction, accumulator)`.
+  template <int kWidth, typename Load, typename Quantize = NoQuantizing>
+  __device__ Lanes<kWidth> run(Lanes<kWidth> value, const Load& operand,
+                               const Quantize& quantizing = {}) const {
     Lanes<kWidth> other{}, slots[kSlots] = {};
 #pragma unroll 1
     for (int step = 0; step < length; ++step) {
       const Instruction next = code[step];
+      if constexpr (!kIsSame<Quantize, NoQuantizing>) {
+        if (next.is_quantizing()) {
+          keep(next, value = quantizing(next, value), slots);
+          continue;
+        }
+      }
       if (next.source() < Instruction::kOperands) {
         other = operand(next.source());
       } else if (next.source() != Instruction::kNone) {
@@ -74,10 +122,7 @@ struct Program {
         other = value, value = first;
       }
       apply(next, value, other, slots);
-      if (next.keep_in() == Instruction::kNone) continue;
-      keep_branch();
-#pragma unroll
-      for (int slot = 0; slot < kSlots; ++slot) take_if(next.keep_in() == slot, slots[slot], value);
+      keep(next, value, slots);
     }
     return value;
   }
@@ -91,6 +136,15 @@ struct Program {
   __device__ static void take_if(bool takes, Lanes<kWidth>& to, Lanes<kWidth> from) {
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) to.at[i] = op::where(takes, from.at[i], to.at[i]);
+  }
+
+  template <int kWidth>
+  __device__ static void keep(Instruction next, Lanes<kWidth> value,
+                              Lanes<kWidth> (&slots)[kSlots]) {
+    if (next.keep_in() == Instruction::kNone) return;
+    keep_branch();
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) take_if(next.keep_in() == slot, slots[slot], value);
   }
 
   template <int kWidth>

@@ -6,7 +6,18 @@
 namespace ckconv::primitives {
 
 // The values are ONNX's.
-enum class Type { fp32 = 1, uint8 = 2, int32 = 6, int64 = 7, boolean = 9, fp16 = 10, bf16 = 16 };
+enum class Type {
+  fp32 = 1,
+  uint8 = 2,
+  int8 = 3,
+  int32 = 6,
+  int64 = 7,
+  boolean = 9,
+  fp16 = 10,
+  bf16 = 16,
+  fp8 = 17,
+  fp8_fnuz = 18
+};
 
 // Neighbouring elements that one thread holds.
 template <int kWidth>

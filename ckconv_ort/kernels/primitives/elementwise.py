@@ -1,4 +1,4 @@
-"""The launches of `CkElementwise`, `CkSlicedElementwise` and `CkCastIntegers`."""
+"""The launches of `CkElementwise`, its sliced and quantized kin, and `CkCastIntegers`."""
 
 from typing import NamedTuple, get_args
 
@@ -21,6 +21,7 @@ class _Form(NamedTuple):
     inputs: int = 8
     rank: int = 4
     wide: bool = False
+    quantizes: bool = False
 
     @property
     def rounds(self) -> int:
@@ -29,21 +30,21 @@ class _Form(NamedTuple):
     @property
     def spelled(self) -> Form:
         index = "int64_t" if self.wide else "int32_t"
-        return (
-            self.machine.name,
-            self.width,
-            self.vectors,
-            self.inputs,
-            self.rank,
-            index,
-            self.rounds,
-        )
+        sizes = self.width, self.vectors, self.inputs, self.rank
+        stored = "QuantizedTensor" if self.quantizes else "Tensor"
+        return self.machine.name, *sizes, index, self.rounds, stored
 
 
-_FAST = _Form(SHORT, 8), _Form(STANDALONE, 4), _Form(STANDALONE, 1, vectors=4)
+_VECTORS, _SINGLES = _Form(SHORT, 8), _Form(STANDALONE, 1, vectors=4)
 _GENERAL = _Form(LONG, 1, 1, MAX_OPERANDS, MAX_RANK, wide=True)
+# The fastest first.
+_PLAIN = _VECTORS, _Form(STANDALONE, 4), _SINGLES, _GENERAL
+# Scales and zero points are inputs too.
+_QUANTIZING = tuple(
+    form._replace(inputs=MAX_OPERANDS, quantizes=True) for form in (_VECTORS, _SINGLES, _GENERAL)
+)
 ELEMENTWISE = Primitive(
-    "elementwise.h", "Elementwise", tuple(f.spelled for f in (*_FAST, _GENERAL))
+    "elementwise.h", "Elementwise", tuple(form.spelled for form in _PLAIN + _QUANTIZING)
 )
 
 
@@ -56,8 +57,10 @@ def variants(problem: ops.ElementwiseProblem, target: Target) -> list[Variant]:
         fits = len(x) <= form.inputs and len(axes.y) <= form.rank and form.machine.runs(code)
         return fits and not has_integers and all(n % form.width == 0 for n in axes.lengths)
 
-    fast = [_variant(problem, target, form, axes, code) for form in filter(serves, _FAST)]
-    return [*fast[:1], _variant(problem, target, _GENERAL, broadcast(problem, True), code)]
+    *fast, general = _QUANTIZING if isinstance(problem, ops.QuantizedElementwiseProblem) else _PLAIN
+    last = _variant(problem, target, general, broadcast(problem, any_size=True), code)
+    form = next(filter(serves, fast), None)
+    return [_variant(problem, target, form, axes, code), last] if form else [last]
 
 
 def cast(problem: ops.IntegerCastProblem, target: Target) -> list[Variant]:
@@ -99,5 +102,6 @@ def _variant(
 PLANNERS = {
     ops.ElementwiseProblem: variants,
     ops.SlicedElementwiseProblem: variants,
+    ops.QuantizedElementwiseProblem: variants,
     ops.IntegerCastProblem: cast,
 }

@@ -8,18 +8,19 @@ from typing import NamedTuple
 
 from ckconv_ort.kernels.plan.sizes import Size
 from ckconv_ort.kernels.primitives.arguments import Field, filled
-from ckconv_ort.ops.expression import MAX_OPERANDS, Expression, Operator, Standalone
+from ckconv_ort.ops.expression import MAX_OPERANDS, Expression, Operator, Quantizing, Standalone
 
 _COPY, SILU = 0, 31  # The machine's own operators.
 _ACCUMULATOR, _NONE = 62, 63
 _COMMUTATIVE = Operator.add, Operator.mul
+_STANDALONE, _QUANTIZING = frozenset(Standalone), frozenset(Quantizing)
 
 
 class Instruction(NamedTuple):
     operator: int = _COPY
     swaps: bool = False
     source: int = _NONE  # An operand, or MAX_OPERANDS plus a slot.
-    third: int = _NONE
+    third: int = _NONE  # A slot, or the operand that is a zero point.
     keep_in: int = _NONE
 
     @property
@@ -42,7 +43,7 @@ class Machine:
     def runs(self, code: Code) -> bool:
         return len(code) <= self.length and all(
             (each.keep_in < self.slots or each.keep_in == _NONE)
-            and (self.has_standalone or each.operator not in list(Standalone))
+            and (self.has_standalone or each.operator not in _STANDALONE)
             for each in code
         )
 
@@ -94,6 +95,11 @@ class _Assembler:
 
     def _step(self, operator: int, arguments: tuple[int, ...], later: set[int]) -> None:
         first, *others = arguments
+        if operator in _QUANTIZING:  # The machine reads its scale and zero point in place.
+            self._step(_COPY, (first,), later)
+            scale, zero_point = self._loadable[others[0]], self._loadable[others[-1]]
+            self.code[-1] = Instruction(operator, source=scale, third=zero_point)
+            return
         second, third = (*others, None, None)[:2]
         loads_third = third is not None and third not in (*self._slots, self._held)
         is_displaced = loads_third or self._held not in (first, second)

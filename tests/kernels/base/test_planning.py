@@ -9,6 +9,7 @@ from kernels import (
     cases,
     indexing_cases,
     matrix_cases,
+    quantized_cases,
     recurrent_cases,
     tensor_cases,
     training_cases,
@@ -34,7 +35,7 @@ _SUM_OF_ALL = ", ".join(
 _CROWDED = ops.Epilogue(
     True,
     expression=program(_SUM_OF_ALL),
-    operands=(*ops.OperandKind,) * 7 + (ops.OperandKind.full,),
+    operands=(ops.OperandKind.full, ops.OperandKind.channel) * 7 + (ops.OperandKind.full,),
 )
 # With the most operands, inputs and axes that the ops allow.
 LIMITS = {
@@ -117,7 +118,10 @@ def problems():
     modules = backward_cases, cases, indexing_cases, matrix_cases, recurrent_cases, tensor_cases
     tables = (each for module in (*modules, training_cases) for each in vars(module).values())
     listed = [
-        case for each in (*tables, LIMITS) if isinstance(each, dict) for case in each.values()
+        case
+        for each in (*tables, quantized_cases.ELEMENTWISE, LIMITS)
+        if isinstance(each, dict)
+        for case in each.values()
     ]
     makers = cases.random_conv, cases.random_pool, backward_cases.random_transposed
     made = [make(seed) for make in makers for seed in range(30)]
