@@ -5,9 +5,11 @@ from ckconv_ort.passes.fallback import AddFallbackFunctions
 from ckconv_ort.passes.lowering import LowerToCkOps
 from ckconv_ort.passes.prepare.branches import InlineBranches
 from ckconv_ort.passes.prepare.constants import FoldConstants
+from ckconv_ort.passes.prepare.eight_bits import KeepInEightBits
 from ckconv_ort.passes.prepare.fused import SplitFusedOps
 from ckconv_ort.passes.prepare.inlining import InlineConvolutions
 from ckconv_ort.passes.prepare.pads import FoldPads
+from ckconv_ort.passes.prepare.quantized_ops import SplitQuantizedOps
 from ckconv_ort.passes.prepare.selection import select_nodes
 from ckconv_ort.passes.prepare.slices import JoinSlices
 from ckconv_ort.passes.prepare.upsampling import FoldUpsampling
@@ -25,6 +27,7 @@ __all__ = [
     "InlineBranches",
     "InlineConvolutions",
     "JoinSlices",
+    "KeepInEightBits",
     "LowerToCkOps",
     "LowerTrainingOps",
     "RaiseVersions",
@@ -32,5 +35,6 @@ __all__ = [
     "Report",
     "ScaleLoss",
     "SplitFusedOps",
+    "SplitQuantizedOps",
     "select_nodes",
 ]

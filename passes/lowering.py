@@ -59,7 +59,7 @@ class LowerToCkOps(SelectivePass):
         if not pending:
             return ir.passes.PassResult(model, modified=False)
         replaced = [node for match, _ in pending for node in match.nodes]
-        taken = set(replaced)
+        taken = {*replaced, *(node for match, _ in pending for node in match.absorbed)}
         kept = [node for node in model.graph.all_nodes() if node not in taken]
         while pending:  # Each match gives up its memory to the nodes of the next.
             rewriter.apply(*pending.popleft())
@@ -85,7 +85,7 @@ class LowerToCkOps(SelectivePass):
 
     def _record(self, plan: Plan, facts: Facts, wide_products: set[ir.Node]) -> None:
         heads = {match.nodes[0]: match for match in plan.matches}
-        taken = {node for match in plan.matches for node in match.nodes}
+        taken = {node for match in plan.matches for node in (*match.nodes, *match.absorbed)}
         neighbours: set[ir.Node | None] = set()
         for match in plan.matches:
             computed = (each.value for each in match.inputs if facts.tensor(each.value) is None)

@@ -123,8 +123,10 @@ def _rewrite(model: ir.Model, dtype: str | None, report: passes.Report, accepts:
         passes.ScaleLoss(report)(model)
     for prepare in (
         passes.SplitFusedOps,
+        passes.SplitQuantizedOps,
         passes.FoldConstants,
         passes.FoldPads,
+        passes.KeepInEightBits,
         passes.FoldUpsampling,
         passes.JoinSlices,
     ):

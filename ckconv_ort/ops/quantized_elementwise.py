@@ -83,7 +83,7 @@ class QuantizedElementwiseProblem(ElementwiseProblem):
                 EXPRESSION,
             ),
             inputs=(),
-            aliases=64,
+            aliases=128,
             dtypes=(*FLOATS, *QUANTIZED),
             has_cpu_kernel=False,
         ),

@@ -203,7 +203,7 @@ class Facts:
     def _walk(self, graph: ir.Graph) -> None:
         for value in graph.initializers.values():
             if (tensor := nodes.stored_tensor(value)) is not None:
-                self._set_constant(value, tensor)
+                self.learn_constant(value, tensor)
         for node in graph:
             for body in nodes.subgraphs(node):
                 self._walk(body)
@@ -219,7 +219,7 @@ class Facts:
         shape = tuple(sizes)
         self._shapes[value] = self._distinct_shapes.setdefault(shape, shape)
 
-    def _set_constant(self, value: ir.Value, tensor: ir.TensorProtocol) -> None:
+    def learn_constant(self, value: ir.Value, tensor: ir.TensorProtocol) -> None:
         self._tensors[value] = tensor
         self._dtypes[value] = tensor.dtype
         self._set_shape(value, tensor.shape.numpy())
@@ -227,8 +227,8 @@ class Facts:
     def _visit_standard(self, node: ir.Node) -> None:
         if node.op_type == "Constant":
             if (tensor := nodes.stored_tensor(node.outputs[0])) is not None:
-                self._set_constant(node.outputs[0], tensor)
-        elif node.op_type in ("Conv", "ConvTranspose"):
+                self.learn_constant(node.outputs[0], tensor)
+        elif node.op_type in ("Conv", "ConvInteger", "ConvTranspose"):
             self._visit_conv(node)
         elif (x := optional_input(node, 0)) is not None:
             self._infer(node)
@@ -246,7 +246,8 @@ class Facts:
 
     def _visit_conv(self, node: ir.Node) -> None:
         x, w, y = nodes.required_input(node, 0), nodes.required_input(node, 1), node.outputs[0]
-        self._dtypes[y] = self.dtype(x) or self.dtype(w)
+        dtype = self.dtype(x) or self.dtype(w)
+        self._dtypes[y] = ir.DataType.INT32 if node.op_type == "ConvInteger" else dtype
         weight = static(self.shape(w))
         if weight is None or len(weight) < 3 or 0 in weight:
             return
@@ -259,7 +260,7 @@ class Facts:
             shape = (batch, read, *image)
             # A branch that may never run proves nothing about a value from outside it.
             if x.graph is node.graph:
-                self._shapes[x], self._dtypes[x] = shape, self.dtype(y)
+                self._shapes[x], self._dtypes[x] = shape, dtype
         if len(shape) != len(weight):
             return
         try:

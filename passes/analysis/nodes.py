@@ -57,7 +57,7 @@ def opset(model: ir.Model) -> int:
 def is_convolution(node: ir.Node) -> bool:
     """Whether the report owes the user this node's fate."""
     if node.domain == DOMAIN:
-        return node.op_type.startswith("CkConv")
+        return node.op_type.startswith(("CkConv", "CkQuantizedConv"))
     known_domain = standard_op(node) or node.domain.startswith(MICROSOFT)
     return bool(known_domain) and "Conv" in node.op_type
 

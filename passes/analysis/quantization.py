@@ -1,5 +1,7 @@
 """Reading QuantizeLinear and DequantizeLinear nodes."""
 
+import contextlib
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -79,3 +81,39 @@ def _laid_out(values: Array, node: ir.Node, facts: Facts) -> Array:
     if block < 0 or values.shape != tuple(blocks):
         raise malformed(node, f"its scales are {list(values.shape)}, not {blocks}")
     return values.take(np.arange(sizes[axis]) // block, axis)
+
+
+def is_weight(reader: ir.Node, place: int) -> bool:
+    return place == 1 and standard_op(reader) in ("Conv", "ConvTranspose", "Gemm", "MatMul")
+
+
+def dequantized(node: ir.Node, facts: Facts) -> Array:
+    """The result of a DequantizeLinear of constants."""
+    q, dtype = facts.constant(required_input(node, 0)), facts.dtype(node.outputs[0])
+    if q is None or dtype is None:
+        raise Refusal("it is not known before the run")
+    scale, zero_point = constant_parameters(node, facts)
+    return np.asarray(((q.astype(np.float32) - zero_point) * scale).astype(dtype.numpy()))
+
+
+def learn_dequantized_weights(graph: ir.Graph, facts: Facts) -> None:
+    """Makes constants of the weights behind a DequantizeLinear, computed whenever they are read."""
+    for node in graph.all_nodes():
+        if standard_op(node) != DEQUANTIZE or facts.tensor(required_input(node, 0)) is None:
+            continue
+        y = node.outputs[0]
+        dtype, shape = facts.dtype(y), static(facts.shape(y))
+        if dtype and shape and all(_multiplies_by(*use, len(shape)) for use in y.uses()):
+            with contextlib.suppress(Refusal):
+                constant_parameters(node, facts)
+                compute = functools.partial(_dequantized_tensor, node, facts)
+                facts.learn_constant(y, ir.LazyTensor(compute, dtype, ir.Shape(shape)))
+
+
+def _multiplies_by(reader: ir.Node, place: int, rank: int) -> bool:
+    is_plain = "Conv" in reader.op_type or (rank == 2 and not get_int(reader, "transA", 0))
+    return is_weight(reader, place) and is_plain
+
+
+def _dequantized_tensor(node: ir.Node, facts: Facts) -> ir.TensorProtocol:
+    return ir.tensor(dequantized(node, facts))

@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ckconv_ort.ops import FLOATS, DType, Operator
-from ckconv_ort.ops.expression import Standalone
+from ckconv_ort.ops.expression import Quantizing, Standalone
 from ckconv_ort.passes.fusion.exactness import is_power_of_two
 from ckconv_ort.passes.fusion.terms import Apply, Constant, Term, constant, scalar, walk
 
@@ -24,7 +24,8 @@ _GELU_TANH_CUBE = 0.044715
 # A larger constant is not copied just to give its term the usual form.
 _SMALL = 1 << 16
 _POLYNOMIAL_DEPTH = 6
-_OPERATORS: dict[str, Operator | Standalone] = {**Operator.__members__, **Standalone.__members__}
+_Operator = Operator | Standalone | Quantizing
+_OPERATORS: dict[str, _Operator] = {o.name: o for o in (*Operator, *Standalone, *Quantizing)}
 
 
 class Algebra:
@@ -33,6 +34,7 @@ class Algebra:
     def __init__(self, stored: DType) -> None:
         ulp = float(ir.DataType(stored).eps) if stored in FLOATS else 0
         self._tolerance = max(_LEAST_TOLERANCE, _TOLERANCE_IN_ULPS * ulp)
+        self._dequantized: dict[Term, Term] = {}
 
     def __call__(self, name: str, *arguments: Term | float) -> Term:
         terms = (constant(a) if isinstance(a, int | float) else a for a in arguments)
@@ -47,7 +49,7 @@ class Algebra:
                 built[each] = known.get(each, each)
         return built[term]
 
-    def _apply(self, operator: Operator | Standalone, *arguments: Term) -> Term:
+    def _apply(self, operator: _Operator, *arguments: Term) -> Term:
         if operator.name in ("add", "mul", "min", "max") and isinstance(arguments[0], Constant):
             arguments = arguments[::-1]
         match operator, arguments:
@@ -59,6 +61,15 @@ class Algebra:
                 return self("relu", x)
             case Operator.mul, (x, factor) if scalar(factor) == 1:
                 return x
+            case Quantizing.quantize_uint8, (Apply(Operator.relu, (x,)), scale, zero) if (
+                scalar(zero) == 0
+            ):
+                return Apply(operator, (x, scale, zero))
+            case Quantizing(), (Apply(Quantizing() as inner, (_, *own)) as q, *given) if (
+                operator.name == f"de{inner.name}" and [*map(scalar, own)] == [*map(scalar, given)]
+            ):
+                # With the same operands, a kernel can tell that the pair only rounds and clamps.
+                return self._dequantized.setdefault(q, Apply(operator, (q, *own)))
         term = Apply(operator, arguments)
         return self._activation(term) or term
 

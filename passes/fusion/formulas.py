@@ -7,7 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops import BYTES, FLOATS, DType, ElementwiseProblem
+from ckconv_ort.ops import (
+    BYTES,
+    FLOATS,
+    QUANTIZED,
+    DType,
+    ElementwiseProblem,
+    QuantizedElementwiseProblem,
+    Quantizing,
+)
 from ckconv_ort.ops.expression import Standalone
 from ckconv_ort.passes.analysis.facts import Array
 from ckconv_ort.passes.analysis.nodes import Refusal, label
@@ -29,6 +37,7 @@ from ckconv_ort.passes.rewriting.rewriter import Rewriter
 
 # Joined nodes leave these names to single ones, which could not be taken at all without one.
 _SPARE_ALIASES = 32
+_NOT_BYTES = [int(dtype) for dtype in QUANTIZED if dtype not in BYTES]
 
 Operand = tuple[ir.Value, DType, Shape]
 
@@ -54,6 +63,19 @@ class Formula:
         """Whether it has a step that no product's expression takes."""
         steps = (each for each in walk(self.term) if isinstance(each, Apply))
         return any(isinstance(step.operator, Standalone) for step in steps)
+
+    @property
+    def quantizes(self) -> bool:
+        """Whether its last step does."""
+        operator = self.term.operator if isinstance(self.term, Apply) else None
+        return isinstance(operator, Quantizing) and operator.quantizes
+
+    @functools.cached_property
+    def is_quantized(self) -> bool:
+        """Whether it has a step or an operand that only the quantized ops take."""
+        dtypes = {self.rewriter.facts.dtype(each.value) for each in self.inputs}
+        steps = (each.operator for each in walk(self.term) if isinstance(each, Apply))
+        return any(isinstance(s, Quantizing) for s in steps) or not dtypes.isdisjoint(_NOT_BYTES)
 
     @functools.cached_property
     def inputs(self) -> list[Input]:
@@ -98,12 +120,13 @@ def match_formula(formula: Formula) -> Match:
     if not fits(len(expression), len(operands)):
         raise Refusal("it has more operands or steps than one expression takes")
     spare = _SPARE_ALIASES if len(formula.nodes) > 1 else 0
-    rewriter.aliases.name("CkElementwise", expression, len(operands), spare)
+    kind = QuantizedElementwiseProblem if formula.is_quantized else ElementwiseProblem
+    rewriter.aliases.name(kind.ops[0].name, expression, len(operands), spare)
 
     def emit(chosen: Layout) -> ir.Value:
         layout = resolve(either(len(shape)), chosen)
         dtype = (
-            formula.stored if formula.stored in BYTES else rewriter.planned_dtype(formula.output)
+            rewriter.planned_dtype(formula.output) if formula.stored in FLOATS else formula.stored
         )
         fetched = [_operand(formula, each, layout) for each in operands]
         if dtype is DType.fp16:
@@ -114,7 +137,7 @@ def match_formula(formula: Formula) -> Match:
         if not expression and dtypes == (dtype,):
             unchanged: ir.Value = tensors[0]
             return unchanged
-        problem = ElementwiseProblem(dtype, dtypes, tuple(map(stamped, shapes)), expression)
+        problem = kind(dtype, dtypes, tuple(map(stamped, shapes)), expression)
         return rewriter.add(problem, tensors, layout.arrange(shape), head)
 
     output = Output(formula.output, shape, either(len(shape)), emit)

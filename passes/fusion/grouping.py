@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
+from ckconv_ort.ops import BYTES
 from ckconv_ort.passes.analysis.nodes import is_exposed, readers
 from ckconv_ort.passes.analysis.sizes import is_broadcast
 from ckconv_ort.passes.fusion.formulas import Formula
@@ -30,6 +31,8 @@ class _Group:
             if is_broadcast(formula.shape, last.shape) or not fits(steps, len(operands)):
                 return False
             if formula.rounds or formula.nodes[0].graph is not last.nodes[0].graph:
+                return False
+            if formula.is_quantized and last.stored in BYTES and not last.quantizes:
                 return False
             if any(isinstance(each, Read) and each.value is formula.output for each in operands):
                 return False

@@ -114,7 +114,7 @@ class Fuser:
         formula, head = self.free.get(node), product.nodes[0]
         if formula is None or node.graph is not head.graph or formula.rounds:
             return None
-        if formula.is_standalone:
+        if formula.is_standalone or formula.is_quantized:
             return None
         same_dtype = formula.stored is self.rewriter.stored_dtype(head.outputs[0])
         return formula if same_dtype and formula.shape == product.output_shape else None
@@ -180,28 +180,11 @@ class Fuser:
         is_full = self.rewriter.facts.shape(value) == product.output_shape
         return is_full and self._may_hold(product, value)
 
-    def _regions(self, product: Product) -> Iterator[list[Formula]]:
-        """Ever larger sets of followers, of which nothing but the last is read from outside."""
-        region: list[Formula] = []
-        waiting: list[tuple[int, ir.Node]] = []
-        seen: set[ir.Node] = set()
-        value = product.output
-        while not is_exposed(value) and len(region) < 2 * MAX_STEPS:
-            for node in readers(value):
-                if node not in seen:
-                    seen.add(node)
-                    heapq.heappush(waiting, (self.order[node], node))
-            if not waiting or not (formula := self._follower(product, heapq.heappop(waiting)[1])):
-                return
-            region.append(formula)
-            value = formula.output
-            if not waiting and self._may_hold(product, value):
-                yield list(region)
-
     def _with_expression(self, product: Product) -> Product:
         if product.problem.epilogue.expression:
             return product
-        for region in reversed(list(self._regions(product))):
+        found = regions(product.output, self.order, lambda node: self._follower(product, node))
+        for region in reversed([r for r in found if self._may_hold(product, r[-1].output)]):
             joined = join(region)
             expression, (_, *leaves) = spell(joined.term, first=Read(product.output))
             operands = [o for leaf in leaves if (o := self._operand(product, leaf)) is not None]
@@ -259,6 +242,26 @@ class Fuser:
 
         output = Output(product.output, shape, product.layout, emit)
         return Match(product.nodes, product.inputs, [output], is_product=True)
+
+
+def regions(
+    value: ir.Value, order: Mapping[ir.Node, int], follower: Callable[[ir.Node], Formula | None]
+) -> Iterator[list[Formula]]:
+    """Ever larger sets of followers, of which nothing but the last is read from outside."""
+    region: list[Formula] = []
+    waiting: list[tuple[int, ir.Node]] = []
+    seen: set[ir.Node] = set()
+    while not is_exposed(value) and len(region) < 2 * MAX_STEPS:
+        for node in readers(value):
+            if node not in seen:
+                seen.add(node)
+                heapq.heappush(waiting, (order[node], node))
+        if not waiting or not (formula := follower(heapq.heappop(waiting)[1])):
+            return
+        region.append(formula)
+        value = formula.output
+        if not waiting:
+            yield list(region)
 
 
 def _scaled_in_epilogue(product: Product, scale: Array, bias: Array) -> Product:

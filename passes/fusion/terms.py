@@ -11,6 +11,7 @@ from ckconv_ort.ops.expression import (
     MAX_STEPS,
     Expression,
     Operator,
+    Quantizing,
     Standalone,
     Step,
 )
@@ -44,7 +45,7 @@ class Constant:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Apply:
-    operator: Operator | Standalone
+    operator: Operator | Standalone | Quantizing
     arguments: tuple["Term", ...]
 
 

@@ -12,8 +12,10 @@ from ckconv_ort.model.tensors import STAYS_IN_PLACE
 from ckconv_ort.ops import ConvProblem, Dims, DType
 from ckconv_ort.passes.analysis.facts import Array, read_tensor
 from ckconv_ort.passes.analysis.nodes import label
+from ckconv_ort.passes.analysis.quantization import dequantizer_of
 from ckconv_ort.passes.analysis.sizes import static
 from ckconv_ort.passes.fusion.rounding import Channels, round_once
+from ckconv_ort.passes.fusion.small_weights import dequantized_at_opening
 from ckconv_ort.passes.rewriting.rewriter import Rewriter
 
 # The float64 copy is made a piece at a time, so it stays in the cache and adds no memory.
@@ -54,6 +56,8 @@ def prepare_weight(
         stored = rewriter.stored_dtype(head.outputs[0])
         return lambda: rewriter.twin(weight, weight_dims(problem), stored, dtype)
     _check_range(tensor, problem, use)
+    if (source := dequantizer_of(weight)) is not None:
+        return lambda: dequantized_at_opening(source, problem, scale, use.is_transposed, rewriter)
     if scale is not None:
         scale = scale.reshape(problem.groups if problem.transposition else len(scale), -1)
     packed = _PackedWeight(tensor, dims, dtype, scale, use.is_transposed)

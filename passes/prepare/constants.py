@@ -40,7 +40,7 @@ class FoldConstants(SelectivePass):
                 value.producer() in steps or stored_tensor(value) is not None for value in inputs
             ):
                 steps[node] = len(steps)
-            elif node.op_type not in ("QuantizeLinear", "DequantizeLinear"):
+            else:
                 reads_weights = nodes.is_convolution(node) or op_type in _READ_WEIGHTS
                 for value in inputs:
                     if value.producer() in steps:

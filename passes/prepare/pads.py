@@ -36,9 +36,7 @@ class FoldPads(SelectivePass):
         pad = x.producer()
         if pad is None or standard_op(pad) != "Pad" or not all(map(self.accepts, (pad, conv))):
             return None
-        producers = (value.producer() for value in filter(None, (*conv.inputs, *pad.inputs)))
-        is_quantized = any(node.op_type == "DequantizeLinear" for node in filter(None, producers))
-        return None if is_quantized else pad
+        return pad
 
 
 def _fold(pad: ir.Node, conv: ir.Node, facts: Facts) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
-from ckconv_ort.ops import DOMAIN, OPS, base_name
+from ckconv_ort.ops import DOMAIN, OPS, Problem, base_name, encode
 from ckconv_ort.ops.expression import Expression, to_code
 from ckconv_ort.passes.analysis.attributes import get_int, get_ints
 from ckconv_ort.passes.analysis.nodes import Refusal
@@ -18,6 +18,12 @@ def form_of(node: ir.Node) -> _Form:
     base = base_name(node.op_type)
     choices = tuple(get_int(node, name, 0) for name in OPS[base].form)
     return base, choices * any(choices) + get_ints(node, "expression"), len(node.inputs)
+
+
+def form_of_problem(problem: Problem) -> _Form:
+    op_type, attributes = encode(problem)
+    inputs = [None] * len(problem.inputs)
+    return form_of(ir.node(op_type, inputs, attributes, domain=DOMAIN))
 
 
 class Aliases:

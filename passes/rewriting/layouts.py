@@ -63,7 +63,7 @@ def _ties(matches: Sequence[Match], chosen: dict[Match, Layout], facts: Facts) -
         for each in match.inputs:
             if each.port is not Free.as_held:
                 parties[each.value].append(party(number, each.port))
-    taken = {node for match in matches for node in match.nodes}
+    taken = {node for match in matches for node in (*match.nodes, *match.absorbed)}
     for value, involved in parties.items():
         shape, dtype = facts.shape(value), facts.dtype(value)
         if shape is None or dtype is None or len(shape) < 3 or facts.tensor(value) is not None:

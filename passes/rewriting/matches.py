@@ -88,6 +88,8 @@ class Match:
     """The layout to choose where that converts no more."""
     multiply_adds: int = 0
     """Those of a product, for likely sizes."""
+    absorbed: Sequence[ir.Node] = ()
+    """Further nodes, whose inputs it reads in place of their results."""
 
     @classmethod
     def unary(

@@ -17,9 +17,10 @@ from ckconv_ort.passes.analysis.nodes import is_always_taken, readers
 from ckconv_ort.passes.analysis.shape_arithmetic import SHORT
 from ckconv_ort.passes.analysis.sizes import nominal
 from ckconv_ort.passes.fusion.products import Product
+from ckconv_ort.passes.fusion.quantized_products import QuantizedProduct
 from ckconv_ort.passes.rewriting.matches import Match
 from ckconv_ort.passes.rewriting.min_cut import Tie, cut_off
-from ckconv_ort.passes.rules import RuleResult
+from ckconv_ort.passes.rules import RuleResult, absorbed_by
 
 _COPY_LATENCY = 200_000  # 10 us, with the wait for the GPU.
 _LAUNCH = 40_000
@@ -88,7 +89,7 @@ def _needs_no_host(value: ir.Value, facts: Facts) -> bool:
 def _copies(
     sides: dict[RuleResult, Hashable], near: Collection[RuleResult], facts: Facts
 ) -> Iterator[Tie]:
-    placeable = {node for each in sides for node in each.nodes}
+    placeable = {node for each in sides for node in (*each.nodes, *absorbed_by(each))}
     users: defaultdict[ir.Value, list[RuleResult]] = defaultdict(list)
     for each in sides:
         for value in (*(x.value for x in each.inputs), *each.nodes[-1].outputs):
@@ -115,7 +116,7 @@ def _host_work(candidate: RuleResult, facts: Facts) -> int:
     if isinstance(candidate, Product):
         products = math.prod(nominal(candidate.output_shape)) * candidate.problem.in_channels
         work += products // _MULTIPLY_ADDS_PER_BYTE
-    elif isinstance(candidate, Match):
+    elif isinstance(candidate, Match | QuantizedProduct):
         work += candidate.multiply_adds // _MULTIPLY_ADDS_PER_BYTE
     return work
 

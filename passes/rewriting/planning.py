@@ -12,12 +12,13 @@ from ckconv_ort.passes.fusion.formulas import Formula, join, match_formula
 from ckconv_ort.passes.fusion.grouping import group
 from ckconv_ort.passes.fusion.precision import Precision
 from ckconv_ort.passes.fusion.products import Fuser, Product
+from ckconv_ort.passes.fusion.quantized_products import QuantizedFuser, QuantizedProduct
 from ckconv_ort.passes.prepare.versions import OLDEST_OPSET, require_opset
 from ckconv_ort.passes.rewriting.aliases import Aliases
 from ckconv_ort.passes.rewriting.matches import Match
 from ckconv_ort.passes.rewriting.placement import place
 from ckconv_ort.passes.rewriting.rewriter import Rewriter
-from ckconv_ort.passes.rules import RuleResult, match_node, match_pattern
+from ckconv_ort.passes.rules import RuleResult, absorbed_by, match_node, match_pattern
 
 Fused = TypeVar("Fused", Product, Match)
 _IN_A_CHAIN = "it would have to round a value to fp16 that the runtime keeps in fp32"
@@ -79,7 +80,12 @@ class Plan:
                 require_opset(self._opset)
                 if self._is_fixed(node):
                     raise Refusal("its result is constant")
-                self._candidates[node] = match_node(node, self._rewriter)
+                found = match_node(node, self._rewriter)
+                if isinstance(found, QuantizedProduct) and not all(
+                    map(self._accepts, found.absorbed)
+                ):
+                    found = found.in_floats
+                self._candidates[node] = found
             except Refusal as refusal:
                 self.reasons[node] = str(refusal)
             except CkConvError as fault:
@@ -89,7 +95,9 @@ class Plan:
         return None if node in self.reasons else self._candidates[node]
 
     def _all_candidates(self) -> list[RuleResult]:
-        return sorted(set(filter(None, map(self._candidate, self.order))), key=self._position)
+        found = set(filter(None, map(self._candidate, self.order)))
+        absorbed = {node for each in found for node in absorbed_by(each)}
+        return sorted((each for each in found if each.nodes[0] not in absorbed), key=self._position)
 
     def _raise_nearby_faults(self) -> None:
         """A malformed node far from ours is the runtime's to judge, as it may never run."""
@@ -121,6 +129,9 @@ class Plan:
                 claim(folded[product][0])
         for product in filter(folded.__contains__, products):
             yield claim(fuser.match(*folded[product]))
+        for quantized in (each for each in placed if isinstance(each, QuantizedProduct)):
+            with self._noting_refusal(quantized):
+                yield claim(QuantizedFuser(self._rewriter, free, self.order).match(quantized))
         for members in group(list(free.values())):
             if len(members) > 1:
                 try:

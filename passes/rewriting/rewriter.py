@@ -34,6 +34,7 @@ from ckconv_ort.ops import (
 )
 from ckconv_ort.passes.analysis.facts import Array, Facts
 from ckconv_ort.passes.analysis.nodes import Names, Refusal, label, opset, required_input
+from ckconv_ort.passes.analysis.quantization import learn_dequantized_weights
 from ckconv_ort.passes.analysis.sizes import Shape, keeps_order, stamped
 from ckconv_ort.passes.fusion.exactness import ahead_of_grids, ahead_of_sines, ahead_of_steps
 from ckconv_ort.passes.fusion.ranges import wide_products
@@ -61,6 +62,7 @@ class Rewriter:
     def __init__(self, model: ir.Model, dtype: DType | None, tf32: bool) -> None:
         self.tf32 = tf32
         self.facts = Facts(model)
+        learn_dequantized_weights(model.graph, self.facts)
         self.aliases = Aliases(model.graph.all_nodes())
         self.packed_weights: dict[Hashable, Array] = {}
         self.held: dict[ir.Value, tuple[ir.Value, Layout]] = {}
@@ -153,6 +155,13 @@ class Rewriter:
         cast = ir.node("Cast", [value], {"to": int(target)})
         cast.name = self.names.fresh(f"{value.name}.to_{target.name}")
         return self._insert(cast, [target], [self.facts.shape(value)])[0]
+
+    def standard(
+        self, op_type: str, inputs: list[ir.Value], dtype: DType, shape: Shape, **attributes: Dims
+    ) -> ir.Value:
+        node = ir.node(op_type, inputs, attributes)
+        node.name = self.names.fresh(f"{inputs[0].name}.{op_type}")
+        return self._insert(node, [dtype], [shape])[0]
 
     def copy(self, x: ir.Value, shape: Shape, source: DType, dtype: DType, name: Name) -> ir.Value:
         if not shape:  # Only a view takes a scalar.

@@ -1,7 +1,7 @@
 """A rule checks one node, and returns a candidate or raises a `Refusal`. It edits nothing."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
@@ -9,13 +9,12 @@ from ckconv_ort.passes.analysis.nodes import (
     FUSED,
     MICROSOFT,
     Refusal,
-    gradient_op,
     malformed,
-    readers,
     standard_op,
 )
 from ckconv_ort.passes.fusion.formulas import Formula
 from ckconv_ort.passes.fusion.products import Product
+from ckconv_ort.passes.fusion.quantized_products import QuantizedProduct
 from ckconv_ort.passes.rewriting.matches import Match
 from ckconv_ort.passes.rewriting.rewriter import Rewriter
 from ckconv_ort.passes.rules import (
@@ -33,6 +32,8 @@ from ckconv_ort.passes.rules import (
     norms,
     pools,
     products,
+    quantized_products,
+    quantizing,
     recurrent,
     reductions,
     repeats,
@@ -47,7 +48,7 @@ from ckconv_ort.passes.rules import (
 )
 
 # Products and formulas become matches once it is known what to fuse.
-RuleResult = Match | Product | Formula
+RuleResult = Match | Product | QuantizedProduct | Formula
 Rule = Callable[[ir.Node, Rewriter], RuleResult]
 
 RULES: dict[str, Rule] = {
@@ -61,9 +62,11 @@ RULES: dict[str, Rule] = {
     "Concat": movement.concat,
     "ConstantOfShape": fills.constant_of_shape,
     "Conv": products.conv,
+    "ConvInteger": quantized_products.on_integers,
     "ConvTranspose": products.conv,
     "CumSum": scans.cumulative_sum,
     "DepthToSpace": depth_to_space.depth_to_space,
+    "DequantizeLinear": quantizing.dequantize,
     "Expand": repeats.repeat,
     "Gather": gathers.gather,
     "GatherElements": gathers.gather_elements,
@@ -79,8 +82,10 @@ RULES: dict[str, Rule] = {
     "LRN": norms.local_response_norm,
     "LSTM": recurrent.recurrent,
     "MatMul": matrices.product,
+    "MatMulInteger": quantized_products.on_integers,
     "MaxPool": pools.windowed,
     "Pad": movement.pad,
+    "QuantizeLinear": quantizing.quantize,
     "Range": integers.range_,
     "Resize": resize.resize,
     "RMSNormalization": row_norms.rms_norm,
@@ -118,12 +123,13 @@ PATTERNS: dict[str, tuple[Callable[[ir.Node, Rewriter], Match], ...]] = {
 def match_node(node: ir.Node, rewriter: Rewriter) -> RuleResult:
     if (rule := RULES.get(elementwise.full_name(node))) is None:
         raise Refusal(f"there is no kernel for {node.op_type}")
-    is_training = gradient_op(node) or node.domain == FUSED
-    if not is_training and _is_quantized(node, rule in (products.conv, matrices.product)):
-        raise Refusal("it is quantized (QDQ), and stays whole for the runtime's integer kernels")
     if not node.outputs:
         raise malformed(node, "it has no output")
-    return rule(node, rewriter)
+    candidate = rule(node, rewriter)
+    if isinstance(candidate, Product):
+        with contextlib.suppress(Refusal):  # It then multiplies the dequantized factors.
+            return quantized_products.between_dequantizers(candidate, rewriter)
+    return candidate
 
 
 def match_pattern(node: ir.Node, rewriter: Rewriter) -> Match | None:
@@ -133,9 +139,5 @@ def match_pattern(node: ir.Node, rewriter: Rewriter) -> Match | None:
     return None
 
 
-def _is_quantized(node: ir.Node, is_product: bool) -> bool:
-    producers = filter(None, (value.producer() for value in filter(None, node.inputs)))
-    if not any(producer.op_type == "DequantizeLinear" for producer in producers):
-        return False
-    followers = (reader for value in node.outputs for reader in readers(value))
-    return is_product or any(reader.op_type == "QuantizeLinear" for reader in followers)
+def absorbed_by(candidate: RuleResult) -> Sequence[ir.Node]:
+    return candidate.absorbed if isinstance(candidate, Match | QuantizedProduct) else ()

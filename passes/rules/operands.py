@@ -2,6 +2,7 @@
 
 import typing
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import onnx_ir as ir
@@ -26,16 +27,21 @@ def weight_shape(weight: ir.Value, facts: Facts) -> Dims:
 def read_weight(node: ir.Node, weight: ir.Value, rewriter: Rewriter) -> tuple[ConvProblem, Dims]:
     """The forward problem of this weight, still without a window, and the filter's sizes."""
     shape = weight_shape(weight, rewriter.facts)
-    if len(shape) < 3:
-        raise malformed(node, f"its weight has rank {len(shape)}, not 3 or more")
+    problem = grouped_problem(node, shape, DType.fp32)
     if len({rewriter.facts.dtype(value) for value in filter(None, node.inputs)} - {None}) > 1:
         raise malformed(node, "its inputs differ in type")
-    groups = get_int(node, "group", 1)
-    if groups < 1 or shape[0] % groups:
-        side = "input" if "Transpose" in node.op_type else "output"
-        raise malformed(node, f"{groups} groups do not divide its {shape[0]} {side} channels")
     dtype = rewriter.compute_dtype(node.outputs[0])
-    return ConvProblem(dtype, shape[1] * groups, shape[0], groups, tf32=rewriter.tf32), shape[2:]
+    return replace(problem, dtype=dtype, tf32=rewriter.tf32), shape[2:]
+
+
+def grouped_problem(node: ir.Node, weight: Dims, dtype: DType) -> ConvProblem:
+    if len(weight) < 3:
+        raise malformed(node, f"its weight has rank {len(weight)}, not 3 or more")
+    groups = get_int(node, "group", 1)
+    if groups < 1 or weight[0] % groups:
+        side = "input" if "Transpose" in node.op_type else "output"
+        raise malformed(node, f"{groups} groups do not divide its {weight[0]} {side} channels")
+    return ConvProblem(dtype, weight[1] * groups, weight[0], groups)
 
 
 def input_shape(node: ir.Node, x: ir.Value, channels: int, rank: int, facts: Facts) -> Shape:

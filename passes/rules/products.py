@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from ckconv_ort.ops import ConvProblem
+from ckconv_ort.ops import QUANTIZED, ConvProblem, DType
 from ckconv_ort.passes.analysis.attributes import get_float, get_int
 from ckconv_ort.passes.analysis.facts import Array, Facts
 from ckconv_ort.passes.analysis.nodes import Refusal, malformed, optional_input, required_input
@@ -15,7 +15,7 @@ from ckconv_ort.passes.fusion.exactness import is_power_of_two
 from ckconv_ort.passes.fusion.formulas import per_channel
 from ckconv_ort.passes.fusion.products import Product
 from ckconv_ort.passes.rewriting.rewriter import Rewriter
-from ckconv_ort.passes.rules.operands import input_shape, read_weight, weight_shape
+from ckconv_ort.passes.rules.operands import grouped_problem, input_shape, read_weight, weight_shape
 
 
 def conv(node: ir.Node, rewriter: Rewriter) -> Product:
@@ -68,6 +68,23 @@ def gemm(node: ir.Node, rewriter: Rewriter) -> Product:
     bias = _gemm_bias(node, facts, output_shape, out_channels)
     scale = None if alpha == 1 else np.full(out_channels, alpha)
     return Product([node], problem, x, shape, output_shape, w, bias, transposed, scale)
+
+
+def integer_product(node: ir.Node, rewriter: Rewriter) -> Product:
+    """The geometry of a ConvInteger or a MatMulInteger."""
+    facts, x, w = rewriter.facts, required_input(node, 0), required_input(node, 1)
+    weight = weight_shape(w, facts)
+    if node.op_type == "ConvInteger":
+        problem = grouped_problem(node, weight, DType.fp32)
+        shape = input_shape(node, x, problem.in_channels, len(weight) - 2, facts)
+        problem = replace(problem, window=conv_window(node, weight[2:], shape[2:]))
+    elif len(weight) == 2:
+        problem = ConvProblem(DType.fp32, weight[0], weight[1])
+        shape = rewriter.tensor_shape(x, 2, QUANTIZED)
+    else:
+        raise Refusal("its weight is no matrix")
+    result, bias = rewriter.shape(node.outputs[0]), np.zeros(problem.out_channels)
+    return Product([node], problem, x, shape, result, w, bias, len(weight) == 2)
 
 
 def _conv_bias(node: ir.Node, facts: Facts, channels: int) -> Array | ir.Value:
