@@ -144,7 +144,7 @@ class _Editor:
                 is_move &= self._facts.dtype(required_input(node, 0)) != _INT8
             case op_type:
                 is_move = op_type in _MOVES
-        return [required_input(node, 0)] * is_move
+        return [required_input(node, 0)] if is_move else []
 
     def _source(self, value: ir.Value) -> tuple[ir.Node, TensorParameters]:
         """The DequantizeLinear of uint8 activations that gives `value`."""
