@@ -20,7 +20,7 @@ from ckconv_ort.passes.fusion.products import Product
 from ckconv_ort.passes.fusion.quantized_products import QuantizedProduct
 from ckconv_ort.passes.rewriting.matches import Match
 from ckconv_ort.passes.rewriting.min_cut import Tie, cut_off
-from ckconv_ort.passes.rules import RuleResult, absorbed_by
+from ckconv_ort.passes.rules import RuleResult
 
 _COPY_LATENCY = 200_000  # 10 us, with the wait for the GPU.
 _LAUNCH = 40_000
@@ -89,7 +89,10 @@ def _needs_no_host(value: ir.Value, facts: Facts) -> bool:
 def _copies(
     sides: dict[RuleResult, Hashable], near: Collection[RuleResult], facts: Facts
 ) -> Iterator[Tie]:
-    placeable = {node for each in sides for node in (*each.nodes, *absorbed_by(each))}
+    placeable = {node for each in sides for node in each.nodes}
+    placeable.update(
+        n for each in sides if isinstance(each, QuantizedProduct) for n in each.absorbed
+    )
     users: defaultdict[ir.Value, list[RuleResult]] = defaultdict(list)
     for each in sides:
         for value in (*(x.value for x in each.inputs), *each.nodes[-1].outputs):

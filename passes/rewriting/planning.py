@@ -18,7 +18,7 @@ from ckconv_ort.passes.rewriting.aliases import Aliases
 from ckconv_ort.passes.rewriting.matches import Match
 from ckconv_ort.passes.rewriting.placement import place
 from ckconv_ort.passes.rewriting.rewriter import Rewriter
-from ckconv_ort.passes.rules import RuleResult, absorbed_by, match_node, match_pattern
+from ckconv_ort.passes.rules import RuleResult, match_node, match_pattern
 
 Fused = TypeVar("Fused", Product, Match)
 _IN_A_CHAIN = "it would have to round a value to fp16 that the runtime keeps in fp32"
@@ -96,8 +96,9 @@ class Plan:
 
     def _all_candidates(self) -> list[RuleResult]:
         found = set(filter(None, map(self._candidate, self.order)))
-        absorbed = {node for each in found for node in absorbed_by(each)}
-        return sorted((each for each in found if each.nodes[0] not in absorbed), key=self._position)
+        products = (each for each in found if isinstance(each, QuantizedProduct))
+        claimed = {node for each in products for node in (*each.absorbed, *each.nodes[1:])}
+        return sorted((each for each in found if each.nodes[0] not in claimed), key=self._position)
 
     def _raise_nearby_faults(self) -> None:
         """A malformed node far from ours is the runtime's to judge, as it may never run."""

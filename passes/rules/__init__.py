@@ -1,7 +1,7 @@
 """A rule checks one node, and returns a candidate or raises a `Refusal`. It edits nothing."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import onnx_ir as ir
 
@@ -137,7 +137,3 @@ def match_pattern(node: ir.Node, rewriter: Rewriter) -> Match | None:
         with contextlib.suppress(Refusal):  # The rules then take the nodes one by one.
             return pattern(node, rewriter)
     return None
-
-
-def absorbed_by(candidate: RuleResult) -> Sequence[ir.Node]:
-    return candidate.absorbed if isinstance(candidate, Match | QuantizedProduct) else ()
