@@ -9,6 +9,8 @@ from ckconv_ort.kernels.triton.kernel import GEOMETRY, Launcher
 from ckconv_ort.kernels.triton.vectors import MOST_MOVED, requantizations
 from ckconv_ort.ops import LayoutProblem, PoolProblem, QuantizedPoolProblem
 
+_BYTE_POOL_REGISTERS = 128  # Each byte of a vector takes one.
+
 
 def pool_constants(problem: PoolProblem) -> dict[str, object]:
     window = of_window(problem.window)
@@ -31,7 +33,8 @@ def pool_bytes(problem: QuantizedPoolProblem, launch: Launcher) -> Launch:
     tile = row_tile(channels, lanes * max(math.gcd(channels, MOST_MOVED), 4))
     grid = grid_of((ROWS, tile.rows), (channels, tile.columns))
     arguments = *tensors_of(problem, channels), GEOMETRY, tuple(requantizations(problem))
-    return launch("pool.pool_bytes", tile, grid, *arguments)
+    room = {"gathers": False, "registers": _BYTE_POOL_REGISTERS}
+    return launch("pool.pool_bytes", tile, grid, *arguments, **room)
 
 
 def layout(problem: LayoutProblem, launch: Launcher) -> Launch:

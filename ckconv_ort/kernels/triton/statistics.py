@@ -35,11 +35,11 @@ def mean(
     else:
         outer, length, inner = around(sizes_of("x0", problem.shape), problem.axes)
         x, y = tensors_of(problem)
-    scale = 2 if x.dtype.size == 1 else 1  # For as many bytes as in 16 bits.
+    scale = 2 if x.dtype.size == 1 else 1  # A lane loads 16 bytes, and half as many times.
     columns, elements = side_for(inner.fixed, 32 * scale), _MEAN_ELEMENTS * scale
     depth = side_for(length.fixed, elements // columns)
     tile = Tile(elements // (columns * depth), columns, depth)
-    unroll = side_for(length.in_tiles(depth).fixed, _LOADS_IN_FLIGHT)
+    unroll = side_for(length.in_tiles(depth).fixed, _LOADS_IN_FLIGHT // scale)
 
     def add_up(source: Tensor, sums: Tensor, summed: Size, parts: Size, divisor: Size) -> Launch:
         grid = grid_of((outer, tile.rows), (parts, 1), (inner, columns))
