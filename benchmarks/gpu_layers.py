@@ -19,7 +19,8 @@ import torch
 
 from benchmarks import cudnn, shapes
 from benchmarks.table import figure, print_head, print_row
-from ckconv_ort.dispatch.describe import in_direction, with_dtype
+from ckconv_ort.dispatch.describe import in_direction
+from ckconv_ort.dispatch.retyping import with_dtype
 from ckconv_ort.dispatch.tensors import input_types
 from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.kernels.jit.cache import compile_all

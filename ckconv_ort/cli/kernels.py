@@ -20,7 +20,11 @@ _SCOPE = (
     click.option(
         "--direction", metavar="D", help="forward, backward_data or backward_weight, or CK's name."
     ),
-    click.option("--dtype", metavar="T", help="fp32, fp16 or bf16; with --problem also tf32."),
+    click.option(
+        "--dtype",
+        metavar="T",
+        help="fp32, fp16, bf16, int8, or fp8 as the target has it; with --problem as for profile.",
+    ),
     click.option(
         "--where",
         multiple=True,

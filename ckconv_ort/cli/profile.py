@@ -34,7 +34,17 @@ def _split_k(_context: click.Context, _option: click.Parameter, text: str | None
 @click.option(
     "--split-k", metavar="K", callback=_split_k, help="all, a count, or auto or 0 to choose."
 )
-@click.option("--dtype", metavar="T", help="fp32, tf32, fp16 or bf16. A table's default is fp16.")
+@click.option(
+    "--dtype",
+    metavar="T",
+    help="fp32, tf32, fp16, bf16, int8, uint8, or fp8 as the GPU has it; fp8_ocp and fp8_fnuz name "
+    "its encoding. A table's default is fp16.",
+)
+@click.option(
+    "--out-dtype",
+    metavar="T",
+    help="The result of 8-bit inputs: int32, uint8, fp8 or a float type.",
+)
 @click.option(
     "--direction",
     "directions",
@@ -68,7 +78,7 @@ def command(context: click.Context, /, words: tuple[str, ...], **given: Any) -> 
     if (operation := lone_operation(" ".join(words))) and not all(map(os.path.exists, words)):
         show(usage_of(operation), given["as_json"])
         return 0
-    requests = _requests(words, given["dtype"], given["directions"])
+    requests = _requests(words, given["dtype"], given["directions"], given["out_dtype"])
     registry = load_registry(given["registry"], given["correct"])
     chosen = {name: given[name] for name in ("instance", "split_k", "repeats")}
     runs = Runs(given["warmup"], flush=given["flush"])
@@ -101,12 +111,13 @@ def _refuse_misspelled(words: Sequence[str], context: click.Context) -> None:
 
 
 def _requests(
-    words: Sequence[str], dtype: str | None, directions: Sequence[str]
+    words: Sequence[str], dtype: str | None, directions: Sequence[str], out_dtype: str | None
 ) -> list["Request"]:
     from ckconv_ort.dispatch.reading import read_requests
 
+    overrides = dtype, directions, out_dtype
     if words == ("-",):
-        return read_requests(sys.stdin.buffer.read(), dtype, directions)
+        return read_requests(sys.stdin.buffer.read(), *overrides)
     # The first word of a pasted line may be a file too: the tool itself.
     sources = words if all(map(os.path.exists, words)) else [" ".join(words)]
-    return [request for source in sources for request in read_requests(source, dtype, directions)]
+    return [request for source in sources for request in read_requests(source, *overrides)]

@@ -6,14 +6,15 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.dispatch.retyping import type_words, with_dtype
 from ckconv_ort.kernels.plan.reading import read_direction
 from ckconv_ort.ops import (
-    FLOATS_BY_NAME,
     ConvProblem,
     Dims,
     Direction,
     DType,
     Epilogue,
+    QuantizedConvProblem,
     Transposition,
     Window,
     Workload,
@@ -22,7 +23,6 @@ from ckconv_ort.ops import (
 Sizes = int | Iterable[int]
 
 DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
-DTYPES = (*FLOATS_BY_NAME, "tf32")
 _LARGEST_SIZE = 2**31 - 1
 
 
@@ -40,6 +40,7 @@ def convolution(
     pads_end: Sizes | None = None,
     output_padding: Sizes = 0,
     dtype: str = "fp16",
+    out_dtype: str | None = None,
     direction: str = "forward",
 ) -> Workload:
     """Describes one convolution. An integer stands for every axis of `image`.
@@ -49,7 +50,10 @@ def convolution(
         image: The one to three spatial sizes of the layer's input.
         filter, strides, dilations, output_padding: As in ONNX.
         pads, pads_end: The padding before and after each axis; `pads` alone serves for both.
-        dtype: "fp32", "tf32", "fp16" or "bf16".
+        dtype: "fp32", "tf32", "fp16" or "bf16". Forward and transposed also take "int8" and
+            "uint8", whose weights are int8, and the two encodings "fp8" and "fp8_fnuz".
+        out_dtype: The result of 8-bit inputs: a float type, or "uint8" for integers. By default
+            integers give their sums in int32, and fp8 gives its own type.
         direction: "forward", "backward_data", "backward_weight" or "transposed"; or one of CK's
             names, such as "bwd_weight".
 
@@ -90,25 +94,18 @@ def convolution(
     else:
         problem = replace(problem, in_channels=k, out_channels=c, direction="backward_data")
         problem = replace(problem, transposition=Transposition(extra))
-    workload = with_dtype(Workload(problem, _size("batch", batch, 0), sizes), dtype)
-    _check_images(workload)
+    _check_images(workload := Workload(problem, _size("batch", batch, 0), sizes))
+    workload = with_dtype(workload, dtype, out_dtype)
+    if plain and workload.problem.transposition:  # Its tensors have other names.
+        raise CkConvError(f"in 8 bits, describe this data gradient as the convolution {workload}")
     return workload
-
-
-def with_dtype(workload: Workload, dtype: str) -> Workload:
-    if dtype not in DTYPES:
-        raise lacking_type(dtype)
-    stored = DType.fp32 if dtype == "tf32" else DType[dtype]
-    return replace(workload, problem=replace(workload.problem, dtype=stored, tf32=dtype == "tf32"))
-
-
-def lacking_type(name: object) -> CkConvError:
-    return CkConvError(f"there are no kernels for {name}, only for fp32, tf32, fp16 and bf16")
 
 
 def in_direction(layer: Workload, direction: Direction) -> Workload:
     """The work of a layer, plain or transposed, in one direction of its training."""
     problem = layer.problem
+    if direction != "forward" and isinstance(problem, QuantizedConvProblem):
+        return with_dtype(in_direction(with_dtype(layer, "fp32"), direction), **type_words(problem))
     if direction != "forward":
         problem = replace(problem, epilogue=Epilogue())
     if problem.transposition is None:
@@ -130,7 +127,7 @@ def words_of(workload: Workload) -> dict[str, Any]:
     (c, k), transposition = problem.layer_channels, problem.transposition
     return {
         "direction": "transposed" if transposition else problem.direction,
-        "dtype": "tf32" if problem.tf32 else problem.dtype.name,
+        **type_words(problem),
         "batch": workload.batch,
         "groups": problem.groups,
         "in_channels": c,

@@ -12,7 +12,7 @@ from ckconv_ort.kernels.jit.cache import cached, compile_each
 from ckconv_ort.kernels.libraries import KernelConfig, name_of
 from ckconv_ort.kernels.plan.launch import Kernel
 from ckconv_ort.kernels.selection.candidates import Candidate
-from ckconv_ort.runtime.devices import Device, target_of
+from ckconv_ort.runtime.devices import target_of
 from ckconv_ort.runtime.library import cpu_vector_path
 from ckconv_ort.runtime.simulator import Counters
 
@@ -45,7 +45,8 @@ class Measurement(Figures):
 
     instance: int
     name: str
-    error: float | None = None  # Relative, in the L2 norm.
+    error: float | None = None  # Relative, in the L2 norm, unless it has a unit.
+    error_unit: str | None = None  # "steps", for a result in integers or 8-bit floats.
     failure: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
@@ -69,30 +70,34 @@ def measure(
     trial: Trial, candidate: Candidate | None, runs: Runs | None, instance: int = 0
 ) -> Measurement:
     """Without `runs` it is only checked."""
-    found = measurement_of(candidate, instance, trial.device)
+    found = measurement_of(candidate, instance, trial)
     try:
         output, counts = trial.counted_output(candidate)
     except CkConvError as failure:
         return found(failure=str(failure))
-    if (error := trial.error(output)) > trial.tolerance:
-        wrong = f"wrong result: its error is {error:.1e}, and {trial.tolerance:g} is allowed"
-        return found(error=error, failure=wrong)
+    error = trial.error(output)
+    found = partial(found, error=error, error_unit="steps" if trial.counts_steps else None)
+    if fault := trial.fault(error):
+        return found(failure=f"wrong result: {fault}")
     if counts or runs is None:
-        return found(error=error, counts=counts)
+        return found(counts=counts)
     try:
-        return found(error=error, **time_figures(trial, candidate, runs))
+        return found(**time_figures(trial, candidate, runs))
     except CkConvError as failure:
-        return found(error=error, failure=f"cannot time it: {failure}")
+        return found(failure=f"cannot time it: {failure}")
 
 
 def measurement_of(
-    candidate: Candidate | None, instance: int, device: Device
+    candidate: Candidate | None, instance: int, trial: Trial
 ) -> partial[Measurement]:
     """It has the fields that say what runs, and takes the others."""
     if candidate:
         name = name_of(candidate.config)
+    elif trial.device.target:
+        name = f"base_{target_of(trial.device).family}"
     else:
-        name = f"base_{target_of(device).family}" if device.target else f"cpu_{cpu_vector_path()}"
+        has_ours = trial.workload.problem.op.has_cpu_kernel
+        name = f"cpu_{cpu_vector_path() if has_ours else 'onnxruntime'}"
     chosen = vars(candidate) if candidate else {}
     return partial(Measurement, instance=instance, name=name, **chosen)
 

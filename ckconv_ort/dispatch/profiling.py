@@ -14,7 +14,7 @@ from ckconv_ort.dispatch.tensors import check_memory, seeded_inputs
 from ckconv_ort.dispatch.trial import Trial, reads_any_strides
 from ckconv_ort.kernels.libraries import KernelConfig, why_not
 from ckconv_ort.kernels.selection.candidates import Candidate, can_split, splits_for
-from ckconv_ort.ops import Workload
+from ckconv_ort.ops import FP8S, QuantizedConvProblem, Workload
 from ckconv_ort.ops.layouts import AxisOrder
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device, target_of
@@ -62,6 +62,7 @@ def profile(
     instance: int | str | None = None,
     split_k: SplitK | None = None,
     dtype: str | None = None,
+    out_dtype: str | None = None,
     directions: str | Iterable[str] = (),
     warmup: int = 5,
     repeats: int | None = None,
@@ -75,7 +76,8 @@ def profile(
         registry: The configs to try in place of the built-in ones.
         instance: The name or number of the only one to try.
         split_k: A count, "all", or "auto" or 0 for the cost model's choice.
-        dtype, directions: Like every argument that is given, these replace what a line says.
+        dtype, out_dtype, directions: Like every argument that is given, these replace what a line
+            says. Here and in a line, "fp8" is the encoding that the GPU has.
         warmup, repeats, flush: How to time each instance.
 
     Returns:
@@ -84,7 +86,7 @@ def profile(
     Raises:
         CkConvError: A problem cannot be read, no config can run any, or the device is missing.
     """
-    requests = reading.read_requests(problems, dtype, directions)
+    requests = reading.read_requests(problems, dtype, directions, out_dtype)
     chosen = {"instance": instance, "split_k": split_k, "repeats": repeats}
     return list(each_profile(requests, device, registry, chosen, Runs(warmup, flush=flush)))
 
@@ -113,6 +115,7 @@ def each_profile(
 
 
 def _plan(request: Request, device: Device, offered: list[KernelConfig] | None) -> _Plan:
+    request = _typed_for(request, device)
     workload, split_k = request.workload, request.split_k
     check_memory(workload)
     if workload.batch == 0:
@@ -148,6 +151,19 @@ def _plan(request: Request, device: Device, offered: list[KernelConfig] | None) 
     return request, [(i, Candidate(each, n)) for i, each in configs for n in splits(each)]
 
 
+def _typed_for(request: Request, device: Device) -> Request:
+    """With a note if 8 bits do not run as such."""
+    if not isinstance(request.workload.problem, QuantizedConvProblem):
+        return request
+    if device.target is None:
+        return request.noted("the CPU has no 8-bit kernels of ours: ONNX Runtime's run this")
+    request = request.on(target := target_of(device))
+    dtype = request.workload.problem.dtype
+    if dtype in FP8S and target.matrix_tiles and dtype.name not in target.matrix_tiles:
+        return request.noted(f"{target.name} does not multiply {dtype.name}, and takes fp16 for it")
+    return request
+
+
 def _profile(plan: _Plan, device: Device, runs: Runs) -> Profile:
     (request, candidates), measurements = plan, []
     if candidates:
@@ -157,9 +173,7 @@ def _profile(plan: _Plan, device: Device, runs: Runs) -> Profile:
             failures = compile_ahead({each: trial.kernels(each) for _, each in candidates})
             for instance, candidate in candidates:
                 if failure := failures.get(candidate):
-                    measurements.append(
-                        measurement_of(candidate, instance, device)(failure=failure)
-                    )
+                    measurements.append(measurement_of(candidate, instance, trial)(failure=failure))
                     continue
                 measurements.append(measure(trial, candidate, runs, instance))
                 if measurements[-1].error is not None and measurements[-1].failure:

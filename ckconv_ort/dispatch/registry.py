@@ -5,11 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import fields
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch import building, registry_file
+from ckconv_ort.dispatch.describe import in_direction
+from ckconv_ort.dispatch.retyping import with_dtype
 from ckconv_ort.kernels import libraries
 from ckconv_ort.kernels.ck.config import CkConfig, read_target
 from ckconv_ort.kernels.libraries import KernelConfig, name_of, own_target, why_not
@@ -44,7 +47,7 @@ class Registry:
     def builtin(cls, target: Target | str, problems: Problems | None = None) -> Self:
         """The configs that the tuner tries for `problems`; by default for wide 2-D layers."""
         gpu = read_target(target)
-        convs = _typical() if problems is None else (each.problem for each in _listed(problems))
+        convs = _typical(gpu) if problems is None else (each.problem for each in _listed(problems))
         return cls((config for conv in convs for config in configs_for(conv, gpu)), "builtin")
 
     @classmethod
@@ -94,10 +97,15 @@ class Registry:
         self, predicate: Callable[[KernelConfig], bool] | None = None, **values: object
     ) -> Self:
         """Those whose fields have `values`, spelled as for a config, and that meet `predicate`."""
-        wanted = {field: _normalized(field, value) for field, value in values.items()}
+
+        @cache
+        def wanted_on(target: Target | None) -> dict[str, object]:
+            return {field: _normalized(field, value, target) for field, value in values.items()}
+
+        wanted_on(None)  # An empty registry refuses bad values too.
 
         def matches(config: KernelConfig) -> bool:
-            own = vars(config)
+            own, wanted = vars(config), wanted_on(own_target(config))
             return all(own[f] == v if f in own else f in _SIGNATURE for f, v in wanted.items())
 
         return type(self)(filter(predicate, filter(matches, self)), self.name)
@@ -199,11 +207,13 @@ def sole_target(configs: Iterable[KernelConfig]) -> Target:
     return targets.popitem()[1]
 
 
-def _normalized(field: str, value: Any) -> object:  # noqa: ANN401
+def _normalized(field: str, value: Any, target: Target | None) -> object:  # noqa: ANN401
+    """The target decides what fp8 is."""
     if field in _TRITON_FIELDS:
         return read_count(field, value)
     if field in _CK_FIELDS:
-        return getattr(CkConfig(**{field: value}), field)
+        given: dict[str, Any] = {"target": target} if target else {}
+        return getattr(CkConfig(**given | {field: value}), field)
     known = ", ".join(_CK_FIELDS + _TRITON_FIELDS)
     raise CkConvError(f"a config has no field {field!r}: there are {known}")
 
@@ -215,9 +225,14 @@ def _listed(problems: Problems) -> list[Workload]:
     return listed
 
 
-def _typical() -> Iterator[ConvProblem]:
+def _typical(target: Target) -> Iterator[ConvProblem]:
     window = Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1))
     for groups in 1, 256:
         for dtype in DType.fp16, DType.bf16, DType.fp32:
             for direction in "forward", "backward_data", "backward_weight":
                 yield ConvProblem(dtype, 256, 256, groups, window, direction=direction)
+    layer = Workload(ConvProblem(DType.fp16, 256, 256, 1, window), 1, (8, 8))
+    for name, result in ("int8", "uint8"), ("fp8", "fp8"), ("fp8_fnuz", "fp8"):
+        if name in target.matrix_tiles:
+            typed = with_dtype(layer, name, result)
+            yield from (typed.problem, in_direction(typed, "backward_data").problem)

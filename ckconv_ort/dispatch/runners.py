@@ -5,13 +5,15 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import onnx_ir as ir
 
 from ckconv_ort import ops
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.dispatch.one_node import one_node_model, with_shape_input
+from ckconv_ort.dispatch.integer_ops import on_integer_ops
+from ckconv_ort.dispatch.one_node import bound, one_node_model, with_shape_input
 from ckconv_ort.dispatch.tensors import input_types, output_type
 from ckconv_ort.kernels.building import build_pack
 from ckconv_ort.kernels.libraries import library_of
@@ -19,7 +21,9 @@ from ckconv_ort.kernels.pack import write_pack
 from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Variant
 from ckconv_ort.kernels.selection.candidates import Candidate, variant_of
 from ckconv_ort.kernels.triton.constants import Constants
-from ckconv_ort.ops import Workload
+from ckconv_ort.ops import DType, QuantizedConvProblem, Workload
+from ckconv_ort.ops.quantized_convolution import FallbackProduct
+from ckconv_ort.passes.fallback import AddFallbackFunctions
 from ckconv_ort.runtime import providers, simulator, workbench
 from ckconv_ort.runtime.devices import Device, target_of
 from ckconv_ort.runtime.sessions import open_session, runtime_errors, timing_options
@@ -27,6 +31,7 @@ from ckconv_ort.runtime.workbench import Array
 
 # Twice the largest cache of a GPU that we know, the MI300X's.
 _GPU_FLUSH_BYTES = 512 << 20
+_EXACT_IN_FP32 = 1 << 24
 
 
 def needs_wide_offsets(workload: Workload) -> bool:
@@ -61,7 +66,7 @@ class GpuRunner:
         batched = {name for name, each in types.items() if each.batched}
         self._bench = workbench.Workbench(workload, device, inputs, self._result.empty(), batched)
         self.close = self._bench.close
-        self._loaded: list[Candidate | None] = []  # Empty at first.
+        self._loaded: Candidate | Literal["nothing"] | None = "nothing"
 
     def variant(self, candidate: Candidate) -> Variant:
         problem, base = self._workload.problem, Constants(wide=self._wide)
@@ -82,7 +87,7 @@ class GpuRunner:
         return self._bench.time(warmup, repeats, _GPU_FLUSH_BYTES * flush)
 
     def _load(self, candidate: Candidate | None) -> None:
-        if candidate in self._loaded:
+        if candidate == self._loaded:
             return
         signature = ops.signature(self._workload.problem)
         if candidate is None:
@@ -90,7 +95,7 @@ class GpuRunner:
         else:
             pack = write_pack({signature: [self.variant(candidate)]}, self._target)
         self._bench.load(pack, signature, not self._workload.problem.is_gradient)
-        self._loaded = [candidate]
+        self._loaded = candidate
 
 
 class CpuRunner:
@@ -99,31 +104,36 @@ class CpuRunner:
     def __init__(
         self, workload: Workload, device: Device, inputs: Mapping[str, Array], in_place: bool
     ) -> None:
-        self._y = output_type(workload).empty()
+        workload, inputs = on_integer_ops(workload, inputs)
+        problem, self._y = workload.problem, output_type(workload).empty()
+        self._sums_in_fp32 = (
+            isinstance(problem, QuantizedConvProblem)
+            and problem.out_dtype is DType.int32
+            and problem.fallback_product is FallbackProduct.floats
+        )
         self._run: Callable[[], object]
         if in_place:
             gradient = workbench.strided_depthwise_gradient
             self._run = partial(gradient, workload, inputs["dy"], inputs["x"], self._y)
             return
         # As in a model, only the weights of training are packed in every run.
-        fixed = () if workload.problem.is_gradient else ("w", "b")
+        whole = [name for name, each in input_types(workload).items() if not each.batched]
+        fixed = [] if problem.is_gradient else whole
         options = timing_options(device.compute_units)
         options.add_session_config_entry("ckconv.last_alias", "0")
         model = one_node_model(workload, {name: inputs[name] for name in fixed})
+        if not problem.op.has_cpu_kernel:
+            AddFallbackFunctions()(model)
         session = open_session(ir.to_proto(model), options, providers.attach(options, device, None))
         self._feeds = with_shape_input(workload, {n: inputs[n] for n in inputs if n not in fixed})
-        # Binding by address copies nothing, and is the one way to pass bf16.
-        binding = session.io_binding()
-        for name, array in (self._feeds | {"y": self._y}).items():
-            bind = binding.bind_output if name == "y" else binding.bind_input
-            element_type = int(ir.DataType.from_numpy(array.dtype))
-            bind(name, "cpu", 0, element_type, array.shape, array.ctypes.data)
-        self._run = partial(session.run_with_iobinding, binding)
+        self._run = partial(session.run_with_iobinding, bound(session, self._feeds, self._y))
 
     def output(self, candidate: Candidate | None) -> Array:
-        self._y.fill(np.nan)
+        self._y.view(np.uint8).fill(0xFF)
         with runtime_errors("cannot run the convolution"):
             self._run()
+        if self._sums_in_fp32 and abs(self._y.astype(np.int64)).max() >= _EXACT_IN_FP32:
+            raise CkConvError("the CPU adds these integers in fp32, which rounds sums from 2^24 on")
         return self._y.copy()
 
     def time(

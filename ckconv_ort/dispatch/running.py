@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch import choosing
 from ckconv_ort.dispatch.measuring import Figures, Runs, time_figures
+from ckconv_ort.dispatch.parameters import with_parameters
 from ckconv_ort.dispatch.tensors import input_types, output_type
 from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.kernels.libraries import KernelConfig
@@ -31,6 +32,10 @@ def run(
     w: Array | None = None,
     dy: Array | None = None,
     bias: ArrayLike | None = None,
+    scale: ArrayLike | None = None,
+    x_zero_point: int = 0,
+    w_zero_point: ArrayLike = 0,
+    y_zero_point: int = 0,
     layout: str = "channels_last",
     weight_layout: str | None = None,
     device: str = "auto",
@@ -46,6 +51,10 @@ def run(
         convolution: What `dispatch.convolution` returns.
         x, w, dy, bias: Any views. Forward and transposed read `x`, `w` and any `bias`; backward
             data reads `dy` and `w`; backward weight reads `dy` and `x`.
+        scale, x_zero_point, w_zero_point, y_zero_point: For 8-bit inputs. The result is the sum of
+            (x - x_zero_point) (w - w_zero_point), times `scale`, plus `bias`. One in 8 bits is
+            then rounded, gets `y_zero_point`, and saturates. `scale` and `w_zero_point` may have
+            a value for each of its channels.
         layout, weight_layout: The order of the arrays' axes, such as "NCHW" and "KCYX".
         device: As for `ckconv_ort.session`.
         config, split_k: A config, or a valid one's name or number, and the parts of the reduction.
@@ -61,7 +70,9 @@ def run(
     images = AxisOrder.of_images(layout)
     weights = AxisOrder.of_weights(weight_layout, images)
     given = {name: each for name, each in (("dy", dy), ("x", x), ("w", w)) if each is not None}
-    views = _views(convolution, given, images, weights) | _bias(convolution, bias)
+    zero_points = x_zero_point, w_zero_point, y_zero_point
+    convolution, small = with_parameters(convolution, bias, scale, zero_points)
+    views = _views(convolution, given, images, weights, small) | small
     chosen = resolve_device(device)
     candidate = choosing.candidate_for(convolution, chosen, config, split_k)
     with Trial(convolution, chosen, views) as trial:
@@ -76,10 +87,14 @@ def run(
 
 
 def _views(
-    workload: Workload, given: dict[str, Array], images: AxisOrder, weights: AxisOrder
+    workload: Workload,
+    given: dict[str, Array],
+    images: AxisOrder,
+    weights: AxisOrder,
+    small: dict[str, Array],
 ) -> dict[str, Array]:
     types, groups = input_types(workload), workload.problem.groups
-    wanted = [name for name in types if name != "b"]
+    wanted = [name for name in types if name not in small]
     if set(given) != set(wanted):
         have = " and ".join(given) or "none"
         raise CkConvError(f"this convolution reads {' and '.join(wanted)}, but was given {have}")
@@ -93,16 +108,3 @@ def _views(
         else:
             views[name] = images.our_view(name, array, shape, groups)
     return views
-
-
-def _bias(workload: Workload, bias: ArrayLike | None) -> dict[str, Array]:
-    """The kernels add it in fp32, which holds any of the other types."""
-    if workload.problem.is_gradient:
-        if bias is not None:
-            raise CkConvError("a gradient takes no bias")
-        return {}
-    shape = input_types(workload)["b"].shape
-    values = np.zeros(shape, np.float32) if bias is None else np.asarray(bias, np.float32)
-    if values.shape != shape:
-        raise CkConvError(f"bias has the shape {values.shape}, not {shape}")
-    return {"b": values}

@@ -15,7 +15,7 @@ from ckconv_ort.dispatch.tensors import input_types, numpy_type, output_type, se
 from ckconv_ort.kernels.plan.launch import Kernel
 from ckconv_ort.kernels.selection.candidates import Candidate
 from ckconv_ort.kernels.targets import find_target
-from ckconv_ort.ops import ConvProblem, Workload
+from ckconv_ort.ops import FLOATS, QUANTIZED, ConvProblem, Workload
 from ckconv_ort.runtime import simulator
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device, has_only_base_kernels
@@ -62,11 +62,18 @@ class Trial:
         self._runner.close()
 
     @property
+    def counts_steps(self) -> bool:
+        """Whether `error` does, as for integers and 8-bit floats."""
+        return output_type(self.workload).dtype not in FLOATS
+
+    @property
     def tolerance(self) -> float:
         """The most that `error` may be."""
         problem, target = self.workload.problem, self.device.target
+        if (result := output_type(self.workload).dtype) in QUANTIZED:
+            return 1
         in_tf32 = problem.tf32 and target is not None and find_target(target).has_tf32
-        return (problem.precision if in_tf32 else problem.dtype).record.op_tolerance
+        return (problem.precision if in_tf32 else result).record.op_tolerance
 
     def kernels(self, candidate: Candidate | None) -> set[Kernel]:
         """What `candidate` needs compiled. Its first run compiles whatever the cache lacks."""
@@ -75,17 +82,29 @@ class Trial:
         return set()
 
     def output(self, candidate: Candidate | None) -> Array:
-        """An element that the candidate does not write is NaN."""
+        """An element that the candidate does not write has all bits set, so a float is NaN."""
         result = output_type(self.workload)
         return self._runner.output(candidate) if result.bytes else result.empty()
 
     def error(self, output: Array) -> float:
-        """The relative L2 error of `output`: infinite, never NaN, for one with a stray NaN."""
+        """Relative in the L2 norm, or the most steps. It is infinite for a stray NaN."""
         if output.shape != self._expected.shape:
             raise CkConvError(
                 f"the output has the shape {output.shape}, not {self._expected.shape}"
             )
-        return accuracy.relative_error(output, self._expected)
+        distance = accuracy.steps_off if self.counts_steps else accuracy.relative_error
+        if (error := distance(output, self._expected)) > self.tolerance and self._at_other_ties:
+            return distance(
+                output, accuracy.nearest(output, (self._expected, *self._at_other_ties))
+            )
+        return error
+
+    def fault(self, error: float) -> str | None:
+        """Why an output with that error is wrong, if it is."""
+        if error <= self.tolerance:
+            return None
+        spelled = accuracy.spelled(error, self.counts_steps)
+        return f"its error is {spelled}, and {self.tolerance:g} is allowed"
 
     def time(
         self, candidate: Candidate | None, warmup: int = 5, repeats: int = 50, flush: bool = False
@@ -110,6 +129,10 @@ class Trial:
     @functools.cached_property
     def _expected(self) -> Array:
         return one_node.expected_output(self.workload, self.inputs)
+
+    @functools.cached_property
+    def _at_other_ties(self) -> list[Array]:
+        return one_node.at_other_ties(self.workload, self.inputs)
 
 
 def reads_any_strides(problem: ConvProblem, device: Device) -> bool:

@@ -40,9 +40,12 @@ class Workload(Generic[_Problem_co]):
             return f"{problem} N={self.batch} image={self.image}"
         window, transposition = problem.window, problem.transposition
         c, k = problem.layer_channels
+        types = dict.fromkeys(
+            DType(int(x.type)).name for x in (problem.inputs[0], *problem.outputs)
+        )
         parts = [
             "transposed" if transposition else problem.direction,
-            "tf32" if problem.tf32 else problem.dtype.name,
+            "tf32" if problem.tf32 else "->".join(types),
             f"N={self.batch} G={problem.groups} C={c} K={k}",
         ]
         ones, zeros = (1,) * window.rank, (0,) * window.rank

@@ -7,7 +7,7 @@ from ckconv_ort.base.listing import Listing
 from ckconv_ort.dispatch.profiling import Profile
 from ckconv_ort.dispatch.reading.ck_profiler import arguments_of
 from ckconv_ort.dispatch.registry import Registry, what_was_corrected
-from ckconv_ort.tools.tables import COUNT_TITLES, TIME_TITLES, aligned, figure_cells
+from ckconv_ort.tools.tables import COUNT_TITLES, TIME_TITLES, aligned, error_cell, figure_cells
 
 _log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def text_of(profile: Profile) -> str:
     for each in profile.measurements:
         rows.append([str(each.instance), each.name, str(each.split_k)])
         if each.failure is None:
-            rows[-1] += [f"{each.error:.1e}", *figure_cells(each.to_dict())]
+            rows[-1] += [error_cell(each.to_dict()), *figure_cells(each.to_dict())]
     failures = [None, *(each.failure for each in profile.measurements)]
     for line, failure in zip(aligned(rows, left={1}), failures, strict=True):
         lines.append(line if failure is None else f"{line}  FAILED: {failure}")

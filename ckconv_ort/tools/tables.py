@@ -3,8 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ckconv_ort.dispatch import accuracy
+
 TIME_TITLES = ("least ms", "mean ms", "TFLOP/s", "GB/s")
 COUNT_TITLES = ("instructions", "matrix", "bytes loaded", "bytes stored")
+
+
+def error_cell(fields: Mapping[str, Any]) -> str:
+    """Of a measurement's `to_dict`."""
+    return accuracy.spelled(fields["error"], "error_unit" in fields) if "error" in fields else ""
 
 
 def figure_cells(fields: Mapping[str, Any]) -> list[str]:

@@ -111,8 +111,8 @@ def _verdict(candidate: Candidate, ms_to_beat: float, trial: Trial) -> Verdict:
         return Verdict("dropped", ms)
     if (ms := trial.time(candidate, warmup=1, repeats=_REPEATS).least) >= ms_to_beat:
         return Verdict("slower", ms)
-    if (error := trial.error(trial.output(candidate))) > trial.tolerance:
-        return Verdict("wrong", ms, f"its error is {error:.1e}, past {trial.tolerance:.0e}")
+    if fault := trial.fault(trial.error(trial.output(candidate))):
+        return Verdict("wrong", ms, fault)
     return Verdict("fastest", ms)
 
 

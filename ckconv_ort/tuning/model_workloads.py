@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.runners import needs_wide_offsets
 from ckconv_ort.model import Feeds
 from ckconv_ort.ops import ConvProblem, Workload
+from ckconv_ort.passes.analysis.nodes import Names
 from ckconv_ort.runtime.model_problems import index_of_x, our_nodes, problem_of
 from ckconv_ort.runtime.probing import name_nodes, profile_nodes
 from ckconv_ort.runtime.sessions import open_session, register, unoptimized
@@ -23,19 +25,39 @@ def workloads_of(model: ir.Model, feeds: Feeds) -> tuple[Counter[Workload], int]
     It leaves out those that have no choice of kernels: an empty batch, and an image past 2 GiB.
     """
     name_nodes(model)
-    problems = {str(node.name): problem_of(node) for node in our_nodes(model)}
-    convolutions = {name: each for name, each in problems.items() if isinstance(each, ConvProblem)}
+    problems = {node: problem_of(node) for node in our_nodes(model)}
+    convolutions = {node: each for node, each in problems.items() if isinstance(each, ConvProblem)}
     if not convolutions:
         raise CkConvError("the model has no convolution that we run: `ckconv inspect` says why")
     workloads, met = Counter[Workload](), set()
-    for name, event in profile_nodes(model, _open, ort.SessionOptions(), feeds, runs=1):
-        if problem := convolutions.get(name):
-            met.add(name)
-            (shape,) = event["args"]["input_type_shape"][index_of_x(problem)].values()
-            workload = Workload(_unclamped(problem), image=tuple(shape[1:-1])).one_run(shape[0])
-            if workload.batch and not needs_wide_offsets(workload):
-                workloads[workload] += 1
+    for node, shape in _shapes_of_x(model, convolutions, feeds):
+        met.add(node)
+        layer = Workload(_unclamped(convolutions[node]), image=tuple(shape[1:-1]))
+        if (workload := layer.one_run(shape[0])).batch and not needs_wide_offsets(workload):
+            workloads[workload] += 1
     return workloads, len(convolutions) - len(met)
+
+
+def _shapes_of_x(
+    model: ir.Model, convolutions: Mapping[ir.Node, ConvProblem], feeds: Feeds
+) -> Iterator[tuple[ir.Node, list[int]]]:
+    """Each time that a node runs. The profiler sees no inlined op, so it gets a Shape to see."""
+    names, readers = Names(model), {}
+    for node, problem in convolutions.items():
+        reader = ir.node("Shape", [node.inputs[index_of_x(problem)]], name=names.fresh("sizes"))
+        reader.outputs[0].name = names.fresh("sizes")
+        node.prepend(reader)
+        readers[reader.name] = reader, node
+    try:
+        events = profile_nodes(model, _open, ort.SessionOptions(), feeds, runs=1)
+    finally:
+        for reader, _ in readers.values():
+            assert reader.graph is not None
+            reader.graph.remove(reader, safe=True)
+    for name, event in events:
+        if name in readers:
+            (shape,) = event["args"]["input_type_shape"][0].values()
+            yield readers[name][1], shape
 
 
 def _open(path: Path, options: ort.SessionOptions) -> ort.InferenceSession:

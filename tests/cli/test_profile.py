@@ -156,8 +156,8 @@ def test_the_counts_of_runs_and_the_flush_reach_the_timer(ckconv, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "reason"),
     [
-        ("convint8 -n 1", "no kernels for int8"),
-        (f"{MIOPEN} --dtype fp8", "no kernels for fp8"),
+        ("convint8 -n 1 -F 4", "no kernels for a weight gradient in int8"),
+        (f"{MIOPEN} --dtype bf8", "no kernels for bf8"),
         (f"{MIOPEN} --devise sim", "--device"),
         (f"{MIOPEN} --split-k some", "is not all, auto or a count"),
         (f"{MIOPEN} --device sim --split-k 65536", "split-K is 65536"),

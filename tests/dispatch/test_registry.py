@@ -118,7 +118,7 @@ def test_a_file_as_windows_saves_it(encoding, tmp_path):
         ('{"kernels": [{"algorithm": {"tile_m": 64, "tile_m": 128}}]}', "two values"),
         ('{"kernels": [{"algorithm": {"two_stage": true}}]}', "two_stage is not supported"),
         ('{"kernels": [{"signature": {"dtype_in": "fp16", "dtype_out": "fp32"}}]}', "one dtype"),
-        ('{"kernels": [{"signature": {"dtype": "fp8"}}, {}]}', "type fp8.*1 more"),
+        ('{"kernels": [{"signature": {"dtype": "bf8"}}, {}]}', "bf8.*E5M2.*1 more"),
         ('{"triton_kernels": [{"triton": {"rows": 64}}]}', "needs rows and columns"),
     ],
 )
@@ -208,7 +208,7 @@ def test_add_keeps_all_else_in_the_file(kernels):
         ("list", "or a --target"),
         ("list absent.json", "cannot read absent.json"),
         ("list --target gfx942 --where pipeline", "not of the form"),
-        ("list --target gfx942 --dtype int8", "int8"),
+        ("list --target gfx942 --dtype int4", "int4"),
         ("select --target gfx942", "needs a --problem"),
         ("build --target sm_90", "nothing to build: a Triton config is compiled for a problem"),
         ("add new.json tiles=1", "no field 'tiles'"),

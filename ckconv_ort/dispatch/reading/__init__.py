@@ -2,18 +2,18 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from ckconv_ort.base.errors import CkConvError, file_errors
-from ckconv_ort.dispatch.describe import DIRECTIONS, in_direction, with_dtype
+from ckconv_ort.dispatch.describe import DIRECTIONS, in_direction
 from ckconv_ort.dispatch.reading import ck_profiler
 from ckconv_ort.dispatch.reading.commands import holds_command, lone_operation, read_commands
 from ckconv_ort.dispatch.reading.request import Request
 from ckconv_ort.dispatch.reading.table import read_table
 from ckconv_ort.kernels.plan.reading import read_direction
-from ckconv_ort.ops import Direction, Workload
+from ckconv_ort.ops import Direction, QuantizedConvProblem, Workload
 
 __all__ = ["YARDSTICK", "Request", "Source", "read_requests"]
 
@@ -30,16 +30,29 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def read_requests(
-    source: Source, dtype: str | None = None, directions: str | Iterable[str] = ()
+    source: Source,
+    dtype: str | None = None,
+    directions: str | Iterable[str] = (),
+    out_dtype: str | None = None,
 ) -> list[Request]:
-    """Of a file, its text, or convolutions. `dtype` and `directions` replace what it says."""
+    """Of a file, its text, or convolutions. The other arguments replace what it says."""
     layers, wanted = _layers(source), _directions(directions)
-    return [
-        replace(request, workload=in_direction(layer, direction), directions=(direction,))
-        for request in layers
-        for layer in [with_dtype(request.workload, dtype) if dtype else request.workload]
-        for direction in wanted or request.directions
-    ]
+    if dtype or out_dtype:
+        layers = [layer.typed(dtype, out_dtype) for layer in layers]
+    return [each for layer in layers for each in _in_each(wanted or layer.directions, layer)]
+
+
+def _in_each(directions: tuple[Direction, ...], layer: Request) -> Iterator[Request]:
+    is_quantized = isinstance(layer.workload.problem, QuantizedConvProblem)
+    if is_quantized and len(directions) > 1 and "backward_weight" in directions:
+        directions = tuple(each for each in directions if each != "backward_weight")
+        layer = layer.noted("the weight gradient is left out, as it has no 8-bit kernels")
+    for direction in directions:
+        workload = in_direction(layer.workload, direction)
+        request = replace(layer, workload=workload, directions=(direction,))
+        if is_quantized and direction == "backward_data" and workload.problem.transposition:
+            request = request.noted("this is the data gradient, as a transposed convolution")
+        yield request
 
 
 def _directions(names: str | Iterable[str]) -> tuple[Direction, ...]:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.dispatch.describe import DTYPES, convolution
+from ckconv_ort.dispatch.describe import convolution
 from ckconv_ort.dispatch.reading.request import Request, SplitK, integer
-from ckconv_ort.ops import Direction, Epilogue
+from ckconv_ort.dispatch.retyping import DTYPES
+from ckconv_ort.ops import FLOATS_BY_NAME, Direction, Epilogue
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ _RUNNING = ("verify", "init", "log", "time")
 _FORWARD = _Operation(
     "forward",
     ("dtype", "layout", "index", *_RUNNING),
-    ("fp32", "fp16", "bf16", "int8", *["fp8"] * 4, "tf32"),
+    ("fp32", "fp16", "bf16", "int8", "fp8", "bf8", "fp8 by bf8", "bf8 by fp8", "tf32"),
     _LAYOUTS,
     {},
 )
@@ -81,7 +82,9 @@ _IGNORED = {
 def arguments_of(name: str) -> dict[str, str]:
     """In their order, each with its meaning."""
     operation = _operation(name)
-    dtypes = {n: each for n, each in enumerate(operation.dtypes) if each in DTYPES}
+    takes_bytes = operation.direction == "forward" and operation.epilogue == Epilogue()
+    ours = [each for each in DTYPES if takes_bytes or each in FLOATS_BY_NAME or each == "tf32"]
+    dtypes = {n: each for n, each in enumerate(operation.dtypes) if each in ours}
     meanings = {field: f"ignored, as {reason}" for field, reason in _IGNORED.items()}
     layouts = _coded(dict(enumerate(operation.layouts)))
     meanings |= {"dtype": _coded(dtypes), "layout": f"{layouts} with GKCYX weights"}
@@ -115,21 +118,24 @@ def read_command(name: str, words: Sequence[str]) -> Request:
     if groups < 1:
         raise CkConvError(f"G is {groups}, not 1 or more")
     workload = convolution(
-        dtype=_listed("dtype", fields["dtype"], operation.dtypes),
         batch=fields["N"],
         groups=groups,
         in_channels=groups * fields["C"],
         out_channels=groups * fields["K"],
         **axes,
     )
-    return Request(
+    request = Request(
         replace(workload, problem=replace(workload.problem, epilogue=operation.epilogue)),
         layout=_listed("layout", fields["layout"], operation.layouts),
         split_k=_split_k(next(sizes, "all"), operation),
         instance=instance,
         notes=("offsets get 64 bits only where a tensor needs them",) * bool(fields.get("index")),
         directions=(operation.direction,),
-    ).noted(*operation.notes)
+        requantizes=True,
+    )
+    return request.typed(_listed("dtype", fields["dtype"], operation.dtypes)).noted(
+        *operation.notes
+    )
 
 
 def _operation(name: str) -> _Operation:

@@ -17,7 +17,7 @@ AXES = {
     "pads_end": [],
     "output_padding": [],
 }
-OTHERS = ("name", "model", "op", "ndim", "dtype", "direction")
+OTHERS = ("name", "model", "op", "ndim", "dtype", "out_dtype", "direction")
 _FIELDS = {name: field for field, names in (COUNTS | AXES).items() for name in (field, *names)}
 _FIELDS |= {field: field for field in OTHERS}
 # Other tools' titles, which count where the table has none of ours for that field.
@@ -28,6 +28,9 @@ _FOREIGN = {
     "group_count": "groups",
     "kernel_size": "filter",
     "data_type": "dtype",
+    "in_dtype": "dtype",
+    "input_dtype": "dtype",
+    "output_dtype": "out_dtype",
 }
 # Those that head a column for each axis, as pad_h and pad_w do.
 _PER_AXIS = {

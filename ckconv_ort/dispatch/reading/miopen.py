@@ -1,14 +1,16 @@
 """MIOpenDriver's command lines. Their -c and -k are totals."""
 
-import re
 from collections.abc import Sequence
 
 from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.dispatch.describe import DIRECTIONS, convolution, lacking_type
+from ckconv_ort.dispatch.describe import DIRECTIONS, convolution
 from ckconv_ort.dispatch.reading.miopen_flags import Flags
 from ckconv_ort.dispatch.reading.request import Request
+from ckconv_ort.dispatch.retyping import lacking_type
+from ckconv_ort.kernels.plan.type_names import plain_name
 
 _DTYPES = {"conv": "fp32", "convfp16": "fp16", "convbfp16": "bf16"}
+_DTYPES |= {"convint8": "int8", "convfp8": "fp8"}
 _CASTS = ("in_cast_type", "wei_cast_type", "out_cast_type")
 
 
@@ -39,7 +41,6 @@ def read_command(name: str, words: Sequence[str], is_logged: bool) -> Request:
     if transposed and is_logged and max(strides) > 1:
         notes.append("MIOpen logs no output padding: if the layer has one, add -Y and -X")
     workload = convolution(
-        dtype=dtype,
         direction="transposed" if transposed else "forward",
         batch=flags.number("batchsize"),
         groups=groups,
@@ -59,20 +60,22 @@ def read_command(name: str, words: Sequence[str], is_logged: bool) -> Request:
     if ignored := flags.ignored():
         notes.append(f"ignored: {' '.join(ignored)}")
     wanted = tuple(each for bit, each in enumerate(DIRECTIONS) if bits >> bit & 1)
-    return Request(workload, layout=layout, repeats=repeats, notes=tuple(notes), directions=wanted)
+    request = Request(workload, layout=layout, repeats=repeats, directions=wanted)
+    return request.typed(dtype).noted(*notes)
 
 
 def _dtype(name: str, flags: Flags) -> str:
-    if re.search("8|64", name):
-        raise lacking_type(name.removeprefix("conv").replace("bfp8", "bf8, an fp8 type"))
     if name not in _DTYPES:
+        if "8" in name or "64" in name:
+            raise lacking_type(plain_name(name.removeprefix("conv")))
         raise CkConvError(f"MIOpenDriver has {', '.join(_DTYPES)}, but no {name}")
     dtype = _DTYPES[name]
     for flag in _CASTS:
-        if (cast := flags.text(flag)) in ("fp8", "bf8"):
-            raise lacking_type(f"--{flag} {cast}, an fp8 type")
-        if cast not in ("-1", dtype):
-            raise CkConvError(f"--{flag} is {cast!r}, but no kernel casts its {dtype} tensors")
+        if (cast := plain_name(flags.text(flag))) not in ("-1", dtype):
+            advice = ": convfp8 takes them in fp8" * (cast == "fp8")
+            raise CkConvError(
+                f"--{flag} is {cast!r}, but no kernel casts its {dtype} tensors{advice}"
+            )
     allows_tf32 = flags.choice("math_type", "-1", "0", "1") == "0"
     return "tf32" if allows_tf32 and dtype == "fp32" else dtype
 

@@ -103,6 +103,7 @@ def _layer(cells: _Cells, delimiter: str) -> Request:
     op, direction = key(texts["op"] or "conv"), read_direction(texts["direction"] or "forward")
     if op not in _OPS:
         raise CkConvError(f"op is {texts['op']!r}, not Conv or ConvTranspose")
-    workload = convolution(**words, dtype=texts["dtype"].lower() or "fp16", direction=_OPS[op])
+    workload = convolution(**words, direction=_OPS[op])
     name = " ".join(filter(None, (texts["model"], texts["name"])))
-    return Request(workload, name, directions=(direction,))
+    request = Request(workload, name, directions=(direction,))
+    return request.typed(texts["dtype"] or "fp16", texts["out_dtype"] or None)

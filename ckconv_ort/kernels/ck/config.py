@@ -8,13 +8,13 @@ from typing import cast
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.plan.reading import read_count, read_direction, read_flag
+from ckconv_ort.kernels.plan.type_names import plain_name, type_named
 from ckconv_ort.kernels.targets import ONLY_BASE_KERNELS, Mnk, Target, find_target
-from ckconv_ort.ops import FLOATS_BY_NAME, FP8S, Direction, DType
+from ckconv_ort.ops import FLOATS_BY_NAME, Direction, DType
 
 CHANNELS_LAST = "nhwgc"
 _SKEW_BYTES = 256  # Of A and B together, as in csrc/ck/skewed_layout.h.
-# Those of the matrix instructions. CK's dispatcher also writes i8.
-_DTYPES = FLOATS_BY_NAME | {t.name: t for t in (DType.int8, *FP8S)} | {"i8": DType.int8}
+_DTYPES = (*FLOATS_BY_NAME, "int8", "fp8", "fp8_ocp", "fp8_fnuz")  # Of the matrix instructions.
 
 
 @dataclass(frozen=True, init=False)
@@ -71,7 +71,7 @@ class CkConfig:
         vars(self).update(
             target=read_target(target),
             direction=read_direction(direction),
-            dtype=read_dtype(dtype),
+            dtype=read_dtype(dtype, read_target(target)),
             rank=read_count("rank", rank),
             layout=CHANNELS_LAST if re.fullmatch("n(d?h)?wg?c", layout) else layout,
             tile=_triple("tile", tile),
@@ -136,13 +136,14 @@ def read_target(value: object) -> Target:
     return value
 
 
-def read_dtype(value: object) -> DType:
+def read_dtype(value: object, target: Target) -> DType:
+    """The kernels of int8 also take an X in uint8."""
     if isinstance(value, DType):
         return value
-    if (name := _word("dtype", value)) not in _DTYPES:
+    if (name := plain_name(_word("dtype", value)).replace("uint8", "int8")) not in _DTYPES:
         known = "fp32, fp16, bf16, int8, fp8 and fp8_fnuz"
         raise CkConvError(f"there are no kernels for the type {name}, only for {known}")
-    return _DTYPES[name]
+    return type_named(name, target)
 
 
 def _word(field: str, value: object) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.ck.config import CHANNELS_LAST, CkConfig, spell
 from ckconv_ort.kernels.plan.reading import read_count, read_flag, read_object
+from ckconv_ort.kernels.plan.type_names import name_on
 
 _VARIANTS = {"forward": "forward", "backward_data": "bwd_data", "backward_weight": "bwd_weight"}
 # The keys, with the values that the dispatcher gives those that a file leaves out.
@@ -53,7 +54,8 @@ def name_of(config: CkConfig) -> str:
 
 
 def to_json(config: CkConfig) -> dict[str, Any]:
-    signature = _VARIANTS[config.direction], config.dtype.name, config.rank, config.layout
+    dtype = name_on(config.target, config.dtype)
+    signature = _VARIANTS[config.direction], dtype, config.rank, config.layout
     algorithm = (
         *(*config.tile, spell(config.waves), spell(config.warp_tile)),
         *(config.pipeline, config.epilogue, config.scheduler),

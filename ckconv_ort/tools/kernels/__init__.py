@@ -59,16 +59,15 @@ class Scope:
         else:
             directions = [read_direction(direction)] if direction else []
             requests = read_requests(problem, dtype, directions)
-        problems = list(dict.fromkeys(request.workload for request in requests))
         notes = tuple(dict.fromkeys(note for request in requests for note in request.notes))
-        if file is not None:
-            loaded = Registry.load(file, correct=correct)
-        elif gpu is not None:
-            loaded = Registry.builtin(gpu, problems or None)
-        else:
-            raise CkConvError("give a registry's file, or a --target for the built-in configs")
-        if problems and gpu is None:
+        loaded = None if file is None else Registry.load(file, correct=correct)
+        if requests and gpu is None and loaded is not None:
             gpu = sole_target(loaded)
+        problems = list(dict.fromkeys(request.on(gpu).workload for request in requests))
+        if loaded is None:
+            if gpu is None:
+                raise CkConvError("give a registry's file, or a --target for the built-in configs")
+            loaded = Registry.builtin(gpu, problems or None)
         registry = loaded.filter(**{key: v for key, v in wanted.items() if v is not None})
         return cls(file, loaded, registry.filter(None, **_assignments(where)), problems, gpu, notes)
 

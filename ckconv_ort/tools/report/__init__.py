@@ -18,7 +18,7 @@ from ckconv_ort.runtime.devices import Device
 from ckconv_ort.tools.report.cases import SIMULATED_SIDE, Case, Convolution, Outcome, cases_for
 from ckconv_ort.tools.report.peers import PEERS, Peer, PeerTimeoutError, installed_peers
 from ckconv_ort.tools.report.system import describe_system, without_private
-from ckconv_ort.tools.tables import COUNT_TITLES, TIME_TITLES, aligned, figure_cells
+from ckconv_ort.tools.tables import COUNT_TITLES, TIME_TITLES, aligned, error_cell, figure_cells
 from ckconv_ort.tuning.isolated_runner import Worker
 from ckconv_ort.tuning.report_times import (
     REPORT_TITLE,
@@ -88,10 +88,9 @@ class MachineReport:
         rows = [[*head, "kernel", "problem"]]
         for name, each in self.outcomes.items():
             result = "FAILED" if "failure" in each else "ok"
-            error = f"{each['error']:.1e}" if "error" in each else ""
             beside = (f"{ms:.4f}" if (ms := others[name].get(whose)) else "" for whose in shown)
             rest = (str(each.get(key, "")) for key in ("split_k", "kernel", "problem"))
-            rows.append([name, result, error, *figure_cells(each), *beside, *rest])
+            rows.append([name, result, error_cell(each), *figure_cells(each), *beside, *rest])
         return aligned(rows, left={0, 1, len(head), len(head) + 1})
 
 
