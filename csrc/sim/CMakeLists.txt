@@ -13,7 +13,8 @@ set(profile_sources
     profile/l2_cache.cc profile/lds_banks.cc profile/profile.cc profile/recorder.cc
     profile/schedule.cc)
 set(operation_sources
-    isa/vector_compare.cc isa/vector_convert.cc isa/vector_float.cc isa/vector_integer.cc)
+    isa/vector_bytes.cc isa/vector_compare.cc isa/vector_convert.cc isa/vector_float.cc
+    isa/vector_fp8.cc isa/vector_integer.cc)
 
 add_library(ckconv_sim SHARED ${host_sources} ${instruction_sources} ${operation_sources}
             ${hazard_sources} ${profile_sources} isa/matrix.cc isa/wmma.cc)

@@ -26,8 +26,8 @@ struct Float8 {
     return float_of((is_special ? special : finite) | (byte & 0x80) << 24);
   }
 
-  // Rounds to nearest, ties to even. What is too large becomes infinite, or else NaN.
-  static constexpr u32 narrow(float value) {
+  // Rounds to nearest, ties to even. A format without infinities has NaN in their place.
+  static constexpr u32 narrow(float value, Overflow overflow) {
     const u32 magnitude = bits_of(value) & 0x7fffffff, sign = bits_of(value) >> 24 & 0x80;
     const u32 half_less_one = (1 << (kDropped - 1)) - 1;
     const u32 normal =
@@ -35,7 +35,10 @@ struct Float8 {
     // Beside this, a float's last bit is worth as much as a subnormal's.
     constexpr float kAnchor = kLeast * 0x1p23f;
     const u32 subnormal = bits_of(float_of(magnitude) + kAnchor) - bits_of(kAnchor);
-    const u32 rounded = magnitude < bits_of(kLeastNormal) ? subnormal : normal;
+    const u32 nearest = magnitude < bits_of(kLeastNormal) ? subnormal : normal;
+    const u32 saturated_below =
+        overflow == Overflow::Infinite ? 0 : 0x7f800000 + (overflow == Overflow::SaturatesAll);
+    const u32 rounded = (nearest > kLargest) & (magnitude < saturated_below) ? kLargest : nearest;
     if (Fnuz) return rounded > kLargest ? 0x80 : rounded ? rounded | sign : 0;
     const u32 special = kHasInfinity && value == value ? kLargest + 1 : 0x7f;
     return (rounded > kLargest ? special : rounded) | sign;

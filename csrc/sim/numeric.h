@@ -55,6 +55,16 @@ constexpr u32 to_half(float value) {
   return (magnitude >= bits_of(0x1p16f) ? special : finite) | (bits_of(value) >> 16 & 0x8000);
 }
 
+// What a value that is too large for fp16 or an 8-bit float becomes. The mode bit FP16_OVFL makes
+// it the largest number. An infinity stays, unless CDNA narrows it to 8 bits.
+enum class Overflow : u8 { Infinite, SaturatesFinite, SaturatesAll };
+
+constexpr u32 to_half_in_mode(float value, Overflow overflow) {
+  const u32 half = to_half(value);
+  const bool overflows = ((half & 0x7fff) == 0x7c00) & ((bits_of(value) << 1) < 0xff000000);
+  return half - (overflows & (overflow != Overflow::Infinite));
+}
+
 // Reads the low 16 bits.
 constexpr float from_bfloat(u32 bfloat) { return float_of(bfloat << 16); }
 

@@ -86,6 +86,7 @@ void start_wave(Wave& wave, const Dispatch& dispatch, const Dim3& workgroup, u32
   wave.lanes = LaneCount(wave_size);
   wave.set_mask(kExec, ~0ull >> (kLanes - lanes));
   wave.scc = false;
+  wave.set_overflow_mode(descriptor.saturates_overflow());
   wave.indexed_operands = 0;
   wave.state = Wave::State::Running;
   wave.next = dispatch.launch.kernel->entry;

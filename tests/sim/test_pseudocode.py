@@ -8,7 +8,7 @@ from sim.oracle.bench import Bench
 from sim.oracle.encodings import DISTINCT_TARGETS, plain_instructions, with_modifiers
 from sim.oracle.errata import ERRATA, NOT_CHECKED
 from sim.oracle.expectation import disagreement
-from sim.oracle.manuals import FAMILIES, PUBLISHED, family_of, manual, published
+from sim.oracle.manuals import FAMILIES, PUBLISHED, family_of, manual, manual_for, published
 from sim.oracle.operands import VECTOR_REGISTERS, random_registers
 
 
@@ -39,9 +39,9 @@ def runs(target, instructions):
 @pytest.mark.parametrize("family", FAMILIES.values())
 def test_every_instruction(family):
     """The targets of one family mostly agree, and a result that is the same is judged once."""
-    entries, judged, wrong = manual(family), set(), []
+    judged, wrong = set(), []
     for target in [each for each in DISTINCT_TARGETS if family_of(each) == family]:
-        plain, ran = candidates(target), set()
+        entries, plain, ran = manual_for(target), candidates(target), set()
         for instruction, before, after in runs(target, plain + with_modifiers(target, plain)):
             ran.update(names_of(instruction))
             result = instruction.text, hash(after.scalars.tobytes() + after.vectors.tobytes())

@@ -1,6 +1,8 @@
 // Bit operations that scalar and vector instructions share.
 #pragma once
 
+#include <algorithm>
+#include <limits>
 #include <type_traits>
 
 #include "sim/numeric.h"
@@ -16,6 +18,11 @@ constexpr T extract_field(T value, u32 offset, u32 width) {
   if (width == 0) return 0;
   const u32 unused = width < kBitsIn<T> ? kBitsIn<T> - width : 0;
   return static_cast<T>((value >> offset) << unused) >> unused;
+}
+
+template <class T>
+constexpr u32 saturate(i64 value) {
+  return std::clamp<i64>(value, std::numeric_limits<T>::min(), std::numeric_limits<T>::max());
 }
 
 template <class T>

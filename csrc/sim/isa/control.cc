@@ -136,6 +136,18 @@ bool decode_call(Statement& statement, Instruction& instruction) {
   return true;
 }
 
+// Of the hardware registers, only the mode bit FP16_OVFL may be set.
+bool decode_overflow_mode(const Statement& statement, Instruction& instruction) {
+  if (!statement.mnemonic.starts_with("s_setreg_")) return false;
+  constexpr u16 kModeBit23 = 1 | 23 << 6;
+  if (static_cast<u16>(statement.first_word) != kModeBit23) return false;
+  instruction.src[0] = statement.uniform(1, Type::U32);
+  instruction.execute = [](Wave& wave, const Instruction& setting) {
+    wave.set_overflow_mode(wave.uniform(setting.src[0]) & 1);
+  };
+  return true;
+}
+
 }  // namespace
 
 bool decode_control(Statement& statement, Instruction& instruction) {
@@ -160,7 +172,7 @@ bool decode_control(Statement& statement, Instruction& instruction) {
     instruction.src[0] = statement.uniform(0, Type::U32);
     instruction.src[1].constant = statement.first_word >> 8 & 15;
   } else if (statement.mnemonic != "s_set_gpr_idx_off") {
-    return decode_call(statement, instruction);
+    return decode_call(statement, instruction) || decode_overflow_mode(statement, instruction);
   }
   instruction.execute = set_register_indexing;
   return true;

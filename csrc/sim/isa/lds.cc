@@ -52,16 +52,21 @@ void write_lds(Wave& wave, const Instruction& instruction) {
   }
 }
 
-// Each 16 lanes address a 4x16 matrix of 16-bit values, four lanes to a row, and get a column each.
+// Each 16 lanes address a matrix of 16 columns, row after row, and get a column each. It has four
+// rows of 16-bit values, or eight of bytes.
+template <class T>
 void read_lds_transposed(Wave& wave, const Instruction& instruction) {
+  constexpr int kInLane = 8 / sizeof(T), kInDword = kInLane / 2, kLanesInRow = 16 / kInLane;
   LanePointers pointers;
   locate_in_lds(wave, instruction, instruction.memory.offset, pointers);
   for (int dword = 0; dword < 2; ++dword) {
-    u32 result[kLanes];
+    u32 result[kLanes] = {};
     for (int lane = 0; lane < kLanes; ++lane) {
-      u8* const* from = pointers.at + (lane & ~15) + 8 * dword + lane % 16 / 4;
-      const int byte = lane % 4 * 2;
-      result[lane] = read_as<u16>(from[0] + byte) | u32{read_as<u16>(from[4] + byte)} << 16;
+      u8* const* from = pointers.at + (lane & ~15) + 8 * dword + lane % 16 / kInLane;
+      for (int i = 0; i < kInDword; ++i) {
+        const u32 value = read_as<T>(from[i * kLanesInRow] + lane % kInLane * sizeof(T));
+        result[lane] |= value << 8 * sizeof(T) * i;
+      }
     }
     write_row(wave.row(instruction.dst.reg + dword), result, wave.exec());
   }
@@ -103,7 +108,9 @@ bool decode_lds(Statement& statement, Instruction& instruction) {
   }
   const bool two_places = consume_prefix(name, "2");
   const int stride = consume_prefix(name, "st64") ? 64 : 1;
-  const bool transposed = consume_suffix(name, "_tr_b16");
+  const Execute transposed = consume_suffix(name, "_tr_b16")  ? read_lds_transposed<u16>
+                             : consume_suffix(name, "_tr_b8") ? read_lds_transposed<u8>
+                                                              : Execute{};
   const auto transfer = consume_prefix(name, "_") ? parse_transfer(name) : std::nullopt;
   if (!transfer) return false;
 
@@ -116,7 +123,7 @@ bool decode_lds(Statement& statement, Instruction& instruction) {
     instruction.execute = reads ? vectorised<read_lds<2>>() : vectorised<write_lds<2>>();
   } else {
     detail.offset = statement.take_number("offset", 0);
-    instruction.execute = transposed ? read_lds_transposed
+    instruction.execute = transposed ? transposed
                           : reads    ? vectorised<read_lds<1>>()
                                      : vectorised<write_lds<1>>();
   }

@@ -12,7 +12,7 @@ constexpr const char* kFloatPredicates[] = {"f", "lt",  "eq",  "le",  "gt",  "lg
 constexpr const char* kIntegerPredicates[] = {"f", "lt", "eq", "le", "gt", "ne", "ge", "t"};
 
 template <class T>
-constexpr auto kCompare = [](T a, T b, TruthTable table) {
+constexpr auto kCompare = [](T a, T b, Immediate table) {
   return ((a < b ? 1 : a == b ? 2 : a > b ? 4 : 8) & table.bits) != 0;
 };
 

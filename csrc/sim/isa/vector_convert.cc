@@ -22,7 +22,19 @@ u32 to_half_toward_zero(float value) {
 
 template <int Byte>
 void add_byte_conversion(VectorOps& ops, std::string_view name) {
-  ops.add_slow(name, [](u32 a) { return static_cast<float>(a >> 8 * Byte & 0xff); });
+  ops.add(name, [](i32 a) { return static_cast<float>(a >> 8 * Byte & 0xff); });
+}
+
+// Unlike the other conversions to integers, it rounds to nearest.
+u32 insert_byte(float value, u32 index, u32 others) {
+  const u32 shift = 8 * (index & 3);
+  const i32 byte = std::nearbyint(value > 0 ? std::min(value, 255.0f) : 0);
+  return (others & ~(0xffu << shift)) | static_cast<u32>(byte) << shift;
+}
+
+template <class Integer>
+u32 to_integer_pair(float low, float high) {
+  return (to_integer<Integer>(low) & 0xffff) | static_cast<u32>(to_integer<Integer>(high)) << 16;
 }
 
 }  // namespace
@@ -39,6 +51,9 @@ void add_conversions(VectorOps& ops) {
   add_byte_conversion<1>(ops, "v_cvt_f32_ubyte1");
   add_byte_conversion<2>(ops, "v_cvt_f32_ubyte2");
   add_byte_conversion<3>(ops, "v_cvt_f32_ubyte3");
+  ops.add("v_cvt_pk_u8_f32", [](float a, u32 b, u32 c) { return insert_byte(a, b, c); });
+  ops.add_slow("v_cvt_pk_i16_f32", [](float a, float b) { return to_integer_pair<i16>(a, b); });
+  ops.add_slow("v_cvt_pk_u16_f32", [](float a, float b) { return to_integer_pair<u16>(a, b); });
 
   ops.add_slow("v_cvt_f64_i32", [](i32 a) { return static_cast<double>(a); });
   ops.add_slow("v_cvt_f64_u32", [](u32 a) { return static_cast<double>(a); });
@@ -57,7 +72,9 @@ void add_conversions(VectorOps& ops) {
   ops.add("v_pack_b32_f16", [](u32 a, u32 b) { return a | b << 16; })
       .typed({U32, RawF16, RawF16})
       .with(VectorOp::kSelectsHalves);
-  ops.add("v_cvt_pk_f16_f32", [](float a, float b) { return to_half(a) | to_half(b) << 16; });
+  ops.add("v_cvt_pk_f16_f32", [](float a, float b, Overflow overflow) {
+    return to_half_in_mode(a, overflow) | to_half_in_mode(b, overflow) << 16;
+  });
   ops.add("v_cvt_pkrtz_f16_f32",
           [](float a, float b) { return to_half_toward_zero(a) | to_half_toward_zero(b) << 16; });
 

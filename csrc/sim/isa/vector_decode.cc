@@ -14,7 +14,9 @@ const VectorOps& vector_ops() {
   static const VectorOps table = [] {
     VectorOps ops;
     add_integer_ops(ops);
+    add_byte_ops(ops);
     add_float_ops(ops);
+    add_fp8_ops(ops);
     add_conversions(ops);
     add_comparisons(ops);
     return ops;
@@ -50,6 +52,14 @@ void take_clamp(Statement& statement, const VectorOp& op, VectorDetail& detail) 
   } else if (op.saturating && statement.take_flag("clamp")) {
     detail.function = op.saturating;
   }
+}
+
+u8 take_immediate(Statement& statement, const VectorOp& op) {
+  if (op.traits & VectorOp::kTakesTruthTable) return statement.take_number("bitop3", 0);
+  if (!(op.traits & VectorOp::kTakesSigns)) return op.immediate;
+  const u32 are_signed = statement.take_list("neg_lo", 0);
+  if (are_signed > 3) throw Unsupported{"neg_lo on integer sums"};
+  return are_signed;
 }
 
 // Half of a packed source: 16 bits of a register, or one register of a pair.
@@ -97,9 +107,26 @@ struct HighHalves {
   bool result;
 };
 
+bool is_rdna_vop3(const Statement& statement) {
+  return statement.target.is_rdna() && statement.first_word >> 26 == 0b110101;
+}
+
+// The two lowest bits of op_sel number the byte. RDNA has them in the other order.
+void take_source_byte(Statement& statement, Operand& source) {
+  u32 byte = statement.take_list("op_sel", 0);
+  if (is_rdna_vop3(statement)) {
+    statement.take("byte_sel");
+    byte = (statement.first_word >> 10 & 2) | (statement.first_word >> 12 & 1);
+  }
+  if (byte > 3) throw Unsupported{"op_sel on a 32-bit result"};
+  if (!byte) return;
+  source.shift = 8 * byte;
+  source.width = 8;
+}
+
 HighHalves take_op_sel(Statement& statement, const VectorOp& op) {
-  constexpr u32 kRdnaVop3 = 0b110101;
-  if (statement.target.is_rdna() && statement.first_word >> 26 == kRdnaVop3) {
+  if (op.traits & VectorOp::kSelectsByte) return {};
+  if (is_rdna_vop3(statement)) {
     if (op.traits & VectorOp::kFlagResult) return {};
     // From the encoding, as some versions of LLVM leave these bits out of the text.
     statement.take("op_sel");
@@ -125,6 +152,7 @@ void decode_sources(Statement& statement, const VectorOp& op, Instruction& instr
     if (!is_16_bit(source.type)) throw Unsupported{"op_sel on a 32-bit source"};
     select_half(source, true);
   }
+  if (op.traits & VectorOp::kSelectsByte) take_source_byte(statement, instruction.src[0]);
   Operand& dst = instruction.dst;
   const bool high_result = high.result || dst.shift || op.traits & VectorOp::kHighHalf;
   // On RDNA, every 16-bit result leaves the other half of a vector register as it is.
@@ -181,8 +209,7 @@ void decode_operation(Statement& statement, const VectorOp& op, Unit unit,
   detail.function = op.function;
   detail.sources = op.source_count;
   detail.writes_exec = op.traits & VectorOp::kWritesExec;
-  detail.immediate =
-      op.traits & VectorOp::kTakesTruthTable ? statement.take_number("bitop3", 0) : op.immediate;
+  detail.immediate = take_immediate(statement, op);
   take_clamp(statement, op, detail);
   if (op.traits & VectorOp::kPacked) {
     decode_packed_sources(statement, op, instruction);
@@ -201,9 +228,11 @@ void decode_operation(Statement& statement, const VectorOp& op, Unit unit,
 }
 
 // `name` lacks the prefix that says which unit runs the operation.
-const VectorOp* find_operation(std::string_view name) {
+const VectorOp* find_operation(std::string_view name, const Target& target) {
   for (const char* encoding : {"_sdwa", "_dpp", "_e32", "_e64"}) consume_suffix(name, encoding);
-  return vector_ops().find("v_" + std::string(name));
+  const std::string key = "v_" + std::string(name);
+  const VectorOp* own = target.has_fnuz() ? vector_ops().find(key + kFnuzSuffix) : nullptr;
+  return own ? own : vector_ops().find(key);
 }
 
 bool decode_dual(Statement& statement, Instruction& instruction) {
@@ -212,7 +241,8 @@ bool decode_dual(Statement& statement, Instruction& instruction) {
   instruction.dual = {};
   for (int i = 0; Statement* half : {&statement, &second}) {
     std::string_view name = half->name;
-    const VectorOp* op = consume_prefix(name, "v_dual_") ? find_operation(name) : nullptr;
+    const VectorOp* op =
+        consume_prefix(name, "v_dual_") ? find_operation(name, half->target) : nullptr;
     if (!op) return false;
     if (name == "cndmask_b32") half->operands.push_back("vcc_lo");
     Instruction single;
@@ -229,7 +259,7 @@ bool decode_dual(Statement& statement, Instruction& instruction) {
 
 bool decode_scalar_float(Statement& statement, std::string_view name, Instruction& instruction) {
   const bool of_high_half = name == "cvt_hi_f32_f16";
-  const VectorOp* op = find_operation(of_high_half ? "cvt_f32_f16" : name);
+  const VectorOp* op = find_operation(of_high_half ? "cvt_f32_f16" : name, statement.target);
   if (!op) return false;
   if (op->result == Type::Mask) statement.operands.insert(statement.operands.begin(), "null");
   decode_operation(statement, *op, Unit::Scalar, instruction);
@@ -246,7 +276,8 @@ bool decode_vector_alu(Statement& statement, Instruction& instruction) {
     const bool is_float = name.find("_f32") != name.npos || name.find("_f16") != name.npos;
     return is_float && decode_scalar_float(statement, name, instruction);
   }
-  const VectorOp* op = consume_prefix(name, "v_") ? find_operation(name) : nullptr;
+  const VectorOp* op =
+      consume_prefix(name, "v_") ? find_operation(name, statement.target) : nullptr;
   if (op) decode_operation(statement, *op, Unit::Vector, instruction);
   return op != nullptr;
 }

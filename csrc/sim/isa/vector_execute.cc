@@ -58,16 +58,20 @@ const u32* read_source(Wave& wave, const Operand& operand, u32* spare) {
 template <class T>
 void clamp_to_unit(u32* rows, int lanes) {
   for (int lane = 0; lane < lanes; ++lane) {
-    const T value = lane_types::load<T>(rows, 0, lane);
+    const T value = lane_types::load<T>(rows, lane);
     lane_types::store<T>(rows, lane, value > 1 ? 1 : value > 0 ? value : 0);
   }
 }
 
-void narrow_result(u32* rows, int lanes, const Instruction& instruction) {
+void narrow_result(u32* rows, const Wave& wave, const Instruction& instruction) {
+  const int lanes = wave.lanes;
   const Type type = instruction.dst.type;
   if (instruction.vector.clamp)
     type == Type::F64 ? clamp_to_unit<double>(rows, lanes) : clamp_to_unit<float>(rows, lanes);
-  if (type == Type::F16) {
+  if (const Overflow overflow = wave.overflow;
+      type == Type::F16 && overflow != Overflow::Infinite) {
+    transform_row(rows, lanes, [=](u32 x) { return to_half_in_mode(float_of(x), overflow); });
+  } else if (type == Type::F16) {
     transform_row(rows, lanes, [](u32 x) { return to_half(float_of(x)); });
   } else if (is_16_bit(type)) {
     transform_row(rows, lanes, [](u32 x) { return x & 0xffff; });
@@ -117,6 +121,7 @@ void execute_vector(Wave& wave, const Instruction& instruction) {
   Workspace space;
   LaneInputs inputs;
   inputs.immediate = detail.immediate;
+  inputs.overflow = wave.overflow;
   inputs.lanes = lanes;
   int first = 0;
   if (detail.dpp.pattern != Dpp::None) {
@@ -137,7 +142,7 @@ void execute_vector(Wave& wave, const Instruction& instruction) {
     return;
   }
   if (dst.converted) {
-    narrow_result(results, lanes, instruction);
+    narrow_result(results, wave, instruction);
     if (dst.width < 32) place_in_field(results, wave.row(dst.reg), lanes, dst);
   }
   write_row(wave.row(dst.reg), results, written);
@@ -159,7 +164,7 @@ void execute_packed(Wave& wave, const Instruction& instruction) {
       inputs.rows[i] = read_source(wave, instruction.src[3 * half + i], space.sources[i]);
     }
     instruction.vector.function(half ? high : low, inputs);
-    narrow_result(half ? high : low, lanes, instruction);
+    narrow_result(half ? high : low, wave, instruction);
   }
   if (instruction.dst.dwords == 2) {
     write_row(wave.row(instruction.dst.reg + 1), high, wave.exec());
@@ -193,7 +198,7 @@ void execute_uniform(Wave& wave, const Instruction& instruction) {
     inputs.rows[i] = read_source(wave, instruction.src[i], space.sources[i]);
   }
   instruction.vector.function(space.results, inputs);
-  narrow_result(space.results, wave.lanes, instruction);
+  narrow_result(space.results, wave, instruction);
   if (instruction.dst.type == Type::Mask) wave.scc = space.results[0];
   if (instruction.dst) wave.set_scalar(instruction.dst, space.results[0]);
 }

@@ -1,17 +1,11 @@
 // Vector moves, integer arithmetic and logic.
 #include <algorithm>
-#include <limits>
 
 #include "sim/isa/bit_ops.h"
 #include "sim/isa/vector_ops.h"
 
 namespace ckconv::sim {
 namespace {
-
-template <class T>
-u32 saturate(i64 value) {
-  return std::clamp<i64>(value, std::numeric_limits<T>::min(), std::numeric_limits<T>::max());
-}
 
 i64 signed24(u32 value) { return static_cast<i32>(value << 8) >> 8; }
 u64 unsigned24(u32 value) { return value & 0xffffff; }
@@ -38,7 +32,7 @@ u32 permute_bytes(u32 high, u32 low, u32 selectors) {
   return result;
 }
 
-u32 apply_truth_table(u32 a, u32 b, u32 c, TruthTable table) {
+u32 apply_truth_table(u32 a, u32 b, u32 c, Immediate table) {
   u32 result = 0;
 #pragma GCC unroll 8
   for (int row = 0; row < 8; ++row) {
@@ -46,17 +40,6 @@ u32 apply_truth_table(u32 a, u32 b, u32 c, TruthTable table) {
         -(table.bits >> row & 1) & (row & 4 ? a : ~a) & (row & 2 ? b : ~b) & (row & 1 ? c : ~c);
   }
   return result;
-}
-
-template <class T, int Width>
-void add_dot_product(VectorOps& ops, std::string_view name) {
-  ops.add_slow(name, [](T a, T b, T c) {
-    u32 sum = c;
-    for (int shift = 0; shift < 32; shift += Width) {
-      sum += extract_field(a, shift, Width) * extract_field(b, shift, Width);
-    }
-    return sum;
-  });
 }
 
 void add_moves(VectorOps& ops) {
@@ -81,7 +64,7 @@ void add_logic(VectorOps& ops) {
   ops.add("v_and_or_b32", [](u32 a, u32 b, u32 c) { return (a & b) | c; });
   ops.add("v_bfi_b32", [](u32 a, u32 b, u32 c) { return (a & b) | (~a & c); });
   ops.add("v_bitop3_b32",
-          [](u32 a, u32 b, u32 c, TruthTable table) { return apply_truth_table(a, b, c, table); })
+          [](u32 a, u32 b, u32 c, Immediate table) { return apply_truth_table(a, b, c, table); })
       .with(VectorOp::kTakesTruthTable);
   ops.narrow("v_bitop3_b16", "v_bitop3_b32")
       .with(VectorOp::kSelectsHalves | VectorOp::kKeepsOtherHalf);
@@ -158,15 +141,6 @@ void add_products(VectorOps& ops) {
     const i64 sum = static_cast<u64>(product) + c;
     return Flagged<i64>{sum, ((product ^ c) < 0 ? sum : c) < 0};
   });
-  add_dot_product<i32, 16>(ops, "v_dot2_i32_i16");
-  add_dot_product<u32, 16>(ops, "v_dot2_u32_u16");
-  add_dot_product<i32, 8>(ops, "v_dot4_i32_i8");
-  add_dot_product<u32, 8>(ops, "v_dot4_u32_u8");
-  add_dot_product<i32, 4>(ops, "v_dot8_i32_i4");
-  add_dot_product<u32, 4>(ops, "v_dot8_u32_u4");
-  ops.alias("v_dot2c_i32_i16", "v_dot2_i32_i16").with(VectorOp::kAccumulates);
-  ops.alias("v_dot4c_i32_i8", "v_dot4_i32_i8").with(VectorOp::kAccumulates);
-  ops.alias("v_dot8c_i32_i4", "v_dot8_i32_i4").with(VectorOp::kAccumulates);
 }
 
 template <class T>

@@ -157,6 +157,28 @@ void access_memory(Wave& wave, const Instruction& instruction) {
     move_part<Kind>(wave, instruction, pointers[i], {4 * i, 4}, located[i]);
 }
 
+// Each lane loads eight values, and eight lanes then transpose theirs. For 16-bit values those are
+// neighbours. For bytes, each 16 lanes load an 8x16 matrix, whose left half is in lanes 0-3 and
+// 8-11.
+template <class T>
+void load_transposed(Wave& wave, const Instruction& instruction) {
+  if (!wave.exec()) return;
+  if (!wave.all_active()) throw Error(Status::LaunchFailure, "a transposing load needs all lanes");
+  access_memory<locate_by_address<false>, Action::Load>(wave, instruction);
+  constexpr int kInDword = 4 / sizeof(T);
+  u32* const rows = wave.row(instruction.dst.reg);
+  T loaded[8 / kInDword][kLanes][kInDword];
+  std::memcpy(loaded, rows, sizeof loaded);
+  for (int lane = 0; lane < wave.lanes; ++lane) {
+    for (int i = 0; i < 8; ++i) {
+      const int from =
+          sizeof(T) == 2 ? (lane & ~7) + i : (lane & ~15) + (lane & 8) / 2 + i / 4 * 8 + i % 4;
+      write_as(reinterpret_cast<T*>(rows + i / kInDword * kLanes + lane) + i % kInDword,
+               loaded[lane % 8 / kInDword][from][lane % kInDword]);
+    }
+  }
+}
+
 template <Locate Find>
 Execute executor_for(Action action) {
   if (action == Action::Load) return access_memory<Find, Action::Load>;
@@ -173,6 +195,7 @@ std::optional<Action> parse_action(std::string_view name, MemoryDetail& detail) 
                         : consume_prefix(name, "load_")   ? Action::Load
                                                           : Action::Store;
   if (action == Action::Store && !consume_prefix(name, "store_")) return std::nullopt;
+  consume_prefix(name, "tr_");
   const auto transfer = parse_transfer(name);
   if (!transfer) return std::nullopt;
   detail.transfer = *transfer;
@@ -249,7 +272,9 @@ bool decode_vector_memory(Statement& statement, Instruction& instruction) {
                                                                       instruction);
   instruction.memory.offset = statement.take_number("offset", 0);
   take_cache_hints(statement);
-  instruction.execute = choose_executor(*action);
+  instruction.execute = name == "global_load_tr_b64"    ? load_transposed<u8>
+                        : name == "global_load_tr_b128" ? load_transposed<u16>
+                                                        : choose_executor(*action);
   return true;
 }
 

@@ -17,6 +17,7 @@ constexpr int kFlagRow = 2;
 struct LaneInputs {
   const u32* rows[kMaxSources];
   u32 immediate;
+  Overflow overflow;
   LaneCount lanes;
 };
 
@@ -27,8 +28,9 @@ struct Flagged {
   bool flag;
 };
 
-// As a last parameter, this receives the instruction's truth table.
-struct TruthTable {
+// As a last parameter, this receives what a modifier says, such as a truth table. An `Overflow`
+// there receives the wave's mode.
+struct Immediate {
   u32 bits;
 };
 
@@ -45,6 +47,8 @@ struct VectorOp {
     kHighHalf = 1 << 8,
     kTakesTruthTable = 1 << 9,
     kFlushesHalves = 1 << 10,  // reads a subnormal fp16 as zero
+    kSelectsByte = 1 << 11,    // of its first source
+    kTakesSigns = 1 << 12,     // neg_lo says which factors are signed
   };
 
   LaneFunction function = nullptr;
@@ -74,15 +78,27 @@ constexpr Type type_of() {
 }
 
 template <class T>
-T load(const u32* row, u32 immediate, int lane) {
-  if constexpr (std::is_same_v<T, TruthTable>) {
-    return {immediate};
-  } else if constexpr (std::is_same_v<T, bool>) {
+T load(const u32* row, int lane) {
+  if constexpr (std::is_same_v<T, bool>) {
     return row[lane] != 0;
   } else if constexpr (sizeof(T) == 8) {
     return std::bit_cast<T>(row[lane] | u64{row[kLanes + lane]} << 32);
   } else {
     return std::bit_cast<T>(row[lane]);
+  }
+}
+
+template <class T>
+constexpr bool kIsOperand = !std::is_same_v<T, Immediate> && !std::is_same_v<T, Overflow>;
+
+template <class T>
+T argument(const LaneInputs& in, size_t index, int lane) {
+  if constexpr (std::is_same_v<T, Immediate>) {
+    return {in.immediate};
+  } else if constexpr (std::is_same_v<T, Overflow>) {
+    return in.overflow;
+  } else {
+    return load<T>(in.rows[index], lane);
   }
 }
 
@@ -109,7 +125,7 @@ struct Lifted<F, Result (F::*)(Sources...) const> {
   template <size_t... I>
   static void apply(u32* __restrict results, LaneInputs in, std::index_sequence<I...>) {
     for (int lane = 0; lane < in.lanes; ++lane) {
-      store(results, lane, F{}(load<Sources>(in.rows[I], in.immediate, lane)...));
+      store(results, lane, F{}(argument<Sources>(in, I, lane)...));
     }
   }
 
@@ -118,8 +134,7 @@ struct Lifted<F, Result (F::*)(Sources...) const> {
   }
 
   static constexpr VectorOp signature() {
-    VectorOp op{.sources = {type_of<Sources>()...},
-                .source_count = (!std::is_same_v<Sources, TruthTable> + ...)};
+    VectorOp op{.sources = {type_of<Sources>()...}, .source_count = (kIsOperand<Sources> + ...)};
     if constexpr (requires { Result::flag; }) {
       op.result = type_of<decltype(Result::value)>();
       op.traits = VectorOp::kFlagResult;
@@ -167,7 +182,12 @@ class VectorOps {
   std::unordered_map<std::string, VectorOp> ops_;
 };
 
+// Ends the name of what an operation is on a target whose 8-bit floats are FNUZ.
+constexpr char kFnuzSuffix[] = "_fnuz";
+
 void add_integer_ops(VectorOps& ops);
+void add_byte_ops(VectorOps& ops);
+void add_fp8_ops(VectorOps& ops);
 void add_float_ops(VectorOps& ops);
 void add_conversions(VectorOps& ops);
 void add_comparisons(VectorOps& ops);

@@ -5,6 +5,7 @@
 
 #include "sim/isa/instruction.h"
 #include "sim/memory.h"
+#include "sim/targets.h"
 
 namespace ckconv::sim {
 
@@ -43,6 +44,7 @@ struct Wave {
   alignas(64) u32 vgprs[kVectorRegisters * kLanes];
   u32 sgprs[kScalarRegisters];
   bool scc;
+  Overflow overflow;
   LaneCount lanes;
   u32 indexed_operands;  // s_set_gpr_idx_on's mode: the operands that M0 is added to
   State state;
@@ -70,6 +72,12 @@ struct Wave {
   }
   u64 exec() const { return mask(kExec); }
   bool all_active() const { return exec() == lanes.all(); }
+
+  void set_overflow_mode(bool saturates) {
+    const Overflow saturating =
+        target->is_rdna() ? Overflow::SaturatesFinite : Overflow::SaturatesAll;
+    overflow = saturates ? saturating : Overflow::Infinite;
+  }
 
   // The value of an operand that is the same in every lane.
   u64 uniform(const Operand& operand) const {

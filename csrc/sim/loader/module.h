@@ -40,6 +40,7 @@ struct KernelDescriptor {
     return ((resources1 & 63) + 1) * (target.family == Family::Vega ? 4 : 8);
   }
   u32 first_accumulator() const { return ((resources3 & 63) + 1) * 4; }
+  bool saturates_overflow() const { return resources1 >> 26 & 1; }
   u32 float_mode() const { return resources1 >> 12 & 0xff; }
   bool uses_scratch() const { return resources2 & 1; }
   u32 user_sgprs() const { return resources2 >> 1 & 31; }

@@ -48,6 +48,26 @@ ERRATA = [
     Erratum(r"v_permlanex?16_var_b32", r"wave32\.u1", "WAVE32", "The name is misprinted."),
     Erratum("v_bitop3_b..", r"\bD\.", "D0.", "The result's name is misprinted."),
     Erratum(
+        r"v_cvt_\w*(fp8|bf8)\w*",
+        r"VGPR\[laneId\]\[VDST\.u32\]",
+        "D0",
+        "This is the lane's own result, which EXEC applies to.",
+    ),
+    Erratum(
+        r"v_cvt_\w*(fp8|bf8)\w*",
+        r"VGPR\[laneId\]\[SRC0\.u32\]",
+        "S0",
+        "This is the lane's own source.",
+    ),
+    Erratum(
+        "v_cvt_pk_u8_f32",
+        r"S0\.f32",
+        "rint(S0.f32)",
+        "It names no rounding. Those who tried it on a GPU report the nearest, with ties to even.",
+    ),
+    Erratum("v_cvt_pk_.16_f32", r"v_cvt_(.16)_f32", r"f32_to_\1", "No instruction has this name."),
+    Erratum("v_lerp_u8", r"S0\.u32\[.*?\]", r"32'U(\g<0>)", "A sum of two bytes needs nine bits."),
+    Erratum(
         "v_(min|max)_f..",
         r"(S\d\.f\d+\)?) == ([-+])0\.0",
         r"\1.u64 == (\g<2>0.0).u64",

@@ -51,6 +51,10 @@ class _Binding:
             named["D0"] = vcc
         if "cmpk" in operation.name:
             named["S0"] = named["D0"]
+        # The text leaves out the bits of absent sources, and spells some as byte_sel.
+        is_long, first = self._encoding.startswith("VOP3"), named["S0"]
+        selects = instruction.bits >> 11 & 15 if is_long else bool(first and first.high)
+        self._op_sel = Value.of(selects, "u32")
         # The long encoding names the masks that the short one has in VCC.
         third, carry = named["S2"], operation.register("carry") or vcc
         self._read_from = named | {
@@ -106,6 +110,7 @@ class _Binding:
         # A constant is the first source that is no register.
         inputs.setdefault("S1" if self._read_from["S0"] else "S0", constant)
         is_half = "16" in self._entry.types.get("D0", "") and "D0" not in self._entry.packed
+        is_half |= "D0.b16" in code
         if "D0" in inputs and is_half and self._entry.clears_other_half:
             inputs["D0"] = inputs["D0"].field(0, 16).to("u64")
         if "VGPR" in code:
@@ -121,7 +126,7 @@ class _Binding:
             "INST.NEG": constant.field(0, 3),
             "INST.ABS": constant.field(3, 3),
             "INST.OMOD": constant.field(6, 2),
-            "OPSEL": _number(operation.flags("op_sel")),
+            "OPSEL": self._op_sel,
             "OPSEL_HI": _number(operation.flags("op_sel_hi")),
             "NEG": _number(operation.flags("neg_lo")),
             "SRC0": Value.of(ROLES["S0"], "u32"),

@@ -178,8 +178,10 @@ class _Frame:
         arguments = [self._evaluate(node) for node in nodes]
         if name in FUNCTIONS:
             return FUNCTIONS[name](*arguments)
-        if conversion := re.fullmatch(r"\w+_to_(b?[fiu]\d+)", name):
+        if conversion := re.fullmatch(r"\w+_to_([a-z]+\d+)", name):
             return values.convert(*arguments, conversion[1], self.variables["ROUND_MODE"].truth)
+        if conversion := re.fullmatch(r"\w+_to_([a-z]+\d+)_scale", name):
+            return values.convert_scaled(*arguments, conversion[1])
         if name in self.variables:
             parameters, body = self.variables[name]
             frame = _Frame(self.variables | dict(zip(parameters, arguments, strict=True)), None)

@@ -3,7 +3,7 @@
 import functools
 import importlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sim.oracle.errata import corrected
 
@@ -72,3 +72,16 @@ def manual(family):
             entries |= {n.replace(new, old): e for n, e in published("rdna3").items() if new in n}
     entries |= {name: entries[other] for name, other in _OTHER_NAMES.items()}
     return {name: corrected(name, entry) for name, entry in entries.items()}
+
+
+@functools.cache
+def manual_for(target):
+    """The wheel has CDNA 4's manual. The 8-bit floats of CDNA 3 are the FNUZ kinds."""
+    entries = manual(family_of(target))
+    if "fp8_fnuz" not in find_target(target).matrix_tiles:
+        return entries
+    rename = functools.partial(re.compile("fp8|bf8").sub, r"fnuz\g<0>")
+    return {
+        name: replace(e, code=rename(e.code), types={r: rename(t) for r, t in e.types.items()})
+        for name, e in entries.items()
+    }

@@ -92,7 +92,7 @@ def random_registers(instruction, manual, lanes):
             type_ = types.get(role, "")
             if "_mix" in operation.name and role != "D0":
                 type_ = "f16" if any(operation.flags("op_sel_hi")[index : index + 1]) else "f32"
-            if type_ not in FLOATS:
+            if type_ not in FLOATS or width_of(type_) == 8:
                 type_ = "u64" if register.count == 2 else "u16" if "16" in type_ else "u32"
             pair, samples = slice(register.number, register.number + 2), _samples(role, type_)
             if register.file == "v":

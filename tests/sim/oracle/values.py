@@ -4,17 +4,20 @@ import ctypes
 import ctypes.util
 import functools
 import operator
+import string
 from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
 
 FLOATS = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
+FLOATS |= {"fp8": ml_dtypes.float8_e4m3fn, "bf8": ml_dtypes.float8_e5m2}
+FLOATS |= {"fnuzfp8": ml_dtypes.float8_e4m3fnuz, "fnuzbf8": ml_dtypes.float8_e5m2fnuz}
 
 
 @functools.cache
 def width_of(type_):
-    return int(type_.lstrip("bfiu"))
+    return int(type_.lstrip(string.ascii_lowercase))
 
 
 def ones(width):
@@ -182,6 +185,12 @@ def convert(value, type_, toward_zero):
     return Value.of(bounded.astype(np.int64), type_)
 
 
+def convert_scaled(value, exponent, type_):
+    """The functions such as f32_to_fp8_scale. The scale is an E8M0, which narrowing divides by."""
+    scale = exponent.bits.astype(np.uint8).view(ml_dtypes.float8_e8m0fnu).astype(np.float64)
+    return Value.of(value.doubles * scale if value.width == 8 else value.doubles / scale, type_)
+
+
 @functools.cache
 def _host_fma(single):
     name, number = ("fmaf", ctypes.c_float) if single else ("fma", ctypes.c_double)
@@ -210,7 +219,7 @@ def _sign_extend_from(value, width):
 FUNCTIONS = {
     **{
         name: _in_doubles(getattr(np, name))
-        for name in ("abs", "floor", "trunc", "sqrt", "log2", "sin", "cos")
+        for name in ("abs", "floor", "trunc", "rint", "sqrt", "log2", "sin", "cos")
     },
     "pow": _in_doubles(np.power),
     "fract": _in_doubles(lambda x: x - np.floor(x)),
@@ -237,6 +246,17 @@ CONSTANTS = {
     # What a result out of range becomes, when rounding to nearest.
     **{f"OVERFLOW_F{width}": Value.of(np.inf, f"f{width}") for width in (32, 64)},
     **{f"UNDERFLOW_F{width}": Value.of(0.0, f"f{width}") for width in (32, 64)},
+    # The bench has no SDWA, so a source is the whole register.
+    **{
+        name: Value.of(number, "u3")
+        for name, number in {
+            "BYTE1": 1,
+            "BYTE2": 2,
+            "BYTE3": 3,
+            "WORD1": 5,
+            "SDWA_SRC0_SEL": 6,
+        }.items()
+    },
     # The modes that HIP's and Triton's kernels run in.
     "WAVE_MODE.IEEE": flag(True),
     "ROUND_MODE": flag(False),
