@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 from ckconv_ort.kernels.plan.gemm import Gemm
 from ckconv_ort.kernels.plan.launch import CLAMP, Integer, Launch, Scalar, scratch_of
@@ -10,7 +11,8 @@ from ckconv_ort.kernels.plan.tiling import Tiling
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, Tile, of_expression, of_window
 from ckconv_ort.kernels.triton.kernel import GEOMETRY, Argument, Fixed, Launcher
-from ckconv_ort.ops import ConvProblem, Dims, Direction, OperandKind, Window
+from ckconv_ort.kernels.triton.quantizing import epilogue_of, factors_of, of_quantization
+from ckconv_ort.ops import FP8S, ConvProblem, Dims, Direction, OperandKind, Window
 
 MOST_UNROLLED_STEPS = 6
 _TAP_BITS = 29
@@ -25,7 +27,7 @@ def conv_constants(problem: ConvProblem, target: Target, base: Constants) -> Con
     return replace(
         base,
         **of_window(problem.window),
-        **of_expression(problem.epilogue.expression),
+        **of_expression(problem.epilogue.expression) | of_quantization(problem),
         groups=problem.groups,
         C=gemm.channels[0],
         K=gemm.channels[1],
@@ -55,14 +57,18 @@ def dense_tiling(problem: ConvProblem, launch: Launcher, tile: Tile) -> Tiling:
     def product(splits: int, *arguments: Argument, **constants: object) -> Launch:
         grid = (resident, 1, 1) if resident else (tiles, splits, 1)
         function = f"{direction}.conv_{direction}"
-        return launch(function, tile, grid, gemm.factors, *arguments, **constants)
+        return launch(
+            function, tile, grid, factors_of(gemm, launch.constants), *arguments, **constants
+        )
 
     def with_splits(splits: int) -> Launch:
         if direction == "backward_weight":
             return product(splits, scratch_of(problem), geometry, splits, Scalar.piece)
-        results = gemm.epilogue, scratch_of(problem, splits > 1)
+        results = epilogue_of(gemm), scratch_of(problem, splits > 1)
         count = [Integer(tiles)] * (direction == "forward")
-        constants = {"is_split": True, "unroll": 1} if splits > 1 else {}
+        constants = (
+            {"is_split": True, "unroll": 1} if splits > 1 else _for_bytes(gemm, launch, tile)
+        )
         return product(splits, *results, geometry, CLAMP, splits, *count, **constants)
 
     def whole_sum() -> Launch:
@@ -72,20 +78,31 @@ def dense_tiling(problem: ConvProblem, launch: Launcher, tile: Tile) -> Tiling:
     plain = gemm.tiling((tile.rows, tile.columns, tile.depth), with_splits, threads, tile.stages)
     # The matrix units read the rows again for a second part of the columns.
     again = (tile.columns.bit_count() - 1) * tile.rows * tile.depth * gemm.factors[0].dtype.size
+    group = plain.workgroup._replace(matrix_bytes=plain.workgroup.matrix_bytes + again)
     return replace(
         plain,
-        workgroup=plain.workgroup._replace(matrix_bytes=plain.workgroup.matrix_bytes + again),
+        workgroup=group._replace(byte_type="") if problem.dtype in FP8S else group,
         totals=Gemm(problem).totals,
         whole_sum=whole_sum if direction == "backward_weight" else None,
         resident=resident,
     )
 
 
+def _for_bytes(gemm: Gemm, launch: Launcher, tile: Tile) -> dict[str, Any]:
+    """An unsplit forward product on NVIDIA stores 16 of them from a lane's own registers."""
+    is_forward = gemm.problem.direction == "forward"
+    if not is_forward or gemm.result.dtype.size > 1 or launch.target.backend != "cuda":
+        return {}
+    has_whole_runs = gemm.columns % _RUN == 0 and tile.columns >= 4 * _RUN
+    holds = has_whole_runs and tile.rows >= _RUN * tile.warps
+    return {"held_warps": tile.warps * holds, "loads_early": True}
+
+
 def _fitted(launch: Launcher, gemm: Gemm, tile: Tile) -> Constants:
     constants, problem, steps = launch.constants, gemm.problem, gemm.steps(tile.depth)
     if problem.is_pointwise:
         constants = replace(constants, **of_window(Window()))
-    has_vectors = gemm.lane_bytes >= 8
+    has_vectors = gemm.lane_bytes >= 4 * min(problem.dtype.size, 2)
     # Unrolled, each of a stem's many single loads has a constant offset.
     unrolls = problem.direction == "forward" and not has_vectors and steps <= MOST_UNROLLED_STEPS
     return replace(

@@ -9,6 +9,7 @@ from ckconv_ort.kernels.plan.splitting import Schedule, batch_sum
 from ckconv_ort.kernels.plan.tiling import Tiling, Workgroup
 from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.triton.kernel import GEOMETRY, Launcher
+from ckconv_ort.kernels.triton.quantizing import epilogue_of, factors_of
 from ckconv_ort.kernels.triton.strips import with_strip
 from ckconv_ort.kernels.triton.turning import with_turned_weights
 from ckconv_ort.ops import ConvProblem
@@ -37,7 +38,9 @@ def _image_tiling(gemm: Gemm, launch: Launcher, tile: Tile) -> Tiling:
 
     def whole(_splits: int) -> Launch:
         function, grid = f"depthwise.depthwise_{direction}", grid_of((strips * vectors, tile.rows))
-        return launch(function, tile, grid, gemm.factors, gemm.epilogue, GEOMETRY, CLAMP)
+        return launch(
+            function, tile, grid, factors_of(gemm, constants), epilogue_of(gemm), GEOMETRY, CLAMP
+        )
 
     rows = tile.rows * len(constants.strip) / (vectors * gemm.phases)
     steps = gemm.taps // constants.run_taps * gemm.reduced_channels

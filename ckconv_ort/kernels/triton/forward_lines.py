@@ -7,6 +7,7 @@ from ckconv_ort.kernels.plan.splitting import Schedule
 from ckconv_ort.kernels.plan.tiling import Tiling
 from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.triton.kernel import GEOMETRY, Launcher
+from ckconv_ort.kernels.triton.quantizing import epilogue_of, factors_of
 from ckconv_ort.ops import ConvProblem
 
 MOST_LINES = 8
@@ -38,7 +39,7 @@ def schedule(problem: ConvProblem, launch: Launcher, tile: Tile) -> Schedule:
 
     def product(_splits: int) -> Launch:
         grid = strips.in_tiles(tile.rows) * column_tiles, 1, 1
-        arguments = gemm.factors, gemm.epilogue, GEOMETRY, CLAMP
+        arguments = factors_of(gemm, launch.constants), epilogue_of(gemm), GEOMETRY, CLAMP
         return launch("forward_lines.conv_forward_lines", tile, grid, *arguments)
 
     threads, products = tile.warps * launch.target.wave_size, tile.lines * height

@@ -14,6 +14,7 @@ from ckconv_ort.kernels.plan import launch
 from ckconv_ort.kernels.plan.launch import Binary, Integer, Launch, LaunchArgument, Tensor
 from ckconv_ort.kernels.plan.sizes import BATCH, IN_IMAGE, OUT_IMAGE, PADS, Grid, Size
 from ckconv_ort.kernels.targets import Target
+from ckconv_ort.kernels.triton import unsigned
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.kernels.triton.dependencies import SOURCE_PACKAGE, dependencies
 
@@ -89,25 +90,29 @@ class TritonKernel:
         name, backend = self.target.name, self.target.backend
         architecture = int(name.removeprefix("sm_")) if backend == "cuda" else name
         gpu = GPUTarget(backend, architecture, self.target.wave_size)
+        is_unsigned = backend == "cuda" and self.constants.factor_type == "uint8"
         # Triton's own cache needs a home folder, and would hand us a damaged entry unchecked.
         with (
             _SETTINGS_LOCK,
             triton.knobs.cache.scope(),
             triton.knobs.compilation.scope(),
+            triton.knobs.runtime.scope(),
             tempfile.TemporaryDirectory() as scratch,
         ):
             triton.knobs.cache.dir = scratch
             triton.knobs.compilation.disable_line_info = True  # It is most of a binary.
+            if is_unsigned:
+                triton.knobs.runtime.add_stages_inspection_hook = unsigned.stages_hook
             compiled = triton.compile(self._specialized(), gpu, self._options())
+        multiplied = self._multiplied_type(compiled.asm["ttir"])
+        if is_unsigned and multiplied:
+            unsigned.require_unsigned_product(compiled.asm["ptx"], self)
         if compiled.metadata.shared > self.target.shared_bytes:
             raise CkConvError(
                 f"{self} needs {compiled.metadata.shared} bytes of shared memory, "
                 f"and {self.target.name} has {self.target.shared_bytes}"
             )
-        if (
-            backend == "hip"
-            and self._multiplied_type(compiled.asm["ttir"]) in self.target.matrix_tiles
-        ):
+        if backend == "hip" and multiplied in self.target.matrix_tiles:
             require_matrix_instructions(compiled.kernel, self)
         threads = compiled.metadata.num_warps * self.target.wave_size
         # A kernel that does not wait for its inputs must never be started early.
@@ -118,9 +123,10 @@ class TritonKernel:
 
     def _multiplied_type(self, ttir: str) -> str | None:
         """Of the kernel's matrix product, if it has one."""
-        if not (dot := re.search(r"tt\.dot .* : tensor<[\dx]+(b?)f(\d+)", ttir)):
+        if not (dot := re.search(r"tt\.dot .* : tensor<[\dx]+(bf|f|i)(\d+)", ttir)):
             return None
-        return "tf32" if self.constants.tf32 else ("bf" if dot[1] else "fp") + dot[2]
+        kind = {"bf": "bf", "f": "fp", "i": "int"}[dot[1]]
+        return "tf32" if self.constants.tf32 else kind + dot[2]
 
     def _options(self) -> dict[str, int]:
         options = {"num_warps": self.warps, "num_stages": self.stages}

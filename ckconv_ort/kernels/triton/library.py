@@ -22,6 +22,7 @@ from ckconv_ort.kernels.triton import (
     sums,
     tiles,
     turning,
+    zero_points,
 )
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.kernels.triton.kernel import Launcher
@@ -62,20 +63,25 @@ class Triton(KernelLibrary[Tile]):
         launch = Launcher(target, conv.conv_constants(wider, target, base))
         if problem.is_depthwise:
             return depthwise.schedule(problem, launch, config)
-        if config.lines > 1:
-            return forward_lines.schedule(problem, launch, config)
         may_copy = wider == problem and problem.direction != "backward_weight" and not base.wide
-        if rounds := may_copy and launch.constants.tf32:
+        has_crossed_bytes = problem.dtype.size == 1 and problem.direction == "backward_data"
+        if rounds := may_copy and (launch.constants.tf32 or has_crossed_bytes):
             launch = launch.knowing(has_rounded_weights=True)
         if turns := may_copy and turning.spares_conflicts(problem, target):
             launch = launch.knowing(has_turned_weights=True)
         if conv.interleaves(problem, config):
             launch = launch.knowing(interleaved=True)
-        tiling = conv.dense_tiling(wider, launch, config)
-        plain = padding.schedule_of_product(problem, wider, tiling, launch)
+        launch = zero_points.with_places(launch, Gemm(wider), rounds or wider != problem)
+        if config.lines > 1:
+            schedule = forward_lines.schedule(problem, launch, config)
+        else:
+            tiling = conv.dense_tiling(wider, launch, config)
+            schedule = padding.schedule_of_product(problem, wider, tiling, launch)
         if turns:
-            return turning.with_turned_weights(plain, Gemm(problem), launch)
-        return rounding.with_rounded_weights(plain, Gemm(problem), launch) if rounds else plain
+            schedule = turning.with_turned_weights(schedule, Gemm(problem), launch)
+        elif rounds:
+            schedule = rounding.with_rounded_weights(schedule, Gemm(problem), launch)
+        return zero_points.with_filter_sums(schedule, Gemm(problem), launch)
 
     def strided_schedule(
         self, config: Tile, problem: ConvProblem, target: Target, base: Constants, *strides: Dims

@@ -9,6 +9,7 @@ from ckconv_ort.kernels.plan.faults import Fault, is_power_of_two
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import forward_lines
 from ckconv_ort.kernels.triton.constants import Tile, power_of_two
+from ckconv_ort.kernels.triton.quantizing import has_weight_zero_points, least_depth
 from ckconv_ort.kernels.triton.strips import LARGEST_PLANE, fits_lines, fits_strips
 from ckconv_ort.ops import ConvProblem
 
@@ -56,6 +57,8 @@ def mismatch(tile: Tile, problem: ConvProblem, target: Target) -> str | None:
         return f"each lane would hold {sums} sums, and has registers for {_MAX_SUMS_PER_LANE}"
     if tile.channel_multiple > 1 and not padding.may_pad(problem):
         return "only a forward convolution of one group and several taps pads its channels"
+    if tile.channel_multiple > 1 and has_weight_zero_points(problem):
+        return "weights with zero points cannot be padded"
     if tile.resident and (problem.direction != "forward" or problem.groups > 1):
         return "only a forward convolution of one group has resident programs"
     is_dense_sum = problem.direction == "backward_weight" and not problem.is_depthwise
@@ -69,6 +72,8 @@ def mismatch(tile: Tile, problem: ConvProblem, target: Target) -> str | None:
         return f"it merges {tile.merged_groups} groups, which does not divide {problem.groups}"
     if min(tile.rows, tile.columns, tile.depth) < LEAST_PRODUCT_SIDE:
         return f"a matrix product takes rows, columns and depth from {LEAST_PRODUCT_SIDE} on"
+    if tile.depth < least_depth(problem):
+        return f"a matrix product of bytes takes a depth from {least_depth(problem)} on"
     # The least that Triton takes for pipelined loads. Compiling gives the exact figure.
     step_bytes = (tile.rows + tile.columns) * tile.depth * problem.dtype.size
     if tile.lines > 1:
@@ -82,9 +87,9 @@ def mismatch(tile: Tile, problem: ConvProblem, target: Target) -> str | None:
 def _lines_mismatch(tile: Tile, problem: ConvProblem) -> str | None:
     if not forward_lines.fits(problem):
         return (
-            "a dense convolution has strips of several lines only forward, in 2D and 16 bits, with "
-            f"one group, and with 2 to {forward_lines.TALLEST_FILTER} taps down the image that "
-            "are neither strided nor dilated"
+            "a dense convolution has strips of several lines only forward, in 2D and 8 or 16 "
+            f"bits, with one group, and with 2 to {forward_lines.TALLEST_FILTER} taps down the "
+            "image that are neither strided nor dilated"
         )
     if tile.lines > forward_lines.MOST_LINES:
         return f"a dense convolution has strips of up to {forward_lines.MOST_LINES} lines"

@@ -8,6 +8,7 @@ from ckconv_ort.kernels.plan.launch import CLAMP, Integer, Launch, Scalar, scrat
 from ckconv_ort.kernels.plan.sizes import grid_of
 from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.triton.kernel import Launcher
+from ckconv_ort.kernels.triton.quantizing import epilogue_of
 from ckconv_ort.ops import Problem
 
 FINISHING_TILE = Tile(1, 512, 8)
@@ -42,5 +43,11 @@ def sum_partials(problem: Problem, launch: Launcher, splits: int) -> Launch:
 def finish_rows(gemm: Gemm, launch: Launcher, splits: int) -> Launch:
     tile, channels = FINISHING_TILE, gemm.result_channels
     grid = grid_of((gemm.result_rows * channels, tile.columns))
-    arguments = scratch_of(gemm.problem), gemm.epilogue, Integer(gemm.result_rows), CLAMP, splits
+    arguments = (
+        scratch_of(gemm.problem),
+        epilogue_of(gemm),
+        Integer(gemm.result_rows),
+        CLAMP,
+        splits,
+    )
     return launch("partials.finish_rows", tile, grid, *arguments, K=channels, gathers=True)

@@ -1,6 +1,7 @@
 """A copy of W in the form that the matrix units take for tf32: rounded, and in reduction order.
 
-The product's kernel then neither rounds nor turns it, and on NVIDIA it passes no register.
+The product's kernel then neither rounds nor turns it, and on NVIDIA it passes no register. The
+bytes of a transposed convolution need the same order.
 """
 
 from ckconv_ort.kernels.plan.gemm import Gemm

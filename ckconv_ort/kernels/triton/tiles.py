@@ -14,7 +14,8 @@ from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import depthwise_tiles, forward_lines
 from ckconv_ort.kernels.triton.constants import Tile, power_of_two
 from ckconv_ort.kernels.triton.conv import MOST_UNROLLED_STEPS
-from ckconv_ort.ops import ConvProblem
+from ckconv_ort.kernels.triton.quantizing import has_weight_zero_points, least_depth
+from ckconv_ort.ops import FP8S, ConvProblem
 
 # Rows, columns, the bytes of a row's depth, warps and stages.
 _Shape = tuple[int, int, int, int, int]
@@ -87,9 +88,9 @@ def _in_two_parts(problem: ConvProblem) -> tuple[_Shape, ...]:
 
 def _in_lines(problem: ConvProblem, target: Target) -> list[Tile]:
     """More columns would leave no registers for a strip's sums, and gain less from it."""
-    if not forward_lines.fits(problem) or problem.out_channels > 64 or problem.in_channels % 16:
+    depth = math.gcd(problem.in_channels, 2 * least_depth(problem))
+    if not forward_lines.fits(problem) or problem.out_channels > 64 or depth < least_depth(problem):
         return []
-    depth = math.gcd(problem.in_channels, 32)
     tile = Tile(64, _side(problem.out_channels, 64), depth, warps=4, stages=3, lines=4)
     fits = tile.stages * forward_lines.step_bytes(problem, tile) <= target.shared_bytes
     return [tile] * fits
@@ -111,11 +112,13 @@ def _merged(problem: ConvProblem) -> Gemm:
 def _fitted(shapes: Iterable[_Shape], problem: ConvProblem, target: Target) -> list[Tile]:
     """The shapes, cut down to the problem, less those that the target cannot hold."""
     is_long = Gemm(problem).steps(32) > MOST_UNROLLED_STEPS
-    multiple = padding.STEM_CHANNELS if padding.is_stem(problem) and is_long else 1
+    # Four bytes are the least that is copied to shared memory without passing a register.
+    pads = (is_long or problem.dtype.size == 1) and not has_weight_zero_points(problem)
+    multiple = padding.STEM_CHANNELS if padding.is_stem(problem) and pads else 1
     gemm, size = _merged(padding.padded(problem, multiple)), problem.dtype.size
     is_sum = problem.direction == "backward_weight"
-    # fp32 keeps its operands in registers as well, and so does a weight gradient in tf32.
-    is_light = problem.dtype.size == 2 or (problem.tf32 and not is_sum)
+    # fp32 and fp8 keep their operands in registers as well, and so does a weight gradient in tf32.
+    is_light = (size <= 2 and problem.dtype not in FP8S) or (problem.tf32 and not is_sum)
     widest = 512 if is_light else 64
     # A weight gradient's narrow loads each need a division.
     most_columns = 32 if is_sum and gemm.lane_bytes < 8 else widest
@@ -127,7 +130,11 @@ def _fitted(shapes: Iterable[_Shape], problem: ConvProblem, target: Target) -> l
         columns = _side(gemm.columns, min(columns, most_columns))
         warps = warps if rows * columns >= 8192 else 4
         threads = warps * target.wave_size
-        for depth in _depths(gemm, depth_bytes // size, min(target.step_bytes // size, 32)):
+        for depth in _depths(
+            gemm,
+            depth_bytes // (2 if problem.dtype in FP8S else size),
+            min(target.step_bytes // size, 32),
+        ):
             most = min(stages, target.most_stages)
             # An operand that passes through the registers has one buffer less than the stages.
             useful = most if is_sum else gemm.steps(depth) + problem.tf32
@@ -153,12 +160,14 @@ def _side(size: int, most: int) -> int:
 def _depths(gemm: Gemm, most: int, most_of_narrow_loads: int) -> Iterator[int]:
     """Steps that each lie in one tap are the cheapest."""
     channels, direction = gemm.reduced_channels, gemm.problem.direction
+    least = least_depth(gemm.problem)
     if direction == "backward_weight":
         yield most
-    elif gemm.taps > 1 and channels % 16 == 0:
+    elif gemm.taps > 1 and channels % least == 0:
         yield math.gcd(channels, most)
     else:
         length = channels * gemm.taps if direction == "forward" else channels
-        yield (depth := _side(length, most if gemm.lane_bytes == 16 else most_of_narrow_loads))
+        depth = _side(length, most if gemm.lane_bytes == 16 else most_of_narrow_loads)
+        yield max(depth, least)
         if depth > 32 and ceil_div(length, depth // 2) % 2:
             yield depth // 2

@@ -11,7 +11,7 @@ from ckconv_ort.ops import ConvProblem
 
 def spares_conflicts(problem: ConvProblem, target: Target) -> bool:
     """A product on the vector units keeps W's order in LDS, where its filters would share banks."""
-    has_matrix_units = problem.dtype.name in target.matrix_tiles
+    has_matrix_units = problem.dtype.size == 1 or problem.dtype.name in target.matrix_tiles
     return problem.direction == "forward" and target.backend == "hip" and not has_matrix_units
 
 

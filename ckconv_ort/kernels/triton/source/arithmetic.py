@@ -4,6 +4,12 @@ import triton
 import triton.language as tl
 
 from ckconv_ort.kernels.triton.source.operators import evaluate, maximum, minimum
+from ckconv_ort.kernels.triton.source.quantized_epilogue import (
+    load_terms,
+    store_requantized,
+    with_full_operands,
+)
+from ckconv_ort.kernels.triton.source.quantizing import decoded
 
 
 @triton.jit
@@ -14,11 +20,19 @@ def round_to_tf32(values: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def no_sums(OP: tl.constexpr) -> tl.tensor:
+    return tl.zeros((OP.tile_rows, OP.tile_columns), tl.int32 if OP.sums_integers else tl.float32)
+
+
+@triton.jit
 def multiply_add(a: tl.tensor, b: tl.tensor, sums: tl.tensor, OP: tl.constexpr) -> tl.tensor:
     if OP.tf32:
         rounded = b if OP.has_rounded_weights else round_to_tf32(b)
         sums = tl.dot(round_to_tf32(a), rounded, sums, input_precision="tf32")
-    else:
+    elif OP.sums_integers:
+        sums = tl.dot(a, b, sums, out_dtype=tl.int32)
+    else:  # fp8 is multiplied in fp16, since Hopper's fp8 instructions drop bits of the sums.
+        a, b = decoded(a, OP.factor_type), decoded(b, OP.factor_type)
         sums = tl.dot(a, b, sums, input_precision="ieee")
     return sums
 
@@ -33,7 +47,7 @@ def kept_apart(
     NaN would spoil the other groups, so such a tile is redone by group.
     """
     sums = SUMS(operands, None, OP)
-    if OP.merged > 1:  # noqa: SIM102 (one condition is known when compiling)
+    if OP.merged > 1 and not OP.sums_integers:  # noqa: SIM102 (one condition is known when compiling)
         if tl.max((sums != sums).to(tl.int32)) > 0:
             for only in range(OP.merged):
                 sums = tl.where(owner == only, SUMS(operands, only, OP), sums)
@@ -44,11 +58,35 @@ def kept_apart(
 def load_bias(
     tensors: tl.tuple, channel: tl.tensor, mask: tl.tensor, OP: tl.constexpr
 ) -> tl.tensor:
-    """Kernels ask for it first, so that it is there when the sums are. A gradient has none."""
-    bias = tl.zeros(channel.shape, tl.float32)
-    if OP.epilogue:
+    """Kernels ask for it first, so that it is there when the sums are. A gradient has none.
+
+    That of a quantized product is all of its `load_terms`.
+    """
+    if OP.factor_type != "":
+        bias = load_terms(tensors, channel, mask, OP)
+    elif OP.epilogue:
         bias = tl.load(tensors[0] + channel, mask, 0.0)
+    else:
+        bias = tl.zeros(channel.shape, tl.float32)
     return bias
+
+
+@triton.jit
+def store_biased(
+    sums: tl.tensor,
+    ending: tl.tuple,
+    offset: tl.tensor,
+    channel: tl.tensor,
+    masks: tl.tuple,
+    OP: tl.constexpr,
+) -> None:
+    tensors, bias, clamp = ending
+    if OP.factor_type != "":
+        terms = with_full_operands(bias, offset, masks[0] & masks[1], OP)
+        store_requantized(sums, terms, tensors[2], offset, masks[0] & masks[1], OP)
+    else:
+        biased = sums + bias if OP.epilogue else sums
+        store_result(biased, tensors, clamp, offset, channel, masks, OP)
 
 
 @triton.jit

@@ -6,12 +6,20 @@ The pixels that are equal modulo the strides form a phase, and meet the same few
 import triton
 import triton.language as tl
 
-from ckconv_ort.kernels.triton.source.arithmetic import kept_apart, load_bias, multiply_add
+from ckconv_ort.kernels.triton.source.arithmetic import kept_apart, load_bias, multiply_add, no_sums
 from ckconv_ort.kernels.triton.source.images import pixel_address, position_of, row_of
 from ckconv_ort.kernels.triton.source.indexing import address, quotient, share, tile_of
 from ckconv_ort.kernels.triton.source.overlap import await_inputs, let_next_start
 from ckconv_ort.kernels.triton.source.partials import store_sums
 from ckconv_ort.kernels.triton.source.windows import absent_taps, has_tap
+from ckconv_ort.kernels.triton.source.zero_points import (
+    corrected,
+    less_weight_zero_points,
+    load_correction,
+    load_patches,
+    load_zero_points,
+    tap_class,
+)
 
 
 @triton.jit
@@ -37,7 +45,7 @@ def split_off(nth: tl.tensor, counts: tl.tuple, AXIS: tl.constexpr, OP: tl.const
 @triton.jit
 def backward_sums(operands: tl.tuple, only: tl.tensor, OP: tl.constexpr) -> tl.tensor:
     """`only` may name one of the merged groups, and the others' inputs then count as zero."""
-    dy, w, starts, windows, group, column, firsts, counts, begin, end = operands
+    dy, w, zeros, starts, windows, group, column, firsts, counts, begin, end = operands
     # A step stays within one tap, so the last of each may be part padding.
     STEPS_PER_TAP: tl.constexpr = (OP.K + OP.tile_depth - 1) // OP.tile_depth
     OWN_C: tl.constexpr = OP.C // OP.merged
@@ -47,7 +55,7 @@ def backward_sums(operands: tl.tuple, only: tl.tensor, OP: tl.constexpr) -> tl.t
     filters = address(group * OP.K + lane[:, None], OP) * (OP.taps * OWN_C) + c
     if OP.has_rounded_weights:
         filters = address(group * OP.C + column, OP) * (OP.taps * OWN_K)
-    sums = tl.zeros((OP.tile_rows, OP.tile_columns), tl.float32)
+    sums = no_sums(OP)
     for step in tl.range(begin, end, num_stages=None if only is None else 1):
         number = quotient(step, STEPS_PER_TAP, OP)
         first_k = (step - number * STEPS_PER_TAP) * OP.tile_depth
@@ -63,7 +71,7 @@ def backward_sums(operands: tl.tuple, only: tl.tensor, OP: tl.constexpr) -> tl.t
             dy_mask &= k[None, :] // OWN_K == only
         offset = d * OP.source_steps[0], h * OP.source_steps[1], v * OP.source_steps[2]
         element = pixel_address(0, offset, windows[2], OP) * (OP.groups * OP.K) + k[None, :]
-        gradients = tl.load(dy + (starts + element), dy_mask, 0.0)
+        gradients = load_patches(dy + (starts + element), dy_mask, zeros, OP)
         tap = (firsts[0] + d * OP.tap_steps[0]) * OP.filter[1] + firsts[1] + h * OP.tap_steps[1]
         tap = tap * OP.filter[2] + firsts[2] + v * OP.tap_steps[2]
         weight = address(first_k * OP.taps + tap, OP) * OWN_C
@@ -71,6 +79,7 @@ def backward_sums(operands: tl.tuple, only: tl.tensor, OP: tl.constexpr) -> tl.t
             weight = tap * OWN_K + (k % OWN_K if OP.merged > 1 else k)[:, None]
         weights = tl.load(w + (filters + weight), w_mask, 0.0)
         sums = multiply_add(gradients, weights, sums, OP)
+        sums = less_weight_zero_points(gradients, w_mask, zeros, sums, OP)
     return sums
 
 
@@ -88,7 +97,7 @@ def conv_backward_data(
 
     Neighbouring programs take the phases of one tile, and the grid's y counts the splits.
     """
-    dy, w = factors
+    dy, w = factors[0], factors[1]
     batch, large, small, pads = geometry
     PHASES: tl.constexpr = OP.strides[0] * OP.strides[1] * OP.strides[2]
     phase = tl.program_id(0) % PHASES
@@ -113,10 +122,17 @@ def conv_backward_data(
 
     await_inputs(OP)
     firsts, counts = (tap_d, tap_h, tap_w), (taps_d, taps_h, taps_w)
-    operands = dy, w, starts, windows, group, column, firsts, counts, begin, end
-    channel = group * OP.C + column
+    channel, taps = group * OP.C + column, taps_d * taps_h * taps_w
     bias = load_bias(epilogue, channel, column < OP.C, OP)
+    zeros = load_zero_points(factors, channel, column < OP.C, OP)
+    place, is_met = (
+        tap_class(firsts, OP) * (OP.groups * OP.C) + channel,
+        (column < OP.C) & (taps > 0),
+    )
+    correction = load_correction(factors, zeros, place, is_met, taps * (OP.K // OP.merged), OP)
+    operands = dy, w, zeros, starts, windows, group, column, firsts, counts, begin, end
     sums = kept_apart(backward_sums, operands, column // (OP.C // OP.merged), OP)
+    sums = corrected(sums, correction, OP)
     let_next_start(OP)
 
     rows = batch * large[0] * large[1] * large[2]

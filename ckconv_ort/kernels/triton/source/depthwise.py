@@ -13,6 +13,7 @@ from ckconv_ort.kernels.triton.source.overlap import await_inputs, let_next_star
 from ckconv_ort.kernels.triton.source.partials import store_partial
 from ckconv_ort.kernels.triton.source.strips import (
     add_products,
+    first_sums,
     lanes_of,
     load_pixels,
     load_taps,
@@ -21,6 +22,7 @@ from ckconv_ort.kernels.triton.source.strips import (
     strip_of,
 )
 from ckconv_ort.kernels.triton.source.windows import window_start
+from ckconv_ort.kernels.triton.source.zero_points import load_zero_points
 
 _TAPS_ADDED_AT_ONCE = tl.constexpr(8)
 
@@ -29,34 +31,39 @@ _TAPS_ADDED_AT_ONCE = tl.constexpr(8)
 def depthwise_forward(
     factors: tl.tuple, epilogue: tl.tuple, geometry: tl.tuple, clamp: tl.tuple, OP: tl.constexpr
 ) -> None:
-    x, w = factors
+    x, w = factors[0], factors[1]
     batch, large, small, pads = geometry
     CHANNELS: tl.constexpr = OP.groups * OP.K
     image, position, channel = lanes_of(small, CHANNELS, OP)
     start = window_start(position, pads, OP)
     mask = (image < batch) & (channel < CHANNELS)
     await_inputs(OP)
-    sums = (load_bias(epilogue, channel, channel < CHANNELS, OP),) * len(OP.terms)
+    bias = load_bias(epilogue, channel, channel < CHANNELS, OP)
+    xz, wz, _ = load_zero_points(factors, channel, channel < CHANNELS, OP)
+    sums = first_sums(bias, OP)
     for tap in tl.range(0, OP.taps, OP.run_taps, loop_unroll_factor=OP.unroll):
         offset = tap_offset(tap, OP)
         pixel = start[0] + offset[0], start[1] + offset[1], start[2] + offset[2]
         source = x + channel // OP.K
-        values = load_pixels(source, image, pixel, large, mask, OP.reach, OP.groups, OP)
-        weights = load_taps(w + channel, tap, channel < CHANNELS, OP)
+        values = load_pixels(source, image, pixel, large, mask, OP.reach, OP.groups, OP, xz)
+        weights = load_taps(w + channel, tap, channel < CHANNELS, wz, OP)
         sums = add_products(sums, values, weights, None, OP)
     let_next_start(OP)
-    store_strip(sums, (epilogue, clamp, batch), (image, position, channel), small, CHANNELS, OP)
+    destination = epilogue, bias, clamp, batch
+    store_strip(sums, destination, (image, position, channel), small, CHANNELS, OP)
 
 
 @triton.jit
 def depthwise_backward_data(
     factors: tl.tuple, epilogue: tl.tuple, geometry: tl.tuple, clamp: tl.tuple, OP: tl.constexpr
 ) -> None:
-    dy, w = factors
+    dy, w = factors[0], factors[1]
     batch, large, small, pads = geometry
     image, position, channel = lanes_of(large, OP.groups, OP)
     await_inputs(OP)
-    sums = (load_bias(epilogue, channel, channel < OP.groups, OP),) * len(OP.terms)
+    bias = load_bias(epilogue, channel, channel < OP.groups, OP)
+    xz, wz, _ = load_zero_points(factors, channel, channel < OP.groups, OP)
+    sums = first_sums(bias, OP)
     for copy in range(OP.K):
         k = channel * OP.K + copy
         for tap in tl.range(0, OP.taps, OP.run_taps, loop_unroll_factor=OP.unroll):
@@ -67,11 +74,14 @@ def depthwise_backward_data(
                 start = position[axis] + pads[axis] - offset[axis] - OP.strip_phases[axis]
                 pixel += (start // OP.strides[axis],)
                 mask &= pixel[axis] * OP.strides[axis] == start
-            values = load_pixels(dy + k, image, pixel, small, mask, OP.reach, OP.groups * OP.K, OP)
-            weights = load_taps(w + k, tap, channel < OP.groups, OP)
+            values = load_pixels(
+                dy + k, image, pixel, small, mask, OP.reach, OP.groups * OP.K, OP, xz
+            )
+            weights = load_taps(w + k, tap, channel < OP.groups, wz, OP)
             sums = add_products(sums, values, weights, None, OP)
     let_next_start(OP)
-    store_strip(sums, (epilogue, clamp, batch), (image, position, channel), large, OP.groups, OP)
+    destination = epilogue, bias, clamp, batch
+    store_strip(sums, destination, (image, position, channel), large, OP.groups, OP)
 
 
 @triton.jit

@@ -3,23 +3,35 @@
 import triton
 import triton.language as tl
 
-from ckconv_ort.kernels.triton.source.arithmetic import kept_apart, load_bias, multiply_add
+from ckconv_ort.kernels.triton.source.arithmetic import kept_apart, load_bias, multiply_add, no_sums
 from ckconv_ort.kernels.triton.source.images import pixel_address, position_of, tap_of, tap_offset
-from ckconv_ort.kernels.triton.source.indexing import address, quotient, share, tile_of
+from ckconv_ort.kernels.triton.source.indexing import address, corner_of, quotient, share, tile_of
+from ckconv_ort.kernels.triton.source.interleaving import held_column, stored_places
 from ckconv_ort.kernels.triton.source.overlap import await_inputs, let_next_start, prefetch
 from ckconv_ort.kernels.triton.source.partials import store_sums
+from ckconv_ort.kernels.triton.source.quantized_epilogue import (
+    store_requantized,
+    with_full_operands,
+)
 from ckconv_ort.kernels.triton.source.windows import absent_taps, has_tap, window_start
+from ckconv_ort.kernels.triton.source.zero_points import (
+    corrected,
+    less_weight_zero_points,
+    load_correction,
+    load_patches,
+    load_zero_points,
+)
 
 
 @triton.jit
 def forward_sums(operands: tl.tuple, only: tl.tensor, OP: tl.constexpr) -> tl.tensor:
     """`only` may name one of the merged groups, and the others' inputs then count as zero."""
-    x, w, starts, windows, group, column, begin, end = operands
+    x, w, zeros, starts, windows, group, column, begin, end = operands
     DEPTH: tl.constexpr = OP.taps * OP.C
     OWN_C: tl.constexpr = OP.C // OP.merged
     filters = address(group * OP.K + column, OP) * (1 if OP.has_turned_weights else OP.taps * OWN_C)
     lane = tl.arange(0, OP.tile_depth)
-    sums = tl.zeros((OP.tile_rows, OP.tile_columns), tl.float32)
+    sums = no_sums(OP)
     for step in tl.range(
         begin, end, num_stages=None if only is None else 1, loop_unroll_factor=OP.unroll
     ):
@@ -41,16 +53,31 @@ def forward_sums(operands: tl.tuple, only: tl.tensor, OP: tl.constexpr) -> tl.te
         if only is not None:
             x_mask &= c // OWN_C == only
         element = pixel_address(0, tap_offset(number, OP), windows[2], OP) * (OP.groups * OP.C) + c
-        patches = tl.load(x + (starts + element), x_mask, 0.0)
+        patches = load_patches(x + (starts + element), x_mask, zeros, OP)
         sums = multiply_add(patches, tl.load(w + (filters + weight), w_mask, 0.0), sums, OP)
+        sums = less_weight_zero_points(patches, w_mask, zeros, sums, OP)
     return sums
 
 
 @triton.jit
+def result_places(tile: tl.tensor, rows: tl.tensor, OP: tl.constexpr) -> tl.tuple:
+    """The offsets and the mask of a quantized product's stores."""
+    row, group, column = tile_of(tile, OP.groups, OP.K, OP)
+    if OP.held_warps:
+        first_row, _, first_column = corner_of(tile, OP.groups, OP.K, OP)
+        row, column = stored_places(OP)
+        row, column = first_row + row, first_column + column
+    offset = address(row, OP) * (OP.groups * OP.K) + (group * OP.K + column)
+    return offset, (row < rows) & (column < OP.K)
+
+
+@triton.jit
 def forward_tile(tile: tl.tensor, arguments: tl.tuple, OP: tl.constexpr) -> None:
-    x, w, epilogue, scratch, geometry, clamp, splits = arguments
+    factors, epilogue, scratch, geometry, clamp, splits = arguments
     batch, large, small, pads = geometry
     row, group, column = tile_of(tile, OP.groups, OP.K, OP)
+    if OP.held_warps:
+        column = held_column(column)
     rows = batch * small[0] * small[1] * small[2]
     image, position = position_of(row, small, OP)
     start = window_start(position, pads, OP)
@@ -61,14 +88,27 @@ def forward_tile(tile: tl.tensor, arguments: tl.tuple, OP: tl.constexpr) -> None
 
     if not OP.persistent:
         await_inputs(OP)
-    operands = x, w, starts, windows, group, column, begin, end
     channel, masks = group * OP.K + column, (row < rows, column < OP.K)
     bias = load_bias(epilogue, channel, masks[1], OP)
+    zeros = load_zero_points(factors, channel, masks[1], OP)
+    correction = load_correction(factors, zeros, channel, masks[1], OP.taps * OP.C // OP.merged, OP)
+    REQUANTIZES: tl.constexpr = OP.factor_type != "" and not OP.is_split
+    if REQUANTIZES:
+        offset, mask = result_places(tile, rows, OP)
+        if OP.loads_early:
+            bias = with_full_operands(bias, offset, mask, OP)
+    operands = factors[0], factors[1], zeros, starts, windows, group, column, begin, end
     sums = kept_apart(forward_sums, operands, column // (OP.K // OP.merged), OP)
+    sums = corrected(sums, correction, OP)
     if not OP.persistent:
         let_next_start(OP)
-    destination = epilogue, bias, clamp, scratch
-    store_sums(sums, destination, row, rows, channel, masks, OP.groups * OP.K, OP)
+    if REQUANTIZES:
+        if not OP.loads_early:
+            bias = with_full_operands(bias, offset, mask, OP)
+        store_requantized(sums, bias, epilogue[2], offset, mask, OP)
+    else:
+        destination = epilogue, bias, clamp, scratch
+        store_sums(sums, destination, row, rows, channel, masks, OP.groups * OP.K, OP)
 
 
 @triton.jit
@@ -86,9 +126,8 @@ def conv_forward(
 
     The grid's y counts the splits. A persistent program loads its next tile while it ends the last.
     """
-    x, w = factors
-    prefetch(w, OP.result_size, OP)
-    arguments = x, w, epilogue, scratch, geometry, clamp, splits
+    prefetch(factors[1], OP.result_size, OP)
+    arguments = factors, epilogue, scratch, geometry, clamp, splits
     if OP.persistent:
         await_inputs(OP)
         for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=True):

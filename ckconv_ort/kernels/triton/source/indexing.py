@@ -28,15 +28,24 @@ def program_by_cache(OP: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def corner_of(
+    program: tl.tensor, GROUPS: tl.constexpr, COLUMNS: tl.constexpr, OP: tl.constexpr
+) -> tl.tuple:
+    """The first row, the group and the first column of `tile_of`."""
+    TILES: tl.constexpr = (COLUMNS + OP.tile_columns - 1) // OP.tile_columns
+    program = index(program, OP)
+    row = program // (TILES * GROUPS) * OP.tile_rows
+    return row, program // TILES % GROUPS, program % TILES * OP.tile_columns
+
+
+@triton.jit
 def tile_of(
     program: tl.tensor, GROUPS: tl.constexpr, COLUMNS: tl.constexpr, OP: tl.constexpr
 ) -> tl.tuple:
     """The rows, group and columns of a program. Neighbours share rows, which are then read once."""
-    TILES: tl.constexpr = (COLUMNS + OP.tile_columns - 1) // OP.tile_columns
-    program = index(program, OP)
-    row = program // (TILES * GROUPS) * OP.tile_rows + tl.arange(0, OP.tile_rows)[:, None]
-    column = program % TILES * OP.tile_columns + tl.arange(0, OP.tile_columns)[None, :]
-    return row, program // TILES % GROUPS, column
+    row, group, column = corner_of(program, GROUPS, COLUMNS, OP)
+    rows, columns = tl.arange(0, OP.tile_rows)[:, None], tl.arange(0, OP.tile_columns)[None, :]
+    return row + rows, group, column + columns
 
 
 @triton.jit

@@ -1,9 +1,9 @@
-"""Partial sums of a split reduction, in fp32, and the second pass that adds them in order."""
+"""Partial sums of a split reduction, in 32 bits, and the second pass that adds them in order."""
 
 import triton
 import triton.language as tl
 
-from ckconv_ort.kernels.triton.source.arithmetic import load_bias, store_result
+from ckconv_ort.kernels.triton.source.arithmetic import load_bias, store_biased
 from ckconv_ort.kernels.triton.source.indexing import address, index, tile_of
 from ckconv_ort.kernels.triton.source.interleaving import in_order
 from ckconv_ort.kernels.triton.source.overlap import await_inputs, let_next_start
@@ -27,8 +27,7 @@ def store_sums(
         slab = tl.program_id(1).to(tl.int64) * rows
         tl.store(scratch + slab * CHANNELS + offset, sums, masks[0] & masks[1])
     else:
-        biased = sums + bias if OP.epilogue else sums
-        store_result(biased, epilogue, clamp, offset, channel, masks, OP)
+        store_biased(sums, (epilogue, bias, clamp), offset, channel, masks, OP)
 
 
 @triton.jit
@@ -66,7 +65,7 @@ def total_of(
 ) -> tl.tensor:
     """The tile's rows share the splits out, and each has OP.tile_depth loads in flight."""
     lane = tl.arange(0, OP.tile_rows)[:, None]
-    sums = tl.zeros((OP.tile_rows, OP.tile_columns), tl.float32)
+    sums = tl.zeros((OP.tile_rows, OP.tile_columns), partials.dtype.element_ty)
     for first in range(0, splits, OP.tile_rows * OP.tile_depth):
         for load in tl.static_range(OP.tile_depth):
             split = first + load * OP.tile_rows + lane
@@ -108,5 +107,4 @@ def finish_rows(
     await_inputs(OP)
     bias = load_bias(epilogue, offset % OP.K, mask, OP)
     total = total_of(scratch + offset, mask, size, splits, OP)
-    total += bias
-    store_result(total, epilogue, clamp, offset, offset % OP.K, (mask, mask), OP)
+    store_biased(total, (epilogue, bias, clamp), offset, offset % OP.K, (mask, mask), OP)

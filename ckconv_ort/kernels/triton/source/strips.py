@@ -6,9 +6,10 @@ It meets the filter one run of taps at a time, so that each value it loads serve
 import triton
 import triton.language as tl
 
-from ckconv_ort.kernels.triton.source.arithmetic import store_result
+from ckconv_ort.kernels.triton.source.arithmetic import no_sums, store_biased, store_result
 from ckconv_ort.kernels.triton.source.images import inside, position_of, row_of
 from ckconv_ort.kernels.triton.source.indexing import index, program_by_cache
+from ckconv_ort.kernels.triton.source.quantizing import decoded, starts_with
 
 
 @triton.jit
@@ -22,6 +23,28 @@ def strip_of(number: tl.tensor, sizes: tl.tuple, OP: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
+def as_factor(stored: tl.tensor, zero_point: tl.tensor, OP: tl.constexpr) -> tl.tensor:
+    """In the type of the sums. A byte in a float's last bits spares the slow conversion."""
+    if OP.sums_integers:
+        factor = stored.to(tl.int32) - zero_point
+    elif starts_with(OP.factor_type, "uint8", "int8"):
+        LIFT: tl.constexpr = 128 if stored.dtype == tl.int8 else 0
+        bits = (stored.to(tl.uint8, bitcast=True) ^ LIFT).to(tl.int32) | 0x4B000000
+        factor = bits.to(tl.float32, bitcast=True) - (
+            tl.cast(zero_point, tl.float32) + (2**23 + LIFT)
+        )
+    else:
+        factor = decoded(stored, OP.factor_type).to(tl.float32)
+    return factor
+
+
+@triton.jit
+def first_sums(bias: tl.tensor, OP: tl.constexpr) -> tl.tuple:
+    """Floats start with their bias."""
+    return (bias if OP.factor_type == "" else no_sums(OP),) * len(OP.terms)
+
+
+@triton.jit
 def load_pixels(
     tensor: tl.tensor,
     image: tl.tensor,
@@ -31,6 +54,7 @@ def load_pixels(
     OFFSETS: tl.constexpr,
     CHANNELS: tl.constexpr,
     OP: tl.constexpr,
+    zero_point: tl.tensor = 0,
     LEAVES_FIRST: tl.constexpr = False,
 ) -> tl.tuple:
     """The pixels that lie OFFSETS below and right of `pixel`, which are zero outside the image."""
@@ -44,8 +68,9 @@ def load_pixels(
         first = tensor + pixel[2].to(tl.int64) * CHANNELS + start
         present = mask & inside(line, sizes[1]) if OP.rank > 1 else mask
         present &= inside(pixel[2] + OFFSETS[i][1], sizes[2])
-        value = tl.load(first + OFFSETS[i][1] * CHANNELS, present, 0.0, eviction_policy=EVICTION)
-        values += (value.to(tl.float32),)
+        source = first + OFFSETS[i][1] * CHANNELS
+        value = tl.load(source, present, zero_point, eviction_policy=EVICTION)
+        values += (as_factor(value, zero_point, OP),)
     return values
 
 
@@ -90,11 +115,13 @@ def stacked(
 
 
 @triton.jit
-def load_taps(w: tl.tensor, tap: tl.tensor, mask: tl.tensor, OP: tl.constexpr) -> tl.tuple:
+def load_taps(
+    w: tl.tensor, tap: tl.tensor, mask: tl.tensor, zero_points: tl.tensor, OP: tl.constexpr
+) -> tl.tuple:
     first = w + index(tap, OP) * (OP.groups * OP.K)
     weights: tl.tuple = ()
     for i in tl.static_range(OP.run_taps):
-        weights += (tl.load(first + i * OP.groups * OP.K, mask).to(tl.float32),)
+        weights += (as_factor(tl.load(first + i * OP.groups * OP.K, mask), zero_points, OP),)
     return weights
 
 
@@ -117,11 +144,15 @@ def store_strip(
     CHANNELS: tl.constexpr,
     OP: tl.constexpr,
 ) -> None:
-    epilogue, clamp, batch = destination
+    epilogue, bias, clamp, batch = destination
     image, pixel, channel = lanes
     first = (row_of(image, pixel, sizes, OP) * CHANNELS + channel).to(tl.int64)
     room = sizes[1] - pixel[1], sizes[2] - pixel[2]
     for i in tl.static_range(len(OP.strip)):
         line = first + tl.cast(sizes[2], tl.int64) * (OP.strip[i][0] * CHANNELS)
         masks = (image < batch) & in_image(room, i, OP), channel < CHANNELS
-        store_result(sums[i], epilogue, clamp, line + OP.strip[i][1] * CHANNELS, channel, masks, OP)
+        offset = line + OP.strip[i][1] * CHANNELS
+        if OP.factor_type == "":
+            store_result(sums[i], epilogue, clamp, offset, channel, masks, OP)
+        else:
+            store_biased(sums[i], (epilogue, bias, clamp), offset, channel, masks, OP)
