@@ -9,6 +9,7 @@ from sim.hip import WITH_MATRICES, DeviceArray, Module, counters, wave_size
 from triton.backends.compiler import GPUTarget
 
 TYPES = {"fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
+BYTES = {"i8": np.int8, "fp8e4nv": ml_dtypes.float8_e4m3fn, "fp8e4b8": ml_dtypes.float8_e4m3fnuz}
 NULL = np.uint64(0)
 
 
@@ -22,6 +23,19 @@ def product(out, a, b, depth: tl.constexpr):
         right = tl.load(b + k[:, None] * 64 + i, k[:, None] < depth, other=0)
         total = tl.dot(left, right, total, input_precision="ieee")
     tl.store(out + i[:, None] * 64 + i, total)
+
+
+@triton.jit
+def byte_product(out, a, b, depth: tl.constexpr):
+    i, k = tl.arange(0, 64), tl.arange(0, depth)
+    total = tl.dot(tl.load(a + i[:, None] * depth + k), tl.load(b + k[:, None] * 64 + i))
+    tl.store(out + i[:, None] * 64 + i, total)
+
+
+@triton.jit
+def convert(out, x, width: tl.constexpr):
+    at = tl.program_id(0) * width + tl.arange(0, width)
+    tl.store(out + at, tl.load(x + at).to(out.dtype.element_ty))
 
 
 @triton.jit
@@ -47,7 +61,7 @@ def sum_rows(out, x, width: tl.constexpr):
 def launch(function, target, arrays, size, programs=1, **options):
     """Compiles for the arrays' types, runs, and returns the first array."""
     *pointers, constant = function.arg_names
-    names = {np.dtype(numpy_type): name for name, numpy_type in TYPES.items()}
+    names = {np.dtype(numpy_type): name for name, numpy_type in (TYPES | BYTES).items()}
     signature = {p: f"*{names[array.dtype]}" for p, array in zip(pointers, arrays, strict=True)}
     hints = {(i,): [["tt.divisibility", 16], ["tt.pointer_range", 32]] for i in range(len(arrays))}
     source = triton.compiler.ASTSource(
@@ -74,6 +88,43 @@ def test_matrix_product(dtype, tile, target):
     out = launch(product, target, arrays, 112, num_stages=2, **options)
     np.testing.assert_array_equal(out, a @ b)
     assert ((counters() - before)[1] > 0) == (is_instinct or dtype != "fp32")
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "tile"),
+    [
+        ("gfx90a", "i8", 32),
+        ("gfx942", "fp8e4b8", 16),
+        ("gfx950", "i8", 16),
+        ("gfx950", "fp8e4nv", 32),
+        ("gfx1100", "i8", 0),
+        ("gfx1201", "fp8e4nv", 0),
+    ],
+    indirect=["target"],
+)
+def test_product_of_bytes(target, dtype, tile):
+    """On gfx950, B comes through transposing reads."""
+    random, limit = np.random.default_rng(0), 128 if dtype == "i8" else 16
+    a, b = (random.integers(-limit, limit, shape) for shape in ((64, 128), (128, 64)))
+    arrays = [np.full((64, 64), np.nan, np.float32), a.astype(BYTES[dtype]), b.astype(BYTES[dtype])]
+    before = counters()
+    out = launch(byte_product, target, arrays, 128, matrix_instr_nonkdim=tile)
+    np.testing.assert_array_equal(out, a @ b)
+    assert (counters() - before)[1] > 0
+
+
+@pytest.mark.parametrize(
+    ("target", "name"), [("gfx942", "fp8e4b8"), ("gfx950", "fp8e4nv")], indirect=["target"]
+)
+def test_conversions_to_fp8_saturate(target, name):
+    """Triton asks that of the hardware, by a mode bit."""
+    dtype = BYTES[name]
+    halves = np.arange(1 << 16).astype(np.uint16).view(np.float16)
+    largest = float(ml_dtypes.finfo(dtype).max)
+    out = launch(convert, target, [np.zeros(halves.size, dtype), halves], 1024, 64)
+    with np.errstate(invalid="ignore"):
+        expected = halves.clip(-largest, largest).astype(dtype)
+    np.testing.assert_array_equal(out.astype(np.float32), expected.astype(np.float32))
 
 
 @pytest.mark.parametrize("target", WITH_MATRICES, indirect=True)
