@@ -56,4 +56,10 @@ __device__ inline float rounded_product(float a, float b) {
 __device__ inline float from_fp16(uint16_t bits) { return __builtin_bit_cast(_Float16, bits); }
 __device__ inline uint16_t to_fp16(float x) { return __builtin_bit_cast(uint16_t, _Float16(x)); }
 
+// Of two pairs of fp16, half by half.
+__device__ inline uint32_t pair_product(uint32_t a, uint32_t b) {
+  using Pair = _Float16 __attribute__((ext_vector_type(2)));
+  return __builtin_bit_cast(uint32_t, __builtin_bit_cast(Pair, a) * __builtin_bit_cast(Pair, b));
+}
+
 }  // namespace ckconv::primitives

@@ -27,6 +27,18 @@ constexpr bool kHasPairProduct = false;
 __device__ float add_pair_product(uint32_t a, uint32_t b, float sum);
 #endif
 
+__device__ inline int add_quad_product(uint32_t a, uint32_t b, int sum) {
+#if defined(__GFX11__) || defined(__GFX12__)
+  return __builtin_amdgcn_sudot4(true, a, true, b, sum, false);
+#elif defined(CKCONV_MFMA) || defined(__GFX10__)
+  return __builtin_amdgcn_sdot4(a, b, sum, false);
+#else
+#pragma unroll
+  for (int shift = 0; shift < 32; shift += 8) sum += int8_t(a >> shift) * int8_t(b >> shift);
+  return sum;
+#endif
+}
+
 #if defined(CKCONV_MFMA) || defined(__GFX11__) || defined(__GFX12__)
 constexpr bool kHasMatrixUnit = true;
 #else
@@ -44,7 +56,9 @@ struct MatrixUnit {
 #endif
   static constexpr int kSums = 16 * 16 / kWave, kOwnRows = 1;
   using Factor = Packed<uint16_t, kElements>;
-  using Sums = Registers<float, kSums>;
+  template <typename Number>
+  using SumsOf = Registers<Number, kSums>;
+  using Sums = SumsOf<float>;
 
   __device__ static int own_row(int) { return 0; }
   __device__ static int row(int) { return thread_index() % 16; }
@@ -108,6 +122,33 @@ struct MatrixUnit {
       sums = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(x, y, sums);
 #endif
     }
+  }
+
+  template <Type>
+  __device__ static void multiply_add([[maybe_unused]] const Factor& a,
+                                      [[maybe_unused]] const Factor& b,
+                                      [[maybe_unused]] SumsOf<int>& sums) {
+#if defined(CKCONV_MFMA) && !defined(__gfx90a__)
+    sums = __builtin_amdgcn_mfma_i32_16x16x32_i8(bit_cast<int64_t>(b), bit_cast<int64_t>(a), sums,
+                                                 0, 0, 0);
+#else
+    // These instructions take 16 bytes of a line.
+    struct Halves {
+      Registers<int, kElements / 4> at[2];
+    };
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      [[maybe_unused]] const auto x = bit_cast<Halves>(b).at[half],
+                                  y = bit_cast<Halves>(a).at[half];
+#if defined(__gfx90a__)
+      sums = __builtin_amdgcn_mfma_i32_16x16x16i8(x[0], y[0], sums, 0, 0, 0);
+#elif defined(__GFX11__)
+      sums = __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(true, x, true, y, sums, false);
+#elif defined(__GFX12__)
+      sums = __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12(true, x, true, y, sums, false);
+#endif
+    }
+#endif
   }
 
  private:

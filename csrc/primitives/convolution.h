@@ -3,7 +3,7 @@
 // Each kernel sees for itself whether its channels and addresses allow vectors.
 #pragma once
 
-#include "primitives/epilogue.h"
+#include "primitives/coding.h"
 #include "primitives/patches.h"
 #include "primitives/product.h"
 
@@ -28,30 +28,24 @@ struct TileCorner {
 };
 
 // The result of a forward or backward-data product, or a slab like it for each split.
+template <Type kType>
 class ConvResult {
  public:
-  __device__ ConvResult(const Epilogue<>& epilogue, uint32_t pixels, uint32_t groups,
+  __device__ ConvResult(const EpilogueFor<kType>& epilogue, uint32_t pixels, uint32_t groups,
                         uint32_t columns)
       : epilogue_(epilogue), pixels_(pixels), channels_(groups * columns), columns_(columns) {}
 
-  __device__ bool has_vectors() const {
-    bool is_aligned = takes_vectors(epilogue_.result.data, epilogue_.bias, epilogue_.residual);
-#pragma unroll 1
-    for (const void* operand : epilogue_.operands) {
-      if (!operand) break;
-      is_aligned &= takes_vectors(operand);
-    }
-    return is_aligned && columns_ % 8 == 0;
-  }
+  __device__ bool has_vectors() const { return epilogue_.is_aligned() && columns_ % 8 == 0; }
 
   template <int kWidth>
-  __device__ void store(uint32_t pixel, uint32_t channel, const Lanes<kWidth>& sums) const {
+  __device__ void store(uint32_t pixel, uint32_t channel,
+                        const Lanes<kWidth, Sum<kType>>& sums) const {
     const int64_t row = int64_t{workgroup_y()} * pixels_ + pixel;
     epilogue_.store(sums, channel, row * channels_ + channel);
   }
 
  private:
-  const Epilogue<>& epilogue_;
+  const EpilogueFor<kType>& epilogue_;
   uint32_t pixels_, channels_, columns_;
 };
 
@@ -64,7 +58,7 @@ struct ConvForward {
 
   const void *x, *w;
   ConvShape shape;
-  Epilogue<> epilogue;
+  EpilogueFor<kType> epilogue;
 
   __device__ void run() const {
     const ConvGeometry& geometry = shape.geometry;
@@ -74,8 +68,9 @@ struct ConvForward {
     const uint32_t first_filter = corner.group * shape.filters + corner.column;
     const auto span = Core::own_split(depth, shape.splits);
 
+    const Coding<kType> coding(epilogue, first_filter);
     const Patches<kType> patches(x, corner.group, shape.groups, shape.channels, geometry.large,
-                                 geometry.filter, geometry.dilations);
+                                 geometry.filter, geometry.dilations, coding.padding());
     typename Patches<kType>::Window windows[Rows::kCount];
 #pragma unroll
     for (int i = 0; i < Rows::kCount; ++i) {
@@ -86,7 +81,7 @@ struct ConvForward {
     const StridedFactor<kType> weights(w, int64_t{first_filter} * depth,
                                        {shape.filters - corner.column, depth}, {depth, 1}, false);
 
-    Core core;
+    Core core(coding);
     Digits place = patches.place(span.begin + Rows::depth(false));
     const Digits step = patches.place(Core::kDepth);
     const auto fetch = [&](Rows& a, auto& b, uint32_t first, bool in_vectors) {
@@ -96,7 +91,7 @@ struct ConvForward {
     };
     core.sum(span, false, false, patches.has_vectors() && weights.has_vectors(), fetch);
 
-    const ConvResult y(epilogue, rows, shape.groups, shape.filters);
+    const ConvResult<kType> y(epilogue, rows, shape.groups, shape.filters);
     core.store(rows - corner.row, shape.filters - corner.column, y.has_vectors(),
                [&](int row, int column, auto sums) {
                  y.store(corner.row + row, first_filter + column, sums);
@@ -117,7 +112,7 @@ struct ConvBackwardData {
   ConvShape shape;
   Phase::Steps steps;
   Axes phase_image;  // The large one over the strides.
-  Epilogue<> epilogue;
+  EpilogueFor<kType> epilogue;
 
   __device__ void run() const {
     const ConvGeometry& geometry = shape.geometry;
@@ -125,13 +120,14 @@ struct ConvBackwardData {
     const Phase phase(geometry, steps, number.inner);
     const TileCorner<kRows, kColumns> corner(number.outer, shape.groups, shape.channels);
     const uint32_t rows = geometry.batch * phase_image.volume();
+    const uint32_t first_channel = corner.group * shape.channels + corner.column;
 
-    Core core;
-    if (phase.counts.volume() > 0) sum(core, phase, corner, rows);
+    const Coding<kType> coding(epilogue, first_channel);
+    Core core(coding);
+    if (phase.counts.volume() > 0) sum(core, phase, corner, rows, coding.padding());
 
     const uint32_t pixels = geometry.batch * geometry.large.volume();
-    const uint32_t first_channel = corner.group * shape.channels + corner.column;
-    const ConvResult dx(epilogue, pixels, shape.groups, shape.channels);
+    const ConvResult<kType> dx(epilogue, pixels, shape.groups, shape.channels);
     core.store(rows - corner.row, shape.channels - corner.column, dx.has_vectors(),
                [&](int row, int column, auto sums) {
                  const Digits own = Digits::of(corner.row + row, phase_image);
@@ -145,12 +141,13 @@ struct ConvBackwardData {
 
  private:
   __device__ void sum(Core& core, const Phase& phase, const TileCorner<kRows, kColumns>& corner,
-                      uint32_t rows) const {
+                      uint32_t rows, const void* padding) const {
     using Source = Patches<kType>;
     const ConvGeometry& geometry = shape.geometry;
     const auto span = Core::own_split(phase.counts.volume() * shape.filters, shape.splits);
     const Source patches(dy, corner.group, shape.groups, shape.filters, geometry.small,
-                         phase.counts, Axes::each([&](int axis) { return -steps.sources[axis]; }));
+                         phase.counts, Axes::each([&](int axis) { return -steps.sources[axis]; }),
+                         padding);
     typename Source::Window windows[Rows::kCount];
 #pragma unroll
     for (int i = 0; i < Rows::kCount; ++i) {

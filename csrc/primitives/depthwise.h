@@ -2,8 +2,8 @@
 // is 1 itself. Forward and backward data read the weights as [taps, filters].
 #pragma once
 
+#include "primitives/coding.h"
 #include "primitives/conv_geometry.h"
-#include "primitives/epilogue.h"
 #include "primitives/strip_epilogue.h"
 #include "primitives/tiles.h"
 
@@ -29,7 +29,9 @@ struct TurnDepthwiseWeights {
     if (offset >= filters * taps) return;
     int64_t tap = offset;
     const int64_t filter = take_digit(tap, filters);
-    Tensor{turned, w.type}.store(offset, w[filter * taps + tap]);
+    const int64_t source = filter * taps + tap;
+    if (w.element_bytes() > 1) return Tensor{turned, w.type}.store(offset, w[source]);
+    Packed<uint8_t, 1>::load(w.data, source).store(turned, offset);
   }
 };
 
@@ -46,6 +48,11 @@ __device__ void for_vectors(int rounds, uint32_t rows, uint32_t channels,
   }
 }
 
+__device__ inline float multiply_add(float a, float b, float sum) {
+  return __builtin_fmaf(a, b, sum);
+}
+__device__ inline int multiply_add(int a, int b, int sum) { return a * b + sum; }
+
 // A thread takes a strip of kPixels along the width, and loads for kLines by three taps of the
 // filter at once, or for a line of five. The pixels of a strip share their loads, which needs a
 // stride that equals the dilation, and one run of the epilogue.
@@ -56,7 +63,7 @@ struct DepthwiseForward {
   const Bits<kType>*x, *w;
   DepthwiseShape shape;
   int rounds;  // Only single channels need several, to stay within the largest grid.
-  Epilogue<> epilogue;
+  EpilogueFor<kType> epilogue;
 
   __device__ void run() const {
     const ConvGeometry& geometry = shape.geometry;
@@ -66,7 +73,9 @@ struct DepthwiseForward {
       Digits strip = Digits::of(number, strips);
       strip.inner.at[2] *= kPixels;
       const bool is_wide = geometry.filter[2] > 3;
-      const Strip sums = is_wide ? sum<1, 5>(strip, filter) : sum<kLines, 3>(strip, filter);
+      const Coding<kType> coding(epilogue, filter);
+      const Strip sums =
+          is_wide ? sum<1, 5>(coding, strip, filter) : sum<kLines, 3>(coding, strip, filter);
       const uint32_t first = geometry.small.flatten(strip.outer, strip.inner);
       const int64_t offset = int64_t{first} * shape.filters() + filter;
       if constexpr (kPixels == 1) {
@@ -82,7 +91,7 @@ struct DepthwiseForward {
 
  private:
   using Loaded = Packed<Bits<kType>, kWidth>;
-  using Strip = Lanes<kPixels * kWidth>;
+  using Strip = Lanes<kPixels * kWidth, Sum<kType>>;
 
   template <int kTaps>
   struct Line {
@@ -90,11 +99,12 @@ struct DepthwiseForward {
   };
 
   template <int kHigh, int kTaps>
-  __device__ Strip sum(const Digits& strip, uint32_t filter) const {
+  __device__ Strip sum(const Coding<kType>& coding, const Digits& strip, uint32_t filter) const {
     const Axes& sizes = shape.geometry.filter;
     const Axes start = shape.geometry.window_start(strip.inner);
     uint32_t channel = filter;
     if constexpr (kWidth == 1) split_off(channel, shape.multiplier);
+    const auto w_zeros = coding.template w_zeros<kWidth>();
     Strip sums{};
     // With the width outside, the lines share what they find out about their columns.
 #pragma unroll 1
@@ -107,19 +117,20 @@ struct DepthwiseForward {
 #pragma unroll
           for (int i = 0; i < kHigh; ++i) {
             const bool exists = i == 0 || h + i < sizes[1];
-            lines[i] = load<kTaps>(strip.outer, start, {{d, h + i, v}}, channel, filter, exists);
+            lines[i] = load<kTaps>(strip.outer, start, {{d, h + i, v}}, channel, filter, exists,
+                                   coding.padding());
           }
-          add(sums, lines, sizes[2] - v);
+          add(sums, lines, sizes[2] - v, coding, w_zeros);
         }
       }
     }
     return sums;
   }
 
-  // Zeros stand for what lies outside the image or the filter.
+  // Padding stands for what lies outside the image or the filter.
   template <int kTaps>
   __device__ Line<kTaps> load(uint32_t image, const Axes& start, const Axes& tap, uint32_t channel,
-                              uint32_t filter, bool exists) const {
+                              uint32_t filter, bool exists, const void* padding) const {
     const ConvGeometry& geometry = shape.geometry;
     const int taps = geometry.filter[2] - tap[2];
     const Axes at = Axes::each([&](int a) { return start[a] + tap[a] * geometry.dilations[a]; });
@@ -133,7 +144,7 @@ struct DepthwiseForward {
     for (int i = 0; i < kPixels + kTaps - 1; ++i, value += step) {
       const bool is_needed = exists && (i < kPixels || i - (kPixels - 1) < taps);
       const bool is_inside = at[2] + i * geometry.dilations[2] < geometry.large[2];
-      line.values[i] = load_or_zero<Loaded>(has_line & is_needed & is_inside, value);
+      line.values[i] = load_or<Loaded>(has_line & is_needed & is_inside, value, padding);
     }
     const auto* weight = w + filter + uint64_t{geometry.filter.flatten(0, tap)} * shape.filters();
 #pragma unroll
@@ -144,7 +155,9 @@ struct DepthwiseForward {
   }
 
   template <int kHigh, int kTaps>
-  __device__ static void add(Strip& sums, const Line<kTaps> (&lines)[kHigh], int taps) {
+  __device__ static void add(Strip& sums, const Line<kTaps> (&lines)[kHigh], int taps,
+                             const Coding<kType>& coding,
+                             const Lanes<kWidth, Sum<kType>>& w_zeros) {
     // In a strip, a missing tap's zero would meet a neighbour's value, which may be infinite.
     const int count = kPixels > 1 ? taps : kTaps;
 #pragma unroll
@@ -154,9 +167,9 @@ struct DepthwiseForward {
         if (tap > 0 && tap >= count) break;
 #pragma unroll
         for (int i = 0; i < kPixels * kWidth; ++i) {
-          const float value = to_float<kType>(line.values[i / kWidth + tap][i % kWidth]);
-          const float weight = to_float<kType>(line.weights[tap][i % kWidth]);
-          sums.at[i] = __builtin_fmaf(value, weight, sums.at[i]);
+          const auto value = coding.x(line.values[i / kWidth + tap][i % kWidth]);
+          const auto weight = coding.w(line.weights[tap][i % kWidth]) - w_zeros.at[i % kWidth];
+          sums.at[i] = multiply_add(value, weight, sums.at[i]);
         }
       }
     }
@@ -166,10 +179,11 @@ struct DepthwiseForward {
 template <int kWidth>
 __device__ void multiply_add(const Lanes<kWidth>& a, const Lanes<kWidth>& b, Lanes<kWidth>& sums) {
 #pragma unroll
-  for (int i = 0; i < kWidth; ++i) sums.at[i] = __builtin_fmaf(a.at[i], b.at[i], sums.at[i]);
+  for (int i = 0; i < kWidth; ++i) sums.at[i] = multiply_add(a.at[i], b.at[i], sums.at[i]);
 }
 
-template <int kWidth>
+// The form for fp32 takes every float type.
+template <Type kType, int kWidth>
 struct DepthwiseBackwardData {
   static constexpr int kThreads = 256;
 
@@ -178,21 +192,25 @@ struct DepthwiseBackwardData {
   DepthwiseShape shape;
   Phase::Steps steps;
   int rounds;
-  Epilogue<> epilogue;
+  EpilogueFor<kType> epilogue;
 
   __device__ void run() const {
     const uint32_t rows = shape.geometry.batch * shape.geometry.large.volume();
     for_vectors<kThreads, kWidth>(rounds, rows, shape.channels, [&](uint32_t row, uint32_t own) {
-      const Lanes<kWidth> sums = sum(Digits::of(row, shape.geometry.large), own);
+      const Sums sums = sum(Digits::of(row, shape.geometry.large), own);
       epilogue.store(sums, own, int64_t{row} * shape.channels + own);
     });
   }
 
  private:
-  __device__ Lanes<kWidth> sum(const Digits& pixel, uint32_t channel) const {
+  using Sums = Lanes<kWidth, Sum<kType>>;
+
+  __device__ Sums sum(const Digits& pixel, uint32_t channel) const {
     const ConvGeometry& geometry = shape.geometry;
     const Phase phase(geometry, steps, pixel.inner);
-    Lanes<kWidth> sums{};
+    const Coding<kType> coding(epilogue, channel);
+    const Sums w_zeros = coding.template w_zeros<kWidth>();
+    Sums sums{};
 #pragma unroll 1
     for (Digits nth{}; nth.outer == 0 && phase.counts.holds(nth.inner);
          nth.add({0, {{0, 0, 1}}}, phase.counts)) {
@@ -206,8 +224,18 @@ struct DepthwiseBackwardData {
 #pragma unroll 1
       for (uint32_t copy = 0; copy < shape.multiplier; ++copy) {
         const uint32_t filter = channel * shape.multiplier + copy;
-        multiply_add(dy.load<kWidth>(source + filter),
-                     Tensor{w, dy.type}.load<kWidth>(weight + filter), sums);
+        if constexpr (kIsQuantized<kType>) {
+          const auto values = Packed<uint8_t, kWidth>::load(dy.data, source + filter);
+          const auto weights = Packed<uint8_t, kWidth>::load(w, weight + filter);
+#pragma unroll
+          for (int i = 0; i < kWidth; ++i) {
+            sums.at[i] =
+                multiply_add(coding.x(values[i]), coding.w(weights[i]) - w_zeros.at[i], sums.at[i]);
+          }
+        } else {
+          multiply_add(dy.load<kWidth>(source + filter),
+                       Tensor{w, dy.type}.load<kWidth>(weight + filter), sums);
+        }
       }
     }
     return sums;

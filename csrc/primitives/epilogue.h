@@ -17,6 +17,17 @@ struct Epilogue {
   void* operands[Instruction::kOperands - 1];
   Code program;
 
+  // Whether its addresses allow vectors.
+  __device__ bool is_aligned() const {
+    bool is_aligned = takes_vectors(result.data, bias, residual);
+#pragma unroll 1
+    for (const void* operand : operands) {
+      if (!operand) break;
+      is_aligned &= takes_vectors(operand);
+    }
+    return is_aligned;
+  }
+
   template <int kWidth>
   __device__ void store(Lanes<kWidth> sums, int channel, int64_t offset) const {
     store(sums, channel, offset, result.type);
@@ -26,7 +37,9 @@ struct Epilogue {
   template <int kWidth>
   __device__ void store(Lanes<kWidth> sums, int channel, int64_t offset, Type type) const {
     const auto for_channels = [&](const void* data) { return load_fp32<kWidth>(data, channel); };
-    const auto like_result = [&](void* data) { return Tensor{data, type}.load<kWidth>(offset); };
+    const auto like_result = [&](const Tensor& x) {
+      return Tensor{x.data, type}.load<kWidth>(offset);
+    };
     Tensor{result.data, type}.store(offset, applied_to(sums, for_channels, like_result));
   }
 
@@ -35,7 +48,7 @@ struct Epilogue {
   __device__ Lanes<kWidth> applied_to(Lanes<kWidth> sums, const auto& for_channels,
                                       const auto& like_result) const {
     if (bias) sums += for_channels(bias);
-    if (residual) sums += like_result(residual);
+    if (residual) sums += like_result(Tensor{residual, result.type});
 #pragma unroll
     for (float& sum : sums.at) {
       // Comparisons, unlike min and max, let NaN through.
@@ -44,7 +57,8 @@ struct Epilogue {
     }
     return program.run(sums, [&](int number) {
       void* data = operands[number];
-      return full_operands >> number & 1 ? like_result(data) : for_channels(data);
+      return full_operands >> number & 1 ? like_result(Tensor{data, result.type})
+                                         : for_channels(data);
     });
   }
 };

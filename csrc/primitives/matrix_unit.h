@@ -11,6 +11,10 @@
 //   along_row(x, join)               joins the values of the lanes that have the same rows
 //   as_left_factor(rounded)          the lane's part of a block, from its sums of that in 16 bits
 //
+// Sums of int take the same 32 bytes of each line as int8. Both factors have them in the same
+// order, which is all that matters.
+//
+// `add_quad_product` adds the products of two words of int8 to an int.
 // With kHasPairProduct, `add_pair_product` adds the products of two pairs of fp16 to a float.
 // kStepBuffers is how many steps of a tiled product the platform's shared memory should hold.
 #pragma once

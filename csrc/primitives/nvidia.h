@@ -66,4 +66,9 @@ __device__ inline uint16_t to_fp16(float x) {
   return bits;
 }
 
+__device__ inline uint32_t pair_product(uint32_t a, uint32_t b) {
+  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
 }  // namespace ckconv::primitives

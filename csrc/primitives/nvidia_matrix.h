@@ -9,17 +9,23 @@ constexpr int kStepBuffers = 2;
 constexpr bool kHasPairProduct = false, kHasMatrixUnit = true;
 __device__ float add_pair_product(uint32_t a, uint32_t b, float sum);
 
+__device__ inline int add_quad_product(uint32_t a, uint32_t b, int sum) {
+  return __dp4a(int(a), int(b), sum);
+}
+
 // A block is two instructions, of eight columns each.
 struct MatrixUnit {
   static constexpr int kWave = 32, kSums = 8, kOwnRows = 2;
   struct Factor {
     uint32_t quarters[4];
   };
-  struct Sums {
-    float at[kSums];
+  template <typename Number>
+  struct SumsOf {
+    Number at[kSums];
 
-    __device__ float& operator[](int n) { return at[n]; }
+    __device__ Number& operator[](int n) { return at[n]; }
   };
+  using Sums = SumsOf<float>;
 
   __device__ static int own_row(int n) { return n / 2 % 2; }
   __device__ static int row(int n) { return lane() / 4 + own_row(n) * 8; }
@@ -52,22 +58,23 @@ struct MatrixUnit {
     return factor;
   }
 
-  template <Type kType>
-  __device__ static void multiply_add(const Factor& a, const Factor& b, Sums& sums) {
-#define CKCONV_MMA(type)                                                                         \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                            \
-               ".f32 "                                                                           \
-               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                 \
-               : "+f"(to[0]), "+f"(to[1]), "+f"(to[2]), "+f"(to[3])                              \
+  template <Type kType, typename Number>
+  __device__ static void multiply_add(const Factor& a, const Factor& b, SumsOf<Number>& sums) {
+#define CKCONV_MMA(form, sum)                                                                    \
+  asm volatile("mma.sync.aligned." form                                                          \
+               " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                \
+               : sum(to[0]), sum(to[1]), sum(to[2]), sum(to[3])                                  \
                : "r"(a.quarters[0]), "r"(a.quarters[1]), "r"(a.quarters[2]), "r"(a.quarters[3]), \
                  "r"(b.quarters[2 * half]), "r"(b.quarters[2 * half + 1]))
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      float* to = sums.at + 4 * half;
-      if constexpr (kType == Type::fp16) {
-        CKCONV_MMA("f16");
+      Number* to = sums.at + 4 * half;
+      if constexpr (kType == Type::int8) {
+        CKCONV_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
+      } else if constexpr (kType == Type::fp16) {
+        CKCONV_MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
       } else {
-        CKCONV_MMA("bf16");
+        CKCONV_MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
       }
     }
 #undef CKCONV_MMA

@@ -1,19 +1,19 @@
-// The second pass of a split reduction. It adds fp32 slabs in a fixed order.
+// The second pass of a split reduction. It adds slabs of sums in a fixed order.
 #pragma once
 
-#include "primitives/epilogue.h"
+#include "primitives/quantized_epilogue.h"
 
 namespace ckconv::primitives {
 
 // For slabs of the result's shape, whose sums go through a convolution's epilogue.
-template <typename Code, int kWidth>
+template <typename Ending, int kWidth>
 struct FinishRows {
   static constexpr int kThreads = 256, kRounds = kWidth == 1 ? 4 : 1;
 
-  const float* partials;
+  const void* partials;
   int64_t elements;
   int channels, splits;
-  Epilogue<Code> epilogue;
+  Ending epilogue;
 
   __device__ void run() const {
 #pragma unroll 1
@@ -21,14 +21,28 @@ struct FinishRows {
       const int64_t vector = (int64_t{workgroup_x()} * kRounds + round) * kThreads + thread_index();
       const int64_t offset = vector * kWidth;
       if (offset >= elements) return;
-      Lanes<kWidth> sums = load_fp32<kWidth>(partials, offset);
-#pragma unroll 4
-      for (int split = 1; split < splits; ++split) {
-        sums += load_fp32<kWidth>(partials, split * elements + offset);
-      }
+      const Lanes<kWidth> sums = sums_at(offset);
       int64_t row = offset;
       epilogue.store(sums, take_digit<int64_t>(row, channels), offset);
     }
+  }
+
+ private:
+  __device__ Lanes<kWidth> sums_at(int64_t offset) const {
+    if constexpr (requires { epilogue.factors; }) {
+      if (!is_fp8(epilogue.factors.type)) return epilogue.in_floats(total<int>(offset));
+    }
+    return total<float>(offset);
+  }
+
+  template <typename Sum>
+  __device__ Lanes<kWidth, Sum> total(int64_t offset) const {
+    auto sums = load_words<kWidth, Sum>(partials, offset);
+#pragma unroll 4
+    for (int split = 1; split < splits; ++split) {
+      sums += load_words<kWidth, Sum>(partials, split * elements + offset);
+    }
+    return sums;
   }
 };
 

@@ -17,8 +17,10 @@ class Patches {
 
   // Of one group. `steps` lie between neighbouring taps, and may be negative.
   __device__ Patches(const void* data, uint32_t group, uint32_t groups, uint32_t channels,
-                     const Axes& image, const Axes& taps, const Axes& steps)
+                     const Axes& image, const Axes& taps, const Axes& steps,
+                     const void* padding = zeros)
       : data_(static_cast<const Bits<kType>*>(data) + group * channels),
+        padding_(padding),
         pixel_stride_(groups * channels),
         planes_(taps[0]),
         image_(image),
@@ -42,7 +44,7 @@ class Patches {
 
   __device__ static uint32_t channel_of(const Digits& place) { return place.inner[2]; }
 
-  // A vector from `place` on for each of kCount windows. All are zero unless they `exist`.
+  // A vector from `place` on for each of kCount windows. All are padding unless they `exist`.
   template <int kCount>
   __device__ void fetch(Vector<kType>* vectors, const Window* windows, Digits place,
                         bool in_vectors, bool exist = true) const {
@@ -51,19 +53,28 @@ class Patches {
       for (int i = 0; i < kCount; ++i) vectors[i] = load<Vector<kType>>(windows[i], place, exist);
       return;
     }
-    Bits<kType> elements[kCount][kWidth];
-#pragma unroll
-    for (int e = 0; e < kWidth; ++e) {
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) elements[i][e] = load<Bits<kType>>(windows[i], place, exist);
-      advance(place, {0, {{0, 0, 1}}});
-    }
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) vectors[i] = packed<kType>(elements[i]);
+    if (takes_words<kType>(data_, sizes_[2]))
+      return in_pieces<uint32_t, kCount>(vectors, windows, place, exist);
+    in_pieces<Bits<kType>, kCount>(vectors, windows, place, exist);
   }
 
  private:
   static constexpr int kWidth = kVectorWidth<kType>;
+
+  template <typename Piece, int kCount>
+  __device__ void in_pieces(Vector<kType>* vectors, const Window* windows, Digits place,
+                            bool exist) const {
+    constexpr int kInPiece = sizeof(Piece) / sizeof(Bits<kType>);
+    Piece pieces[kCount][kWidth / kInPiece];
+#pragma unroll
+    for (int e = 0; e < kWidth / kInPiece; ++e) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) pieces[i][e] = load<Piece>(windows[i], place, exist);
+      advance(place, {0, {{0, 0, kInPiece}}});
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) vectors[i] = packed<kType>(pieces[i]);
+  }
 
   template <typename Loaded>
   __device__ Loaded load(const Window& window, const Digits& place, bool exists) const {
@@ -73,10 +84,11 @@ class Patches {
     const uint32_t pixel = window.pixel + image_.flatten(0, offset);
     const auto* from = data_ + channel_of(place) + uint64_t{pixel} * pixel_stride_;
     const bool is_inside = image_.holds(at), is_tap = holds(place);
-    return load_or_zero<Loaded>(exists & is_tap & is_inside, from);
+    return load_or<Loaded>(exists & is_tap & is_inside, from, padding_);
   }
 
   const Bits<kType>* data_;
+  const void* padding_;
   uint32_t pixel_stride_, planes_;
   Axes image_, steps_, sizes_;
   bool has_vectors_;

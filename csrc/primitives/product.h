@@ -4,6 +4,7 @@
 
 #include "primitives/conv_geometry.h"
 #include "primitives/tile_sums.h"
+#include "primitives/zero_points.h"
 
 namespace ckconv::primitives {
 
@@ -16,12 +17,14 @@ struct Span {
 template <Type kType, int kRows, int kColumns, int kStepBytes>
 class Product {
  public:
-  static constexpr int kDepth = kStepBytes / sizeof(Bits<kType>);
+  static constexpr int kDepth = kStepBytes / sizeof(Bits<kStaged<kType>>);
   using RowShare = Share<kType, kRows, kDepth>;
   using ColumnShare = Share<kType, kColumns, kDepth>;
 
   // A large tile has no registers left for single loads. Its launch asks for the alignment.
   static constexpr bool kNeedsVectors = kRows * kColumns > 64 * 64;
+
+  __device__ explicit Product(const Coding<kType>& coding = {}) : coding_(coding) {}
 
   // The whole steps of the split that is the grid's y.
   __device__ static Span<uint32_t> own_split(uint32_t depth, uint32_t splits) {
@@ -47,6 +50,7 @@ class Product {
   __device__ void store(int64_t rows, int64_t columns, bool in_vectors, const Store& store) {
     const int own_rows = lesser<int64_t>(rows, kRows);
     const int own_columns = lesser<int64_t>(columns, kColumns);
+    zero_points_.share(coding_);
 #pragma unroll 1
     for (int band = 0; band < kRows / kBandRows; ++band) {
       const int top = band * kBandRows;
@@ -56,7 +60,10 @@ class Product {
       sums_.template drop<kBandRows>();
       synchronize();
       shared().band.deal(lesser(own_rows - top, kBandRows), own_columns, in_vectors,
-                         [&](int row, int column, auto lanes) { store(top + row, column, lanes); });
+                         [&](int row, int column, auto lanes) {
+                           store(top + row, column,
+                                 zero_points_.taken_off(coding_, top + row, column, lanes));
+                         });
     }
   }
 
@@ -70,7 +77,7 @@ class Product {
 
   union Shared {
     Step steps[kStepBuffers];
-    Band<kBandRows, kColumns> band;
+    Band<kBandRows, kColumns, Sum<kType>> band;
   };
 
   __device__ static Shared& shared() {
@@ -87,19 +94,23 @@ class Product {
 #pragma unroll 1
     for (Index first = span.begin; first < span.end; first += kDepth) {
       auto& step = shared().steps[buffer];
-      rows.put(step.rows.at, turns_rows);
-      columns.put(step.columns.at, turns_columns);
+      rows.put(step.rows.at, turns_rows, [&](const auto& x) { return coding_.staged_x(x); });
+      columns.put(step.columns.at, turns_columns,
+                  [&](const auto& w) { return coding_.staged_w(w); });
       synchronize();
       if (first + kDepth < span.end) fetch(rows, columns, first + kDepth, kInVectors);
       sums_.template add<kDepth>(step.rows.at, RowShare::kStride, step.columns.at,
                                  ColumnShare::kStride, lesser<Index>(span.end - first, kDepth));
+      zero_points_.add(coding_, step.rows.at, step.columns.at, RowShare::kStride);
       buffer = kStepBuffers - 1 - buffer;
       if constexpr (kStepBuffers == 1) synchronize();
     }
     if constexpr (kStepBuffers > 1) synchronize();
   }
 
-  TileSums<kType, kRows, kColumns> sums_;
+  Coding<kType> coding_;
+  ZeroPoints<kType, kRows, kColumns, kDepth> zero_points_;
+  TileSums<kStaged<kType>, kRows, kColumns> sums_;
 };
 
 }  // namespace ckconv::primitives

@@ -7,8 +7,8 @@
 namespace ckconv::primitives {
 
 // As Epilogue::store, for the first `count` of kPixels that lie `stride` apart.
-template <int kWidth, int kPixels>
-__device__ void store_strip(const Epilogue<>& epilogue, Lanes<kPixels * kWidth> sums, int channel,
+template <int kWidth, int kPixels, typename Sum>
+__device__ void store_strip(const auto& epilogue, Lanes<kPixels * kWidth, Sum> sums, int channel,
                             int64_t offset, uint32_t stride, int count) {
   using Strip = Lanes<kPixels * kWidth>;
   const auto of_pixels = [](const auto& load) {
@@ -26,23 +26,24 @@ __device__ void store_strip(const Epilogue<>& epilogue, Lanes<kPixels * kWidth> 
     return of_pixels([&](int) { return lanes; });
   };
   const auto offset_of = [&](uint32_t pixel) { return offset + int64_t{pixel} * stride; };
-  const auto like_result = [&](void* data) {
+  const auto like_result = [&](const auto& operand) {
     Strip strip;
-    Tensor{data, epilogue.result.type}.with_known_type([&](const Tensor& tensor) {
-      strip = of_pixels(
-          [&](int pixel) { return tensor.load<kWidth>(offset_of(lesser(pixel, count - 1))); });
+    operand.with_known_type([&](const auto& x) {
+      strip = of_pixels([&](int pixel) {
+        return x.template load_any<kWidth>(offset_of(lesser(pixel, count - 1)));
+      });
     });
     return strip;
   };
 
-  sums = epilogue.applied_to(sums, for_channels, like_result);
-  epilogue.result.with_known_type([&](const Tensor& result) {
+  const Strip values = epilogue.applied_to(sums, for_channels, like_result);
+  epilogue.result.with_known_type([&](const auto& result) {
 #pragma unroll
     for (int pixel = 0; pixel < kPixels; ++pixel) {
       Lanes<kWidth> lanes;
 #pragma unroll
-      for (int i = 0; i < kWidth; ++i) lanes.at[i] = sums.at[pixel * kWidth + i];
-      if (pixel < count) result.store(offset_of(pixel), lanes);
+      for (int i = 0; i < kWidth; ++i) lanes.at[i] = values.at[pixel * kWidth + i];
+      if (pixel < count) result.store_any(offset_of(pixel), lanes);
     }
   });
 }

@@ -20,11 +20,11 @@ enum class Type {
 };
 
 // Neighbouring elements that one thread holds.
-template <int kWidth>
+template <int kWidth, typename Number = float>
 struct Lanes {
-  float at[kWidth];
+  Number at[kWidth];
 
-  __device__ static Lanes all(float value) {
+  __device__ static Lanes all(Number value) {
     Lanes lanes;
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) lanes.at[i] = value;
@@ -68,6 +68,11 @@ class Packed {
   alignas(lesser(kBytes, 16)) Word words_[kWidth / kInWord];
 };
 
+template <typename... Pointers>
+__device__ bool takes_vectors(Pointers... pointers) {
+  return (reinterpret_cast<uintptr_t>(pointers) | ...) % 16 == 0;
+}
+
 __device__ inline float from_bf16(uint16_t bits) { return bit_cast<float>(uint32_t{bits} << 16); }
 
 // Ties go to the even number.
@@ -82,9 +87,9 @@ __device__ inline uint8_t to_uint8(float x) {
 }
 
 template <typename Bits, int kWidth, typename Convert>
-__device__ Lanes<kWidth> load_as(const void* data, int64_t offset, Convert convert) {
+__device__ auto load_as(const void* data, int64_t offset, Convert convert) {
   const auto packed = Packed<Bits, kWidth>::load(data, offset);
-  Lanes<kWidth> lanes;
+  Lanes<kWidth, decltype(convert(Bits{}))> lanes;
 #pragma unroll
   for (int i = 0; i < kWidth; ++i) lanes.at[i] = convert(packed[i]);
   return lanes;
@@ -99,9 +104,14 @@ __device__ void store_as(void* data, int64_t offset, const Lanes<kWidth>& lanes,
 }
 
 // An offset counts elements, and is a multiple of the width.
+template <int kWidth, typename Number>
+__device__ Lanes<kWidth, Number> load_words(const void* data, int64_t offset) {
+  return load_as<uint32_t, kWidth>(data, offset, [](uint32_t x) { return bit_cast<Number>(x); });
+}
+
 template <int kWidth>
 __device__ Lanes<kWidth> load_fp32(const void* data, int64_t offset) {
-  return load_as<uint32_t, kWidth>(data, offset, [](uint32_t x) { return bit_cast<float>(x); });
+  return load_words<kWidth, float>(data, offset);
 }
 
 template <int kWidth>

@@ -1,4 +1,4 @@
-// A workgroup's tile of fp32 sums, in registers, on the vector or the matrix units.
+// A workgroup's tile of fp32 or int32 sums, in registers, on the vector or the matrix units.
 //
 //   add<kDepth>(a, a_stride, b, b_stride, depth)   adds the product of two tiles in shared memory,
 //                                                  which are zero from `depth` on
@@ -79,16 +79,19 @@ class VectorSums {
 
   __device__ static int column(int j) { return unsigned(thread_index()) % kAcross + j * kAcross; }
 
-  __device__ static void add_to_row(float (&sums)[kWide], const Vector<kType>& a,
+  __device__ static void add_to_row(Sum<kType> (&sums)[kWide], const Vector<kType>& a,
                                     const Vector<kType> (&b)[kWide]) {
     constexpr bool kInPairs = kType == Type::fp16 && kHasPairProduct;
+    constexpr bool kInWords = kInPairs || kType == Type::int8;
+    using Words = Packed<uint32_t, 4>;
 #pragma unroll
-    for (int e = 0; e < kVectorWidth<kType> / (1 + kInPairs); ++e) {
+    for (int e = 0; e < (kInWords ? 4 : kVectorWidth<kType>); ++e) {
 #pragma unroll
       for (int j = 0; j < kWide; ++j) {
-        if constexpr (kInPairs) {
-          using Pairs = Packed<uint32_t, 4>;
-          sums[j] = add_pair_product(bit_cast<Pairs>(a)[e], bit_cast<Pairs>(b[j])[e], sums[j]);
+        if constexpr (kType == Type::int8) {
+          sums[j] = add_quad_product(bit_cast<Words>(a)[e], bit_cast<Words>(b[j])[e], sums[j]);
+        } else if constexpr (kInPairs) {
+          sums[j] = add_pair_product(bit_cast<Words>(a)[e], bit_cast<Words>(b[j])[e], sums[j]);
         } else {
           sums[j] = __builtin_fmaf(to_float<kType>(a[e]), to_float<kType>(b[j][e]), sums[j]);
         }
@@ -96,26 +99,26 @@ class VectorSums {
     }
   }
 
-  float sums_[kHigh][kWide] = {};
+  Sum<kType> sums_[kHigh][kWide] = {};
 };
 
 template <Type kType, int kRows, int kColumns>
 class MatrixSums {
  public:
   template <int kDepth>
-  __device__ void add(const uint16_t* a, int a_stride, const uint16_t* b, int b_stride, int) {
+  __device__ void add(const Bits<kType>* a, int a_stride, const Bits<kType>* b, int b_stride, int) {
     // Unrolled, it loads all factors first, and the largest leave no registers for that.
-    constexpr int kUnrolled = sizeof(MatrixUnit::Factor) > 16 ? 1 : kDepth / 16;
+    constexpr int kUnrolled = sizeof(MatrixUnit::Factor) > 16 ? 1 : kDepth / kBlockDepth;
 #pragma unroll kUnrolled
-    for (int first = 0; first < kDepth; first += 16) {
+    for (int first = 0; first < kDepth; first += kBlockDepth) {
       MatrixUnit::Factor columns[kWide];
 #pragma unroll
       for (int j = 0; j < kWide; ++j) {
-        columns[j] = MatrixUnit::load<true>(b + column(j) * b_stride + first, b_stride);
+        columns[j] = load<true>(b + column(j) * b_stride + first, b_stride);
       }
 #pragma unroll
       for (int i = 0; i < kHigh; ++i) {
-        const auto rows = MatrixUnit::load<false>(a + row(i) * a_stride + first, a_stride);
+        const auto rows = load<false>(a + row(i) * a_stride + first, a_stride);
 #pragma unroll
         for (int j = 0; j < kWide; ++j) {
           MatrixUnit::multiply_add<kType>(rows, columns[j], blocks_[i][j]);
@@ -133,8 +136,9 @@ class MatrixSums {
       for (int j = 0; j < kWide; ++j) {
 #pragma unroll
         for (int n = 0; n < MatrixUnit::kSums; ++n) {
-          blocks_[i][j][n] = function(row(i) + MatrixUnit::row(n),
-                                      column(j) + MatrixUnit::column(n), float{blocks_[i][j][n]});
+          blocks_[i][j][n] =
+              function(row(i) + MatrixUnit::row(n), column(j) + MatrixUnit::column(n),
+                       Sum<kType>{blocks_[i][j][n]});
         }
       }
     }
@@ -146,6 +150,7 @@ class MatrixSums {
   }
 
  private:
+  static constexpr int kBlockDepth = 32 / sizeof(Bits<kType>);
   static constexpr int kWaves = kTileThreads / MatrixUnit::kWave;
   static constexpr int kAcross =
       greater(lesser(ceil_div(kColumns, 32), kWaves / 2), kWaves * 16 / kRows);
@@ -157,7 +162,13 @@ class MatrixSums {
   __device__ static int column(int j) { return (wave() % kAcross + j * kAcross) * 16; }
   __device__ static unsigned wave() { return unsigned(thread_index()) / MatrixUnit::kWave; }
 
-  MatrixUnit::Sums blocks_[kHigh][kWide] = {};
+  template <bool kIsRight>
+  __device__ static MatrixUnit::Factor load(const Bits<kType>* lines, int stride) {
+    return MatrixUnit::load<kIsRight>(reinterpret_cast<const uint16_t*>(lines),
+                                      stride / (kBlockDepth / 16));
+  }
+
+  MatrixUnit::SumsOf<Sum<kType>> blocks_[kHigh][kWide] = {};
 };
 
 template <Type kType, int kRows, int kColumns>
@@ -173,16 +184,16 @@ __host__ __device__ constexpr int bits_of(int power_of_two) {
 
 // Sums on their way out. In shared memory they are dealt anew, as vectors along the rows, and so
 // the code that finishes them is there only once.
-template <int kRows, int kColumns>
+template <int kRows, int kColumns, typename Number = float>
 struct Band {
   static constexpr int kStride = kColumns + 4, kWidth = 8;
 
-  alignas(16) float at[kRows * kStride];
+  alignas(16) Number at[kRows * kStride];
 
   template <typename Sums>
   __device__ void take(Sums& sums) {
     sums.template visit<kRows>(
-        [&](int row, int column, float sum) { return at[row * kStride + column] = sum; });
+        [&](int row, int column, Number sum) { return at[row * kStride + column] = sum; });
   }
 
   // Calls store(row, column, lanes) for all before `rows` and `columns`.
@@ -195,7 +206,7 @@ struct Band {
     if (column >= columns) return;
 #pragma unroll 1
     for (int row = thread_index() >> shift; row < rows; row += kTileThreads >> shift) {
-      store(row, column, load_fp32<kLanes>(at, row * kStride + column));
+      store(row, column, load_words<kLanes, Number>(at, row * kStride + column));
     }
   }
 

@@ -19,8 +19,21 @@ struct Choice<false, First, Second> {
   using Chosen = Second;
 };
 
+// Each of the two stands for all of its kind, as coding.h describes.
 template <Type kType>
-using Bits = typename Choice<kType == Type::fp32, uint32_t, uint16_t>::Chosen;
+constexpr bool kIsQuantized = kType == Type::int8 || kType == Type::fp8;
+
+template <Type kType>
+using Bits =
+    typename Choice<kType == Type::fp32, uint32_t,
+                    typename Choice<kIsQuantized<kType>, uint8_t, uint16_t>::Chosen>::Chosen;
+
+// The type that it has in shared memory, and is multiplied in.
+template <Type kType>
+constexpr Type kStaged = kType == Type::fp8 ? Type::fp16 : kType;
+
+template <Type kType>
+using Sum = typename Choice<kType == Type::int8, int, float>::Chosen;
 
 // The elements of the widest load.
 template <Type kType>
@@ -36,26 +49,32 @@ __device__ float to_float(Bits<kType> bits) {
   if constexpr (kType == Type::bf16) return from_bf16(bits);
 }
 
-template <typename... Pointers>
-__device__ bool takes_vectors(Pointers... pointers) {
-  return (reinterpret_cast<uintptr_t>(pointers) | ...) % 16 == 0;
-}
-
 alignas(16) static __device__ uint32_t zeros[4];
 
 // It chooses an address, since behind a branch the compiler waits for loads too early.
 template <typename Loaded>
+__device__ Loaded load_or(bool exists, const void* address, const void* otherwise) {
+  return *static_cast<const Loaded*>(exists ? address : otherwise);
+}
+
+template <typename Loaded>
 __device__ Loaded load_or_zero(bool exists, const void* address) {
-  return *static_cast<const Loaded*>(exists ? address : zeros);
+  return load_or<Loaded>(exists, address, zeros);
 }
 
 // Packing waits for the loads, so a caller starts all of them first.
-template <Type kType>
-__device__ Vector<kType> packed(const Bits<kType> (&elements)[kVectorWidth<kType>]) {
-  Vector<kType> vector{};
+template <Type kType, typename Piece, int kPieces>
+__device__ Vector<kType> packed(const Piece (&pieces)[kPieces]) {
+  Packed<Piece, kPieces> vector{};
 #pragma unroll
-  for (int i = 0; i < kVectorWidth<kType>; ++i) vector.set(i, elements[i]);
-  return vector;
+  for (int i = 0; i < kPieces; ++i) vector.set(i, pieces[i]);
+  return bit_cast<Vector<kType>>(vector);
+}
+
+// Bytes that allow no vectors often allow words, as with 24 channels. `sizes` are joined by or.
+template <Type kType>
+__device__ bool takes_words(const void* data, uint64_t sizes) {
+  return kIsQuantized<kType> && (reinterpret_cast<uintptr_t>(data) | sizes) % 4 == 0;
 }
 
 // One thread's vectors of a tile. They all start at the same depth, and run along it, or across
@@ -65,10 +84,10 @@ struct Share {
   static constexpr int kWidth = kVectorWidth<kType>, kInLine = kDepth / kWidth;
   static constexpr int kCount = ceil_div(kLines * kInLine, kTileThreads);
   // An odd number of vectors spreads neighbouring lines over the banks.
-  static constexpr int kStride = kDepth + kWidth;
+  static constexpr int kStride = kDepth + kVectorWidth<kStaged<kType>>;
 
   struct Tile {
-    alignas(16) Bits<kType> at[kLines * kStride];
+    alignas(16) Bits<kStaged<kType>> at[kLines * kStride];
   };
 
   Vector<kType> vectors[kCount];
@@ -91,15 +110,20 @@ struct Share {
   }
 
   __device__ void put(Bits<kType>* tile, bool is_turned) const {
+    put(tile, is_turned, [](const Vector<kType>& vector) { return vector; });
+  }
+
+  __device__ void put(Bits<kStaged<kType>>* tile, bool is_turned, const auto& staged) const {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       const int own = line(is_turned, i), offset = own * kStride + depth(is_turned);
       if (kLines * kInLine % kTileThreads != 0 && own >= kLines) continue;
+      const auto vector = staged(vectors[i]);
       if (is_turned) {
 #pragma unroll
-        for (int e = 0; e < kWidth; ++e) tile[offset + e * kStride] = vectors[i][e];
+        for (int e = 0; e < kWidth; ++e) tile[offset + e * kStride] = vector[e];
       } else {
-        vectors[i].store(tile, offset);
+        vector.store(tile, offset);
       }
     }
   }
@@ -121,6 +145,7 @@ class StridedFactor {
     const Axis along = is_turned ? lines : depth, across = is_turned ? depth : lines;
     has_vectors_ = along.stride == 1 && takes_vectors(data_) &&
                    ((along.size | across.stride) & (kVectorWidth<kType> - 1)) == 0;
+    has_words_ = along.stride == 1 && takes_words<kType>(data_, along.size | across.stride);
   }
 
   __device__ bool is_turned() const { return is_turned_; }
@@ -155,27 +180,31 @@ class StridedFactor {
       }
       return;
     }
-    const int64_t step = is_turned_ ? lines_.stride : depth_.stride;
-    Bits<kType> elements[Own::kCount][Own::kWidth];
+    const auto in_pieces = [&]<typename Piece>(Piece) {
+      constexpr int kInPiece = sizeof(Piece) / sizeof(Bits<kType>);
+      const int64_t step = (is_turned_ ? lines_.stride : depth_.stride) * kInPiece;
+      Piece pieces[Own::kCount][Own::kWidth / kInPiece];
 #pragma unroll
-    for (int i = 0; i < Own::kCount; ++i) {
-      const int line = Own::line(is_turned_, i);
-      int count = is_turned_ ? lines - line : depth_left;
-      if (line >= lines || depth_left <= 0) count = 0;
-      const auto* next = start(line);
+      for (int i = 0; i < Own::kCount; ++i) {
+        const int line = Own::line(is_turned_, i);
+        int count = is_turned_ ? lines - line : depth_left;
+        if (line >= lines || depth_left <= 0) count = 0;
+        const auto* next = start(line);
 #pragma unroll
-      for (int e = 0; e < Own::kWidth; ++e, next += step) {
-        elements[i][e] = load_or_zero<Bits<kType>>(e < count, next);
+        for (int e = 0; e < Own::kWidth; e += kInPiece, next += step) {
+          pieces[i][e / kInPiece] = load_or_zero<Piece>(e < count, next);
+        }
       }
-    }
 #pragma unroll
-    for (int i = 0; i < Own::kCount; ++i) share.vectors[i] = packed<kType>(elements[i]);
+      for (int i = 0; i < Own::kCount; ++i) share.vectors[i] = packed<kType>(pieces[i]);
+    };
+    has_words_ ? in_pieces(uint32_t{}) : in_pieces(Bits<kType>{});
   }
 
  private:
   const Bits<kType>* data_;
   Axis lines_, depth_;
-  bool is_turned_, has_vectors_;
+  bool is_turned_, has_vectors_, has_words_;
 };
 
 }  // namespace ckconv::primitives

@@ -19,11 +19,17 @@ _IMAGES: tuple[Field, ...] = (
 # Each pixel as an image of its own, which a kernel finds without a division.
 _PIXELS: tuple[Field, ...] = Integer(ROWS), (1, 1, 1), (1, 1, 1), (0, 0, 0)
 _MOST_BATCH_SPLITS = 512
+# A form for 8 bits takes the other type of its kind too: csrc/primitives/coding.h.
+_FORM_TYPES = {DType.uint8: DType.int8, DType.fp8_fnuz: DType.fp8}
+
+
+def form_type(dtype: DType) -> DType:
+    return _FORM_TYPES.get(dtype, dtype)
 
 
 def type_name(dtype: DType) -> str:
     """As a template's argument."""
-    return f"Type::{dtype.name}"
+    return f"Type::{form_type(dtype).name}"
 
 
 def geometry(problem: ConvProblem) -> Field:

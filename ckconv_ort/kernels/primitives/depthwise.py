@@ -10,6 +10,7 @@ from ckconv_ort.kernels.primitives.arguments import Field, in_vectors, typed
 from ckconv_ort.kernels.primitives.conv_geometry import (
     at_any_address,
     batch_splits,
+    form_type,
     geometry,
     phase_steps,
     type_name,
@@ -21,7 +22,7 @@ from ckconv_ort.ops import FLOATS, ConvProblem, DType
 
 _WIDTHS = 4, 1
 _STRIP, _STRIP_WIDTH = 4, 4  # Pixels and channels.
-_STRIP_LINES = {DType.fp16: 3, DType.fp32: 1}  # Those whose loads fit the registers.
+_STRIP_LINES = {DType.fp16: 3, DType.fp32: 1, DType.int8: 3}  # Those whose loads fit the registers.
 _WIDE_ROUNDS = 16
 _SUMMED_COLUMNS, _LEAST_SUMMED_ROWS = 16, 64
 
@@ -31,16 +32,22 @@ def _pixel_form(dtype: DType, width: int) -> Form:
 
 
 def _strip_form(dtype: DType) -> Form:
-    return type_name(dtype), _STRIP_WIDTH, _STRIP, _STRIP_LINES[dtype]
+    return type_name(dtype), _STRIP_WIDTH, _STRIP, _STRIP_LINES[form_type(dtype)]
 
 
-_PIXEL_FORMS = [_pixel_form(dtype, width) for dtype in FLOATS for width in _WIDTHS]
+def _backward_form(dtype: DType, width: int) -> Form:
+    return type_name(DType.fp32 if dtype in FLOATS else dtype), width
+
+
+_QUANTIZED = DType.int8, DType.fp8
+_PIXEL_FORMS = [_pixel_form(dtype, width) for dtype in FLOATS + _QUANTIZED for width in _WIDTHS]
+_BACKWARD_FORMS = [_backward_form(t, width) for t in (DType.fp32, *_QUANTIZED) for width in _WIDTHS]
 _BY_WIDTH = tuple((width,) for width in _WIDTHS)
 TURN = Primitive("depthwise.h", "TurnDepthwiseWeights")
 FORWARD = Primitive(
     "depthwise.h", "DepthwiseForward", (*_PIXEL_FORMS, *map(_strip_form, _STRIP_LINES))
 )
-BACKWARD_DATA = Primitive("depthwise.h", "DepthwiseBackwardData", _BY_WIDTH)
+BACKWARD_DATA = Primitive("depthwise.h", "DepthwiseBackwardData", tuple(_BACKWARD_FORMS))
 BACKWARD_WEIGHT = Primitive("depthwise.h", "DepthwiseBackwardWeight", _BY_WIDTH)
 
 
@@ -63,7 +70,7 @@ def _has_vectors(problem: ConvProblem, width: int) -> bool:
 
 
 def _has_strips(problem: ConvProblem) -> bool:
-    window, has_form = problem.window, problem.dtype in _STRIP_LINES
+    window, has_form = problem.window, form_type(problem.dtype) in _STRIP_LINES
     if not has_form or problem.direction != "forward" or not _has_vectors(problem, _STRIP_WIDTH):
         return False
     return window.filter[-1] > 1 and window.strides[-1] == window.dilations[-1]
@@ -85,7 +92,7 @@ def _strips(gemm: Gemm, target: Target) -> Variant:
 
 def _pixels(gemm: Gemm, target: Target, width: int, rounds: int) -> Variant:
     is_forward = gemm.problem.direction == "forward"
-    form = _pixel_form(gemm.problem.dtype, width) if is_forward else (width,)
+    form = (_pixel_form if is_forward else _backward_form)(gemm.problem.dtype, width)
     threads = gemm.result_rows * (gemm.result_channels // width)
     return _sliding(gemm, target, form, threads, rounds)
 

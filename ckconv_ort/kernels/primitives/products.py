@@ -18,7 +18,7 @@ from ckconv_ort.kernels.primitives.conv_geometry import (
 from ckconv_ort.kernels.primitives.epilogue import PARTIALS, summed_over_batch, with_epilogue
 from ckconv_ort.kernels.primitives.kernel import Form, Primitive
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.ops import FLOATS, ConvProblem, DType
+from ckconv_ort.ops import FLOATS, FP8S, ConvProblem, DType
 
 
 class Tile(NamedTuple):
@@ -34,7 +34,7 @@ class Tile(NamedTuple):
         return type_name(dtype), *self
 
     def depth(self, dtype: DType) -> int:
-        return self.step_bytes // dtype.size
+        return self.step_bytes // (DType.fp16 if dtype in FP8S else dtype).size  # As it is staged.
 
 
 # With few workgroups nothing hides a step's loads, so the small tiles take long steps.
@@ -48,9 +48,13 @@ def _forms(*tiles: Tile, dtypes: tuple[DType, ...] = FLOATS) -> tuple[Form, ...]
 
 _USUAL = DType.fp16, DType.fp32
 _FOR_INFERENCE = _forms(_SMALLEST, _NARROWEST, _TALL, _LARGE, dtypes=_USUAL)
+_QUANTIZED = _forms(SMALL, dtypes=(DType.int8, DType.fp8))
+_FOR_INFERENCE += _QUANTIZED + _forms(_NARROW, _LARGE, dtypes=(DType.int8,))
 FORWARD = Primitive("convolution.h", "ConvForward", _forms(SMALL, _NARROW) + _FOR_INFERENCE)
 BACKWARD_DATA = Primitive(
-    "convolution.h", "ConvBackwardData", _forms(SMALL, _NARROW) + _forms(_LARGE, dtypes=_USUAL)
+    "convolution.h",
+    "ConvBackwardData",
+    _forms(SMALL, _NARROW) + _forms(_LARGE, dtypes=_USUAL) + _QUANTIZED,
 )
 BACKWARD_WEIGHT = Primitive("convolution.h", "ConvBackwardWeight", _forms(SMALL))
 
@@ -63,20 +67,25 @@ _REGISTERS_FOR_LARGE_TILES = 2048  # With fewer, a unit would hold only one work
 
 
 def convolution(problem: ConvProblem, target: Target) -> list[Variant]:
-    """Every variant has 64-bit offsets. The last loads vectors too, where it finds them aligned."""
+    """Every variant has 64-bit offsets."""
     gemm = Gemm(problem)
-    if problem.direction == "backward_weight":
-        *first, last = _weight_gradient(gemm, target)
-    else:
-        *first, last = (
-            replace(_variant(gemm, target, tile, splits), max_rows=max_rows, wide=True)
-            for tile, splits, max_rows in _choices(gemm, target)
-        )
-    return [*first, at_any_address(last)]
+    first = (_variant(gemm, target, *choice) for choice in [*_choices(gemm, target)][:-1])
+    return [*first, general(problem, target)]
+
+
+def general(problem: ConvProblem, target: Target) -> Variant:
+    """The last variant. It loads vectors too, where it finds them aligned."""
+    *_, choice = _choices(gemm := Gemm(problem), target)
+    return at_any_address(_variant(gemm, target, *choice))
 
 
 def _choices(gemm: Gemm, target: Target) -> Iterator[tuple[Tile, int, int | None]]:
     """Tiles and splits, each with the most rows that it is for."""
+    if gemm.problem.direction == "backward_weight":
+        least_rows = _LEAST_STEPS_OF_A_SPLIT * SMALL.depth(gemm.problem.dtype)
+        for splits, most in batch_splits(gemm.problem, target, _weight_tiles(gemm), least_rows):
+            yield SMALL, splits, most
+        return
     filling = _WORKGROUPS_OF_A_UNIT * target.card.compute_units
 
     def rows_within(workgroups: int, tile: Tile) -> int:
@@ -101,11 +110,11 @@ def _choices(gemm: Gemm, target: Target) -> Iterator[tuple[Tile, int, int | None
 
 
 def _tile_for_few_rows(gemm: Gemm) -> Tile:
-    if gemm.columns > _NARROW.columns:
+    forms, dtype = _primitive(gemm).forms, gemm.problem.dtype
+    if gemm.columns > _NARROW.columns or _NARROW.form(dtype) not in forms:
         return SMALL
-    dtype = gemm.problem.dtype
     is_long = gemm.steps(_NARROW.depth(dtype)) > 1
-    return _SMALLEST if is_long and _SMALLEST.form(dtype) in _primitive(gemm).forms else _NARROW
+    return _SMALLEST if is_long and _SMALLEST.form(dtype) in forms else _NARROW
 
 
 def _tile_for_many_rows(gemm: Gemm, target: Target) -> Tile:
@@ -132,7 +141,13 @@ def _shape(gemm: Gemm, splits: int) -> Field:
     return geometry(gemm.problem), gemm.problem.groups, *gemm.channels, splits
 
 
-def _variant(gemm: Gemm, target: Target, tile: Tile, splits: int) -> Variant:
+def _variant(gemm: Gemm, target: Target, tile: Tile, splits: int, max_rows: int | None) -> Variant:
+    if gemm.problem.direction == "backward_weight":
+        return replace(_weight_gradient(gemm, target, splits), max_rows=max_rows, wide=True)
+    return replace(_over_pixels(gemm, target, tile, splits), max_rows=max_rows, wide=True)
+
+
+def _over_pixels(gemm: Gemm, target: Target, tile: Tile, splits: int) -> Variant:
     problem = gemm.problem
     grid = gemm.tiles(tile.rows, tile.columns) * (problem.groups * gemm.phases), splits, 1
     fields = [*gemm.factors, _shape(gemm, splits)]
@@ -147,13 +162,12 @@ def _variant(gemm: Gemm, target: Target, tile: Tile, splits: int) -> Variant:
     return with_epilogue(problem, target, launch, splits)
 
 
-def _weight_gradient(gemm: Gemm, target: Target) -> Iterator[Variant]:
-    problem = gemm.problem
-    tiles = gemm.tiles(SMALL.rows, SMALL.columns).factor * problem.groups
-    least_rows = _LEAST_STEPS_OF_A_SPLIT * SMALL.depth(problem.dtype)
-    for splits, max_rows in batch_splits(problem, target, tiles, least_rows):
-        fields = *gemm.factors, _shape(gemm, splits), PARTIALS, Scalar.piece
-        form = SMALL.form(problem.dtype)
-        launch = BACKWARD_WEIGHT.launch(target, form, (tiles, splits, 1), *fields)
-        variant = summed_over_batch(problem, target, launch, gemm.weights, splits)
-        yield replace(variant, max_rows=max_rows, wide=True)
+def _weight_gradient(gemm: Gemm, target: Target, splits: int) -> Variant:
+    fields = *gemm.factors, _shape(gemm, splits), PARTIALS, Scalar.piece
+    form, grid = SMALL.form(gemm.problem.dtype), (_weight_tiles(gemm), splits, 1)
+    launch = BACKWARD_WEIGHT.launch(target, form, grid, *fields)
+    return summed_over_batch(gemm.problem, target, launch, gemm.weights, splits)
+
+
+def _weight_tiles(gemm: Gemm) -> int:
+    return gemm.tiles(SMALL.rows, SMALL.columns).factor * gemm.problem.groups

@@ -1,5 +1,6 @@
 """A family's wheel serves any op: plans launch only its kernels, in a form that a pack can hold."""
 
+import itertools
 import random
 from dataclasses import replace
 
@@ -28,6 +29,7 @@ FAMILIES = sorted({each.family for each in TARGETS.values() if each.backend == "
 QUICK_FAMILIES = "gfx10-3-generic", "gfx11-generic"  # Without CK Tile instances, and with them.
 MOST_ARGUMENTS = 256  # The library's.
 KINDS = 16
+_GEOMETRY = "in_channels", "out_channels", "groups", "window", "direction", "transposition"
 
 _SUM_OF_ALL = ", ".join(
     f"add {MAX_OPERANDS + n - 2 if n > 1 else 0} {n}" for n in range(1, MAX_OPERANDS)
@@ -116,18 +118,21 @@ def partly_fixed(seed):
 
 def problems():
     modules = backward_cases, cases, indexing_cases, matrix_cases, recurrent_cases, tensor_cases
-    tables = (each for module in (*modules, training_cases) for each in vars(module).values())
+    modules += quantized_cases, training_cases
+    tables = (each for module in modules for each in vars(module).values())
     listed = [
-        case
-        for each in (*tables, quantized_cases.ELEMENTWISE, LIMITS)
-        if isinstance(each, dict)
-        for case in each.values()
+        case for each in (*tables, LIMITS) if isinstance(each, dict) for case in each.values()
     ]
     makers = cases.random_conv, cases.random_pool, backward_cases.random_transposed
     made = [make(seed) for make in makers for seed in range(30)]
     found = {case.problem for case in (*listed, *made) if hasattr(case, "problem")}
-    convolutions = [each for each in found if isinstance(each, ops.ConvProblem)]
+    convolutions = [each for each in found if type(each) is ops.ConvProblem]
     found |= {replace(each, dtype=dtype) for each in convolutions for dtype in ops.FLOATS}
+    # Every geometry, with each quantized type and ending.
+    quantized = itertools.cycle(case.problem for case in quantized_cases.CONVS.values())
+    layers = sorted((each for each in convolutions if not each.is_gradient), key=ops.signature)
+    for layer, like in zip(layers, quantized, strict=False):
+        found.add(replace(like, **{name: getattr(layer, name) for name in _GEOMETRY}))
     found |= {partly_fixed(seed).problem for seed in range(10 * KINDS)}
     return [each for each in found if not each.op.is_view]
 

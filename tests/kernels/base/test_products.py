@@ -66,7 +66,7 @@ def _forms():
     yield form("DepthwiseForward", FP16, 4, 4, 3), depthwise(24)
     yield form("DepthwiseForward", FP32, 4, 4, 1), depthwise(12, FP32, strides=2, dilations=2)
     for width, name in (4, "depthwise-strided"), (1, "depthwise-multiplier-3d"):
-        yield f"DepthwiseBackwardData<{width}>", backward(FORWARD[name], "transposed")
+        yield form("DepthwiseBackwardData", FP32, width), backward(FORWARD[name], "transposed")
         yield f"DepthwiseBackwardWeight<{width}>", gradient(FORWARD[name], "backward_weight")
 
 
@@ -112,9 +112,29 @@ def run_only(monkeypatch, name):
     monkeypatch.setattr(planning, "variants", variants)
 
 
-def test_each_form_of_a_convolution_has_a_case():
+def compiled_forms(are_quantized):
     names = {getattr(kernel, "name", "") for kernel in planning.base_kernels(find_target("sm_90"))}
-    assert {name for name in names if name.startswith(("Conv", "Depthwise"))} == FORMS.keys()
+    names = {name for name in names if name.startswith(("Conv", "Depthwise"))}
+    return {name for name in names if ("::int8" in name or "::fp8" in name) == are_quantized}
+
+
+def runs_at_odd_addresses(problem, inputs, device):
+    """The result with each input in turn one element past an aligned address."""
+    gpu, session = resolve_device(device), SingleOp(problem, inputs, device, constants=()).session
+    place = ort.OrtDevice.make("gpu", gpu.index, gpu.vendor_id)._get_c_device()
+    for name, array in inputs.items():
+        binding, shifted = session.io_binding(), device_value(np.insert(array, 0, 0), gpu)
+        for other in inputs.keys() - {name}:
+            binding.bind_cpu_input(other, inputs[other])
+        address = shifted.data_ptr() + array.itemsize
+        binding._iobinding.bind_input(name, place, array.dtype, array.shape, address)
+        binding.bind_output("y")
+        session.run_with_iobinding(binding)
+        yield to_numpy(binding.get_outputs()[0])
+
+
+def test_each_form_of_a_convolution_has_a_case():
+    assert compiled_forms(are_quantized=False) == FORMS.keys()
 
 
 @on_gpus
@@ -178,19 +198,9 @@ def test_an_infinity_stays_within_its_windows_in_a_strip(filter_, device, monkey
     ],
 )
 def test_an_input_at_an_odd_address(case, device):
-    inputs, gpu = case.inputs(), resolve_device(device)
-    session = SingleOp(case.problem, inputs, device, constants=()).session
-    place = ort.OrtDevice.make("gpu", gpu.index, gpu.vendor_id)._get_c_device()
-    expected = reference.evaluate(case.problem, inputs)
-    for name, array in inputs.items():
-        binding, shifted = session.io_binding(), device_value(np.insert(array, 0, 0), gpu)
-        for other in inputs.keys() - {name}:
-            binding.bind_cpu_input(other, inputs[other])
-        address = shifted.data_ptr() + array.itemsize
-        binding._iobinding.bind_input(name, place, array.dtype, array.shape, address)
-        binding.bind_output("y")
-        session.run_with_iobinding(binding)
-        reference.assert_close(to_numpy(binding.get_outputs()[0]), expected, case.problem.dtype)
+    expected = reference.evaluate(case.problem, inputs := case.inputs())
+    for y in runs_at_odd_addresses(case.problem, inputs, device):
+        reference.assert_close(y, expected, case.problem.dtype)
 
 
 @FULL
