@@ -52,7 +52,8 @@ class ConvResult {
 // The small image's pixels by a group's filters, summed over the taps and its channels.
 template <Type kType, int kRows, int kColumns, int kStepBytes>
 struct ConvForward {
-  static constexpr int kThreads = kTileThreads, kLeastResident = kRows + kColumns >= 256 ? 2 : 3;
+  static constexpr int kThreads = kTileThreads;
+  static constexpr int kLeastResident = kIsQuantized<kType> || kRows + kColumns >= 256 ? 2 : 3;
   using Core = Product<kType, kRows, kColumns, kStepBytes>;
   using Rows = typename Core::RowShare;
 
