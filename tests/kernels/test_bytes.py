@@ -1,17 +1,19 @@
 """The copies, pools and concatenations of 8-bit tensors, on every device."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from ckconv_ort.ops import DType
+from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.ops import DType, decode, encode
 from kernels import byte_cases
 from kernels.byte_cases import CASES, pool, requantized_concat
 from kernels.cases import parameters
 from kernels.tensor_cases import in_type, transpose
 from support.reference import NUMPY_TYPE
-from support.single_op import SingleOp, check
+from support.single_op import SingleOp, check, window
 
 
 def _with(case, *pairs):
@@ -62,3 +64,32 @@ def test_a_transpose_keeps_every_byte(dtype, device):
         matrix = x.reshape(1, rows, -1)
         y = op.run_into({"x0": matrix}, np.zeros((1, 256 // rows, rows), x.dtype))
         assert y.tobytes() == matrix.transpose(0, 2, 1).tobytes()
+
+
+def test_the_cpu_transposes_bytes_of_any_sides_within_its_tensors():
+    problem = in_type(transpose((-1, -1, -1), (0, 2, 1)), DType.uint8).problem
+    op = SingleOp(problem, {"x0": np.zeros((1, 1, 1), np.uint8)}, "cpu")
+    sides = [*itertools.product([*range(2, 20), 33, 70], repeat=2), (7, 4740), (520, 66)]
+    for rows, columns in sides:
+        x = np.random.default_rng(rows).integers(0, 256, (2, rows, columns), np.uint8)
+        memory = np.full(x.size + 16, 99, np.uint8)
+        y = op.run_into({"x0": x}, memory[:-16].reshape(2, columns, rows))
+        np.testing.assert_array_equal(y, x.transpose(0, 2, 1))
+        assert (memory[-16:] == 99).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "reason"),
+    [
+        ("pad", {"fill": 256.0}, "a fill that its type holds"),
+        ("pad", {"fill": 0.5}, "a fill that its type holds"),
+        ("resize", {"mode": "linear"}, "a float type to interpolate"),
+        ("average", {"window": window((3, 3), dilations=2)}, "dilations of 1"),
+        ("average", {"window": window((4096, 2049))}, "at most 2.23 elements"),
+        ("average", {"scales": (1.0, 0.0)}, "scales holds 0.0"),
+        ("requantized", {"zero_points": (1, 2, 3)}, "a zero point for each tensor"),
+    ],
+)
+def test_a_bad_attribute_is_named(name, change, reason):
+    with pytest.raises(CkConvError, match=f"has a bad attribute: .*{reason}"):
+        decode(*encode(replace(CASES[name].problem, **change)))

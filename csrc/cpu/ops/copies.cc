@@ -1,6 +1,5 @@
 // Concat, Slice, Pad and Transpose.
 #include <algorithm>
-#include <cstring>
 
 #include "cpu/ops/gather.h"
 #include "cpu/ops/layout.h"
@@ -97,14 +96,15 @@ void concat(std::span<const TensorView> inputs, size_t axis, void* y,
     row_size += widths.emplace_back(product(std::span(input.shape).subspan(axis)));
   }
   const int64_t rows = product(std::span(inputs[0].shape).first(axis));
+  const int64_t size = size_of(dtype);
   run_ranges(parallel_for, rows * row_size, 1, [&](int64_t first, int64_t end) {
     for (int64_t row = first / row_size, start = row * row_size; start < end; ++row) {
       for (size_t i = 0; i < inputs.size(); start += widths[i++]) {
         const int64_t from = std::max(start, first), to = std::min(start + widths[i], end);
         if (from >= to) continue;
-        std::memcpy(element(y, dtype, from),
-                    element(inputs[i].data, dtype, row * widths[i] + from - start),
-                    (to - from) * size_of(dtype));
+        const auto* x = static_cast<const uint8_t*>(inputs[i].data);
+        copy_run(x + (row * widths[i] + from - start) * size, (to - from) * size,
+                 static_cast<uint8_t*>(y) + from * size);
       }
     }
   });

@@ -105,7 +105,7 @@ struct Pattern {
       }
       for (const Stretch& run : runs) {
         y = run.offset == kFill ? std::fill_n(y, run.count, fill)
-                                : std::copy_n(x + start + run.offset, run.count, y);
+                                : copy_run(x + start + run.offset, run.count, y);
       }
     }
     return y;

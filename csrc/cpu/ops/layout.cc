@@ -63,10 +63,9 @@ void transpose(const VectorPath& path, Matrix<const void> from, int64_t rows, in
     return interleave(static_cast<const float*>(from.data), from.stride, columns,
                       static_cast<float*>(to.data));
   }
-  if (size_of(from.dtype) == 1 && from.dtype == to.dtype &&
-      path.transpose_bytes(static_cast<const uint8_t*>(from.data), from.stride, rows, columns,
-                           static_cast<uint8_t*>(to.data), to.stride)) {
-    return;
+  if (size_of(from.dtype) == 1 && from.dtype == to.dtype) {
+    return path.transpose_bytes(static_cast<const uint8_t*>(from.data), from.stride, rows, columns,
+                                static_cast<uint8_t*>(to.data), to.stride);
   }
   for (int64_t row = 0; row < rows;) {
     // A narrow matrix, such as an RGB image, gets long blocks.

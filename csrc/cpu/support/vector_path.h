@@ -277,8 +277,7 @@ struct VectorPath {
   void (*transpose)(const float* from, int64_t rows, int64_t columns, float* to);
   void (*interleave_two)(const float* from, int64_t stride, int64_t pixels, float* to);
   void (*interleave_three)(const float* from, int64_t stride, int64_t pixels, float* to);
-  // False, with nothing done, for a side of under 16 bytes that is not a dense pixel of up to 4.
-  bool (*transpose_bytes)(const uint8_t* from, int64_t from_stride, int64_t rows, int64_t columns,
+  void (*transpose_bytes)(const uint8_t* from, int64_t from_stride, int64_t rows, int64_t columns,
                           uint8_t* to, int64_t to_stride);
   void (*evaluate)(const Evaluation& evaluation);
   // A block is dense. Reading one needs room for a vector past its end.

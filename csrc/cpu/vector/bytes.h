@@ -39,13 +39,14 @@ CKCONV_INLINE Bytes zip_bytes(Bytes a, Bytes b, std::integer_sequence<int, Lane.
 #endif
 }
 
-CKCONV_INLINE void transpose_byte_square(const uint8_t* from, int64_t from_stride, uint8_t* to,
-                                         int64_t to_stride) {
+// It reads and writes whole vectors, also of fewer than kByteSide rows or columns.
+CKCONV_INLINE void transpose_byte_square(const uint8_t* from, int64_t from_stride, int64_t rows,
+                                         int64_t columns, uint8_t* to, int64_t to_stride) {
   constexpr int kHalf = kByteSide / 2;
   constexpr std::make_integer_sequence<int, kByteSide> kEachLane;
   Bytes square[kByteSide];
   CKCONV_UNROLL for (int i = 0; i < kByteSide; ++i) {
-    __builtin_memcpy(&square[i], from + i * from_stride, kByteSide);
+    __builtin_memcpy(&square[i], from + smaller(i, rows - 1) * from_stride, kByteSide);
   }
   CKCONV_UNROLL for (int round = 0; round < 4; ++round) {
     Bytes zipped[kByteSide];
@@ -56,34 +57,56 @@ CKCONV_INLINE void transpose_byte_square(const uint8_t* from, int64_t from_strid
     CKCONV_UNROLL for (int i = 0; i < kByteSide; ++i) square[i] = zipped[i];
   }
   CKCONV_UNROLL for (int i = 0; i < kByteSide; ++i) {
-    __builtin_memcpy(to + i * to_stride, &square[i], kByteSide);
+    if (i < columns) __builtin_memcpy(to + i * to_stride, &square[i], kByteSide);
   }
 }
 
-// Between planes that lie `stride` apart, and pixels of 2 to kChannels. False for any others.
-template <bool kToPixels, int kChannels = 4>
-bool move_pixels(const uint8_t* __restrict from, int64_t channels, int64_t pixels, int64_t stride,
-                 uint8_t* __restrict to) {
-  if constexpr (kChannels > 2) {
-    if (channels < kChannels) {
-      return move_pixels<kToPixels, kChannels - 1>(from, channels, pixels, stride, to);
-    }
-  }
-  if (channels != kChannels) return false;
+// Between planes that lie `stride` apart, and dense pixels.
+template <bool kToPixels>
+CKCONV_INLINE void move_each_byte(const uint8_t* __restrict from, int64_t channels, int64_t pixels,
+                                  int64_t stride, uint8_t* __restrict to) {
   for (int64_t pixel = 0; pixel < pixels; ++pixel) {
-    CKCONV_UNROLL for (int channel = 0; channel < kChannels; ++channel) {
-      const int64_t planar = channel * stride + pixel, packed = pixel * kChannels + channel;
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      const int64_t planar = channel * stride + pixel, packed = pixel * channels + channel;
       to[kToPixels ? packed : planar] = from[kToPixels ? planar : packed];
     }
   }
-  return true;
 }
 
-bool transpose_bytes(const uint8_t* from, int64_t from_stride, int64_t rows, int64_t columns,
+// The same, for fewer than kByteSide channels.
+template <bool kToPixels>
+void move_pixels(const uint8_t* __restrict from, int64_t channels, int64_t pixels, int64_t stride,
+                 uint8_t* __restrict to) {
+  // With these as constants, the compiler makes shuffles of the loops.
+  if (channels == 2) return move_each_byte<kToPixels>(from, 2, pixels, stride, to);
+  if (channels == 3) return move_each_byte<kToPixels>(from, 3, pixels, stride, to);
+  if (channels == 4) return move_each_byte<kToPixels>(from, 4, pixels, stride, to);
+  // A pixel's vector reaches into those after it, so the last ones go byte by byte.
+  for (; (pixels - kByteSide + 1) * channels >= kByteSide; pixels -= kByteSide) {
+    if constexpr (kToPixels) {
+      transpose_byte_square(from, stride, channels, kByteSide, to, channels);
+    } else {
+      transpose_byte_square(from, channels, kByteSide, channels, to, stride);
+    }
+    from += kByteSide * (kToPixels ? 1 : channels);
+    to += kByteSide * (kToPixels ? channels : 1);
+  }
+  move_each_byte<kToPixels>(from, channels, pixels, stride, to);
+}
+
+void transpose_bytes(const uint8_t* from, int64_t from_stride, int64_t rows, int64_t columns,
                      uint8_t* to, int64_t to_stride) {
+  if (rows < kByteSide && to_stride == rows) {
+    return move_pixels<true>(from, rows, columns, from_stride, to);
+  }
+  if (columns < kByteSide && from_stride == columns) {
+    return move_pixels<false>(from, columns, rows, to_stride, to);
+  }
   if (rows < kByteSide || columns < kByteSide) {
-    return (to_stride == rows && move_pixels<true>(from, rows, columns, from_stride, to)) ||
-           (from_stride == columns && move_pixels<false>(from, columns, rows, to_stride, to));
+    for (int64_t row = 0; row < rows; ++row) {
+      move_each_byte<false>(from + row * from_stride, columns, 1, to_stride, to + row);
+    }
+    return;
   }
   // A ragged square starts early. A band of squares fills whole cache lines of `to`.
   constexpr int64_t kBand = 4 * kByteSide;
@@ -92,12 +115,11 @@ bool transpose_bytes(const uint8_t* from, int64_t from_stride, int64_t rows, int
       for (int64_t top = band; top < smaller(band + kBand, rows); top += kByteSide) {
         const int64_t row = smaller(top, rows - kByteSide);
         const int64_t column = smaller(left, columns - kByteSide);
-        transpose_byte_square(from + row * from_stride + column, from_stride,
+        transpose_byte_square(from + row * from_stride + column, from_stride, kByteSide, kByteSide,
                               to + column * to_stride + row, to_stride);
       }
     }
   }
-  return true;
 }
 
 }  // namespace
