@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from ckconv_ort.ops.bodies import Value, node, stored
 from ckconv_ort.ops.declaration import SHAPE, Attribute, Dims, Op, Operand, TensorProblem
 from ckconv_ort.ops.dtypes import FLOATS, DType
+from ckconv_ort.ops.elementwise import ElementwiseProblem
 from ckconv_ort.ops.movement import SIZES
 
 INTEGERS = DType.int32, DType.int64
@@ -26,6 +27,11 @@ class IntegerCastProblem(TensorProblem):
             has_cpu_kernel=False,
         ),
     )
+
+    @property
+    def as_elementwise(self) -> ElementwiseProblem:
+        """An expression's kernel loads any type, and rounds it to fp32."""
+        return ElementwiseProblem(self.dtype, (self.in_dtype,), (self.shape,))
 
     def fallback(self, opset: int) -> list[Value]:
         return [stored("X")]

@@ -120,6 +120,15 @@ def ceil_div(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
 
 
+def side_for(size: int | None, most: int) -> int:
+    """A tile's side for an axis, whose size may be unknown."""
+    return most if size is None else min(power_of_two(size), most)
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << max(at_least - 1, 0).bit_length()
+
+
 def sizes_of(tensor: str, shape: Dims) -> list[Size]:
     return [Size.named(f"{tensor}.{axis}") if n < 0 else Size(n) for axis, n in enumerate(shape)]
 

@@ -64,8 +64,7 @@ def variants(problem: ops.ElementwiseProblem, target: Target) -> list[Variant]:
 
 
 def cast(problem: ops.IntegerCastProblem, target: Target) -> list[Variant]:
-    plain = ops.ElementwiseProblem(problem.dtype, (problem.in_dtype,), (problem.shape,))
-    return variants(plain, target)
+    return variants(problem.as_elementwise, target)
 
 
 def _variant(

@@ -1,10 +1,11 @@
 """Which base kernels run a problem, and which a family has."""
 
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from ckconv_ort.kernels.plan.launch import Kernel, Variant
-from ckconv_ort.kernels.primitives import (
+from ckconv_ort.kernels.primitives import (  # noqa: F401
     ck_convolutions,
     common_rows,
     convolutions,
@@ -27,24 +28,8 @@ from ckconv_ort.kernels.primitives.kernel import Primitive
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.ops import Problem
 
-_MODULES = (
-    common_rows,
-    convolutions,
-    copies,
-    depthwise,
-    elementwise,
-    epilogue,
-    interpolation,
-    masks,
-    matrices,
-    norms,
-    pools,
-    products,
-    recurrent,
-    reductions,
-    requantizing,
-    scans,
-)
+# Those above. Each may have PLANNERS and Primitives.
+_MODULES = [each for each in [*globals().values()] if isinstance(each, ModuleType)]
 PLANNERS: dict[type[Problem], Callable[[Any, Target], list[Variant]]] = {
     kind: planner
     for module in _MODULES

@@ -6,7 +6,16 @@ from typing import Self
 
 from ckconv_ort.kernels.plan.launch import Integer, Tensor, Variant, tensors_of
 from ckconv_ort.kernels.plan.long_rows import MOST_PARTS, whole_or_in_parts
-from ckconv_ort.kernels.plan.sizes import ONE, Grid, Size, around, ceil_div, grid_of, sizes_of
+from ckconv_ort.kernels.plan.sizes import (
+    ONE,
+    Grid,
+    Size,
+    around,
+    ceil_div,
+    grid_of,
+    side_for,
+    sizes_of,
+)
 from ckconv_ort.kernels.primitives.arguments import Field, in_vectors
 from ckconv_ort.kernels.primitives.kernel import THREADS
 from ckconv_ort.kernels.targets import Target
@@ -20,10 +29,6 @@ _STEPS_OVER_PARTS = 4
 def unaligned(problem: Problem) -> list[Tensor]:
     """Its tensors, for a kernel that needs no alignment or looks at the addresses by itself."""
     return [in_vectors(tensor, 1) for tensor in tensors_of(problem)]
-
-
-def _side(size: int | None, most: int) -> int:
-    return most if size is None else min(1 << max(size - 1, 0).bit_length(), most)
 
 
 @dataclass(frozen=True)
@@ -47,12 +52,12 @@ class Rows:
     @property
     def depth(self) -> int:
         length = self.length.fixed or self.longest
-        most = THREADS // _side(self.inner.fixed, _COLUMNS)
-        return _side(length and ceil_div(length, self.width), most)
+        most = THREADS // side_for(self.inner.fixed, _COLUMNS)
+        return side_for(length and ceil_div(length, self.width), most)
 
     @property
     def columns(self) -> int:
-        return _side(self.inner.fixed, THREADS // self.depth)
+        return side_for(self.inner.fixed, THREADS // self.depth)
 
     @property
     def step(self) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ckconv_ort.kernels.plan.launch import three_axes
+from ckconv_ort.kernels.plan.sizes import power_of_two
 from ckconv_ort.ops import Dims, Expression, Window
 
 
@@ -145,12 +146,3 @@ def row_tile(channels: int, elements: int = 1024) -> Tile:
     """A tile of rows by channels for a kernel that memory bounds."""
     width = min(power_of_two(channels), 64)
     return Tile(elements // width, width)
-
-
-def side_for(size: int | None, most: int) -> int:
-    """A tile's side for an axis, whose size may be unknown."""
-    return most if size is None else min(power_of_two(size), most)
-
-
-def power_of_two(at_least: int) -> int:
-    return 1 << (at_least - 1).bit_length()

@@ -9,9 +9,7 @@ from ckconv_ort.kernels.triton.vectors import Vectors
 
 
 def cast(problem: ops.IntegerCastProblem, launch: Launcher) -> list[Variant]:
-    """An expression's kernel loads any type, and rounds it to fp32."""
-    plain = ops.ElementwiseProblem(problem.dtype, (problem.in_dtype,), (problem.shape,))
-    return elementwise.variants(plain, launch)
+    return elementwise.variants(problem.as_elementwise, launch)
 
 
 def range_(problem: ops.RangeProblem, launch: Launcher) -> Launch:

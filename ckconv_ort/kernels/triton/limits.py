@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.plan import padding
 from ckconv_ort.kernels.plan.faults import Fault, is_power_of_two
+from ckconv_ort.kernels.plan.sizes import power_of_two
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import forward_lines
-from ckconv_ort.kernels.triton.constants import Tile, power_of_two
+from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.triton.quantizing import has_weight_zero_points, least_depth
 from ckconv_ort.kernels.triton.strips import LARGEST_PLANE, fits_lines, fits_strips
 from ckconv_ort.ops import ConvProblem

@@ -2,8 +2,8 @@
 
 import math
 
-from ckconv_ort.kernels.plan.sizes import ceil_div
-from ckconv_ort.kernels.triton.constants import Tile, side_for
+from ckconv_ort.kernels.plan.sizes import ceil_div, side_for
+from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.triton.kernel import Launcher
 from ckconv_ort.ops.matrices import AttentionProblem, MatMulProblem, MatrixProblem
 

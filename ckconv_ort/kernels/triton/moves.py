@@ -12,8 +12,8 @@ from ckconv_ort.kernels.plan.copying import (
     run_lengths,
 )
 from ckconv_ort.kernels.plan.launch import Launch, tensors_of
-from ckconv_ort.kernels.plan.sizes import ONE, Size, grid_of, product
-from ckconv_ort.kernels.triton.constants import Tile, side_for
+from ckconv_ort.kernels.plan.sizes import ONE, Size, grid_of, product, side_for
+from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.triton.kernel import Argument, Fixed, Launcher
 from ckconv_ort.kernels.triton.vectors import (
     MOST_MOVED,

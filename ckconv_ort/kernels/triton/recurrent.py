@@ -4,9 +4,9 @@ import math
 from dataclasses import replace
 
 from ckconv_ort.kernels.plan.launch import Launch, Variant, scratch_of, tensors_of
-from ckconv_ort.kernels.plan.sizes import Size, sizes_of
+from ckconv_ort.kernels.plan.sizes import Size, power_of_two, sizes_of
 from ckconv_ort.kernels.triton import matrix_tiles
-from ckconv_ort.kernels.triton.constants import Tile, power_of_two
+from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.triton.kernel import Argument, Fixed, Launcher
 from ckconv_ort.kernels.triton.vectors import float_bits, with_divisor
 from ckconv_ort.ops.matrices import MatMulProblem, View

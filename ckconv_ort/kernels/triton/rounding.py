@@ -5,9 +5,9 @@ bytes of a transposed convolution need the same order.
 """
 
 from ckconv_ort.kernels.plan.gemm import Gemm
-from ckconv_ort.kernels.plan.sizes import grid_of
+from ckconv_ort.kernels.plan.sizes import grid_of, side_for
 from ckconv_ort.kernels.plan.splitting import Schedule
-from ckconv_ort.kernels.triton.constants import Tile, side_for
+from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.triton.kernel import Launcher
 
 

@@ -6,9 +6,9 @@ from typing import Self
 
 from ckconv_ort.kernels.plan.launch import Tensor, Variant
 from ckconv_ort.kernels.plan.long_rows import MOST_PARTS, whole_or_in_parts
-from ckconv_ort.kernels.plan.sizes import ONE, Grid, Size, around, grid_of, sizes_of
+from ckconv_ort.kernels.plan.sizes import ONE, Grid, Size, around, grid_of, side_for, sizes_of
 from ckconv_ort.kernels.targets import Target
-from ckconv_ort.kernels.triton.constants import Tile, side_for
+from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.triton.kernel import Argument
 from ckconv_ort.kernels.triton.vectors import with_divisor
 from ckconv_ort.ops import Dims

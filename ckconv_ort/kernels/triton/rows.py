@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from ckconv_ort.kernels.plan.launch import Launch, Variant, scratch_of, tensors_of
-from ckconv_ort.kernels.plan.sizes import ONE, Size
-from ckconv_ort.kernels.triton.constants import of_expression, side_for
+from ckconv_ort.kernels.plan.sizes import ONE, Size, side_for
+from ckconv_ort.kernels.triton.constants import of_expression
 from ckconv_ort.kernels.triton.kernel import Fixed, Launcher
 from ckconv_ort.kernels.triton.row_tiles import Rows
 from ckconv_ort.ops.expression import Reduction

@@ -12,9 +12,10 @@ from ckconv_ort.kernels.plan.sizes import (
     around,
     grid_of,
     product,
+    side_for,
     sizes_of,
 )
-from ckconv_ort.kernels.triton.constants import Tile, of_expression, row_tile, side_for
+from ckconv_ort.kernels.triton.constants import Tile, of_expression, row_tile
 from ckconv_ort.kernels.triton.kernel import Fixed, Launcher
 from ckconv_ort.kernels.triton.vectors import requantizations, with_divisor
 

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 from ckconv_ort.kernels.plan import padding
 from ckconv_ort.kernels.plan.gemm import MERGED_CHANNELS, Gemm
-from ckconv_ort.kernels.plan.sizes import ceil_div
+from ckconv_ort.kernels.plan.sizes import ceil_div, power_of_two
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import depthwise_tiles, forward_lines
-from ckconv_ort.kernels.triton.constants import Tile, power_of_two
+from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.triton.conv import MOST_UNROLLED_STEPS
 from ckconv_ort.kernels.triton.quantizing import has_weight_zero_points, least_depth
 from ckconv_ort.ops import FP8S, ConvProblem

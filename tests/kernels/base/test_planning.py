@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 from kernels import (
     backward_cases,
+    byte_cases,
     cases,
     indexing_cases,
     matrix_cases,
@@ -118,7 +119,7 @@ def partly_fixed(seed):
 
 def problems():
     modules = backward_cases, cases, indexing_cases, matrix_cases, recurrent_cases, tensor_cases
-    modules += quantized_cases, training_cases
+    modules += byte_cases, quantized_cases, training_cases
     tables = (each for module in modules for each in vars(module).values())
     listed = [
         case for each in (*tables, LIMITS) if isinstance(each, dict) for case in each.values()
