@@ -1,5 +1,7 @@
 """The ops on uint8 that a quantized model has between its convolutions."""
 
+from collections import Counter
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -7,7 +9,8 @@ import pytest
 
 import ckconv_ort
 from ckconv_ort.ops import DOMAIN
-from support.graphs import op_types, parse, rewritten, run
+from models.quantized import quantize
+from support.graphs import noise, op_types, parse, relative_error, rewritten, run
 
 _LISTS = {"one": [1], "two": [2], "six": [6], "halves": [3, 5], "pads": [0, 0, 1, 2, 0, 0, 2, 1]}
 _LISTS |= {"sizes": [2, 8, 9, 5], "groups": [2, 2, 4, 6, 4], "whole": [2, 8, 6, 4]}
@@ -15,13 +18,12 @@ CONSTANTS = {name: np.int64(values) for name, values in _LISTS.items()}
 CONSTANTS |= {"scales": [1, 1, 2, 2], "w": np.ones((8, 1, 1, 1), np.float32)}
 CONSTANTS |= {"s0": 0.047, "s1": 0.021, "s2": 0.033}
 CONSTANTS |= {f"z{index}": np.array(zero, np.uint8) for index, zero in enumerate((100, 7, 121))}
-CONSTANTS |= {"k": np.ones((8, 8, 1, 1), np.int8), "kz": np.array(0, np.int8)}
 FEED = {"x": np.random.default_rng(0).integers(0, 256, (2, 8, 6, 4)).astype(np.float32)}
 
 
-def build(body, rank=4, opset=17):
+def build(body, image="6,4", opset=17):
     """`body` leads from q, the bytes of a convolution's result, to y."""
-    text = f"""(float[2,8,6,4] x) => (uint8[{",".join("?" * rank)}] y) {{
+    text = f"""(float[2,8,{image}] x) => (uint8[?,?,?,?] y) {{
         c = Conv <group = 8> (x, w)  q = Cast <to = 2> (c)  {body} }}"""
     return parse(text, opset, **CONSTANTS)
 
@@ -63,6 +65,10 @@ UNITS = {
         unit(f"AveragePool <{POOL}, count_include_pad = 1> (a)"),
         "CkQuantizedAveragePool",
     ),
+    "average-ceil-mode": (
+        unit("AveragePool <kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1> (a)"),
+        "CkQuantizedAveragePool",
+    ),
     "global-average": (unit("GlobalAveragePool(a)"), "CkQuantizedGlobalAveragePool"),
 }
 
@@ -87,7 +93,7 @@ def test_they_are_taken_and_stay_in_uint8(name, device):
         unit("AveragePool <kernel_shape = [2, 2], dilations = [2, 1]> (a)"),
         unit("Concat <axis = 1> (a, c)"),
         "a = DequantizeLinear(q, s0, z0)  r = GlobalAveragePool(a)  p = QuantizeLinear(r, s2, z2)"
-        "  d = DequantizeLinear(p, s2, z2)  m = Mul(a, d)  y = QuantizeLinear(m, s0, z0)",
+        "  d = DequantizeLinear(p, s2, z2)  m = Mul(r, d)  y = QuantizeLinear(m, s0, z0)",
     ],
     ids=["dilated", "a-float-input", "a-second-reader"],
 )
@@ -96,28 +102,54 @@ def test_other_forms_are_not_taken_as_one(body):
     assert not {op_type for _, op_type in UNITS.values()} & {*op_types(optimized)}
 
 
+@pytest.mark.parametrize(
+    ("body", "op_type"),
+    [
+        ("y = Slice(q, one, w_size, two)", "CkSliceBy"),
+        ("p = Mul(pads, w_size)  y = Pad(q, p, z0)", "CkPadBy"),
+        ("y = MaxPool <kernel_shape = [3, 3], strides = [2, 2]> (q)", "CkQuantizedMaxPool"),
+        (
+            unit("AveragePool <kernel_shape = [3, 3], strides = [2, 2]> (a)"),
+            "CkQuantizedAveragePool",
+        ),
+    ],
+    ids=["slice", "pad", "max-pool", "average"],
+)
+def test_sizes_that_only_a_run_knows(body, op_type, device):
+    model = build(f"w_size = Shape <start = 3> (x)  {body}", image="H,W")
+    optimized = rewritten(model).model
+    assert op_type in op_types(optimized)
+    session = ckconv_ort.session(optimized, device)
+    for x in (FEED["x"], FEED["x"][:, :, :5, :2]):  # The second is narrower than the windows.
+        (y,), (expected,) = session.run(None, {"x": x}), run(model, {"x": x})
+        np.testing.assert_allclose(y.astype(int), expected, atol="Average" in op_type, rtol=0)
+
+
 def test_an_interpolating_resize_of_bytes_stays():
     result = rewritten(build('y = Resize <mode = "linear"> (q, "", scales)'))
     assert "Resize" in op_types(result.model)
 
 
-@pytest.mark.parametrize(
-    ("name", "kernel"),
-    [
-        ("max-pool", "NhwcMaxPool"),
-        ("concat", "QLinearConcat"),
-        ("with-pads", "QLinearAveragePool"),
-        ("global-average", "QLinearGlobalAveragePool"),
-    ],
-)
-def test_the_cpu_runs_the_runtimes_own_kernel_channels_last(name, kernel, tmp_path):
+NETWORK = f"""(float[N,8,12,8] x) => (float[N,8,1,1] y) {{
+    c = Conv(x, k)  m = MaxPool <{POOL}, strides = [2, 2]> (c)  d = Conv(m, k)
+    a, b = Split <axis = 1> (d, halves)  e = Conv(b, narrow)  j = Concat <axis = 1> (a, e)
+    f = Conv(j, k)  u = Resize(f, "", scales)  g = Conv(u, k)  p = AveragePool <{POOL}> (g)
+    h = Conv(p, k)  r = Pad <mode = "reflect"> (h, pads)  i = Conv(r, k)
+    t = GlobalAveragePool(i)  y = Conv(t, k) }}"""
+
+
+@pytest.mark.parametrize("form", ["qdq", "qoperator"])
+def test_the_cpu_runs_the_runtimes_8_bit_kernels_with_no_transpose_left(form, tmp_path):
+    model = parse(NETWORK, k=noise(8, 8, 1, 1) / 3, narrow=(5, 5, 1, 1), **CONSTANTS)
+    onnx.save(model, tmp_path / "float.onnx")
+    feed, path = {"x": noise(2, 8, 12, 8)}, tmp_path / "quantized.onnx"
+    quantize(tmp_path / "float.onnx", path, [feed], form)
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "run.onnx"), 3
-    # The runtime moves to channels-last only in a model with such a convolution.
-    model = build((MOVES | UNITS)[name][0] + "  other = QLinearConv(q, s0, z0, k, s1, kz, s2, z2)")
-    model.graph.output.append(onnx.helper.make_tensor_value_info("other", 2, [2, 8, 6, 4]))
-    ckconv_ort.session(rewritten(model).model, "cpu", options, optimize=False)
-    nodes = onnx.load(tmp_path / "run.onnx").graph.node
-    (node,) = (node for node in nodes if node.op_type == kernel)
-    neighbours = (n for n in nodes if {*n.input} & {*node.output} or {*n.output} & {*node.input})
-    assert {each.domain for each in neighbours} == {DOMAIN}
+    session = ckconv_ort.session(rewritten(onnx.load(path)).model, "cpu", options, optimize=False)
+    assert relative_error(session.run(None, feed)[0], run(onnx.load(path), feed)[0]) < 0.02
+    running = Counter(op_types(onnx.load(tmp_path / "run.onnx")))
+    kernels = "NhwcMaxPool", "QLinearConcat", "QLinearAveragePool", "QLinearGlobalAveragePool"
+    for op_type in (*kernels, "CkResize", "CkPad", "QuantizeLinear", "DequantizeLinear"):
+        assert running[op_type] == 1, (op_type, running)
+    assert (running["QLinearConv"], running["Transpose"]) == (8, 0), running

@@ -97,15 +97,30 @@ void concat(std::span<const TensorView> inputs, size_t axis, void* y,
   }
   const int64_t rows = product(std::span(inputs[0].shape).first(axis));
   const int64_t size = size_of(dtype);
-  run_ranges(parallel_for, rows * row_size, 1, [&](int64_t first, int64_t end) {
-    for (int64_t row = first / row_size, start = row * row_size; start < end; ++row) {
-      for (size_t i = 0; i < inputs.size(); start += widths[i++]) {
-        const int64_t from = std::max(start, first), to = std::min(start + widths[i], end);
-        if (from >= to) continue;
-        const auto* x = static_cast<const uint8_t*>(inputs[i].data);
-        copy_run(x + (row * widths[i] + from - start) * size, (to - from) * size,
-                 static_cast<uint8_t*>(y) + from * size);
+  // Copies the columns from `left` up to `right` of some rows.
+  const auto copy = [&](int64_t top, int64_t height, int64_t left, int64_t right) {
+    int64_t start = 0;
+    for (size_t i = 0; i < inputs.size(); start += widths[i++]) {
+      const int64_t column = std::max(start, left), x_step = widths[i] * size;
+      const int64_t bytes = (std::min(start + widths[i], right) - column) * size;
+      if (bytes <= 0) continue;
+      const int64_t y_step = row_size * size;
+      const auto* from = static_cast<const uint8_t*>(inputs[i].data) + (column - start) * size;
+      auto* to = static_cast<uint8_t*>(y) + column * size;
+      for (int64_t row = top; row < top + height; ++row) {
+        copy_run(from + row * x_step, bytes, to + row * y_step);
       }
+    }
+  };
+  run_ranges(parallel_for, rows * row_size, 1, [&](int64_t first, int64_t end) {
+    // Short rows go together, as long as their part of y stays in the first-level cache.
+    constexpr int64_t kCachedBytes = 4096;
+    const int64_t together = ceil_div(kCachedBytes, row_size * size);
+    for (int64_t row = first / row_size; row * row_size < end;) {
+      const int64_t left = std::max<int64_t>(first - row * row_size, 0);
+      const int64_t height = left ? 1 : std::clamp<int64_t>(end / row_size - row, 1, together);
+      copy(row, height, left, std::min(end - row * row_size, row_size));
+      row += height;
     }
   });
 }
