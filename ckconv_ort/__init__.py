@@ -13,7 +13,7 @@ if importlib.util.find_spec(f"{__name__}.passes") is None:  # The build puts tha
     )
 
 if TYPE_CHECKING:
-    from ckconv_ort.passes.optimizer import OptimizeResult, optimize
+    from ckconv_ort.passes.optimizer import OptimizeResult
     from ckconv_ort.runtime.binding import bind
     from ckconv_ort.runtime.choice import devices
     from ckconv_ort.runtime.devices import Device
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ckconv_ort.runtime.sessions import register, session
     from ckconv_ort.runtime.training import Trainer
     from ckconv_ort.tools.build import BuildResult, build
+    from ckconv_ort.tools.optimize import optimize
     from ckconv_ort.tuning.tune import tune
 else:
     # These load on first use: optimizing needs no runtime, and a worker that compiles no ONNX.
@@ -34,7 +35,7 @@ else:
         "bind": "runtime.binding",
         "build": "tools.build",
         "devices": "runtime.choice",
-        "optimize": "passes.optimizer",
+        "optimize": "tools.optimize",
         "patch_onnxruntime": "runtime.patching",
         "pinned_array": "runtime.pinned",
         "register": "runtime.sessions",

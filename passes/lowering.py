@@ -1,6 +1,7 @@
 """The pass that replaces convolutions, and the nodes around them, with our ops."""
 
 from collections import Counter, deque
+from collections.abc import Iterable
 
 import onnx_ir as ir
 
@@ -9,6 +10,7 @@ from ckconv_ort.passes.analysis.copies import causes_of_copies
 from ckconv_ort.passes.analysis.facts import Facts
 from ckconv_ort.passes.analysis.nodes import (
     is_convolution,
+    is_product,
     is_training_op,
     label,
     readers,
@@ -17,8 +19,8 @@ from ckconv_ort.passes.fusion.neighbours import merge_elementwise_neighbours
 from ckconv_ort.passes.fusion.projections import merge_projections
 from ckconv_ort.passes.fusion.reshapes import shorten_reshapes
 from ckconv_ort.passes.fusion.views import absorb_copies
-from ckconv_ort.passes.prepare.selection import Accepts, SelectivePass, accept_all
-from ckconv_ort.passes.report import Fate, Report
+from ckconv_ort.passes.prepare.selection import Accepts, NamedTypes, SelectivePass, accept_all
+from ckconv_ort.passes.report import Fate, Report, Typed
 from ckconv_ort.passes.rewriting.editing import unlisted_outputs
 from ckconv_ort.passes.rewriting.finishing import finish
 from ckconv_ort.passes.rewriting.host_values import (
@@ -40,6 +42,7 @@ class LowerToCkOps(SelectivePass):
         report: Gets each node's fate.
         tf32: Lets a GPU multiply fp32 tensors in tf32.
         accepts: A node that it rejects is neither replaced nor fused.
+        named_types: The types of single nodes, which count before `dtype` and `tf32`.
     """
 
     def __init__(
@@ -49,12 +52,13 @@ class LowerToCkOps(SelectivePass):
         tf32: bool = False,
         *,
         accepts: Accepts = accept_all,
+        named_types: NamedTypes | None = None,
     ) -> None:
         super().__init__(report, accepts=accepts)
-        self.dtype, self.tf32 = dtype, tf32
+        self.dtype, self.tf32, self.named_types = dtype, tf32, named_types
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        rewriter = Rewriter(model, self.dtype, self.tf32)
+        rewriter = Rewriter(model, self.dtype, self.tf32, self.named_types)
         pending = deque(choose_layouts(self._matches(model, rewriter), rewriter.facts).items())
         if not pending:
             return ir.passes.PassResult(model, modified=False)
@@ -81,6 +85,8 @@ class LowerToCkOps(SelectivePass):
         """The rest of the plan is as large again, and ends here."""
         plan = Plan(model, rewriter, self.accepts)
         self._record(plan, rewriter.facts, rewriter.wide_products - rewriter.grid_products)
+        if self.named_types:
+            self.report.typed += (_typed(each, rewriter, self.named_types) for each in plan.matches)
         return plan.matches
 
     def _record(self, plan: Plan, facts: Facts, wide_products: set[ir.Node]) -> None:
@@ -113,3 +119,25 @@ class LowerToCkOps(SelectivePass):
             else:
                 fate = Fate(name, node.op_type, replaced=False, reason=plan.reason(node))
             (self.report.convolutions if is_convolution(node) else self.report.others).append(fate)
+
+
+def _typed(match: Match, rewriter: Rewriter, named_types: NamedTypes) -> Typed:
+    def makers(values: Iterable[ir.Value]) -> tuple[str, ...]:
+        pairs = ((value, value.producer()) for value in values)
+        return tuple(
+            named_types.name_of(node) if node else str(value.name) for value, node in pairs
+        )
+
+    head, written = match.nodes[0], [output.value for output in match.outputs]
+    name, products = named_types.name_of(head), [*filter(is_product, match.nodes)]
+    if not (match.is_product and products):
+        planned = set(map(rewriter.planned_dtype, written))
+        dtype = next((half for half in (DType.fp16, DType.bf16) if half in planned), DType.fp32)
+        return Typed(name, head.op_type, dtype.name, makers(written))
+    # A product with an expression also reads that one's operands, and attention a mask.
+    is_alone = len(products) == 1
+    read = (x.value for x in match.inputs if not x.in_full)
+    factors = makers(x for x in read if not is_alone or x in products[0].inputs)
+    dtype = rewriter.compute_dtype(products[-1].outputs[0])
+    names = tuple(map(named_types.name_of, products))
+    return Typed(name, head.op_type, dtype.name, makers(written), names, factors)

@@ -3,7 +3,7 @@
 import functools
 import gc
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import onnx
@@ -14,15 +14,14 @@ from ckconv_ort.base.errors import CkConvError, naming_memory_faults
 from ckconv_ort.model import loading, saving
 from ckconv_ort.model.external_data import Checksums
 from ckconv_ort.model.tensors import external_files, is_large, slots
-from ckconv_ort.ops import DOMAIN, FLOATS_BY_NAME, DType
+from ckconv_ort.ops import DOMAIN
 from ckconv_ort.passes.analysis.attributes import get_int
 from ckconv_ort.passes.analysis.nodes import is_convolution, label
 from ckconv_ort.passes.prepare.fused import STAYS_WHOLE
-from ckconv_ort.passes.prepare.selection import Accepts
+from ckconv_ort.passes.prepare.selection import DTYPES, Accepts, NamedTypes, check_dtype
 
 UNCHANGED = "The model is unchanged."
 
-_DTYPES = {**FLOATS_BY_NAME, "tf32": DType.fp32}
 # A collection walks over every object of the caller's program, which may take tenths of a second.
 _WORTH_COLLECTING_BYTES = 16 << 20
 
@@ -60,23 +59,9 @@ def optimize(
     include: Iterable[str] | None = None,
     exclude: Iterable[str] | None = None,
     strict: bool = False,
+    node_dtypes: Mapping[str, str] | None = None,
 ) -> OptimizeResult:
-    """Replaces a model's convolutions, and the nodes around them, with our ops.
-
-    Args:
-        model: A path, bytes or a ModelProto. It is left untouched.
-        dtype: "fp32", "tf32", "fp16" or "bf16"; by default the model's own type. The model's
-            inputs and outputs keep their types.
-        include: The names of the only convolutions to replace.
-        exclude: The names of nodes of any kind that stay. It wins over `include`.
-        strict: Whether it is an error to leave any other convolution.
-
-    Returns:
-        The new model and its report. If nothing can be replaced, the model is unchanged.
-
-    Raises:
-        CkConvError: The model is malformed, a name or the type is unknown, or `strict` fails.
-    """
+    """The public `optimize`, less what has to run the model. See ckconv_ort/tools/optimize.py."""
     check_dtype(dtype)
     loaded, report = loading.load_model(model), passes.Report()
     data_files = Checksums(external_files(loaded))
@@ -84,13 +69,14 @@ def optimize(
     passes.InlineConvolutions()(loaded)
     accepts = passes.select_nodes(loaded, include, exclude)
     wanted = {label(n) for n in loaded.graph.all_nodes() if is_convolution(n) and accepts(n)}
-    is_rewritten = _rewrite(loaded, dtype, report, accepts)
+    named_types = None if node_dtypes is None else NamedTypes(loaded, node_dtypes)
+    is_rewritten = _rewrite(loaded, dtype, report, accepts, named_types)
     if strict:
         _require_replaced(wanted, report)
     if not is_rewritten:
         # What prepares a model is a price worth paying only for a replaced convolution.
         weight_bytes = sum(slot.tensor.nbytes for slot in slots(loaded) if is_large(slot.tensor))
-        del loaded, accepts
+        del loaded, accepts, named_types
         if weight_bytes > _WORTH_COLLECTING_BYTES:
             gc.collect()  # A graph is full of cycles, so its weights would stay beside the new.
         loaded = loading.load_model(model)
@@ -105,12 +91,13 @@ def optimize(
     return OptimizeResult(loaded, report, source, data_files)
 
 
-def check_dtype(dtype: str | None) -> None:
-    if dtype is not None and dtype not in _DTYPES:
-        raise CkConvError(f"the dtype {dtype!r} is unknown; choose from {', '.join(_DTYPES)}")
-
-
-def _rewrite(model: ir.Model, dtype: str | None, report: passes.Report, accepts: Accepts) -> bool:
+def _rewrite(
+    model: ir.Model,
+    dtype: str | None,
+    report: passes.Report,
+    accepts: Accepts,
+    named_types: NamedTypes | None,
+) -> bool:
     try:
         passes.RaiseVersions(report)(model)
     except passes.Refusal as refusal:
@@ -119,7 +106,8 @@ def _rewrite(model: ir.Model, dtype: str | None, report: passes.Report, accepts:
             for node in filter(is_convolution, model.graph.all_nodes())
         ]
         return False
-    if dtype == "fp16":  # Before its constant is folded into others.
+    named = map(named_types.dtype_of, model.graph.all_nodes()) if named_types else ()
+    if dtype == "fp16" or "fp16" in named:  # Before its constant is folded into others.
         passes.ScaleLoss(report)(model)
     for prepare in (
         passes.SplitFusedOps,
@@ -136,7 +124,11 @@ def _rewrite(model: ir.Model, dtype: str | None, report: passes.Report, accepts:
         passes.FoldConstants(report, accepts=accepts)(model)
     lowered = passes.LowerTrainingOps(report, for_kernels=True, accepts=accepts)(model).modified
     lowering = passes.LowerToCkOps(
-        _DTYPES.get(dtype or ""), report, tf32=dtype == "tf32", accepts=accepts
+        DTYPES.get(dtype or ""),
+        report,
+        tf32=dtype == "tf32",
+        accepts=accepts,
+        named_types=named_types,
     )
     if not lowering(model).modified:
         return lowered
@@ -155,4 +147,4 @@ def _require_replaced(names: set[str], report: passes.Report) -> None:
 def _dtypes_of_our_convolutions(model: ir.Model) -> list[str]:
     ours = [n for n in model.graph.all_nodes() if n.domain == DOMAIN and is_convolution(n)]
     used = {(get_int(node, "dtype", 0), "tf32" in node.attributes) for node in ours}
-    return [name for name, dtype in _DTYPES.items() if (dtype, name == "tf32") in used]
+    return [name for name, dtype in DTYPES.items() if (dtype, name == "tf32") in used]

@@ -23,6 +23,10 @@ class MissingToolError(CkConvError):
     """Kernels are needed that are not at hand, and this machine cannot build them."""
 
 
+class ToleranceError(CkConvError):
+    """No choice of types keeps a model within the tolerance that was asked for."""
+
+
 class OutOfMemoryError(CkConvError, MemoryError):
     """Nothing is known to be wrong with the input."""
 

@@ -1,7 +1,7 @@
 """The sizes of a model's inputs, and data for them: seeded, or from the user's file."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from ckconv_ort.ops import Dims
 
 Shapes = Mapping[str, Sequence[int]]
 Feeds = dict[str, NDArray[Any]]
+Sample = Mapping[str, NDArray[Any]] | str | os.PathLike[str]
+Samples = Sample | Iterable[Sample]
 
 _DEFAULT_BATCH = 1
 _DEFAULT_SIZE = 64
@@ -49,7 +51,29 @@ def feeds_for(model: ir.Model, shapes: Shapes | None, file: str | os.PathLike[st
         return seeded_feeds(model, shapes)
     if shapes:
         raise CkConvError("give inputs or shapes, not both: the arrays have their own shapes")
-    arrays, inputs = _read_arrays(file), {value.name: value for value in model.graph.inputs}
+    return _checked(model, _read_arrays(file), file)
+
+
+def read_samples(model: ir.Model, given: Samples) -> list[Feeds]:
+    """One feed or .npz file, or several, checked against the model's inputs."""
+    is_one = isinstance(given, Mapping | str | bytes) or not isinstance(given, Iterable)
+    samples = []
+    for sample in [given] if is_one else given:  # type: ignore[union-attr]
+        if isinstance(sample, str | os.PathLike):
+            samples.append(feeds_for(model, None, sample))
+        elif isinstance(sample, Mapping):
+            arrays = {name: np.array(array) for name, array in sample.items()}
+            samples.append(_checked(model, arrays, f"sample {len(samples)}"))
+        else:
+            kind = type(sample).__name__
+            raise CkConvError(f"a sample maps input names to arrays or is a .npz file, not {kind}")
+    if not samples:
+        raise CkConvError("the list of sample inputs is empty")
+    return samples
+
+
+def _checked(model: ir.Model, arrays: Feeds, file: object) -> Feeds:
+    inputs = {value.name: value for value in model.graph.inputs}
     wanted = ", ".join(fed_inputs(model))
     if unknown := [name for name in arrays if name not in inputs]:
         raise CkConvError(f"{file} holds {unknown[0]!r}, but the model's inputs are {wanted}")

@@ -12,7 +12,7 @@ import onnxruntime as ort
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.base.notices import say_once
-from ckconv_ort.passes.optimizer import check_dtype
+from ckconv_ort.passes.prepare.selection import check_dtype
 from ckconv_ort.runtime import providers
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import why_unserved

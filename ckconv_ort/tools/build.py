@@ -18,7 +18,7 @@ from ckconv_ort.kernels.selection.lookup import Tuning
 from ckconv_ort.kernels.shipping import shipping
 from ckconv_ort.model import ModelSource, Shapes, load_model
 from ckconv_ort.model.inputs import check_shapes, fed_inputs
-from ckconv_ort.passes.optimizer import check_dtype
+from ckconv_ort.passes.prepare.selection import check_dtype
 from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.model_cache import StaysAsItIs, optimized_file
 from ckconv_ort.runtime.model_problems import expected_workloads, needs_optimizing

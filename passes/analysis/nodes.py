@@ -13,6 +13,7 @@ MICROSOFT = "com.microsoft"
 FUSED = "ckconv.training"
 """The domain of the nodes that passes/training/fused.py makes, and that no saved model holds."""
 ACCUMULATOR = "InPlaceAccumulatorV2"
+_MATRIX_PRODUCTS = ("Attention", "Gemm", "GRU", "LSTM", "MatMul")
 _TRAINING_ONLY = re.compile("Grad|Training$|Internal$|^InPlaceAccumulator|^Scale$")
 
 
@@ -60,6 +61,11 @@ def is_convolution(node: ir.Node) -> bool:
         return node.op_type.startswith(("CkConv", "CkQuantizedConv"))
     known_domain = standard_op(node) or node.domain.startswith(MICROSOFT)
     return bool(known_domain) and "Conv" in node.op_type
+
+
+def is_product(node: ir.Node) -> bool:
+    """Whether `dtype` is the type that it reads and writes, if we take it."""
+    return is_convolution(node) or standard_op(node) in _MATRIX_PRODUCTS
 
 
 def is_always_taken(node: ir.Node) -> bool:

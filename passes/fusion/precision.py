@@ -7,6 +7,8 @@ A product reads and writes 16 bits. Beyond that, a value is *narrow* if
 3. it is an activation on its way from one product to another: every step before it and every reader
    is gentle (see magnitudes.py), and it has the size of what a product reads or writes. It must not
    lead to a step function, a sine or a sampling grid before the next product.
+
+Where nodes have several types (see node_types.py), 3 also asks that all readers have the value's.
 """
 
 import math
@@ -66,7 +68,10 @@ class _Demand:
     leads_to_product: bool = False
     """By any way."""
     gains: dict[str, float] = field(default_factory=dict)
-    """The factor nearest to 1 on a gentle way to a "product", or to a "norm" ahead of one."""
+    """The factor nearest to 1 on a gentle way to a "product", to a "norm" ahead of one, or to a
+    "wide" product among narrow ones."""
+    dtypes: set[DType] = field(default_factory=set)
+    """Those of the readers whose type is fixed, if the model has several."""
 
     def reach(self, goal: str, gain: float) -> None:
         known = self.gains.get(goal)
@@ -79,6 +84,11 @@ class _Demand:
     @property
     def is_rounded(self) -> bool:
         return not self.gently and not self.in_full
+
+    @property
+    def has_one_half(self) -> bool:
+        """Whether all its readers round it, and to the same type."""
+        return self.is_rounded and self.dtypes in ({DType.fp16}, {DType.bf16})
 
 
 class Precision:
@@ -114,14 +124,21 @@ class Precision:
         formula = self._taken.get(value.producer())  # type: ignore[arg-type]
         if isinstance(formula, Formula) and formula.rounds and not self._demands[value].is_rounded:
             return formula.stored
-        return self._rewriter.compute_dtype(value) if self._is_narrow(value) else DType.fp32
+        if not self._is_narrow(value):
+            return DType.fp32
+        demand, node = self._demands[value], value.producer()
+        types = self._rewriter.types
+        follows = types.named and node in self._taken and not types.is_fixed(node)
+        if follows and demand.has_one_half and not self._is_product(node):
+            return next(iter(demand.dtypes))  # So its readers need no conversion.
+        return self._rewriter.compute_dtype(value)
 
     def spare_share(self, value: ir.Value) -> float:
         """The share of a product's channels that may be dead, as later sums do not miss them."""
         demand = self._demands[value]
         if not demand.leads_to_product:
             return 0
-        return 1 / 2 if demand.reaches("product") or demand.reaches("norm") else 1 / 32
+        return 1 / 2 if any(map(demand.reaches, ("product", "norm", "wide"))) else 1 / 32
 
     def left_to_the_runtime(self) -> set[ir.Node]:
         """Our nodes that would exchange a value in fp16 with a node that stays, and so lose it.
@@ -153,9 +170,9 @@ class Precision:
 
     def _half(self, value: ir.Value) -> DType | None:
         """The 16-bit type that is in question for a value."""
-        if (stored := self._facts.dtype(value)) not in [int(each) for each in FLOATS]:
+        if (stored := self._float(value)) is None:
             return None
-        choices = self._rewriter.compute_dtype(value), DType(stored)
+        choices = self._rewriter.compute_dtype(value), stored
         return next((each for each in choices if each is not DType.fp32), None)
 
     def _comes_narrow(self, value: ir.Value) -> bool:
@@ -170,6 +187,15 @@ class Precision:
         """One that reads and writes 16 bits, if any does."""
         taken = None if node in self._rewriter.wide_products else self._taken.get(node)
         return isinstance(taken, Product) or (isinstance(taken, Match) and taken.is_product)
+
+    def _is_wide(self, node: ir.Node) -> bool:
+        """Whether it has to be in fp32, in a model with several types."""
+        types, half = self._rewriter.types, next(filter(None, map(self._float, node.outputs)), None)
+        return bool(half and types.is_fixed(node) and types.of(node, half) is DType.fp32)
+
+    def _float(self, value: ir.Value) -> DType | None:
+        stored = self._facts.dtype(value)
+        return DType(stored) if stored in [int(each) for each in FLOATS] else None
 
     def _is_given(self, node: ir.Node, value: ir.Value) -> bool:
         """Whether the original rounds the value to its own type, on any runtime."""
@@ -218,7 +244,7 @@ class Precision:
 
     def _measure(self, node: ir.Node) -> Magnitude | None:
         taken = self._taken.get(node)
-        if node in self._rewriter.wide_products:
+        if node in self._rewriter.wide_products or (taken and self._is_wide(node)):
             return None
         if not node.outputs or self._is_product(node) or _is_norm(taken):
             return Magnitude()
@@ -255,6 +281,8 @@ class Precision:
         product = self._taken.get(term.value.producer())  # type: ignore[arg-type]
         if not isinstance(product, Product) or readers(term.value) != list(formula.nodes):
             return False
+        if self._is_wide(product.nodes[0]):
+            return False
         if not Magnitude(1, Magnitude.of_constant(shift).bound).is_ordinary:
             return False
         if (scale == 1).all():
@@ -273,6 +301,7 @@ class Precision:
             demand = self._demands[value]
             if value.is_graph_output() and self._comes_narrow(value):
                 demand.reach("product", 1)
+                demand.dtypes.update(filter(None, [self._half(value)]))
             elif value.is_graph_output():
                 demand.in_full = True
             _inherit(after, demand)
@@ -284,16 +313,23 @@ class Precision:
         }
         for value in unserved if after.leads_to_product or self._is_product(node) else ():
             self._demands[value].leads_to_product = True
+        for each in filter(self._rewriter.types.is_fixed, taken.nodes if taken else ()):
+            for value in unserved.intersection(each.inputs):
+                if stored := self._float(value):
+                    self._demands[value].dtypes.add(self._rewriter.types.of(each, stored))
+        is_wide_step = self._is_wide(node) and not self._is_product(node)
         if moved := self._moved(node):
             for value in moved:
                 _inherit(self._demands[value], after)
             unserved -= set(moved)
-        elif taken and node.op_type not in _NOT_GENTLE:
+        elif taken and node.op_type not in _NOT_GENTLE and not is_wide_step:
             unserved -= set(self._serve(node, taken, after))
         for value in unserved:
             # A node that stays reads the value's own type, and only fp16 is computed in fp32.
             if self._facts.dtype(value) != ir.DataType.BFLOAT16 or taken:
                 self._demands[value].in_full = True
+            else:
+                self._demands[value].dtypes.add(DType.bf16)
 
     def _serve(self, node: ir.Node, taken: RuleResult, after: _Demand) -> Iterator[ir.Value]:
         """Notes what one of our nodes asks of its inputs, and gives those inputs."""
@@ -307,12 +343,13 @@ class Precision:
             demand = self._demands[value]
             if self._is_product(node) and slope is not None:
                 demand.by_product = True
-                demand.reach("product", 1)
+                demand.reach("wide" if self._is_wide(node) else "product", 1)
             elif slope is None or node in self._rewriter.wide_products:
                 demand.in_full = True
             elif normalizes:
                 demand.gently = True
-                demand.reach("norm", 1 if after.gains else 0)
+                demand.reach("norm", 1 if after.gains.keys() - {"wide"} else 0)
+                demand.reach("wide", 1 if "wide" in after.gains else 0)
             else:
                 demand.gently = True
                 for goal, gain in after.gains.items():
@@ -331,6 +368,8 @@ class Precision:
             return True
         if value in self._rewriter.ahead_of_grids:
             return False
+        if self._rewriter.types.named and demand.dtypes - {half}:
+            return demand.has_one_half and not self._rewriter.types.is_fixed(node)
         if demand.is_rounded or (isinstance(taken, Formula) and self._ends_product(taken)):
             return True
         if value in self._rewriter.ahead_of_steps or value in self._rewriter.ahead_of_sines:
@@ -362,7 +401,10 @@ class Precision:
             if self._comes_narrow(source) and source.producer() is None:
                 return True
             data = self._facts.constant(source)
-            return source in self._narrow if data is None else _is_exact(data, half)
+            if data is not None:
+                return _is_exact(data, half)
+            is_mixed = bool(self._rewriter.types.named)
+            return source in self._narrow and (not is_mixed or self._dtype(source) is half)
 
         return bool(moved := self._moved(node)) and all(map(fits, moved))
 
@@ -381,6 +423,7 @@ def _inherit(demand: _Demand, later: _Demand) -> None:
     demand.leads_to_product |= later.leads_to_product
     demand.gently |= later.gently
     demand.in_full |= later.in_full
+    demand.dtypes |= later.dtypes
     for goal, gain in later.gains.items():
         demand.reach(goal, gain)
 

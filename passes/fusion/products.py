@@ -116,6 +116,9 @@ class Fuser:
             return None
         if formula.is_standalone or formula.is_quantized:
             return None
+        asked = self.rewriter.types.of(node, formula.stored)
+        if self.rewriter.types.is_fixed(node) and product.problem.dtype not in (asked, DType.fp32):
+            return None
         same_dtype = formula.stored is self.rewriter.stored_dtype(head.outputs[0])
         return formula if same_dtype and formula.shape == product.output_shape else None
 

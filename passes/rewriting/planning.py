@@ -21,6 +21,7 @@ from ckconv_ort.passes.rewriting.rewriter import Rewriter
 from ckconv_ort.passes.rules import RuleResult, match_node, match_pattern
 
 Fused = TypeVar("Fused", Product, Match)
+DOES_NOT_PAY = "it would not pay for the copies that it needs on a GPU"
 _IN_A_CHAIN = "it would have to round a value to fp16 that the runtime keeps in fp32"
 
 
@@ -56,7 +57,7 @@ class Plan:
         """Why a node stays."""
         if self._candidate(node) is None:
             return self.reasons[node]
-        return "it would not pay for the copies that it needs on a GPU"
+        return DOES_NOT_PAY
 
     def _position(self, candidate: RuleResult) -> int:
         return self.order[candidate.nodes[-1]]
@@ -71,6 +72,7 @@ class Plan:
             match = None if self._is_fixed(node) else match_pattern(node, self._rewriter)
             if match and all(self._accepts(n) and n not in self._candidates for n in match.nodes):
                 self._candidates |= dict.fromkeys(match.nodes, match)
+                self._rewriter.types.unite(match.nodes)
 
     def _candidate(self, node: ir.Node) -> RuleResult | None:
         if node not in self._candidates and node not in self.reasons:

@@ -38,10 +38,12 @@ from ckconv_ort.passes.analysis.quantization import learn_dequantized_weights
 from ckconv_ort.passes.analysis.sizes import Shape, keeps_order, stamped
 from ckconv_ort.passes.fusion.exactness import ahead_of_grids, ahead_of_sines, ahead_of_steps
 from ckconv_ort.passes.fusion.ranges import wide_products
+from ckconv_ort.passes.prepare.selection import NamedTypes
 from ckconv_ort.passes.rewriting.aliases import Aliases, form_of
 from ckconv_ort.passes.rewriting.builder import Builder
 from ckconv_ort.passes.rewriting.editing import graph_of
 from ckconv_ort.passes.rewriting.matches import IMAGE_RANKS, Layout, Match, resolve
+from ckconv_ort.passes.rewriting.node_types import NodeTypes
 
 SOURCE_KEY, LAYOUT_KEY = "ckconv.source", "ckconv.layout"
 # A new name, or the node whose name and notes to take.
@@ -59,10 +61,16 @@ def can_reshape(shape: Shape, to: Shape) -> bool:
 
 
 class Rewriter:
-    def __init__(self, model: ir.Model, dtype: DType | None, tf32: bool) -> None:
-        self.tf32 = tf32
+    def __init__(
+        self,
+        model: ir.Model,
+        dtype: DType | None,
+        tf32: bool,
+        named_types: NamedTypes | None = None,
+    ) -> None:
         self.facts = Facts(model)
         learn_dequantized_weights(model.graph, self.facts)
+        self.types = NodeTypes(model.graph, self.facts, dtype, tf32, named_types)
         self.aliases = Aliases(model.graph.all_nodes())
         self.packed_weights: dict[Hashable, Array] = {}
         self.held: dict[ir.Value, tuple[ir.Value, Layout]] = {}
@@ -70,6 +78,7 @@ class Rewriter:
         self.ahead_of_sines = ahead_of_sines(model.graph.all_nodes())
         # A `dtype` that is asked for holds for every product.
         self.wide_products = set() if dtype else wide_products(model.graph, self.facts)
+        self.wide_products -= self.types.named.keys()
         # A matrix product that makes a grid would round coordinates, so it is wide with any.
         self.ahead_of_grids = ahead_of_grids(model.graph.all_nodes(), self.facts)
         makers = filter(None, (value.producer() for value in self.ahead_of_grids))
@@ -77,7 +86,6 @@ class Rewriter:
         self.wide_products |= self.grid_products
         self.planned_dtypes: dict[ir.Value, DType] = {}
         self.added: set[ir.Node] = set()
-        self._dtype = dtype
         self.opset = opset(model)
         self.names = Names(model)
         self._shared: dict[tuple[ir.Graph | None, Hashable], ir.Value] = {}
@@ -93,8 +101,8 @@ class Rewriter:
         return DType(dtype)
 
     def compute_dtype(self, value: ir.Value) -> DType:
-        stored = self.stored_dtype(value)
-        return DType.fp32 if value.producer() in self.wide_products else self._dtype or stored
+        stored, node = self.stored_dtype(value), value.producer()
+        return DType.fp32 if node in self.wide_products else self.types.of(node, stored)
 
     def shape(self, value: ir.Value) -> Shape:
         if (shape := self.facts.shape(value)) is None:
@@ -136,11 +144,8 @@ class Rewriter:
             return self._once((value, layout, dtype or source), convert)
         return self._convert(value, self.shape(value), source, layout, dtype or source)
 
-    def twin(
-        self, value: ir.Value, like: Shape, stored: DType, dtype: DType | None = None
-    ) -> ir.Value:
+    def twin(self, value: ir.Value, like: Shape, stored: DType, dtype: DType) -> ir.Value:
         """A product's operand, whose shape the product may know better than the graph does."""
-        dtype = dtype or self._dtype or stored
         if value in self.held:
             return self.fetch(value, Layout.channels_last, dtype)
         return self._convert(value, like, stored, Layout.channels_last, dtype)

@@ -260,6 +260,7 @@ def spelled_attention(softmax: ir.Node, rewriter: Rewriter) -> Match:
     rank = len(batch) + 2
     operands = [Matrices(x, padded(shape, rank)) for x, shape in zip(values, shapes, strict=True)]
     operands[2] = replace(operands[2], perm=(perm := turning(rank, found.is_turned)))
+    rewriter.types.unite(found.nodes)
     dtype, scale = rewriter.compute_dtype(y), _checked_scale(found.scale)
     problem = AttentionProblem(dtype, (), perm, scale, zeroed=found.zeroed)
     match = match_product(found.nodes, problem, operands, (*batch, *result[-2:]), result, rewriter)

@@ -48,7 +48,8 @@ def conv_transpose_grad(node: ir.Node, rewriter: Rewriter) -> Match:
         # The runtime has no Pad for 16-bit types.
         whole = _uncropped(op, rewriter.in_fp32(dy, stored), x, window, transposition)
         reach = Transposition(zeros).output_image(unpadded, x_shape[2:])
-        return rewriter.twin(rewriter.cast(whole, DType.fp32, stored), dy_shape[:2] + reach, stored)
+        fitted = rewriter.cast(whole, DType.fp32, stored)
+        return rewriter.twin(fitted, dy_shape[:2] + reach, stored, forward.dtype)
 
     forward = replace(forward, window=unpadded)
     return _match(node, forward, x_shape, dy_shape, rewriter, note, fitted_dy)
@@ -96,8 +97,8 @@ def _match(
     stored, name = rewriter.stored_dtype(node.outputs[0]), label(node)
     weight = prepare_weight(node, w, forward, rewriter) if is_used(node.outputs[0]) else None
     channels = forward.in_channels if is_transposed else forward.out_channels
-    fetch_x = functools.partial(rewriter.twin, x, x_shape, stored)
-    fetch_dy = fitted_dy or functools.partial(rewriter.twin, dy, dy_shape, stored)
+    fetch_x = functools.partial(rewriter.twin, x, x_shape, stored, forward.dtype)
+    fetch_dy = fitted_dy or functools.partial(rewriter.twin, dy, dy_shape, stored, forward.dtype)
 
     def dx(_: Layout) -> ir.Value:
         assert weight is not None
@@ -113,7 +114,7 @@ def _match(
         return rewriter.add(problem, inputs, _LAST.arrange(weight_dims(forward)), f"{name}.dW")
 
     def db(_: Layout) -> ir.Value:
-        inputs = [rewriter.twin(dy, dy_shape, stored)]
+        inputs = [rewriter.twin(dy, dy_shape, stored, forward.dtype)]
         problem = BiasGradientProblem(forward.dtype, channels, forward.window.rank)
         return rewriter.add(problem, inputs, (channels,), f"{name}.dB")
 

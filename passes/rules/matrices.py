@@ -132,7 +132,7 @@ def match_product(
             outline,
             views=tuple(each.view for each in operands),
             addend_dtype=dtypes[-1] if addends else None,
-            tf32=rewriter.tf32,
+            tf32=rewriter.types.uses_tf32(nodes[0]),
         )
         y = rewriter.add(problem, [*map(tensor, operands, dtypes)], written, nodes[0])
         return rewriter.reshape(y, written, result, dtype, f"{label(nodes[0])}.result")

@@ -30,8 +30,8 @@ def read_weight(node: ir.Node, weight: ir.Value, rewriter: Rewriter) -> tuple[Co
     problem = grouped_problem(node, shape, DType.fp32)
     if len({rewriter.facts.dtype(value) for value in filter(None, node.inputs)} - {None}) > 1:
         raise malformed(node, "its inputs differ in type")
-    dtype = rewriter.compute_dtype(node.outputs[0])
-    return replace(problem, dtype=dtype, tf32=rewriter.tf32), shape[2:]
+    dtype, tf32 = rewriter.compute_dtype(node.outputs[0]), rewriter.types.uses_tf32(node)
+    return replace(problem, dtype=dtype, tf32=tf32), shape[2:]
 
 
 def grouped_problem(node: ir.Node, weight: Dims, dtype: DType) -> ConvProblem:

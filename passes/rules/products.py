@@ -64,7 +64,7 @@ def gemm(node: ir.Node, rewriter: Rewriter) -> Product:
         raise Refusal("its alpha would be rounded into the weights, ahead of a step function")
     output_shape = (*shape[:-1], out_channels)
     dtype = rewriter.compute_dtype(node.outputs[0])
-    problem = ConvProblem(dtype, channels, out_channels, tf32=rewriter.tf32)
+    problem = ConvProblem(dtype, channels, out_channels, tf32=rewriter.types.uses_tf32(node))
     bias = _gemm_bias(node, facts, output_shape, out_channels)
     scale = None if alpha == 1 else np.full(out_channels, alpha)
     return Product([node], problem, x, shape, output_shape, w, bias, transposed, scale)
