@@ -3,7 +3,7 @@
 import importlib.metadata
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import onnx
@@ -35,6 +35,8 @@ from ckconv_ort.tools.verify import verify
 
 _CHANNELS, _IMAGE = 64, (8, 8)
 
+_FaultOf = Callable[[Target], str | None]  # Why a family has no installed base kernels.
+
 
 @dataclass(frozen=True)
 class Check:
@@ -51,21 +53,22 @@ class Check:
 def doctor() -> Listing:
     served = [gpu for gpu in find_gpus()[0] if not why_unserved(gpu)]
     amd_gpus = [gpu for gpu in served if gpu.kind == "hip"]
-    to_compile = [gpu for gpu in served if _why_no_base_kernels(gpu)]
+    fault_of = cache(_why_no_base_kernels)  # It reads a whole package.
+    to_compile = [gpu for gpu in served if fault_of(_family(gpu))]
     checks = [
         _check("onnxruntime", _runtime, required=True),
         _check("library", library.get_library_path, required=True),
         _check("cpu", library.cpu_vector_path, required=True),
         _check("gpu provider", _gpu_provider, bool(served)),
         *(_check(kind, partial(_devices, kind)) for kind in ("hip", "cuda", "sim")),
-        _check("base kernels", partial(_base_kernels, amd_gpus)),
+        _check("base kernels", partial(_base_kernels, amd_gpus, fault_of)),
         _check("triton", _triton, not all(map(has_only_base_kernels, to_compile))),
         _check(
             "amd compiler", partial(_compiler, amd_gpus), any(gpu in to_compile for gpu in amd_gpus)
         ),
         _check("ck headers", _headers),
         _check("cache", lambda: str(cache_dir()), bool(served)),
-        _check("auto device", lambda: str(resolve_device("auto", _require_kernels)), required=True),
+        _check("auto device", partial(_auto_device, fault_of), required=True),
         _check("first run", _first_run, required=True),
     ]
     passed = all(check.ok for check in checks if check.required)
@@ -119,27 +122,29 @@ def _family(gpu: Device) -> Target:
     return find_target(target_of(gpu).family)
 
 
-def _why_no_base_kernels(gpu: Device) -> str | None:
-    if not (folder := wheels.installed_folder(family := _family(gpu))):
+def _why_no_base_kernels(family: Target) -> str | None:
+    if not (folder := wheels.installed_folder(family)):
         return "not installed"
     return wheels.why_unusable(folder, planning.base_kernels(family))
 
 
-def _base_kernels(gpus: list[Device]) -> str:
-    by_target = {gpu.target: gpu for gpu in gpus}
-    faults = {name: _why_no_base_kernels(gpu) for name, gpu in by_target.items()}
+def _base_kernels(gpus: list[Device], fault_of: _FaultOf) -> str:
+    families = {gpu.target: _family(gpu) for gpu in gpus}
     listing = "; ".join(
-        f"{name}: {faults[name] or wheels.installed_folder(_family(gpu))}"
-        for name, gpu in by_target.items()
+        f"{name}: {fault_of(family) or wheels.installed_folder(family)}"
+        for name, family in families.items()
     )
-    if not gpus or any(faults.values()):
+    if not gpus or any(map(fault_of, families.values())):
         raise CkConvError(listing or "there is no AMD GPU to install them for")
     return listing
 
 
-def _require_kernels(gpu: Device) -> None:
-    if _why_no_base_kernels(gpu):
-        require_tools(gpu)
+def _auto_device(fault_of: _FaultOf) -> str:
+    def require_kernels(gpu: Device) -> None:
+        if fault_of(_family(gpu)):
+            require_tools(gpu)
+
+    return str(resolve_device("auto", require_kernels))
 
 
 def _triton() -> str:
