@@ -1,4 +1,4 @@
-"""A pack's manifest, taken apart only as far as joining two of them needs.
+"""A pack's manifest, taken apart only as far as choosing or joining packs needs.
 
 The format is in docs/reference/packs.md. The library checks the fields that are kept as text here.
 """
@@ -130,6 +130,23 @@ def parsed(text: str) -> Manifest:
         except CkConvError as error:
             raise CkConvError(f"line {number}: {error}") from None
     return parser.finish()
+
+
+def targets_of(text: str) -> list[list[str]]:
+    """For each section, its target and then its members. Nothing else is parsed or checked."""
+    return [targets for targets, _ in _section_texts(text)]
+
+
+def sections_for(gpu_target: str, text: str) -> list[Section]:
+    """The GPU's own comes last. Those of other GPUs may be long, and are not parsed."""
+    serving = (each for targets, each in _section_texts(text) if gpu_target in targets)
+    sections = parsed("".join((f"{HEADER}\n", *serving)))
+    return [sections[name] for name in sorted(sections, key=gpu_target.__eq__)]
+
+
+def _section_texts(text: str) -> Iterator[tuple[list[str], str]]:
+    for each in re.split(r"^(?= *target +\S)", text, flags=re.MULTILINE)[1:]:
+        yield each.partition("\n")[0].split()[1:], each
 
 
 class _Parser:

@@ -1,6 +1,5 @@
 """Builds a kernel pack in the user's cache. The format is in docs/reference/packs.md."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from ckconv_ort.base.paths import cache_dir, cache_dirs
 from ckconv_ort.kernels.jit.cache import compile_all, digest, locked, publishing
-from ckconv_ort.kernels.manifest import HEADER, MANIFEST
+from ckconv_ort.kernels.manifest import HEADER, MANIFEST, targets_of
 from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES, Binary, Kernel, Variant, kernels_of
 from ckconv_ort.kernels.plan.sizes import IMAGE_BYTES, ROWS
 from ckconv_ort.kernels.targets import Target
@@ -37,9 +36,9 @@ def is_cached_pack(folder: Path) -> bool:
 def why_not_for(gpu_target: str, folder: Path) -> str | None:
     """None too for what is no pack, whose fault the library names when it opens it."""
     with suppress(OSError, ValueError):
-        records = re.findall(r"\n *target +(\S.*)", (folder / MANIFEST).read_text())
-        if records and not any(gpu_target in each.split() for each in records):
-            targets = ", ".join(each.split()[0] for each in records)
+        sections = targets_of((folder / MANIFEST).read_text())
+        if sections and not any(gpu_target in each for each in sections):
+            targets = ", ".join(each[0] for each in sections)
             return f"the pack {folder} is for {targets}, not {gpu_target}"
     return None
 

@@ -1,7 +1,6 @@
 """Tells which kind of kernels a model runs on, and how to get the faster kind."""
 
 import logging
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -10,7 +9,7 @@ import onnx_ir as ir
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.base.notices import say_once
-from ckconv_ort.kernels.manifest import HEADER, MANIFEST, Section, parsed
+from ckconv_ort.kernels.manifest import MANIFEST, sections_for
 from ckconv_ort.kernels.pack import is_cached_pack
 from ckconv_ort.kernels.primitives.wheels import installed_folder
 from ckconv_ort.kernels.targets import find_target
@@ -55,7 +54,7 @@ def _on_base_kernels(model: ir.Model, target: str, pack: Path) -> list[bool]:
             return []
         kinds = {
             key: all(section.kernels[each][4].startswith("base_") for each in op.usual_kernels)
-            for section in _sections_for(target, text)
+            for section in sections_for(target, text)
             for key, op in section.ops.items()
         }
         if is_cached_pack(pack):  # It holds this model's ops and no others.
@@ -63,11 +62,3 @@ def _on_base_kernels(model: ir.Model, target: str, pack: Path) -> list[bool]:
         keys = {signature(problem_of(node)) for node in our_nodes(model)}
         return [kinds[key] for key in keys if key in kinds]
     return []
-
-
-def _sections_for(target: str, manifest: str) -> list[Section]:
-    """The GPU's own comes last. Those of other GPUs may be long, and are not parsed."""
-    texts = re.split(r"^(?=target )", manifest, flags=re.MULTILINE)
-    serving = (text for text in texts if target in text.partition("\n")[0].split())
-    sections = parsed("".join((f"{HEADER}\n", *serving)))
-    return [sections[name] for name in sorted(sections, key=target.__eq__)]
