@@ -38,7 +38,8 @@ struct Float8 {
     const u32 nearest = magnitude < bits_of(kLeastNormal) ? subnormal : normal;
     const u32 saturated_below =
         overflow == Overflow::Infinite ? 0 : 0x7f800000 + (overflow == Overflow::SaturatesAll);
-    const u32 rounded = (nearest > kLargest) & (magnitude < saturated_below) ? kLargest : nearest;
+    const bool saturates = (nearest > kLargest) & (magnitude < saturated_below);
+    const u32 rounded = saturates ? kLargest : nearest;
     if (Fnuz) return rounded > kLargest ? 0x80 : rounded ? rounded | sign : 0;
     const u32 special = kHasInfinity && value == value ? kLargest + 1 : 0x7f;
     return (rounded > kLargest ? special : rounded) | sign;

@@ -147,7 +147,7 @@ void add_to_integers(Wave& wave, const Instruction& instruction, const Square& p
       const i32 product = static_cast<i32>(products.rows[i][j]);
       const u32 after = before + product;
       const bool overflows = ((before ^ after) & (product ^ after)) >> 31;
-      to[j] = clamp & overflows ? (product < 0 ? Limits::min() : Limits::max()) : after;
+      to[j] = (clamp & overflows) ? (product < 0 ? Limits::min() : Limits::max()) : after;
     }
   }
 }
