@@ -3,32 +3,36 @@
 import ctypes
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime as ort
 from numpy.typing import NDArray
 
 from ckconv_ort.base.errors import CkConvError
+from ckconv_ort.ops import FP8S, DType
 from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.providers import has_rocm_provider, listed_device, uses_rocm_provider
 
-_BF16 = onnx.TensorProto.BFLOAT16
+# The runtime knows NumPy's own types alone, and takes these by their number in ONNX.
+_FURTHER_TYPES = {np.dtype(ir.DataType(each).numpy()): each for each in (DType.bf16, *FP8S)}
 
 
 def device_value(array: NDArray[Any], device: Device) -> ort.OrtValue:
     """A copy of `array` in the device's memory, for I/O binding."""
     array = np.asarray(array, order="C")
-    if array.dtype.kind not in "biuf" and array.dtype != ml_dtypes.bfloat16:
+    further = _FURTHER_TYPES.get(array.dtype)
+    if array.dtype.kind not in "biuf" and not further:
         raise CkConvError(f"only numbers can be copied to a device, not {array.dtype}")
     if uses_rocm_provider(device):
-        if array.dtype == ml_dtypes.bfloat16:
+        if further:
             raise CkConvError(
-                "the ROCm build of onnxruntime cannot copy a bf16 array; bind it by its address"
+                f"the ROCm build of onnxruntime cannot copy a {further.name} array; "
+                "bind it by its address"
             )
         # That build spells AMD's GPUs "cuda".
         return ort.OrtValue.ortvalue_from_numpy(array, "cuda", device.index)
-    element_type = _BF16 if array.dtype == ml_dtypes.bfloat16 else array.dtype.type
+    element_type = int(further) if further else array.dtype.type
     allocate = ort.OrtValue.ortvalue_from_shape_and_type
     try:
         if device.kind == "cpu":
@@ -59,6 +63,6 @@ def to_numpy(value: ort.OrtValue) -> NDArray[Any]:
 
 
 def host_view(array: NDArray[Any]) -> ort.OrtValue:
-    if array.dtype == ml_dtypes.bfloat16:  # The runtime knows NumPy's own types alone.
-        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, _BF16)
+    if further := _FURTHER_TYPES.get(array.dtype):
+        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, int(further))
     return ort.OrtValue.ortvalue_from_numpy(array)

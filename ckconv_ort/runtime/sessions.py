@@ -26,7 +26,7 @@ from ckconv_ort.runtime.choice import resolve_device
 from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.kernel_kinds import KernelKind, announce, warn_of_an_old_driver
 from ckconv_ort.runtime.model_cache import StaysAsItIs, optimized_file
-from ckconv_ort.runtime.model_problems import expected_workloads, our_nodes
+from ckconv_ort.runtime.model_problems import expected_workloads, our_nodes, problem_of
 from ckconv_ort.runtime.session_options import require_own_weights
 
 MODEL_SETTINGS = "ORT_LOAD_CONFIG_FROM_MODEL"
@@ -137,7 +137,9 @@ def _log_device(model: ir.Model, device: Device, pack: Path | str | None) -> Non
         _log.info("running on %s (%s), with the kernel pack %s", device, device.name, pack)
         return
     for node in our_nodes(model):
-        _log.info("%s on cpu: %s for %s", label(node), node.op_type, library.cpu_vector_path())
+        has_ours = problem_of(node).op.has_cpu_kernel
+        how = f"for {library.cpu_vector_path()}" if has_ours else "on ONNX Runtime's kernels"
+        _log.info("%s on cpu: %s %s", label(node), node.op_type, how)
 
 
 def _checked(model: ModelSource, shapes: Shapes | None) -> ir.Model:

@@ -1,7 +1,7 @@
 """The convolutions of a model with their sizes, which only a run tells for every kind of model."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +12,7 @@ import onnxruntime as ort
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch.runners import needs_wide_offsets
 from ckconv_ort.model import Feeds
-from ckconv_ort.ops import ConvProblem, Workload
+from ckconv_ort.ops import ConvProblem, DType, Workload
 from ckconv_ort.passes.analysis.nodes import Names
 from ckconv_ort.runtime.model_problems import index_of_x, our_nodes, problem_of
 from ckconv_ort.runtime.probing import name_nodes, profile_nodes
@@ -41,23 +41,25 @@ def workloads_of(model: ir.Model, feeds: Feeds) -> tuple[Counter[Workload], int]
 def _shapes_of_x(
     model: ir.Model, convolutions: Mapping[ir.Node, ConvProblem], feeds: Feeds
 ) -> Iterator[tuple[ir.Node, list[int]]]:
-    """Each time that a node runs. The profiler sees no inlined op, so it gets a Shape to see."""
-    names, readers = Names(model), {}
-    for node, problem in convolutions.items():
-        reader = ir.node("Shape", [node.inputs[index_of_x(problem)]], name=names.fresh("sizes"))
-        reader.outputs[0].name = names.fresh("sizes")
-        node.prepend(reader)
-        readers[reader.name] = reader, node
-    try:
-        events = profile_nodes(model, _open, ort.SessionOptions(), feeds, runs=1)
-    finally:
-        for reader, _ in readers.values():
-            assert reader.graph is not None
+    """Each time that a node runs, in the model's order."""
+    names, shapes = Names(model), defaultdict(list)
+    readers = {n: n if p.op.has_cpu_kernel else _reader(n, names) for n, p in convolutions.items()}
+    for name, event in profile_nodes(model, _open, ort.SessionOptions(), feeds, runs=1):
+        shapes[name].append(event["args"]["input_type_shape"])
+    for node, reader in readers.items():
+        if reader is not node and reader.graph is not None:
             reader.graph.remove(reader, safe=True)
-    for name, event in events:
-        if name in readers:
-            (shape,) = event["args"]["input_type_shape"][0].values()
-            yield readers[name][1], shape
+        for inputs in shapes[str(reader.name)]:
+            (shape,) = inputs[index_of_x(convolutions[node])].values()
+            yield node, shape
+
+
+def _reader(node: ir.Node, names: Names) -> ir.Node:
+    """Adds one of its X, as the profiler sees no op that is inlined. Shape would refuse fp8."""
+    reader = ir.node("Cast", node.inputs[:1], {"to": int(DType.fp32)}, name=names.fresh("sizes"))
+    reader.outputs[0].name = names.fresh("sizes")
+    node.prepend(reader)
+    return reader
 
 
 def _open(path: Path, options: ort.SessionOptions) -> ort.InferenceSession:

@@ -40,13 +40,12 @@ def test_each_layer_stands_beside_the_stock_runtime(ckconv, tmp_path):
     assert [row["stock_ms"] for row in layers if row["op_type"] == "CkLayout"] == [None]
 
 
-def test_an_op_that_the_cpu_inlines_counts_among_the_other_nodes(ckconv, tmp_path):
+def test_an_op_that_the_cpu_inlines_has_a_row_too(ckconv, tmp_path):
     text = "(float[1,8,64,64] x) => (float[1,8,64,64] y) { c = Conv(x, w)  y = MatMul(c, c) }"
     onnx.save(parse(text, w=(8, 8, 1, 1)), tmp_path / "m.onnx")
     _, out, _ = ckconv("bench", tmp_path / "m.onnx", *QUICKLY, "--json")
-    *layers, others = json.loads(out)["layers"]
-    assert {row["op_type"] for row in layers} == {"CkLayout", "CkConv"}
-    assert others["stock_ms"] > 0 and others["ckconv_ms"] > 0
+    (row,) = (row for row in json.loads(out)["layers"] if row["op_type"].startswith("CkMatMul"))
+    assert row["stock_ms"] > 0 and row["ckconv_ms"] > 0
 
 
 def test_it_says_when_the_peer_runs_fallback_functions(ckconv, whole_times, tmp_path):

@@ -20,7 +20,8 @@ from ckconv_ort.tools import report
 from ckconv_ort.tools.report import cases as report_cases
 from ckconv_ort.tools.report.system import without_private
 
-SOME = ("check/3d-bf16/forward", "check/transposed", "yardstick/ck-stage2/forward")
+SOME = ("check/3d-bf16/forward", "check/transposed", "check/2d-uint8/forward")
+SOME += ("yardstick/ck-stage2/forward",)
 
 
 def run(ckconv, path, device, *only, status=0):
@@ -33,7 +34,7 @@ def run(ckconv, path, device, *only, status=0):
 def check(fields, text, device):
     cases = fields["cases"]
     assert f"PASSED: {len(cases)} of {len(cases)} cases passed" in text
-    assert all(re.search(rf"^{name} +ok +\d\.\de-", text, re.M) for name in cases)
+    assert all(re.search(rf"^{name} +ok +(\d\.\de[-+]|[01] step)", text, re.M) for name in cases)
     assert resolve_device(device).name in text and np.__version__ in text
     assert ("shrunk" in text) == ("shrunk" in fields.get("note", "")) == (device == "sim")
     timed = {name for name, case in cases.items() if "mean_ms" in case}
@@ -61,7 +62,7 @@ def test_all_cases(ckconv, device, tmp_path):
 def test_every_check_passes_on_the_cpu():
     cpu = resolve_device("cpu")
     checks = [case for case in report_cases.cases_for(cpu) if case.name.startswith("check")]
-    assert len(checks) == 22
+    assert len(checks) == 31
     assert [case.name for case in checks if "failure" in case.run(cpu)] == []
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import onnx_ir as ir
 import onnxruntime as ort
 from numpy.typing import NDArray
+from onnx_ir.passes.common import InlinePass
 
 from ckconv_ort.model import Feeds, save_model
 from ckconv_ort.ops import DOMAIN, OPS, base_name
@@ -23,8 +24,10 @@ from ckconv_ort.tools.bench.timing import time_alternately
 
 _PROFILED_RUNS = 7
 _TURN_SECONDS = 0.002
-# The runtime names a node in its blocked layout after the value that it computes.
-_BLOCKED_SUFFIX = re.compile(r"(_bn|_mul)?_nchwc(_token_\d+)?$")
+# The runtime names a node in its blocked layout, and a quantizer that it moves, after a value.
+_VALUE_SUFFIX = re.compile(r"((_bn|_mul|_pre_q)?_nchwc|_d?q)(_token_\d+)?$")
+_TOKEN_SUFFIX = re.compile(r"_token_\d+$")
+_LAYER_KEY = "ckconv.layer"
 
 Group = Sequence[ir.Node]
 
@@ -52,16 +55,17 @@ class LayerTime:
 
 
 def time_layers(stock: Side | None, ours: Side) -> list[LayerTime]:
-    """A row for each of our nodes, then one for all the others. Both models lose their Ifs."""
+    """A row for each of our nodes, then one for all the others. It changes both models."""
     for side in filter(None, (stock, ours)):
         probing.take_branches(side.model, side.feeds, side.session)
         probing.name_nodes(side.model)  # The profiler knows a node by its name.
-    layers = [node for node in ours.model.graph if _has_own_time(node, ours)]
-    *ours_ms, ours_rest = _times(ours, [[node] for node in layers])
+    layers = [node for node in ours.model.graph if node.domain == DOMAIN]
     stock_ms: Sequence[float | None] = [None] * (len(layers) + 1)
     if stock is not None:
         originals = dict(_originals(stock.model, ours.model))
         stock_ms = _times(stock, [originals[node] for node in layers])
+    parts = _inlined(ours.model, layers) if ours.to_device is None else [[node] for node in layers]
+    *ours_ms, ours_rest = _times(ours, parts)
     rows = [
         LayerTime(label(node), node.op_type, theirs, mine or 0.0)
         for node, theirs, mine in zip(layers, stock_ms, ours_ms, strict=False)
@@ -69,28 +73,53 @@ def time_layers(stock: Side | None, ours: Side) -> list[LayerTime]:
     return [*rows, LayerTime("all other nodes", "", stock_ms[-1], ours_rest or 0.0)]
 
 
-def _has_own_time(node: ir.Node, side: Side) -> bool:
-    """The CPU inlines an op without a kernel, and its profiler cannot tell whose the parts are."""
-    op = OPS.get(base_name(node.op_type))
-    is_inlined = side.to_device is None and op is not None and not op.has_cpu_kernel
-    return node.domain == DOMAIN and not is_inlined
+def _inlined(model: ir.Model, layers: Group) -> list[Group]:
+    """The nodes that run each layer on the CPU.
+
+    The runtime would inline an op that has no kernel there, and lose whose the parts are.
+    """
+
+    def lacks_a_kernel(function: ir.Function) -> bool:
+        op = OPS.get(base_name(function.name)) if function.domain == DOMAIN else None
+        return op is not None and not op.has_cpu_kernel
+
+    for number, layer in enumerate(layers):
+        layer.metadata_props[_LAYER_KEY] = str(number)  # Its parts inherit this.
+    InlinePass(lacks_a_kernel)(model)
+    parts = defaultdict(list)
+    for node in model.graph:
+        parts[node.metadata_props.get(_LAYER_KEY)].append(node)
+    return [parts[str(number)] for number in range(len(layers))]
 
 
 def _originals(original: ir.Model, optimized: ir.Model) -> Iterator[tuple[ir.Node, Group]]:
     """For each of our nodes, those of the original that lead to its value from earlier ones."""
-    producers = {value.name: node for node in original.graph for value in node.outputs}
     places = {node: place for place, node in enumerate(original.graph)}
-    kept = {source_name(value) for node in optimized.graph for value in node.outputs}
-    claimed: set[ir.Node] = set()
+    sources = _sources(original, optimized)
+    kept, claimed = set(sources.values()), set[ir.Node]()
     for layer in (node for node in optimized.graph if node.domain == DOMAIN):
-        group, pending = [], [source_name(layer.outputs[0])]
+        group, pending = [], [sources.get(layer.outputs[0])]
         while pending:
-            node = producers.get(pending.pop())
+            node = value.producer() if (value := pending.pop()) is not None else None
             if node is not None and node not in claimed:
                 claimed.add(node)
                 group.append(node)
-                pending += [v.name for v in node.inputs if v is not None and v.name not in kept]
+                pending += [each for each in node.inputs if each not in kept]
         yield layer, sorted(group, key=places.__getitem__)
+
+
+def _sources(original: ir.Model, optimized: ir.Model) -> dict[ir.Value, ir.Value]:
+    """The value of the original that each of the optimized model's stands for.
+
+    One that is not the same, as uint8 in place of int8, is named after the original's node.
+    """
+    by_name = {value.name: value for node in original.graph for value in node.outputs}
+    names = {value: source_name(value) for node in optimized.graph for value in node.outputs}
+    same = {value: by_name[name] for value, name in names.items() if name in by_name}
+    matched = {value.producer() for value in same.values()}
+    others = {label(node): node.outputs[0] for node in original.graph if node not in matched}
+    stems = {value: str(name).rsplit(".", 2)[0] for value, name in names.items()}
+    return {value: others[stem] for value, stem in stems.items() if stem in others} | same
 
 
 def _times(side: Side, groups: list[Group]) -> list[float | None]:
@@ -118,14 +147,14 @@ def _profile(side: Side) -> dict[ir.Node | None, float]:
     times: dict[ir.Node | None, float] = defaultdict(float)
     for name, samples in microseconds.items():
         if name not in nested:
-            node = _fused_from(name, by_name) or by_value.get(_BLOCKED_SUFFIX.sub("", name))
+            node = _fused_from(name, by_name) or by_value.get(_VALUE_SUFFIX.sub("", name))
             times[node] += statistics.median(samples) / 1e3
     return times
 
 
 def _fused_from(name: str, nodes: dict[str | None, ir.Node]) -> ir.Node | None:
     """A node that the runtime fuses keeps the name of one part, with or without an addition."""
-    name = name.removeprefix("fused ")
+    name = name if name in nodes else _TOKEN_SUFFIX.sub("", name.removeprefix("fused "))
     while name and name not in nodes:
         name = name.rpartition("/")[0]
     return nodes.get(name)
@@ -166,8 +195,8 @@ def _extract(model: ir.Model, group: Group, data: Feeds) -> ir.Model:
     for value in (*graph.inputs, *graph.outputs):
         tensor = ir.tensor(data[str(value.name)], name=value.name)
         value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
-        # The integers are sizes and axes, which the host reads.
-        if value.is_graph_input() and tensor.dtype.is_integer():
+        # Wide integers are sizes and axes, which the host reads.
+        if value.is_graph_input() and tensor.dtype.is_integer() and tensor.dtype.bitwidth > 8:
             value.const_value = tensor
             graph.inputs.remove(value)
             graph.register_initializer(value)

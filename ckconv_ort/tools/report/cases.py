@@ -4,11 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-import onnx
-import onnx.parser
-from onnx import numpy_helper
-
 from ckconv_ort.dispatch import choosing
 from ckconv_ort.dispatch.describe import DIRECTIONS, convolution
 from ckconv_ort.dispatch.measuring import Runs, measure
@@ -16,15 +11,17 @@ from ckconv_ort.dispatch.reading import YARDSTICK, read_requests
 from ckconv_ort.dispatch.tensors import seeded_inputs
 from ckconv_ort.dispatch.trial import Trial
 from ckconv_ort.kernels.plan.launch import Kernel
+from ckconv_ort.kernels.plan.type_names import type_named
 from ckconv_ort.kernels.selection.candidates import Candidate, variant_of
 from ckconv_ort.kernels.selection.lookup import Tuning
 from ckconv_ort.model import load_model
 from ckconv_ort.model.inputs import seeded_feeds
-from ckconv_ort.ops import Epilogue, Workload
+from ckconv_ort.ops import Epilogue, QuantizedConvProblem, Workload
 from ckconv_ort.ops.layouts import AxisOrder
 from ckconv_ort.passes.optimizer import optimize
 from ckconv_ort.runtime.devices import Device, target_of
 from ckconv_ort.runtime.sessions import runtime_errors, session
+from ckconv_ort.tools.report import networks
 from ckconv_ort.tools.verify import verify
 from ckconv_ort.tuning.report_times import LayerTimes
 from ckconv_ort.tuning.tuner import candidates_to_try
@@ -35,6 +32,9 @@ Outcome = dict[str, Any]
 SIMULATED_SIDE = 8
 _RUNS = Runs(warmup=2, repeats=20)
 _DIFFERENT_BITS = "two runs gave different bits"
+# The sizes fill no tile evenly, and give a GPU many workgroups to race.
+_PLAIN: dict[str, Any] = {"batch": 7, "in_channels": 40, "out_channels": 56, "image": (29, 31)}
+_PLAIN |= {"filter": 3, "pads": 1}
 
 
 @dataclass(frozen=True)
@@ -95,16 +95,17 @@ class Convolution:
 
 @dataclass(frozen=True)
 class Network:
-    """A small residual network in fp16, through the passes and ONNX Runtime."""
+    """A small residual network in fp16 or int8, through the passes and ONNX Runtime."""
 
     name: str
+    is_quantized: bool = False
 
     def kernels(self, device: Device) -> set[Kernel]:
         return set()
 
     def run(self, device: Device) -> Outcome:
-        original = _network()
-        optimized = optimize(original, "fp16", strict=True).model
+        original = networks.in_int8() if self.is_quantized else networks.in_floats()
+        optimized = optimize(original, None if self.is_quantized else "fp16", strict=True).model
         checked = verify(original, optimized, str(device))
         outcome: Outcome = {"launches": checked.launches}
         if not checked.passed:
@@ -122,41 +123,56 @@ Case = Convolution | Network
 
 
 def cases_for(device: Device, configs: int = 1) -> list[Case]:
-    listed = [*_checks(), *_yardstick(configs)]
+    listed = [*_checks(), *_quantized_checks(device), *_yardstick(configs)]
     if choosing.why_no_configs(device):
         listed = [case for case in listed if case.split_k is None]
     if device.kind == "sim":
         listed = [replace(case, workload=_shrunk(case.workload)) for case in listed]
     checks = [case for case in listed if not case.timed]
-    return [*checks, Network("check/network"), *(case for case in listed if case.timed)]
+    models = Network("check/network"), Network("check/int8-network", is_quantized=True)
+    return [*checks, *models, *(case for case in listed if case.timed)]
 
 
 def _checks() -> Iterator[Convolution]:
-    """The sizes fill no tile evenly, and give a GPU many workgroups to race."""
-    plain: dict[str, Any] = {"batch": 7, "in_channels": 40, "out_channels": 56, "image": (29, 31)}
-    plain |= {"filter": 3, "pads": 1}
     kinds = {
-        "2d-fp16": plain,
-        "1d-fp16": plain | {"image": (1001,), "filter": 5, "dilations": 2},
-        "3d-bf16": plain | {"dtype": "bf16", "image": (9, 11, 13), "strides": (1, 2, 1)},
-        "grouped-fp32": plain | {"dtype": "fp32", "groups": 8, "strides": 2, "pads_end": 0},
-        "2d-tf32": plain | {"dtype": "tf32"},
-        "depthwise-fp16": plain | {"in_channels": 56, "groups": 56},
+        "2d-fp16": _PLAIN,
+        "1d-fp16": _PLAIN | {"image": (1001,), "filter": 5, "dilations": 2},
+        "3d-bf16": _PLAIN | {"dtype": "bf16", "image": (9, 11, 13), "strides": (1, 2, 1)},
+        "grouped-fp32": _PLAIN | {"dtype": "fp32", "groups": 8, "strides": 2, "pads_end": 0},
+        "2d-tf32": _PLAIN | {"dtype": "tf32"},
+        "depthwise-fp16": _PLAIN | {"in_channels": 56, "groups": 56},
     }
     for kind, words in kinds.items():
         for direction in DIRECTIONS:
             layer = convolution(**words, direction=direction)
             yield Convolution(f"check/{kind}/{direction}", layer)
     for direction in DIRECTIONS[1:]:
-        gradient = convolution(**plain, direction=direction)
+        gradient = convolution(**_PLAIN, direction=direction)
         yield Convolution(f"check/split-k/{direction}", gradient, split_k=4)
-    transposed = convolution(**plain, direction="transposed", strides=2, output_padding=1)
+    transposed = convolution(**_PLAIN, direction="transposed", strides=2, output_padding=1)
     yield Convolution("check/transposed", transposed)
-    layer = convolution(**plain)
+    layer = convolution(**_PLAIN)
     fused = replace(layer.problem, epilogue=Epilogue(residual=True, clamp_min=0, clamp_max=1.5))
     yield Convolution("check/residual-and-clamp", replace(layer, problem=fused))
     gradient = convolution(**kinds["depthwise-fp16"], direction="backward_weight")
     yield Convolution("check/strided-depthwise", gradient, layout="channels_first")
+
+
+def _quantized_checks(device: Device) -> Iterator[Convolution]:
+    """fp8 is the device's own encoding, if it has one."""
+    fp8 = type_named("fp8", target_of(device) if device.target else None).name
+    requantized = _PLAIN | {"dtype": "uint8", "out_dtype": "uint8"}
+    for kind, words in {
+        "2d-int8": _PLAIN | {"dtype": "int8"},
+        "2d-uint8": requantized,
+        "depthwise-uint8": requantized | {"in_channels": 56, "groups": 56},
+        "2d-fp8": _PLAIN | {"dtype": fp8},
+    }.items():
+        for direction, strides in ("forward", 1), ("transposed", 2):
+            layer = convolution(**words, direction=direction, strides=strides)
+            if isinstance(problem := layer.problem, QuantizedConvProblem) and "uint8" in kind:
+                problem = replace(problem, has_zero_point=True, has_weight_zero_points=True)
+            yield Convolution(f"check/{kind}/{direction}", replace(layer, problem=problem))
 
 
 def _yardstick(configs: int) -> Iterator[Convolution]:
@@ -168,25 +184,3 @@ def _yardstick(configs: int) -> Iterator[Convolution]:
 def _shrunk(workload: Workload) -> Workload:
     image = tuple(min(size, SIMULATED_SIDE) for size in workload.image)
     return replace(workload, batch=min(workload.batch, 2), image=image)
-
-
-def _network() -> onnx.ModelProto:
-    model = onnx.parser.parse_model("""
-        <ir_version: 8, opset_import: ["": 17]>
-        network (float[2,8,16,16] x) => (float[2,16] y) {
-            stem = Conv <pads = [1, 1, 1, 1]> (x, w1, b)
-            active = Relu (stem)
-            pooled = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (active)
-            spatial = Conv <pads = [1, 1, 1, 1], group = 16> (pooled, w2, b)
-            mixed = Conv (spatial, w3, b)
-            sum = Add (mixed, pooled)
-            mean = GlobalAveragePool (sum)
-            flat = Flatten (mean)
-            y = Gemm <transB = 1> (flat, w4, b)
-        }""")
-    shapes = {"w1": (16, 8, 3, 3), "w2": (16, 1, 3, 3), "w3": (16, 16, 1, 1), "w4": (16, 16)}
-    generator = np.random.default_rng(0)
-    for name, shape in (shapes | {"b": (16,)}).items():
-        weights = generator.normal(0, 0.2, shape).astype(np.float32)
-        model.graph.initializer.append(numpy_helper.from_array(weights, name))
-    return model
