@@ -26,10 +26,10 @@ class BlockGemm {
                                   Row>;
   template <bool kHasHotLoop, ck::TailNumber kTail>
   using ProblemWith =
-      ck::UniversalGemmPipelineProblem<Element, Element, float, Shape, Traits, Config::kScheduler,
-                                       kHasHotLoop, kTail, ck::element_wise::PassThrough,
-                                       ck::element_wise::PassThrough, Element, true,
-                                       Config::kVectorA, Config::kVectorB>;
+      ck::UniversalGemmPipelineProblem<Element, Element, typename Config::Sum, Shape, Traits,
+                                       Config::kScheduler, kHasHotLoop, kTail,
+                                       ck::element_wise::PassThrough, ck::element_wise::PassThrough,
+                                       Element, true, Config::kVectorA, Config::kVectorB>;
   // The hot loop with its longest tail serves any trip count: tiles past the end read as zero.
   // Where K is not padded, only counts that need no such tile are launched.
   using Problem = ProblemWith<true, kDoubleLds ? ck::TailNumber::Two : ck::TailNumber::Full>;
@@ -69,11 +69,13 @@ class BlockGemm {
   __device__ index_t end() const { return end_; }
 
   // Calls store(row, column, sums) for each vector of this workgroup's tile, in fp32.
+  // Bytes come with a `scaling`, which has A's flips and makes that tile of their sums.
   __device__ void run(const Element* a, const auto& a_matrix, const Element* b,
-                      const auto& b_matrix, const auto& store) const {
+                      const auto& b_matrix, const auto& store, const auto&... scaling) const {
     __shared__ __align__(16) char lds[ck::max(kPipelineBytes, Epilogue::kLdsBytes)];
 
-    const auto a_window = window<kA, Shape::kM>(a, a_matrix, workgroup_.first_row);
+    const auto a_window =
+        window<kA, Shape::kM>(a, a_matrix, workgroup_.first_row, scaling.flips...);
     const auto b_window = window<kB, Shape::kN>(b, b_matrix, workgroup_.first_column);
     const index_t steps = ck::amd_wave_read_first_lane(steps_over(end_ - begin_));
     const auto tile = [&] {
@@ -92,14 +94,21 @@ class BlockGemm {
         return Pipeline{}(a_window, b_window, steps, lds);
       }
     }();
-    Epilogue::for_each_vector(tile, lds, [&](index_t row, index_t column, auto sums) {
+    const auto visit = [&](index_t row, index_t column, auto sums) {
       row += workgroup_.first_row;
       column += workgroup_.first_column;
       if ((!Config::kPadM || row < product_.rows) &&
           (!Config::kPadN || column < product_.columns)) {
         store(row, column, sums);
       }
-    });
+    };
+    if constexpr (sizeof...(scaling)) {
+      const auto loads =
+          ck::make_tile_window(a_window, Policy::template MakeADramTileDistribution<Problem>());
+      Epilogue::for_each_vector(scaling(tile, loads, steps, lds)..., lds, visit);
+    } else {
+      Epilogue::for_each_vector(tile, lds, visit);
+    }
   }
 
  private:
@@ -108,7 +117,8 @@ class BlockGemm {
   }
 
   template <Reduction kReduction, index_t kLength, typename Descriptor>
-  __device__ auto window(const Element* data, const Descriptor& descriptor, index_t start) const {
+  __device__ auto window(const Element* data, const Descriptor& descriptor, index_t start,
+                         auto... flips) const {
     const auto ordered = [](auto free, auto reduced) {
       if constexpr (kReduction == Reduction::second_axis) {
         return ck::make_tuple(free, reduced);
@@ -117,7 +127,7 @@ class BlockGemm {
       }
     };
     const GlobalMatrix<Element, Descriptor, kReduction, Config::kPadK, kDoubleLds> matrix{
-        data, descriptor, end_};
+        data, descriptor, end_, flips...};
     const auto origin = ordered(start, begin_);
     return ck::make_tile_window(matrix, ordered(ck::number<kLength>{}, ck::number<Shape::kK>{}),
                                 {origin[ck::number<0>{}], origin[ck::number<1>{}]});

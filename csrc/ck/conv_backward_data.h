@@ -23,6 +23,15 @@ __device__ inline index_t phase_length(const ConvArguments& args, index_t axis) 
 }
 
 template <index_t kRank>
+__device__ __forceinline__ Product product_of_phases(const ConvArguments& args) {
+  index_t rows = args.batch;
+#pragma unroll
+  for (index_t axis = 3 - kRank; axis < 3; ++axis) rows *= phase_length(args, axis);
+  return {rows, args.in_channels, output_elements(args), weight_elements(args),
+          volume(args.strides)};
+}
+
+template <index_t kRank>
 __device__ Phase make_phase(const ConvArguments& args, index_t index) {
   Phase phase{args, {0, 0, 0}, {0, 0, 0}, {1, 1, 1}};
   phase.conv.in_channels = args.out_channels;
@@ -101,11 +110,7 @@ __device__ index_t result_pixel(const ConvArguments& args, const Phase& phase, u
 template <typename Config>
 __device__ void conv_backward_data(const ConvArguments& args, const auto&... operands) {
   using Element = typename Config::Element;
-  index_t rows = args.batch;
-#pragma unroll
-  for (index_t axis = 3 - Config::kRank; axis < 3; ++axis) rows *= phase_length(args, axis);
-  const Product product{rows, args.in_channels, output_elements(args), weight_elements(args),
-                        volume(args.strides)};
+  const Product product = product_of_phases<Config::kRank>(args);
   const Workgroup workgroup = this_workgroup<Config>(args, product);
   const index_t group = workgroup.group, split = workgroup.split;
   const Phase phase = make_phase<Config::kRank>(args, workgroup.phase);

@@ -140,6 +140,9 @@ struct static_distributed_tensor<Element, ckconv::Distribution<Encoding>> {
   }
 
   thread_buffer<Element, kElements> elements;
+  // For each run of bytes that was loaded. To apply them at once would be to wait for the load.
+  [[no_unique_address]] std::conditional_t<
+      sizeof(Element) == 1, uint32_t[kElements / StaticTileDistribution::kRun], null_type> flips;
 };
 
 template <typename Element, typename Encoding>

@@ -9,6 +9,12 @@ namespace ckconv {
 // Which axis of an operand's matrix is the reduction. Its second axis is the one dense in memory.
 enum class Reduction { first_axis, second_axis };
 
+// What bytes are XORed with on their way into LDS: those that are loaded, and the zeros for the
+// rest.
+struct Flips {
+  uint32_t present = 0, absent = 0;
+};
+
 // A matrix that reads as zero from `end` on along its reduction, if `kHasEnd`. Its other axis needs
 // no such test: what lies past it only reaches sums that are dropped, and the GPU keeps each load
 // within the tensor. `kStepsTwice` tells that a round of the main loop takes two steps.
@@ -37,9 +43,10 @@ struct GlobalMatrix {
   }
 
   template <index_t kCount>
-  __device__ __forceinline__ auto load(Position place, uint32_t offset) const {
+  __device__ __forceinline__ auto load(Position place, uint32_t offset, auto&... flip) const {
     const bool is_before_end = !kHasEnd || (kAlongRows ? place.column : place.row) < end;
     const bool exists = is_before_end & locate(descriptor, place.row, place.column).exists;
+    ((flip = exists ? flips.present : flips.absent), ...);
     // The GPU gives zeros for an offset past the tensor. CK would load anyway and then choose,
     // which makes each step wait for the loads that it has just begun.
     if (!exists) offset = kPastAnyTensor;
@@ -54,6 +61,7 @@ struct GlobalMatrix {
   const Element* data;
   Descriptor descriptor;
   index_t end;
+  Flips flips{};
 
  private:
   // The bits of -2.0f, which an instruction can name without a register.
@@ -79,6 +87,7 @@ struct GlobalMatrix {
     if constexpr (kBytes == 8) return ck::llvm_amdgcn_raw_buffer_load_i32x2(tensor, offset, 0, 0);
     if constexpr (kBytes == 4) return ck::llvm_amdgcn_raw_buffer_load_i32(tensor, offset, 0, 0);
     if constexpr (kBytes == 2) return ck::llvm_amdgcn_raw_buffer_load_i16(tensor, offset, 0, 0);
+    if constexpr (kBytes == 1) return ck::llvm_amdgcn_raw_buffer_load_i8(tensor, offset, 0, 0);
   }
 };
 
@@ -122,8 +131,13 @@ struct tile_window_with_static_distribution<
     for (index_t i = 0; i < kRuns; ++i) {
       const uint32_t offset =
           fixed_parts_[Matrix::kAlongRows ? i : 0] + matrix_.moving_part(place(i));
-      const auto run = matrix_.template load<kRun>(place(i), offset);
-      __builtin_memcpy(tile.elements.data + i * kRun, &run, sizeof(run));
+      if constexpr (sizeof(Element) == 1) {
+        const auto run = matrix_.template load<kRun>(place(i), offset, tile.flips[i]);
+        __builtin_memcpy(tile.elements.data + i * kRun, &run, sizeof(run));
+      } else {
+        const auto run = matrix_.template load<kRun>(place(i), offset);
+        __builtin_memcpy(tile.elements.data + i * kRun, &run, sizeof(run));
+      }
     }
     return tile;
   }

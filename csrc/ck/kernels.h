@@ -4,6 +4,7 @@
 #include "ck/conv_backward_data.h"
 #include "ck/conv_backward_weight.h"
 #include "ck/conv_forward.h"
+#include "ck/quantized_conv.h"
 
 namespace ckconv {
 

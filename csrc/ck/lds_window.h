@@ -145,6 +145,7 @@ struct tile_window_with_static_distribution<ckconv::LdsMatrix<Element, Layout>, 
     for (index_t i = 0; i < Tile::kElements; i += kRun) {
       Run run;
       __builtin_memcpy(&run, tile.elements.data + i, sizeof(run));
+      if constexpr (sizeof(Element) == 1) run ^= Run(tile.flips[i / kRun]);
       *address<Run>(i, Layout::to_write) = run;
     }
     if constexpr (Layout::kWritesFirst) __builtin_amdgcn_sched_barrier(kOnlyArithmeticPasses);
@@ -155,7 +156,7 @@ struct tile_window_with_static_distribution<ckconv::LdsMatrix<Element, Layout>, 
     static_assert(kLength * sizeof(Element) <= ckconv::kChunkBytes);
 #pragma unroll
     for (index_t i = 0; i < Tile::kElements; i += kLength) {
-      const auto run = *address<ext_vector_t<Element, kLength>>(i, Layout::to_read);
+      const auto run = *address<RunOf<kLength>>(i, Layout::to_read);
       __builtin_memcpy(tile.elements.data + i, &run, sizeof(run));
     }
   }
@@ -178,7 +179,12 @@ struct tile_window_with_static_distribution<ckconv::LdsMatrix<Element, Layout>, 
   static constexpr int kOnlyArithmeticPasses = 0xF;
   static constexpr index_t kRun =
       std::min<index_t>(Distribution::kRun, ckconv::kChunkBytes / sizeof(Element));
-  using Run = ext_vector_t<Element, kRun>;
+  // LLVM would take a vector of bytes apart.
+  template <index_t kLength>
+  using RunOf =
+      std::conditional_t<sizeof(Element) == 1 && kLength % 4 == 0,
+                         ext_vector_t<uint32_t, (kLength + 3) / 4>, ext_vector_t<Element, kLength>>;
+  using Run = RunOf<kRun>;
 
   template <typename T>
   __device__ __forceinline__ T* address(index_t element, const auto& moved) const {

@@ -20,11 +20,11 @@ __device__ float element_of(const auto* data, const auto& matrix, index_t row, i
 }
 
 // Zero times another group's infinity or NaN is NaN, so such a sum is formed again, from its own
-// group's term(column, k) for each k from `begin` to `end`.
+// group's term(column, k) for each k from `begin` to `end`, and given to any finish(column, sum).
 template <index_t kSize>
 __device__ void keep_groups_apart(Vector<float, kSize>& sums, index_t first_column,
                                   const Diagonal& diagonal, index_t begin, index_t end,
-                                  const auto& term) {
+                                  const auto& term, const auto&... finish) {
 #pragma unroll
   for (index_t i = 0; i < kSize; ++i) {
     if (__builtin_expect(sums.lanes[i] == sums.lanes[i], true)) continue;
@@ -36,6 +36,7 @@ __device__ void keep_groups_apart(Vector<float, kSize>& sums, index_t first_colu
       const index_t channel = k % diagonal.tap_depth - own_start;
       if (channel >= 0 && channel < diagonal.own_depth) sum += term(column, k);
     }
+    ((sum = finish(column, sum)), ...);
     sums.lanes[i] = sum;
   }
 }

@@ -3,8 +3,8 @@
 import math
 
 from ckconv_ort.kernels.ck.config import CkConfig
-from ckconv_ort.kernels.ck.limits import target_fault
-from ckconv_ort.kernels.ck.merging import copy_fits
+from ckconv_ort.kernels.ck.limits import MAX_VECTOR_BYTES, target_fault
+from ckconv_ort.kernels.ck.merging import copy_fits, may_merge
 from ckconv_ort.kernels.plan import padding
 from ckconv_ort.kernels.plan.choices import MAX_SPLIT_K
 from ckconv_ort.kernels.plan.gemm import Gemm
@@ -26,8 +26,8 @@ def why_no_ck(problem: ConvProblem, target: Target) -> str | None:
     """Why no config at all can run `problem`."""
     if fault := target_fault(target, matrix_type(problem)):
         return fault.reason
-    if problem.dtype.size == 1:
-        return "CK Tile has no 8-bit instances"
+    if not copy_fits(problem, 1):
+        return "the copy of the weights reaches 2 GiB, past CK Tile's 32-bit offsets"
     if problem.tf32 and target.has_tf32:
         return "CK Tile has no tf32"
     if max(problem.groups, Gemm(problem).phases * MAX_SPLIT_K) > _MAX_GRID_Y_OR_Z:
@@ -49,6 +49,8 @@ def mismatch(config: CkConfig, problem: ConvProblem) -> str | None:
         return f"it merges {config.merged_groups} groups, which does not divide {problem.groups}"
     if config.merged_groups > 1 and not copy_fits(problem, config.merged_groups):
         return "the merged groups' weights reach 2 GiB, past CK Tile's 32-bit offsets"
+    if config.merged_groups > 1 and not may_merge(problem):
+        return "it merges groups, whose weights have zero points"
     problem = widened(problem, config)
     return (
         why_no_ck(problem, config.target)
@@ -62,7 +64,12 @@ def size_mismatch(config: CkConfig, workload: Workload) -> str | None:
     problem = widened(workload.problem, config)
     x = math.prod(workload.in_image) * problem.in_channels
     y = math.prod(workload.out_image) * problem.out_channels
-    if max(x, y, workload.weights) * problem.dtype.size > MAX_NARROW_BYTES:
+    largest = max(x, y, workload.weights) * problem.dtype.size
+    if config.is_quantized:
+        like_result = (each for each in (*problem.inputs[1:], *problem.outputs) if each.batched)
+        widest = max(DType(int(each.type)).size for each in like_result)
+        largest = max(largest, (x if problem.transposition else y) * widest)
+    if largest > MAX_NARROW_BYTES:
         return "one image or the weights reach 2 GiB, past CK Tile's 32-bit offsets"
     if config.padding[0] or problem.direction == "backward_weight":
         return None
@@ -82,12 +89,19 @@ def size_conditions(config: CkConfig, problem: ConvProblem) -> tuple[Condition, 
 
 def widened(problem: ConvProblem, config: CkConfig) -> ConvProblem:
     """The problem that the kernel is given, where the input is padded to whole vectors."""
+    if config.is_quantized:
+        # Only a stem, whose pixels it reads where they lie.
+        loads_pixels = config.vector_sizes[0] == padding.STEM_CHANNELS and padding.is_stem(problem)
+        return padding.padded(problem, padding.STEM_CHANNELS) if loads_pixels else problem
     return padding.padded(problem, max(config.vector_sizes[:2]))
 
 
 def vector_channels(config: CkConfig, problem: ConvProblem) -> tuple[int, int, int]:
     """The runs of neighbouring elements in A, B and C, which their vectors must divide."""
     c, k = Gemm(problem).merged(config.merged_groups).channels
+    if config.is_quantized:
+        reduced, written = (c, k) if problem.direction == "forward" else (k, c)
+        return reduced, MAX_VECTOR_BYTES, written  # B's rows are packed to whole vectors.
     if problem.direction == "backward_weight":
         return k, c, Gemm(problem).channels[0]
     return (c, c, k) if problem.direction == "forward" else (k, c, c)

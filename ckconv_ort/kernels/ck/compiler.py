@@ -6,6 +6,7 @@ import os
 import re
 from pathlib import Path
 
+from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.base.paths import cache_dir, cache_dirs, installed
 from ckconv_ort.kernels.ck.headers import TREE_SHA256, ck_headers
 from ckconv_ort.kernels.ck.precompiled import discard, precompiled
@@ -18,6 +19,7 @@ from ckconv_ort.kernels.jit.toolchain import (
     triton_folder,
     triton_version,
 )
+from ckconv_ort.kernels.plan.launch import Kernel
 from ckconv_ort.kernels.targets import find_target
 
 _FLAGS = (
@@ -57,6 +59,18 @@ def ck_compiler(target: str) -> Toolchain:
 def inputs_beside_the_source() -> str:
     wrappers = [header.read_text() for header in sorted(installed("include/ck").glob("*.h"))]
     return digest(repr((wrappers, TREE_SHA256, _FLAGS)))
+
+
+def fingerprint_of(headers: str, source: str, target: str) -> str:
+    return repr((headers, source, inputs_beside_the_source(), target))
+
+
+def compile_kernel(kernel: Kernel, headers: str, source: str, target: str) -> bytes:
+    toolchain = ck_compiler(target)
+    try:
+        return compile_after(headers, toolchain, source, target)
+    except CompileError as cause:
+        raise CkConvError(f"{toolchain.clang} failed on {kernel}: {cause}") from None
 
 
 def compile_after(

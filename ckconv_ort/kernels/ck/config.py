@@ -13,6 +13,7 @@ from ckconv_ort.kernels.targets import ONLY_BASE_KERNELS, Mnk, Target, find_targ
 from ckconv_ort.ops import FLOATS_BY_NAME, Direction, DType
 
 CHANNELS_LAST = "nhwgc"
+_CHUNK_BYTES = 16
 _SKEW_BYTES = 256  # Of A and B together, as in csrc/ck/skewed_layout.h.
 _DTYPES = (*FLOATS_BY_NAME, "int8", "fp8", "fp8_ocp", "fp8_fnuz")  # Of the matrix instructions.
 
@@ -94,6 +95,17 @@ class CkConfig:
     @property
     def threads(self) -> int:
         return math.prod(self.waves) * self.target.wave_size
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.dtype.size == 1
+
+    @property
+    def least_depth(self) -> int:
+        """What a wave multiplies at a time. In 8 bits, that takes 16 bytes from each lane."""
+        m, _, k = self.warp_tile
+        lanes = self.target.wave_size // self.target.operand_copies
+        return max(lanes // m * _CHUNK_BYTES, k) if self.is_quantized else k
 
     @property
     def step_bytes(self) -> int:

@@ -19,7 +19,7 @@ _FIELD_COST = 8
 
 
 def nearest_valid(config: CkConfig) -> CkConfig:
-    if fault := limits.target_fault(config.target, config.dtype):
+    if fault := limits.signature_fault(config):
         raise CkConvError(f"no valid config is near {name_of(config)}: {fault}")
     # One at a time, since a new pipeline may call for another scheduler or buffer.
     while mend := next(limits.trait_faults(config), None):

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ckconv_ort.kernels.ck.applicability import why_no_ck, widened
+from ckconv_ort.kernels.ck.applicability import matrix_type, why_no_ck, widened
 from ckconv_ort.kernels.ck.config import CkConfig
+from ckconv_ort.kernels.ck.limits import MAX_VECTOR_BYTES
 from ckconv_ort.kernels.ck.merging import groups_to_fill
 from ckconv_ort.kernels.ck.retiling import Shape, retiled, with_vectors_dividing
 from ckconv_ort.kernels.plan import padding
@@ -15,6 +16,7 @@ from ckconv_ort.ops import ConvProblem
 
 _SIDE = 64
 _SHORT_STEP = 32
+_SHORT_BYTE_STEP = 64
 
 
 def general_configs(problem: ConvProblem, target: Target, pipeline: Pipeline) -> list[CkConfig]:
@@ -28,7 +30,7 @@ def general_configs(problem: ConvProblem, target: Target, pipeline: Pipeline) ->
     if 1 in usual.vector_sizes[:2]:
         return [usual]
     configs = [usual]
-    if widened(problem, usual) != problem:
+    if widened(problem, usual) != problem and not usual.is_quantized:
         # Single loads multiply no fourth channel, and may share another layer's instance.
         configs.append(replace(usual, vector_sizes=(1, 1, usual.vector_sizes[2])))
     others = (retiled(usual, shape) for shape in _other_shapes(gemm, usual))
@@ -37,6 +39,8 @@ def general_configs(problem: ConvProblem, target: Target, pipeline: Pipeline) ->
 
 def _usual_config(gemm: Gemm, target: Target, pipeline: Pipeline) -> CkConfig:
     problem, forward = gemm.problem, gemm.problem.direction == "forward"
+    if problem.dtype.size == 1:
+        return _usual_byte_config(gemm, target, pipeline)
     # Full width or none: each further width would be another instance to compile.
     full = 16 // problem.dtype.size
     c, k = (full if channels % full == 0 else 1 for channels in gemm.channels)
@@ -58,6 +62,24 @@ def _usual_config(gemm: Gemm, target: Target, pipeline: Pipeline) -> CkConfig:
         vector_sizes=vector_sizes,
         pipeline=pipeline if forward or pipeline != "compv4" else "compv3",
     )
+
+
+def _usual_byte_config(gemm: Gemm, target: Target, pipeline: Pipeline) -> CkConfig:
+    """Many layers have no multiple of 16 channels, so it has narrower vectors too."""
+    problem, dtype = gemm.problem, matrix_type(gemm.problem)
+    loaded = next(size for size in (16, 8, 4, 1) if gemm.reduced_channels % size == 0)
+    loaded = padding.STEM_CHANNELS if padding.is_stem(problem) else loaded
+    stored = next(size for size in (8, 4, 1) if gemm.columns % size == 0)
+    is_deep = loaded == 16 and gemm.steps(_SHORT_BYTE_STEP) > 1
+    depth = target.step_bytes if is_deep else _SHORT_STEP if loaded == 1 else _SHORT_BYTE_STEP
+    config = CkConfig(
+        *(target, problem.direction, dtype),
+        rank=max(problem.window.rank, 2),
+        tile=(_SIDE, _SIDE, depth),
+        warp_tile=target.matrix_tiles[dtype.name][0],
+        pipeline=pipeline if problem.direction == "forward" or pipeline != "compv4" else "compv3",
+    )
+    return with_vectors_dividing(config, (loaded, MAX_VECTOR_BYTES, stored))
 
 
 def _other_shapes(gemm: Gemm, usual: CkConfig) -> Iterator[Shape]:
@@ -96,7 +118,8 @@ def _merging_config(gemm: Gemm, target: Target, pipeline: Pipeline) -> CkConfig 
     if gemm.problem.direction != "backward_weight":
         # Two rows for each lane of a wave: with more, a Radeon spills registers.
         tile = 2 * target.wave_size, MERGED_CHANNELS, depth
-        return replace(config, tile=tile, waves=(4, 1, 1))
+        config = replace(config, tile=tile, waves=(4, 1, 1))
+        return with_vectors_dividing(config, config.vector_sizes) if config.is_quantized else config
     # A store stays in one group. Four sums fill its 16 bytes.
     vector_sizes = (*config.vector_sizes[:2], 1 if gemm.channels[0] % 4 else 4)
     tile = MERGED_CHANNELS, 128, depth

@@ -1,21 +1,14 @@
 """A CK Tile instance: the source generated from a config, and its compilation."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ckconv_ort.base.errors import CkConvError
-from ckconv_ort.kernels.ck.compiler import (
-    OUR_HEADERS,
-    ck_compiler,
-    compile_after,
-    inputs_beside_the_source,
-)
+from ckconv_ort.kernels.ck.compiler import OUR_HEADERS, ck_compiler, compile_kernel, fingerprint_of
 from ckconv_ort.kernels.ck.config import CkConfig, spell
 from ckconv_ort.kernels.ck.config_json import name_of
-from ckconv_ort.kernels.jit.compiling import CompileError
 from ckconv_ort.kernels.jit.resources import require_matrix_instructions
 from ckconv_ort.kernels.plan.launch import Binary
-from ckconv_ort.kernels.targets import Mnk
 from ckconv_ort.ops import DType
 from ckconv_ort.ops.expression import Expression
 
@@ -57,17 +50,13 @@ void {entry}(ckconv::ConvArguments arguments{operands.replace(", ", ", ckconv::O
 """
 
     def config_source(self) -> str:
-        def sequence(values: Mnk) -> str:
-            return f"ck_tile::sequence<{', '.join(map(str, values))}>"
-
         config = self.config
         vector_a, vector_b, vector_c = config.vector_sizes
         pad_m, pad_n, pad_k = map(spell, config.padding)
         return f"""struct Config {{
-  using Element = {config.dtype.record.ck};
+{self._types_source()}
   using Tile = {sequence(config.tile)};
   using Waves = {sequence(config.waves)};
-  using WarpTile = {sequence(config.warp_tile)};
   static constexpr int kRank = {max(config.rank, 2)}, kThreads = {config.threads};
   static constexpr int kVectorA = {vector_a}, kVectorB = {vector_b}, kVectorC = {vector_c};
   static constexpr auto kPipeline = ckconv::PipelineKind::{config.pipeline};
@@ -84,29 +73,32 @@ void {entry}(ckconv::ConvArguments arguments{operands.replace(", ", ", ckconv::O
 }};
 """
 
+    def _types_source(self) -> str:
+        return f"""  using Element = {self.config.dtype.record.ck};
+  using Sum = float;
+  using WarpTile = {sequence(self.config.warp_tile)};"""
+
     def _expression_source(self) -> str:
         first = 1 + self.operands
         parameters = ", ".join(f"[[maybe_unused]] float v{number}" for number in range(first))
-        lines = [f"  __device__ static float expression({parameters}) {{"]
+        lines = [f"  __device__ static auto expression({parameters}) {{"]
         for number, step in enumerate(self.expression, first):
-            call = f"{step.operator.name}({', '.join(f'v{a}' for a in step.arguments)})"
-            lines.append(f"    [[maybe_unused]] const float v{number} = ckconv::op::{call};")
+            call = f"{step.operator.name}({', '.join(f'float(v{a})' for a in step.arguments)})"
+            lines.append(f"    [[maybe_unused]] const auto v{number} = ckconv::op::{call};")
         result = self.operands + len(self.expression)
         return "\n".join([*lines, f"    return v{result};", "  }"])
 
     def fingerprint(self) -> str:
-        target = self.config.target.name
-        return repr((self.headers, self.source(), inputs_beside_the_source(), target))
+        return fingerprint_of(self.headers, self.source(), self.config.target.name)
 
     def compiler(self) -> str:
         return ck_compiler(self.config.target.name).version
 
     def compile(self) -> Binary:
-        target = self.config.target.name
-        toolchain = ck_compiler(target)
-        try:
-            image = compile_after(self.headers, toolchain, self.source(), target)
-        except CompileError as cause:
-            raise CkConvError(f"{toolchain.clang} failed on {self}: {cause}") from None
+        image = compile_kernel(self, self.headers, self.source(), self.config.target.name)
         require_matrix_instructions(image, self)
         return Binary(image, self.entry, self.config.threads, shared_bytes=0)
+
+
+def sequence(values: Iterable[object]) -> str:
+    return f"ck_tile::sequence<{', '.join(map(str, values))}>"

@@ -12,9 +12,11 @@ from ckconv_ort.kernels.ck import (
     limits,
     merging,
     plan,
+    quantized_plan,
 )
 from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.kernels.ck.instance import CkInstance
+from ckconv_ort.kernels.ck.quantized_instance import QuantizedInstance
 from ckconv_ort.kernels.plan.choices import Pipeline
 from ckconv_ort.kernels.plan.launch import Kernel
 from ckconv_ort.kernels.plan.library import KernelLibrary
@@ -24,7 +26,7 @@ from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants
 from ckconv_ort.kernels.triton.conv import conv_constants
 from ckconv_ort.kernels.triton.kernel import Launcher
-from ckconv_ort.ops import ConvProblem
+from ckconv_ort.ops import ConvProblem, QuantizedConvProblem
 from ckconv_ort.ops.workload import Workload
 
 
@@ -57,16 +59,19 @@ class CkTile(KernelLibrary[CkConfig]):
         self, config: CkConfig, problem: ConvProblem, target: Target, base: Constants
     ) -> Schedule:
         wider = applicability.widened(problem, config)
-        pads_stem = plan.pads_stem(problem, wider, config)
-        tiling = plan.tiling(wider, config, base.atomics, pads_stem)
         launch = Launcher(target, conv_constants(wider, target, base))
-        schedule = schedule_of_product(problem, wider, tiling, launch, pads_stem)
-        if config.merged_groups > 1 and not tiling.sums_rows:
-            schedule = merging.with_spread_weights(schedule, problem, config.merged_groups)
+        if isinstance(problem, QuantizedConvProblem):
+            schedule = quantized_plan.schedule(problem, config, launch)
+        else:
+            pads_stem = plan.pads_stem(problem, wider, config)
+            tiling = plan.tiling(wider, config, base.atomics, pads_stem)
+            schedule = schedule_of_product(problem, wider, tiling, launch, pads_stem)
+            if config.merged_groups > 1 and not tiling.sums_rows:
+                schedule = merging.with_spread_weights(schedule, problem, config.merged_groups)
         return replace(schedule, conditions=applicability.size_conditions(config, problem))
 
     def target_of(self, config: CkConfig) -> Target:
         return config.target
 
     def kernel_of(self, config: CkConfig) -> Kernel:
-        return CkInstance(config)
+        return (QuantizedInstance if config.is_quantized else CkInstance)(config)

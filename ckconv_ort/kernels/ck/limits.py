@@ -10,6 +10,7 @@ from ckconv_ort.ops import DType
 
 PIPELINES = ("compv3", "compv4", "mem")
 MAX_VECTOR_BYTES = 16
+_MAX_STORED_SUMS = 8
 _MAX_THREADS = 1024
 _MAX_SUMS_PER_LANE = 256
 _MAX_LOADS_PER_LANE = 64  # Of one operand in one step. CK unrolls them, and keeps all in registers.
@@ -18,7 +19,7 @@ _MAX_MERGED_GROUPS = 64
 
 
 def faults(config: CkConfig) -> Iterator[Fault]:
-    if unserved := target_fault(config.target, config.dtype):
+    if unserved := signature_fault(config):
         yield unserved
     yield from (fault for fault, _ in trait_faults(config))
     if unserved:
@@ -30,6 +31,14 @@ def faults(config: CkConfig) -> Iterator[Fault]:
         if (working or not misshapen) and (reason := _why_no_vector(config, operand, size)):
             fix = f"use {working}" if working else "no size would do: change the tile or the waves"
             yield Fault("vector_sizes", f"{'ABC'[operand]}'s vector of {size} {reason}", fix)
+
+
+def signature_fault(config: CkConfig) -> Fault | None:
+    """Of the target, the direction and the type, which no correction changes."""
+    if config.is_quantized and config.direction == "backward_weight":
+        reason = f"there is no weight gradient in {config.dtype.name}"
+        return Fault("direction", reason, "use fp32, fp16 or bf16")
+    return target_fault(config.target, config.dtype)
 
 
 def target_fault(target: Target, dtype: DType) -> Fault | None:
@@ -114,11 +123,11 @@ def shape_faults(config: CkConfig) -> Iterator[Fault]:
         elif side % (layers := _lds_layers(config)):
             reason = f"the tile's {axis} of {side} is no multiple of the {layers} rows across LDS"
             yield Fault("tile", reason, f"use {ceil_div(side, layers) * layers}, or a larger K")
-    if not is_power_of_two(k) or k < config.warp_tile[2]:
-        reason = (
-            f"the tile's K of {k} is no power of two from the warp tile's {config.warp_tile[2]}"
-        )
-        yield Fault("tile", reason, f"use {max(1 << k.bit_length() - 1, config.warp_tile[2])}")
+    least = config.least_depth
+    if not is_power_of_two(k) or k < least:
+        whose = "the warp tile's" if least == config.warp_tile[2] else "a wave's step of"
+        reason = f"the tile's K of {k} is no power of two from {whose} {least}"
+        yield Fault("tile", reason, f"use {max(1 << k.bit_length() - 1, least)}")
     if (sums := m * n // config.threads) > _MAX_SUMS_PER_LANE:
         reason = f"each lane would hold {sums} sums, and has registers for {_MAX_SUMS_PER_LANE}"
         yield Fault("tile", reason, "use a smaller tile, or more waves")
@@ -137,13 +146,15 @@ def _lds_layers(config: CkConfig) -> int:
 
 
 def working_vectors(config: CkConfig, operand: int) -> list[int]:
-    return [size for size in (1, 2, 4, 8) if not _why_no_vector(config, operand, size)]
+    return [size for size in (1, 2, 4, 8, 16) if not _why_no_vector(config, operand, size)]
 
 
 def _why_no_vector(config: CkConfig, operand: int, size: int) -> str | None:
     if not is_power_of_two(size) or size * config.dtype.size > MAX_VECTOR_BYTES:
         return f"is no power of two within {MAX_VECTOR_BYTES} bytes"
     if operand == 2:
+        if size > _MAX_STORED_SUMS:
+            return f"is more than the {_MAX_STORED_SUMS} sums that a lane stores at once"
         if config.epilogue == "default" and size > 1:
             return "needs the cshuffle epilogue, as a lane's own sums lie in one column"
         return (
@@ -153,7 +164,7 @@ def _why_no_vector(config: CkConfig, operand: int, size: int) -> str | None:
     # As CK's thread-raked distribution: a wave reads whole rows, and each wave equally many.
     side, depth, wave = config.tile[operand], config.tile[2], config.target.wave_size
     k_is_dense = config.direction in (("forward", "backward_data"), ("forward",))[operand]
-    rows, length = (side, depth) if k_is_dense else (depth, side)
+    rows, length = (side, depth) if k_is_dense or config.is_quantized else (depth, side)
     if length % size or wave % (length // size):
         return f"does not let a wave of {wave} lanes read whole rows of {length} elements"
     if rows * length % (config.threads * size):

@@ -3,22 +3,31 @@
 Forward and backward data then read a copy of W that is zero off the diagonal.
 """
 
+from ckconv_ort.kernels.ck.packed_filters import PackedFilters
 from ckconv_ort.kernels.plan.gemm import Gemm
 from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES
 from ckconv_ort.kernels.plan.sizes import grid_of
 from ckconv_ort.kernels.plan.splitting import Schedule
 from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.triton.kernel import Launcher
-from ckconv_ort.ops import ConvProblem
+from ckconv_ort.ops import ConvProblem, QuantizedConvProblem
 
 
 def groups_to_fill(problem: ConvProblem, channels: int) -> int:
     count = Gemm(problem).groups_within(channels)
-    return count if copy_fits(problem, count) else 1
+    return count if may_merge(problem) and copy_fits(problem, count) else 1
+
+
+def may_merge(problem: ConvProblem) -> bool:
+    """A zero point of W multiplies the sum of a window, which has to be of one group."""
+    return not (isinstance(problem, QuantizedConvProblem) and problem.has_weight_zero_points)
 
 
 def copy_fits(problem: ConvProblem, count: int) -> bool:
-    return problem.direction == "backward_weight" or _copy_bytes(problem, count) <= MAX_NARROW_BYTES
+    if isinstance(problem, QuantizedConvProblem):
+        return PackedFilters(Gemm(problem), count).size <= MAX_NARROW_BYTES
+    has_no_copy = problem.direction == "backward_weight" or count == 1
+    return has_no_copy or _copy_bytes(problem, count) <= MAX_NARROW_BYTES
 
 
 def with_spread_weights(schedule: Schedule, problem: ConvProblem, count: int) -> Schedule:

@@ -1,5 +1,6 @@
 """Plans the launches of a CK Tile instance."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -35,11 +36,15 @@ def tiling(
 ) -> Tiling:
     gemm, epilogue = Gemm(problem), problem.epilogue
     instance = CkInstance(config, atomics, epilogue.expression, len(epilogue.operands), pads_stem)
-    launch, buffers = partial(_launch, gemm, instance), 1 + config.double_lds
+    return tiling_of(gemm, config, partial(_launch, gemm, instance))
+
+
+def tiling_of(gemm: Gemm, config: CkConfig, launch: Callable[[int], Launch]) -> Tiling:
+    buffers = 1 + config.double_lds
     tiled = gemm.merged(config.merged_groups).tiling(config.tile, launch, config.threads, buffers)
     # Each wave reads its own rows and columns.
     (m, n, depth), (waves_m, waves_n, _) = config.tile, config.waves
-    read = (m * waves_n + n * waves_m) * depth * problem.dtype.size
+    read = (m * waves_n + n * waves_m) * depth * config.dtype.size
     workgroup = tiled.workgroup._replace(matrix_bytes=read, shared_bytes=config.lds_bytes)
     return replace(tiled, totals=gemm.totals, workgroup=workgroup)
 
@@ -69,15 +74,20 @@ def grid_for(gemm: Gemm, config: CkConfig, splits: int) -> Grid:
     return product.tiles(*config.tile[:2]), product.problem.groups, gemm.phases * splits
 
 
+def for_splits(instance: CkInstance, gemm: Gemm, splits: int) -> CkInstance:
+    """Without K's bounds checks, a short part would add the tiles of the next one too."""
+    config = instance.config
+    if config.padding[2] or fills_loop(config, gemm.merged(config.merged_groups), splits):
+        return instance
+    return replace(instance, config=replace(config, padding=(*config.padding[:2], True)))
+
+
 def _launch(gemm: Gemm, instance: CkInstance, splits: int) -> Launch:
     problem, config = gemm.problem, instance.config
     partial_sums = splits > 1 or problem.direction == "backward_weight"
     results = (NULL,) * 3 if partial_sums else gemm.epilogue[:3]
-    if not config.padding[2] and not fills_loop(config, gemm.merged(config.merged_groups), splits):
-        # Without K's bounds checks, a short part would add the tiles of the next one too.
-        instance = replace(instance, config=replace(config, padding=(*config.padding[:2], True)))
     arguments = conv_arguments(gemm, config, splits, (*results, scratch_of(problem, partial_sums)))
     # The fields of each Operand in csrc/ck/arguments.h.
     for kind, operand in zip(problem.epilogue.operands, gemm.epilogue[3:], strict=True):
         arguments += (int(kind is OperandKind.full), operand)
-    return Launch(instance, grid_for(gemm, config, splits), arguments)
+    return Launch(for_splits(instance, gemm, splits), grid_for(gemm, config, splits), arguments)

@@ -7,7 +7,7 @@ from ckconv_ort.kernels.ck import limits
 from ckconv_ort.kernels.ck.config import CkConfig
 from ckconv_ort.ops import DType
 
-_NARROW_WARP_TILE = 16, 16, 32
+_NARROW_SIDE = 16
 
 
 class Shape(NamedTuple):
@@ -28,7 +28,7 @@ def retiled(config: CkConfig, shape: Shape) -> CkConfig:
         waves_m, waves_n = (2 * waves_m, waves_n) if is_tall else (waves_m, 2 * waves_n)
     warp_tile = config.warp_tile
     if config.dtype is not DType.fp32 and min(m // waves_m, n // waves_n) < warp_tile[0]:
-        warp_tile = _NARROW_WARP_TILE
+        warp_tile = next(each for each in limits.warp_tiles(config) if each[0] == _NARROW_SIDE)
     has_single_loads = 1 in config.vector_sizes[:2]
     return replace(
         config,

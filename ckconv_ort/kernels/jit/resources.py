@@ -16,9 +16,10 @@ _NT_AMDGPU_METADATA = 32
 _EIFMT_SIZED = 4
 _EIATTR_FRAME_SIZE, _EIATTR_REGCOUNT = 0x11, 0x2F
 # The opcodes of MFMA and of WMMA, with the nine bits of their encoding.
-_MATRIX_OPCODES = {*range(0xD3B4, 0xD400), *range(0xCC40, 0xCC50)}
+_MATRIX_OPCODES = {0xD3AD, 0xD3AE, *range(0xD3B4, 0xD400), *range(0xCC40, 0xCC50)}
 # No modifiers, and A and B in vector registers: a part of another instruction does not pass.
-_CHECKED_BITS, _PLAIN_PRODUCT = 0xE002_0100_0000_3F00, 0x0002_0100_0000_0000
+# The two bits that mark integer factors as signed may be set.
+_CHECKED_BITS, _PLAIN_PRODUCT = 0x8002_0100_0000_3F00, 0x0002_0100_0000_0000
 
 
 @dataclass(frozen=True)
