@@ -43,6 +43,7 @@ class Target:
     operand_copies: int = 1  # Of a matrix instruction's A and B, in the registers of a wave.
     l2_caches: int = 1  # The workgroups of a launch are dealt to them in turn.
     overlaps_kernels: bool = False  # By programmatic dependent launch.
+    converts_fp8: bool = False  # Triton has instructions there for the OCP encoding.
     is_integrated: bool = False  # Its GPUs are parts of APUs, and share the host's memory.
     units_per_multiprocessor: int = 1
     unit_threads: int = 2048
@@ -169,7 +170,13 @@ TARGETS = {
         _rdna3("gfx1153", Card(2, 2.9, 0.13), is_integrated=True),  # 820M
         _rdna4("gfx1200", Card(32, 103, 0.32)),  # RX 9060 XT
         _rdna4("gfx1201", Card(64, 195, 0.64)),  # RX 9070 XT
-        _nvidia("sm_90", Card(132, 989, 4.8), shared_bytes=227 * _KIB, overlaps_kernels=True),
+        _nvidia(
+            "sm_90",
+            Card(132, 989, 4.8),
+            shared_bytes=227 * _KIB,
+            overlaps_kernels=True,
+            converts_fp8=True,
+        ),
     )
 }
 
@@ -195,6 +202,12 @@ def find_target(name: str) -> Target:
         return target
     if (match := re.fullmatch(r"sm_(\d{2,3})", name)) and (version := int(match[1])) >= 80:
         a100 = Card(108, 312, 2.0)
-        return _nvidia(name, a100, shared_bytes=99 * _KIB, overlaps_kernels=version >= 90)
+        return _nvidia(
+            name,
+            a100,
+            shared_bytes=99 * _KIB,
+            overlaps_kernels=version >= 90,
+            converts_fp8=version >= 89,
+        )
     known = ", ".join(target.name for target in TARGETS.values() if target.backend == "hip")
     raise CkConvError(f"no kernels for the target {name!r}: there are {known}, and sm_80 or later")

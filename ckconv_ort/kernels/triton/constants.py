@@ -91,13 +91,14 @@ class Constants:
     # Of a quantized product. See zero_points.py.
     factor_type: str = ""  # X's, by name. Floats have none.
     result_type: str = ""
+    converts_fp8: bool = False
     sums_integers: bool = False
     has_zero_point: bool = False
     has_weight_zero_points: bool = False
+    has_copied_filters: bool = False  # In `packed`, with the reduced channels last.
     filter_sums_at: int = -1  # In `packed`, if they are needed.
     padding_at: int = -1
     tap_classes: Dims = (1, 1, 1)
-    loads_early: bool = False  # The full operands, before the product.
     held_warps: int = 0  # If its result leaves the registers as they hold it. See interleaving.py.
 
     epilogue: bool = False
@@ -108,7 +109,7 @@ class Constants:
     is_full: tuple[bool, ...] = ()  # The kind of each operand that an epilogue reads.
     is_scalar: tuple[bool, ...] = ()
     tf32: bool = False
-    has_rounded_weights: bool = False  # To tf32 if floats, with the reduced channels last.
+    has_rounded_weights: bool = False  # To tf32, with the reduced channels last.
     has_turned_weights: bool = False  # The output channels are last.
     result_size: int = 0  # Of a gradient that sums over the batch.
     taps_first: bool = False  # In its partial sums.

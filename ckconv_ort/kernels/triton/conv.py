@@ -16,6 +16,7 @@ from ckconv_ort.ops import FP8S, ConvProblem, Dims, Direction, OperandKind, Wind
 
 MOST_UNROLLED_STEPS = 6
 _TAP_BITS = 29
+_FEW_REGISTERS = 128
 _RUN = 16  # The rows of a warp, and the columns that are interleaved.
 # The geometry of a plain matrix product, which needs no divisions.
 _ROWS_ALONE = Integer(ROWS), (Fixed(1),) * 3, (Fixed(1),) * 3, (Fixed(0),) * 3
@@ -27,7 +28,7 @@ def conv_constants(problem: ConvProblem, target: Target, base: Constants) -> Con
     return replace(
         base,
         **of_window(problem.window),
-        **of_expression(problem.epilogue.expression) | of_quantization(problem),
+        **of_expression(problem.epilogue.expression) | of_quantization(problem, target),
         groups=problem.groups,
         C=gemm.channels[0],
         K=gemm.channels[1],
@@ -95,7 +96,11 @@ def _for_bytes(gemm: Gemm, launch: Launcher, tile: Tile) -> dict[str, Any]:
         return {}
     has_whole_runs = gemm.columns % _RUN == 0 and tile.columns >= 4 * _RUN
     holds = has_whole_runs and tile.rows >= _RUN * tile.warps
-    return {"held_warps": tile.warps * holds, "loads_early": True}
+    # A short product waits for its residual, so four programs should fit. Others would then spill.
+    is_short = gemm.problem.is_pointwise and gemm.steps(tile.depth) <= 2
+    waits = is_short and any(launch.constants.is_full) and not launch.constants.has_zero_point
+    is_capped = holds and waits and (tile.rows, tile.columns, tile.warps) == (64, 128, 4)
+    return {"held_warps": tile.warps * holds, "registers": _FEW_REGISTERS * is_capped}
 
 
 def _fitted(launch: Launcher, gemm: Gemm, tile: Tile) -> Constants:

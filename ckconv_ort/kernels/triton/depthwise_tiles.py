@@ -13,6 +13,7 @@ _GENERAL = (4, 8), (4, 4), (4, 2)
 _FURTHER = (*_GENERAL, (2, 8), (8, 4), (8, 2), (2, 4), (4, 1))
 # The same, and its lines.
 _TALL = (2, 8, 2), (2, 4, 2), (2, 4, 4)
+_TALL_BYTES = (4, 4, 2), (4, 2, 2)
 _TALL_SUMS = (2, 8, 2), (2, 4, 4), (1, 8, 2)
 _MOST_VALUES = 240  # That a lane's 256 registers hold beside its sums.
 
@@ -55,7 +56,8 @@ def _flat(problem: ConvProblem, target: Target, shapes: Iterable[tuple[int, int]
 
 def _tall(problem: ConvProblem, target: Target) -> list[Tile]:
     is_sum, tiles = problem.direction == "backward_weight", []
-    for width, length, lines in _TALL_SUMS if is_sum else _TALL:
+    shapes = _TALL_SUMS if is_sum else _TALL_BYTES if problem.dtype.size == 1 else _TALL
+    for width, length, lines in shapes:
         if not fits_lines(problem, length, lines):
             continue
         if problem.direction == "forward" and lines > 2 and problem.window.strides[-2] > 1:

@@ -7,7 +7,7 @@ from ckconv_ort.kernels.plan.splitting import Schedule
 from ckconv_ort.kernels.plan.tiling import Tiling
 from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.triton.kernel import GEOMETRY, Launcher
-from ckconv_ort.kernels.triton.quantizing import epilogue_of, factors_of
+from ckconv_ort.kernels.triton.quantizing import epilogue_of, factors_of, multiplied_size
 from ckconv_ort.ops import ConvProblem
 
 MOST_LINES = 8
@@ -28,7 +28,7 @@ def fits(problem: ConvProblem) -> bool:
 def step_bytes(problem: ConvProblem, tile: Tile) -> int:
     height = problem.window.filter[0]
     loaded = (tile.lines + height - 1) * tile.rows + height * tile.columns
-    return loaded * tile.depth * problem.dtype.size
+    return loaded * tile.depth * multiplied_size(problem)
 
 
 def schedule(problem: ConvProblem, launch: Launcher, tile: Tile) -> Schedule:

@@ -15,6 +15,7 @@ from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import (
     conv,
     depthwise,
+    filters,
     forward_lines,
     limits,
     memory_bound,
@@ -22,7 +23,6 @@ from ckconv_ort.kernels.triton import (
     sums,
     tiles,
     turning,
-    zero_points,
 )
 from ckconv_ort.kernels.triton.constants import Constants, Tile
 from ckconv_ort.kernels.triton.kernel import Launcher
@@ -64,14 +64,13 @@ class Triton(KernelLibrary[Tile]):
         if problem.is_depthwise:
             return depthwise.schedule(problem, launch, config)
         may_copy = wider == problem and problem.direction != "backward_weight" and not base.wide
-        has_crossed_bytes = problem.dtype.size == 1 and problem.direction == "backward_data"
-        if rounds := may_copy and (launch.constants.tf32 or has_crossed_bytes):
+        if rounds := may_copy and launch.constants.tf32:
             launch = launch.knowing(has_rounded_weights=True)
         if turns := may_copy and turning.spares_conflicts(problem, target):
             launch = launch.knowing(has_turned_weights=True)
         if conv.interleaves(problem, config):
             launch = launch.knowing(interleaved=True)
-        launch = zero_points.with_places(launch, Gemm(wider), rounds or wider != problem)
+        launch = filters.with_places(launch, Gemm(wider), wider != problem)
         if config.lines > 1:
             schedule = forward_lines.schedule(problem, launch, config)
         else:
@@ -81,7 +80,7 @@ class Triton(KernelLibrary[Tile]):
             schedule = turning.with_turned_weights(schedule, Gemm(problem), launch)
         elif rounds:
             schedule = rounding.with_rounded_weights(schedule, Gemm(problem), launch)
-        return zero_points.with_filter_sums(schedule, Gemm(problem), launch)
+        return filters.with_packed_filters(schedule, Gemm(problem), launch)
 
     def strided_schedule(
         self, config: Tile, problem: ConvProblem, target: Target, base: Constants, *strides: Dims

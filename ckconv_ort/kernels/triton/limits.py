@@ -10,7 +10,11 @@ from ckconv_ort.kernels.plan.sizes import power_of_two
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import forward_lines
 from ckconv_ort.kernels.triton.constants import Tile
-from ckconv_ort.kernels.triton.quantizing import has_weight_zero_points, least_depth
+from ckconv_ort.kernels.triton.quantizing import (
+    has_weight_zero_points,
+    least_depth,
+    multiplied_size,
+)
 from ckconv_ort.kernels.triton.strips import LARGEST_PLANE, fits_lines, fits_strips
 from ckconv_ort.ops import ConvProblem
 
@@ -74,9 +78,9 @@ def mismatch(tile: Tile, problem: ConvProblem, target: Target) -> str | None:
     if min(tile.rows, tile.columns, tile.depth) < LEAST_PRODUCT_SIDE:
         return f"a matrix product takes rows, columns and depth from {LEAST_PRODUCT_SIDE} on"
     if tile.depth < least_depth(problem):
-        return f"a matrix product of bytes takes a depth from {least_depth(problem)} on"
+        return f"a matrix product of integers takes a depth from {least_depth(problem)} on"
     # The least that Triton takes for pipelined loads. Compiling gives the exact figure.
-    step_bytes = (tile.rows + tile.columns) * tile.depth * problem.dtype.size
+    step_bytes = (tile.rows + tile.columns) * tile.depth * multiplied_size(problem)
     if tile.lines > 1:
         step_bytes = forward_lines.step_bytes(problem, tile)
     if (needed := max(tile.stages - 1, 1) * step_bytes) > target.shared_bytes:

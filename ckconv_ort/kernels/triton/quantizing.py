@@ -5,20 +5,22 @@ from typing import Any
 
 from ckconv_ort.kernels.plan.gemm import Gemm
 from ckconv_ort.kernels.plan.launch import Tensor
+from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton.constants import Constants, of_expression
-from ckconv_ort.ops import ConvProblem, DType, OperandKind, QuantizedConvProblem, Quantizing
+from ckconv_ort.ops import FP8S, ConvProblem, DType, OperandKind, QuantizedConvProblem, Quantizing
 
 # Of integers, which fp32 adds exactly up to 2^24.
 _MOST_TERMS_IN_FP32 = 2**24 // 255**2
 
 
-def of_quantization(problem: ConvProblem) -> dict[str, Any]:
+def of_quantization(problem: ConvProblem, target: Target) -> dict[str, Any]:
     if not isinstance(problem, QuantizedConvProblem):
         return {}
     gemm = Gemm(problem)
     is_short = problem.is_depthwise and gemm.taps * gemm.reduced_channels <= _MOST_TERMS_IN_FP32
     return {
-        **of_epilogue(problem),
+        **of_epilogue(problem, target),
+        "converts_fp8": target.converts_fp8,
         "factor_type": problem.dtype.name,
         "sums_integers": problem.dtype.accumulator is DType.int32 and not is_short,
         "has_zero_point": problem.has_zero_point,
@@ -29,10 +31,10 @@ def of_quantization(problem: ConvProblem) -> dict[str, Any]:
     }
 
 
-def of_epilogue(problem: QuantizedConvProblem) -> dict[str, Any]:
-    """The expression, with two further steps that take the arguments of a quantizing one.
+def of_epilogue(problem: QuantizedConvProblem, target: Target) -> dict[str, Any]:
+    """The expression, with further steps that take the arguments of a quantizing one.
 
-    A `round_trip` dequantizes again, and an `unsaturated` result leaves that to its store.
+    A `round_trip` dequantizes again. An `unsaturated` or `unrounded` one leaves that to the store.
     """
     steps, first = problem.epilogue.expression, 1 + len(problem.operand_dtypes)
     operators, arguments = map(list, of_expression(steps).values())
@@ -44,6 +46,8 @@ def of_epilogue(problem: QuantizedConvProblem) -> dict[str, Any]:
                 operators[number], arguments[number] = f"round_trip_{name}", before.arguments
     if problem.out_dtype is DType.uint8:
         operators[-1] = "unsaturated"
+    elif problem.out_dtype is DType.fp8 and target.converts_fp8:
+        operators[-1] = "unrounded"
     return {"operators": tuple(operators), "arguments": tuple(arguments)}
 
 
@@ -53,7 +57,9 @@ def factors_of(gemm: Gemm, constants: Constants) -> tuple[Tensor, ...]:
         return gemm.factors
     sums = Tensor("packed", DType.int32, present=constants.filter_sums_at >= 0)
     x, w = gemm.factors
-    if x.dtype is DType.uint8 and not gemm.problem.is_depthwise:
+    if x.dtype in FP8S and not gemm.problem.is_depthwise:
+        w = replace(w, dtype=DType.fp16)  # As its copy is.
+    elif not gemm.problem.is_depthwise:
         x = replace(x, dtype=DType.int8)  # Even a cast would take its tiles through the registers.
     return x, w, *gemm.quantization[1:], sums, replace(sums, dtype=x.dtype)
 
@@ -70,6 +76,11 @@ def has_weight_zero_points(problem: ConvProblem) -> bool:
     return isinstance(problem, QuantizedConvProblem) and problem.has_weight_zero_points
 
 
+def multiplied_size(problem: ConvProblem) -> int:
+    """Of an element that the matrix units take. Hopper's fp8 instructions drop bits of the sums."""
+    return DType.fp16.size if problem.dtype in FP8S else problem.dtype.size
+
+
 def least_depth(problem: ConvProblem) -> int:
     """Of a step of a matrix product."""
-    return 32 if problem.dtype.size == 1 else 16
+    return 32 if multiplied_size(problem) == 1 else 16

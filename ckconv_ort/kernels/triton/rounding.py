@@ -1,7 +1,6 @@
 """A copy of W in the form that the matrix units take for tf32: rounded, and in reduction order.
 
-The product's kernel then neither rounds nor turns it, and on NVIDIA it passes no register. The
-bytes of a transposed convolution need the same order.
+The product's kernel then neither rounds nor turns it, and on NVIDIA it passes no register.
 """
 
 from ckconv_ort.kernels.plan.gemm import Gemm

@@ -14,8 +14,12 @@ from ckconv_ort.kernels.targets import Target
 from ckconv_ort.kernels.triton import depthwise_tiles, forward_lines
 from ckconv_ort.kernels.triton.constants import Tile
 from ckconv_ort.kernels.triton.conv import MOST_UNROLLED_STEPS
-from ckconv_ort.kernels.triton.quantizing import has_weight_zero_points, least_depth
-from ckconv_ort.ops import FP8S, ConvProblem
+from ckconv_ort.kernels.triton.quantizing import (
+    has_weight_zero_points,
+    least_depth,
+    multiplied_size,
+)
+from ckconv_ort.ops import ConvProblem
 
 # Rows, columns, the bytes of a row's depth, warps and stages.
 _Shape = tuple[int, int, int, int, int]
@@ -24,6 +28,8 @@ _GENERAL = (
     *((64, 128, 128, 4, 3), (64, 128, 128, 4, 4), (128, 64, 128, 4, 3)),
 )
 _LARGE = (128, 128, 128, 4, 3), (128, 128, 128, 4, 4), (128, 256, 128, 8, 3)
+# Four warps with so many sums would have no registers left for the scales.
+_LARGE_FOR_BYTES = _LARGE[-1:]
 _WIDE = ((64, 256, 128, 8, 3),)
 _NARROW = ((256, 16, 128, 4, 3), (256, 32, 128, 8, 3))
 _FURTHER = (
@@ -53,7 +59,9 @@ def general(problem: ConvProblem, target: Target) -> list[Tile]:
     gemm = _merged(problem)
     shapes = _GENERAL + _NARROW * (gemm.columns <= MERGED_CHANNELS)
     # After a short reduction most time goes into stores, which only many small tiles overlap.
-    if gemm.steps(64) > _MOST_SHORT_STEPS:
+    if problem.dtype.size == 1:
+        shapes += _LARGE_FOR_BYTES * (gemm.steps(128) > _MOST_SHORT_STEPS and gemm.columns > 128)
+    elif gemm.steps(64) > _MOST_SHORT_STEPS:
         shapes += _LARGE + _WIDE * (gemm.columns > 128)
     return _fitted(shapes, problem, target) + _in_lines(problem, target)
 
@@ -98,7 +106,8 @@ def _in_lines(problem: ConvProblem, target: Target) -> list[Tile]:
 
 def _resident(problem: ConvProblem, target: Target) -> list[Tile]:
     """A reduction of one step has nothing to overlap its loads with, but the tile before."""
-    if problem.direction != "forward" or problem.groups > 1 or Gemm(problem).steps(64) > 1:
+    depth = 128 if multiplied_size(problem) == 1 else 64
+    if problem.direction != "forward" or problem.groups > 1 or Gemm(problem).steps(depth) > 1:
         return []
     tiles = _fitted([(64, 128, 128, 4, 1)], problem, target)
     return [replace(tile, stages=2, resident=4) for tile in tiles[:1]]
@@ -115,10 +124,10 @@ def _fitted(shapes: Iterable[_Shape], problem: ConvProblem, target: Target) -> l
     # Four bytes are the least that is copied to shared memory without passing a register.
     pads = (is_long or problem.dtype.size == 1) and not has_weight_zero_points(problem)
     multiple = padding.STEM_CHANNELS if padding.is_stem(problem) and pads else 1
-    gemm, size = _merged(padding.padded(problem, multiple)), problem.dtype.size
+    gemm, size = _merged(padding.padded(problem, multiple)), multiplied_size(problem)
     is_sum = problem.direction == "backward_weight"
-    # fp32 and fp8 keep their operands in registers as well, and so does a weight gradient in tf32.
-    is_light = (size <= 2 and problem.dtype not in FP8S) or (problem.tf32 and not is_sum)
+    # fp32 keeps its operands in registers as well, and so does a weight gradient in tf32.
+    is_light = size <= 2 or (problem.tf32 and not is_sum)
     widest = 512 if is_light else 64
     # A weight gradient's narrow loads each need a division.
     most_columns = 32 if is_sum and gemm.lane_bytes < 8 else widest
@@ -130,11 +139,7 @@ def _fitted(shapes: Iterable[_Shape], problem: ConvProblem, target: Target) -> l
         columns = _side(gemm.columns, min(columns, most_columns))
         warps = warps if rows * columns >= 8192 else 4
         threads = warps * target.wave_size
-        for depth in _depths(
-            gemm,
-            depth_bytes // (2 if problem.dtype in FP8S else size),
-            min(target.step_bytes // size, 32),
-        ):
+        for depth in _depths(gemm, depth_bytes // size, min(target.step_bytes // size, 32)):
             most = min(stages, target.most_stages)
             # An operand that passes through the registers has one buffer less than the stages.
             useful = most if is_sum else gemm.steps(depth) + problem.tf32

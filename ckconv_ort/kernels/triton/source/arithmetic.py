@@ -9,7 +9,7 @@ from ckconv_ort.kernels.triton.source.quantized_epilogue import (
     store_requantized,
     with_full_operands,
 )
-from ckconv_ort.kernels.triton.source.quantizing import decoded
+from ckconv_ort.kernels.triton.source.quantizing import converted
 
 
 @triton.jit
@@ -31,9 +31,8 @@ def multiply_add(a: tl.tensor, b: tl.tensor, sums: tl.tensor, OP: tl.constexpr) 
         sums = tl.dot(round_to_tf32(a), rounded, sums, input_precision="tf32")
     elif OP.sums_integers:
         sums = tl.dot(a, b, sums, out_dtype=tl.int32)
-    else:  # fp8 is multiplied in fp16, since Hopper's fp8 instructions drop bits of the sums.
-        a, b = decoded(a, OP.factor_type), decoded(b, OP.factor_type)
-        sums = tl.dot(a, b, sums, input_precision="ieee")
+    else:
+        sums = tl.dot(converted(a, OP.factor_type, OP), b, sums, input_precision="ieee")
     return sums
 
 

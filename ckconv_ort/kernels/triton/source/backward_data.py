@@ -53,7 +53,7 @@ def backward_sums(operands: tl.tuple, only: tl.tensor, OP: tl.constexpr) -> tl.t
     lane = tl.arange(0, OP.tile_depth)
     c = column % OWN_C if OP.merged > 1 else column
     filters = address(group * OP.K + lane[:, None], OP) * (OP.taps * OWN_C) + c
-    if OP.has_rounded_weights:
+    if OP.has_rounded_weights or OP.has_copied_filters:
         filters = address(group * OP.C + column, OP) * (OP.taps * OWN_K)
     sums = no_sums(OP)
     for step in tl.range(begin, end, num_stages=None if only is None else 1):
@@ -75,7 +75,7 @@ def backward_sums(operands: tl.tuple, only: tl.tensor, OP: tl.constexpr) -> tl.t
         tap = (firsts[0] + d * OP.tap_steps[0]) * OP.filter[1] + firsts[1] + h * OP.tap_steps[1]
         tap = tap * OP.filter[2] + firsts[2] + v * OP.tap_steps[2]
         weight = address(first_k * OP.taps + tap, OP) * OWN_C
-        if OP.has_rounded_weights:
+        if OP.has_rounded_weights or OP.has_copied_filters:
             weight = tap * OWN_K + (k % OWN_K if OP.merged > 1 else k)[:, None]
         weights = tl.load(w + (filters + weight), w_mask, 0.0)
         sums = multiply_add(gradients, weights, sums, OP)

@@ -95,7 +95,7 @@ def forward_tile(tile: tl.tensor, arguments: tl.tuple, OP: tl.constexpr) -> None
     REQUANTIZES: tl.constexpr = OP.factor_type != "" and not OP.is_split
     if REQUANTIZES:
         offset, mask = result_places(tile, rows, OP)
-        if OP.loads_early:
+        if OP.held_warps:  # Bytes take few registers, and their wait is hidden here.
             bias = with_full_operands(bias, offset, mask, OP)
     operands = factors[0], factors[1], zeros, starts, windows, group, column, begin, end
     sums = kept_apart(forward_sums, operands, column // (OP.K // OP.merged), OP)
@@ -103,7 +103,7 @@ def forward_tile(tile: tl.tensor, arguments: tl.tuple, OP: tl.constexpr) -> None
     if not OP.persistent:
         let_next_start(OP)
     if REQUANTIZES:
-        if not OP.loads_early:
+        if not OP.held_warps:
             bias = with_full_operands(bias, offset, mask, OP)
         store_requantized(sums, bias, epilogue[2], offset, mask, OP)
     else:

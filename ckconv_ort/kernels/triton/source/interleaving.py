@@ -37,7 +37,8 @@ def in_order(totals: tl.tensor) -> tl.tensor:
 @triton.jit
 def held_column(column: tl.tensor) -> tl.tensor:
     """The filter that a column of the product takes."""
-    return column & ~0b111110 | (column & 0b110) << 3 | (column & 0b111000) >> 2
+    held = column & ~0b111110 | (column & 0b110) << 3 | (column & 0b111000) >> 2
+    return tl.max_contiguous(tl.multiple_of(held, [1, 2]), [1, 2])
 
 
 @triton.jit

@@ -58,6 +58,4 @@ def round_and_turn_weights(w: tl.tensor, packed: tl.tensor, OP: tl.constexpr) ->
     await_inputs(OP)
     weights = tl.load(w + ((group * OP.K + k) * (OP.taps * OP.C) + column), mask)
     line = (group * OP.C + column % OP.C) * OP.taps + column // OP.C
-    if weights.dtype == tl.float32:
-        weights = round_to_tf32(weights)
-    tl.store(packed + (line * OP.K + k), weights, mask)
+    tl.store(packed + (line * OP.K + k), round_to_tf32(weights), mask)

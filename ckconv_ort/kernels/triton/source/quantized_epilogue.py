@@ -10,7 +10,7 @@ from ckconv_ort.kernels.triton.source.interleaving import as_held, as_stored
 from ckconv_ort.kernels.triton.source.operators import apply
 from ckconv_ort.kernels.triton.source.quantizing import (
     ROUNDER,
-    decoded,
+    converted,
     encoded,
     quantized,
     starts_with,
@@ -23,6 +23,10 @@ _SATURATE = tl.constexpr("""{
     cvt.pack.sat.u8.s32.b32 n4, n3, n2, 0;
     cvt.pack.sat.u8.s32.b32 $0, n1, n0, n4;
 }""")
+# Triton's own spends twice as many instructions again on results below 1e-38.
+_SIGMOID = tl.constexpr("""
+    ex2.approx.ftz.f32 $0, $1; add.f32 $0, $0, 0f3F800000; rcp.approx.ftz.f32 $0, $0;
+""")
 # LLVM would take the bytes apart where they are loaded, and hold each in a register until here.
 _WIDEN = tl.constexpr("""{
     .reg .b32 b<4>;
@@ -61,9 +65,13 @@ def with_full_operands(
 
 
 @triton.jit
-def apply_quickly(NAME: tl.constexpr, arguments: tl.tuple, values: tl.tuple) -> tl.tensor:
+def apply_quickly(
+    NAME: tl.constexpr, arguments: tl.tuple, values: tl.tuple, OP: tl.constexpr
+) -> tl.tensor:
     """Also takes the steps that `quantizing.of_epilogue` makes."""
-    if starts_with(NAME, "quantize_fp8"):
+    if NAME == "unrounded":
+        y = values[arguments[0]] * (1.0 / values[arguments[1]])
+    elif starts_with(NAME, "quantize_fp8"):
         y = quantized(NAME, values[arguments[0]] * (1.0 / values[arguments[1]]), 0.0)
     elif starts_with(NAME, "dequantize"):
         q, scale, zero_point = values[arguments[0]], values[arguments[1]], values[arguments[2]]
@@ -76,6 +84,9 @@ def apply_quickly(NAME: tl.constexpr, arguments: tl.tuple, values: tl.tuple) -> 
             least = (ROUNDER - 128.0 * IS_SIGNED) - zero_point
             y = tl.minimum(tl.maximum(y, least), least + 255.0)
         y = (y - ROUNDER) * scale if starts_with(NAME, "round") else y + (zero_point - ROUNDER)
+    elif NAME == "sigmoid" and OP.has_ptx:
+        power = values[arguments[0]] * -1.44269504
+        y = tl.inline_asm_elementwise(_SIGMOID, "=f,f", [power], tl.float32, True, pack=1)
     else:
         y = apply(NAME, arguments, values)
     return y
@@ -86,14 +97,16 @@ def widened(stored: tl.tensor, DTYPE: tl.constexpr, OP: tl.constexpr) -> tl.tens
     if OP.held_warps and DTYPE == "uint8":
         y = tl.inline_asm_elementwise(_WIDEN, "=f,=f,=f,=f,r", [stored], tl.float32, True, pack=4)
     else:
-        y = decoded(stored, DTYPE).to(tl.float32)
+        y = converted(stored, DTYPE, OP).to(tl.float32)
     return y
 
 
 @triton.jit
 def narrowed(result: tl.tensor, OP: tl.constexpr) -> tl.tensor:
-    """One for uint8 is whole, but not saturated yet. NaN gives 0."""
-    if OP.result_type != "uint8":
+    """Ends an `unrounded` or `unsaturated` step. In uint8, NaN gives 0."""
+    if OP.converts_fp8 and OP.result_type == "fp8":
+        y = result.to(tl.float8e4nv).to(tl.uint8, bitcast=True)
+    elif OP.result_type != "uint8":
         y = encoded(result, OP.result_type)
     elif OP.has_ptx:
         y = tl.inline_asm_elementwise(_SATURATE, "=r,f,f,f,f", [result], tl.uint8, True, pack=4)
@@ -121,7 +134,7 @@ def store_requantized(
                 operand = as_held(operand, OP)
             values += (operand,)
         for step in tl.static_range(len(OP.arguments)):
-            values += (apply_quickly(OP.operators[step], OP.arguments[step], values),)
+            values += (apply_quickly(OP.operators[step], OP.arguments[step], values, OP),)
         result = values[len(values) - 1]
     if OP.held_warps:
         result = as_stored(result, OP)

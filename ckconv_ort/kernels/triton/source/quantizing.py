@@ -24,6 +24,16 @@ def decoded(stored: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def converted(stored: tl.tensor, DTYPE: tl.constexpr, OP: tl.constexpr) -> tl.tensor:
+    """As `decoded`, by an instruction where the target has one."""
+    if OP.converts_fp8 and DTYPE == "fp8":
+        stored = stored.to(tl.float8e4nv, bitcast=True).to(tl.float16)
+    else:
+        stored = decoded(stored, DTYPE)
+    return stored
+
+
+@triton.jit
 def encoded(number: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
     """What to store for a number in fp32, which an 8-bit type has to hold exactly."""
     if starts_with(DTYPE, "fp8"):

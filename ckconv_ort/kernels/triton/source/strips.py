@@ -9,7 +9,12 @@ import triton.language as tl
 from ckconv_ort.kernels.triton.source.arithmetic import no_sums, store_biased, store_result
 from ckconv_ort.kernels.triton.source.images import inside, position_of, row_of
 from ckconv_ort.kernels.triton.source.indexing import index, program_by_cache
-from ckconv_ort.kernels.triton.source.quantizing import decoded, starts_with
+from ckconv_ort.kernels.triton.source.quantizing import converted, starts_with
+
+_SPREAD = tl.constexpr("""
+    prmt.b32 $0, $4, 0x4B000000, 0x7440; prmt.b32 $1, $4, 0x4B000000, 0x7441;
+    prmt.b32 $2, $4, 0x4B000000, 0x7442; prmt.b32 $3, $4, 0x4B000000, 0x7443;
+""")
 
 
 @triton.jit
@@ -23,18 +28,27 @@ def strip_of(number: tl.tensor, sizes: tl.tuple, OP: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
+def behind_two_to_23(byte: tl.tensor, OP: tl.constexpr) -> tl.tensor:
+    """The sum of the two, by bits. NVIDIA converts an integer at an eighth of that speed."""
+    if OP.has_ptx and OP.tile_columns % 4 == 0:
+        bits = tl.inline_asm_elementwise(_SPREAD, "=r,=r,=r,=r,r", [byte], tl.int32, True, pack=4)
+    else:
+        bits = byte.to(tl.int32) | 0x4B000000
+    return bits.to(tl.float32, bitcast=True)
+
+
+@triton.jit
 def as_factor(stored: tl.tensor, zero_point: tl.tensor, OP: tl.constexpr) -> tl.tensor:
-    """In the type of the sums. A byte in a float's last bits spares the slow conversion."""
+    """In the type of the sums."""
     if OP.sums_integers:
         factor = stored.to(tl.int32) - zero_point
     elif starts_with(OP.factor_type, "uint8", "int8"):
         LIFT: tl.constexpr = 128 if stored.dtype == tl.int8 else 0
-        bits = (stored.to(tl.uint8, bitcast=True) ^ LIFT).to(tl.int32) | 0x4B000000
-        factor = bits.to(tl.float32, bitcast=True) - (
+        factor = behind_two_to_23(stored.to(tl.uint8, bitcast=True) ^ LIFT, OP) - (
             tl.cast(zero_point, tl.float32) + (2**23 + LIFT)
         )
     else:
-        factor = decoded(stored, OP.factor_type).to(tl.float32)
+        factor = converted(stored, OP.factor_type, OP).to(tl.float32)
     return factor
 
 

@@ -31,15 +31,28 @@ def within(
 
 
 @triton.jit
+def absent_ends(start: tl.tensor, size: tl.tensor, TAPS: tl.constexpr) -> tl.tensor:
+    """The bits of one axis whose taps are neighbours, so that those in the image form a run."""
+    first = tl.maximum(-tl.maximum(start, -TAPS), 0).to(tl.int32)
+    count = tl.minimum(tl.maximum(size - tl.maximum(start, 0), 0), TAPS).to(tl.int32)
+    return ~((1 << count) - 1 << first) & (1 << TAPS) - 1
+
+
+@triton.jit
 def absent_taps(
     row_mask: tl.tensor, start: tl.tuple, STEPS: tl.constexpr, sizes: tl.tuple, OP: tl.constexpr
 ) -> tl.tensor:
     """A bit for each tap of each axis that lies outside the image. Taps are STEPS apart."""
     bits = tl.where(row_mask, _NO_TAP, _NO_TAP | _ANY_TAP)
     for axis in tl.static_range(3):
-        for tap in tl.static_range(OP.tap_bits[axis][1]):
-            present = inside(start[axis] + tap * STEPS[axis], sizes[axis])
-            bits |= tl.where(present, 0, 1 << (OP.tap_bits[axis][0] + tap))
+        if OP.tap_bits[axis][1] > 3 and STEPS[axis] == 1:
+            bits |= (
+                absent_ends(start[axis], sizes[axis], OP.tap_bits[axis][1]) << OP.tap_bits[axis][0]
+            )
+        else:
+            for tap in tl.static_range(OP.tap_bits[axis][1]):
+                present = inside(start[axis] + tap * STEPS[axis], sizes[axis])
+                bits |= tl.where(present, 0, 1 << (OP.tap_bits[axis][0] + tap))
     return bits
 
 

@@ -7,12 +7,9 @@ A product's `factors` are X and W, then Xz, Wz, the filters' sums and the rows o
 import triton
 import triton.language as tl
 
-from ckconv_ort.kernels.triton.source.images import tap_of
-from ckconv_ort.kernels.triton.source.indexing import tile_of
-from ckconv_ort.kernels.triton.source.overlap import await_inputs
-
-# Of each byte, a row of so many copies.
-_PADDING_ROW = tl.constexpr(16)
+# A table has a row for each value of Xz. One line of the cache could not serve all the programs.
+PADDING_ROW = tl.constexpr(16)
+PADDING_TABLES = tl.constexpr(32)
 
 
 @triton.jit
@@ -26,7 +23,8 @@ def load_zero_points(
     if OP.has_weight_zero_points:
         wz = tl.load(factors[3] + channel, mask, 0).to(tl.int32)
     if OP.padding_at >= 0:
-        padding = factors[5] + OP.padding_at + (xz.to(tl.int32) & 255) * _PADDING_ROW
+        row = tl.program_id(0) % PADDING_TABLES * 256 + (xz.to(tl.int32) & 255)
+        padding = factors[5] + OP.padding_at + row * PADDING_ROW
     return xz, wz, padding
 
 
@@ -38,7 +36,7 @@ def load_patches(x: tl.tensor, mask: tl.tensor, zeros: tl.tuple, OP: tl.constexp
     work on a loaded tile would take it through the registers. Elsewhere it passes them anyway.
     """
     if OP.padding_at >= 0:
-        padding = zeros[2] + tl.arange(0, OP.tile_depth)[None, :] % _PADDING_ROW
+        padding = zeros[2] + tl.arange(0, OP.tile_depth)[None, :] % PADDING_ROW
         patches = tl.load(tl.where(mask, x, padding))
     elif OP.has_zero_point and (OP.padded[0] or (OP.padded[1] or OP.padded[2])):
         patches = tl.load(x, mask, zeros[0].to(tl.int8))
@@ -91,42 +89,3 @@ def tap_class(tap: tl.tuple, OP: tl.constexpr) -> tl.tensor:
     for axis in tl.static_range(3):
         number = number * OP.tap_classes[axis] + tap[axis] % OP.tap_classes[axis]
     return number
-
-
-@triton.jit
-def pack_filters(
-    w: tl.tensor,
-    packed: tl.tensor,
-    IS_TRANSPOSED: tl.constexpr,
-    COPIED: tl.constexpr,
-    OP: tl.constexpr,
-) -> None:
-    """Writes a sum for each class of taps and each channel of the result: the tile's rows.
-
-    Ahead of those may be a copy of W in the order of the reduction, with COPIED channels for a tap.
-    Behind them may be a row of padding for each value of Xz, which can change while W stays.
-    """
-    CHANNELS: tl.constexpr = OP.groups * (OP.C if IS_TRANSPOSED else OP.K)
-    REDUCED: tl.constexpr = OP.K if IS_TRANSPOSED else OP.C
-    WIDTH: tl.constexpr = max(COPIED, REDUCED)
-    CLASSES: tl.constexpr = OP.tap_classes[0] * OP.tap_classes[1] * OP.tap_classes[2]
-    place, _, lane = tile_of(tl.program_id(0), 1, OP.tile_columns, OP)
-    channel, exists = place % CHANNELS, place < CLASSES * CHANNELS
-    sums = tl.zeros((OP.tile_rows, OP.tile_columns), tl.int32)
-    await_inputs(OP)
-    for first in range(0, OP.taps * WIDTH, OP.tile_columns):
-        tap, reduced = (first + lane) // WIDTH, (first + lane) % WIDTH
-        k, c = channel, reduced
-        if IS_TRANSPOSED:
-            k, c = channel // OP.C * OP.K + reduced, channel % OP.C
-        mask = exists & (tap < OP.taps) & (tap_class(tap_of(tap, OP), OP) == place // CHANNELS)
-        weights = tl.load(w + ((k * OP.taps + tap) * OP.C + c), mask & (reduced < REDUCED), 0)
-        if COPIED:
-            tl.store(packed + (channel * (OP.taps * WIDTH) + first + lane), weights, mask)
-        sums += weights.to(tl.int32)
-    totals = packed.to(tl.pointer_type(tl.int32)) + OP.filter_sums_at
-    tl.store(totals + place, tl.sum(sums, 1, keep_dims=True), exists)
-    if OP.padding_at >= 0:
-        offset = tl.arange(0, 256 * _PADDING_ROW)
-        rows = (offset // _PADDING_ROW).to(tl.int8)
-        tl.store(packed + OP.padding_at + offset, rows, tl.program_id(0) == 0)
