@@ -1,5 +1,6 @@
 """Reads the problems out of an optimized model, with the sizes that they are expected to have."""
 
+import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,7 +12,17 @@ from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.plan.launch import MAX_NARROW_BYTES
 from ckconv_ort.model.inputs import Shapes, check_shapes, fed_inputs
 from ckconv_ort.model.map_types import infer_shapes
-from ckconv_ort.ops import DYNAMIC, ConvProblem, DType, ImageProblem, Problem, Workload
+from ckconv_ort.ops import (
+    DYNAMIC,
+    ConvProblem,
+    CubicResizeProblem,
+    DType,
+    ImageProblem,
+    Problem,
+    ResizeProblem,
+    Workload,
+)
+from ckconv_ort.ops.declaration import LARGEST
 from ckconv_ort.passes.analysis import attributes
 from ckconv_ort.passes.analysis.nodes import label
 
@@ -55,7 +66,33 @@ def expected_workloads(model: ir.Model, shapes: Shapes | None) -> list[Workload[
         for name, shape in given.items():
             fed_inputs(model)[name].shape = ir.Shape(shape)
         infer_shapes(model)
+        enlarging = {node: each for node, each in problems.items() if _enlarged_rank(each)}
+        while _size_results(enlarging):
+            infer_shapes(model)
     return [replace(_workload(n, problems[n], huge[n]), node=label(n)) for n in problems]
+
+
+def _enlarged_rank(problem: Problem) -> int | None:
+    """That of X, for an op whose result's sizes ONNX cannot infer, though they follow from X's."""
+    if isinstance(problem, ResizeProblem | CubicResizeProblem):
+        return len(problem.scales) or None
+    if isinstance(problem, ConvProblem) and problem.transposition:
+        return problem.window.rank + 2
+    return None
+
+
+def _size_results(waiting: dict[ir.Node, Problem]) -> bool:
+    """Takes out the nodes whose X has its sizes, and says whether a result gained its own."""
+    has_sized = False
+    for node in [each for each in waiting if each.inputs and _product(each.inputs[0], slice(None))]:
+        problem, x, y = waiting.pop(node), node.inputs[0], node.outputs[0]
+        assert x is not None and x.shape is not None
+        if len(x.shape) == _enlarged_rank(problem) and _product(y, slice(None)) is None:
+            with contextlib.suppress(OverflowError):  # The library reports an impossible size.
+                (shape,) = problem.output_shapes(x.shape.numpy())
+                if all(0 < size <= LARGEST for size in shape):
+                    y.shape, has_sized = ir.Shape(shape), True
+    return has_sized
 
 
 def _workload(node: ir.Node, problem: Problem, may_be_huge: bool) -> Workload[Problem]:

@@ -88,6 +88,19 @@ def test_shapes_reach_every_layer(tmp_path):
     assert (expected_rows(workloads[1]), expected_rows(workloads[-1])) == ([5 * 20 * 20], [5])
 
 
+def test_shapes_reach_the_layers_after_those_that_enlarge():
+    text = """(float[N,4,H,W] x) => (float[N,4,?,?] y) {
+        a = ConvTranspose<strides=[2,2]>(x, w)
+        b = Conv(a, w)
+        c = Resize(b, , scales)
+        y = Conv(c, w)
+    }"""
+    optimized = load_model(ck.optimize(parse(text, w=(4, 4, 2, 2), scales=[1, 1, 3, 1.5])).model)
+    layers = expected_workloads(optimized, {"x": (3, 4, 5, 6)})[1:-1]
+    assert {each.batch for each in layers} == {3}
+    assert [each.image for each in layers] == [(5, 6), (10, 12), (9, 11), (27, 16)]
+
+
 @pytest.mark.parametrize(
     ("shapes", "message"),
     [
