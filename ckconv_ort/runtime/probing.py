@@ -13,7 +13,7 @@ import onnxruntime as ort
 from onnx_ir.convenience import replace_nodes_and_values
 
 from ckconv_ort.model import Feeds, save_model
-from ckconv_ort.ops import DOMAIN
+from ckconv_ort.ops import DOMAIN, FP8S, DType
 from ckconv_ort.passes.analysis.nodes import Names, is_convolution, label, standard_op, subgraphs
 from ckconv_ort.passes.rewriting.rewriter import SOURCE_KEY, key_for
 from ckconv_ort.runtime.sessions import runtime_errors
@@ -49,11 +49,10 @@ def probing(
     """Like `probe`, for several runs of one session."""
     graph, names = model.graph, Names(model)
     outputs = list(graph.outputs)
-    # The runtime cannot hand NumPy a bf16 array.
+    foreign = {value: dtype for value in values if (dtype := _foreign_dtype(value))}
     casts = {
         value: ir.node("Cast", [value], {"to": int(ir.DataType.FLOAT)}, name=names.fresh("probe"))
-        for value in values
-        if _is_bf16(value)
+        for value in foreign
     }
     for cast in casts.values():
         cast.outputs[0].name = names.fresh("probed")
@@ -64,7 +63,7 @@ def probing(
     def run(opened: ort.InferenceSession, feeds: Feeds) -> list[Any]:
         arrays = opened.run([value.name for value in fetched], feeds) if fetched else []
         return [
-            array.astype(ir.DataType.BFLOAT16.numpy()) if value in casts else array
+            array.astype(foreign[value].numpy()) if value in casts else array
             for value, array in zip(values, arrays, strict=True)
         ]
 
@@ -117,11 +116,13 @@ def name_nodes(model: ir.Model) -> None:
         seen.add(node.name)
 
 
-def _is_bf16(value: ir.Value) -> bool:
-    node = value.producer()
+def _foreign_dtype(value: ir.Value) -> ir.DataType | None:
+    """Its type, if the runtime cannot hand NumPy such an array."""
+    node, dtype = value.producer(), value.dtype
     if node is not None and node.domain == DOMAIN:
-        return node.attributes.get_int("dtype") == ir.DataType.BFLOAT16
-    return value.dtype == ir.DataType.BFLOAT16
+        stated = node.attributes.get_int("out_dtype") or node.attributes.get_int("dtype")
+        dtype = ir.DataType(stated or 0)
+    return dtype if dtype in [DType.bf16, *FP8S] else None
 
 
 def _is_fork(node: ir.Node) -> bool:

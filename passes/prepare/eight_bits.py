@@ -64,6 +64,7 @@ class KeepInEightBits(SelectivePass):
                     if node.graph is not None and self.accepts(node):
                         with contextlib.suppress(Refusal):
                             edit(node)
+        editor.name_unsigned_values()
         return ir.passes.PassResult(model, modified=editor.has_edited)
 
 
@@ -123,6 +124,12 @@ class _Editor:
                 copy = self._add(reader, DEQUANTIZE, node.inputs, dict(node.attributes))[0]
                 reader.replace_input_with(place, copy)
         remove_unread([y])
+
+    def name_unsigned_values(self) -> None:
+        """After those that they replace, for tools that compare layer by layer."""
+        for signed, unsigned in self._unsigned.items():
+            if (node := signed.producer()) is not None and node.graph is None:
+                unsigned.name = signed.name
 
     def _is_constant(self, value: ir.Value) -> bool:
         return self._facts.tensor(value) is not None

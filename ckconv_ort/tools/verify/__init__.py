@@ -22,6 +22,7 @@ from ckconv_ort.tools.verify.comparison import Channel, is_discrete
 from ckconv_ort.tools.verify.divergence import Layer
 from ckconv_ort.tools.verify.randomness import seeded
 from ckconv_ort.tools.verify.sensitivity import SATURATION_ERROR, Bounds
+from ckconv_ort.tools.verify.steps import is_quantized
 from ckconv_ort.tools.verify.verdict import Finding, Output, Verdict, decide
 
 # Under 2^-14, fp16 rounds in fixed steps of 2^-24, and a sum over many tiny weights gathers them.
@@ -134,7 +135,9 @@ def verify(
         del ours
     values = zip(names, actual, expected, strict=True)
     outputs = [Output(*each, bounds.tolerance) for each in values]
-    if any(counts[family] for family in _FAMILIES):
+    # On the CPU, the runtime's own kernels run a quantized node.
+    is_left_to_runtime = chosen.kind == "cpu" and any(map(is_quantized, after.graph))
+    if is_left_to_runtime or any(counts[family] for family in _FAMILIES):
         finding = decide(outputs, before, after, feeds, open_ours, bounds)
     else:
         finding = _nothing_ran(after)

@@ -8,20 +8,24 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
+import onnxruntime as ort
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.model import Feeds
-from ckconv_ort.ops import DOMAIN
+from ckconv_ort.ops import DOMAIN, FP8S
+from ckconv_ort.passes.analysis.facts import Facts
 from ckconv_ort.passes.analysis.nodes import Names, is_convolution, label
 from ckconv_ort.passes.rewriting.rewriter import LAYOUT_KEY, key_for
 from ckconv_ort.runtime.probing import Opener, probe, probing, source_name, take_branches
-from ckconv_ort.runtime.sessions import open_stock
+from ckconv_ort.runtime.sessions import open_stock, unoptimized
 from ckconv_ort.tools.verify.comparison import Channel, Value, is_blank, relative_error
 from ckconv_ort.tools.verify.sensitivity import Bounds, Suspect, jittered, jitters
+from ckconv_ort.tools.verify.steps import FP8_ARRAYS, is_quantized, is_within_a_step, signed_like
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class _Pair(NamedTuple):
     actual: Value
 
     def layer(self, expected: Value, channel: Channel | None = None) -> Layer:
-        error = relative_error(self.actual, expected)
+        error = relative_error(_as_floats(self.actual), _as_floats(expected))
         return Layer(label(self.node), self.node.op_type, str(self.source.name), error, channel)
 
 
@@ -64,12 +68,16 @@ def check_layers(
     take_branches(optimized, feeds, ours)
     pairs = _pairs(original, optimized, feeds, ours)
     expected = probe(original, [pair.source for pair in pairs], feeds, open_stock)
+    pairs = [
+        pair._replace(actual=signed_like(pair.actual, reference))
+        for pair, reference in zip(pairs, expected, strict=True)
+    ]
     layers = [pair.layer(reference) for pair, reference in zip(pairs, expected, strict=True)]
     far = [(p.node, x) for p, x in zip(pairs, layers, strict=True) if x.error > bounds.tolerance]
     given = {
         pair.source: pair.actual.astype(reference.dtype, order="C", copy=False)
         for pair, reference in zip(pairs, expected, strict=True)
-        if isinstance(reference, np.ndarray) and reference.dtype.kind in "biuf"
+        if isinstance(reference, np.ndarray) and _can_be_fed(reference.dtype)
     }
     del expected
     try:
@@ -88,6 +96,10 @@ def check_layers(
     )
 
 
+def _can_be_fed(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biuf" or dtype in FP8_ARRAYS
+
+
 def _pairs(original: ir.Model, optimized: ir.Model, feeds: Feeds, ours: Opener) -> list[_Pair]:
     computed = {value.name: value for node in original.graph for value in node.outputs}
     shared = [
@@ -98,6 +110,10 @@ def _pairs(original: ir.Model, optimized: ir.Model, feeds: Feeds, ours: Opener) 
         and (source := source_name(value))
         and source in computed
     ]
+    facts = Facts(original)
+    for _, _, source in shared:  # A probe has to know of these.
+        if (dtype := facts.dtype(source)) in FP8S:
+            source.dtype = ir.DataType(dtype or 0)
     actual = probe(optimized, [value for _, value, _ in shared], feeds, ours)
     return [
         _Pair(node, source, _in_source_layout(node, value, data))
@@ -114,20 +130,28 @@ def _in_source_layout(node: ir.Node, value: ir.Value, data: Value) -> Value:
 def _fed_from_outside(model: ir.Model, given: dict[ir.Value, Value]) -> Iterator[Feeds]:
     """The readers of these values read new inputs instead, and this gives the feeds for those."""
     names, inputs = Names(model), list(model.graph.inputs)
-    fed = {
-        value: ir.val(names.fresh("given"), ir.DataType.from_numpy(data.dtype))
-        for value, data in given.items()
-        if value.uses()
-    }
+    feeds: Feeds = {}
+    fed: dict[ir.Value, ir.Value] = {}
+    casts: list[ir.Node] = []
+    for value, data in ((v, data) for v, data in given.items() if v.uses()):
+        is_fp8, name = data.dtype in FP8_ARRAYS, names.fresh("given")
+        feeds[name] = data.astype(np.float32) if is_fp8 else data
+        fed[value] = ir.val(name, ir.DataType.from_numpy(feeds[name].dtype))
+        model.graph.inputs.append(fed[value])
+        if is_fp8:  # The runtime takes no such array.
+            casts.append(ir.node("Cast", [fed[value]], {"to": ir.DataType.from_numpy(data.dtype)}))
+            fed[value], casts[-1].outputs[0].name = casts[-1].outputs[0], names.fresh("given")
+    if casts:
+        model.graph.insert_before(model.graph[0], casts)
     uses = [(use, value) for value in fed for use in value.uses()]
-    model.graph.inputs.extend(fed.values())
     for use, value in uses:
         use.node.replace_input_with(use.idx, fed[value])
     try:
-        yield {str(new.name): given[value] for value, new in fed.items()}
+        yield feeds
     finally:
         for use, value in uses:
             use.node.replace_input_with(use.idx, value)
+        model.graph.remove(casts, safe=True)
         model.graph.inputs[:] = inputs
 
 
@@ -136,20 +160,55 @@ def _first_fault(
 ) -> Layer | None:
     with probing(original, [pair.source for pair in pairs], open_stock) as run:
         expected = run(feeds)
+        stepped = _within_a_step(original, pairs, feeds, expected, bounds)
         suspects = {
             index: suspect
             for index, (pair, reference) in enumerate(zip(pairs, expected, strict=True))
-            if (suspect := Suspect(pair.actual, reference, pair.source, bounds)).is_wrong
+            if index not in stepped
+            and (
+                suspect := Suspect(
+                    _as_floats(pair.actual), _as_floats(reference), pair.source, bounds
+                )
+            ).is_wrong
         }
         for jitter in jitters(bounds.tolerance):
             if not suspects:
                 break
             control = run(jittered(feeds, jitter))
             for index, suspect in suspects.items():
-                suspect.add_control(control[index])
+                suspect.add_control(_as_floats(control[index]))
             suspects = {index: suspect for index, suspect in suspects.items() if suspect.is_wrong}
     if not suspects:
         return None
     index, first = next(iter(suspects.items()))
     channel = None if first.is_wrong_as_a_whole else first.wrong_channel
     return pairs[index].layer(expected[index], channel)
+
+
+def _within_a_step(
+    original: ir.Model, pairs: Sequence[_Pair], feeds: Feeds, expected: list[Value], bounds: Bounds
+) -> set[int]:
+    """The places of the quantized layers that match the runtime, with or without its fusions.
+
+    Its integer kernels saturate on some processors, and it drops a Relu ahead of fp8.
+    """
+    quantized = {index for index, pair in enumerate(pairs) if is_quantized(pair.node)}
+    if not quantized:
+        return set()
+    facts, sources = Facts(original), [pair.source for pair in pairs]
+
+    def matching(references: list[Value]) -> set[int]:
+        return {
+            i
+            for i in quantized
+            if is_within_a_step(pairs[i].actual, references[i], sources[i], facts, bounds.tolerance)
+        }
+
+    if (found := matching(expected)) == quantized:
+        return found
+    as_written = partial(open_stock, options=unoptimized(ort.SessionOptions()))
+    return found | matching(probe(original, sources, feeds, as_written))
+
+
+def _as_floats(value: Value) -> Value:
+    return value.astype(np.float32) if getattr(value, "dtype", None) in FP8_ARRAYS else value
