@@ -15,6 +15,7 @@ from ckconv_ort.passes.analysis.nodes import (
     label,
     readers,
 )
+from ckconv_ort.passes.analysis.quantization import DEQUANTIZE, QUANTIZE
 from ckconv_ort.passes.fusion.neighbours import merge_elementwise_neighbours
 from ckconv_ort.passes.fusion.projections import merge_projections
 from ckconv_ort.passes.fusion.reshapes import shorten_reshapes
@@ -110,7 +111,8 @@ class LowerToCkOps(SelectivePass):
             # LowerTrainingOps reports its own.
             is_owed = is_convolution(node) or (node in neighbours and not is_training_op(node))
             if node in heads:
-                fused = tuple(follower.op_type for follower in heads[node].nodes[1:])
+                followers = (each.op_type for each in heads[node].nodes[1:])
+                fused = tuple(each for each in followers if each not in (QUANTIZE, DEQUANTIZE))
                 fate = Fate(name, node.op_type, replaced=True, fused=fused)
             elif node in taken or not is_owed:
                 continue

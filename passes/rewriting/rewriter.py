@@ -10,6 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
+from weakref import WeakValueDictionary
 
 import numpy as np
 import onnx_ir as ir
@@ -89,6 +90,7 @@ class Rewriter:
         self.opset = opset(model)
         self.names = Names(model)
         self._shared: dict[tuple[ir.Graph | None, Hashable], ir.Value] = {}
+        self._arrays = WeakValueDictionary[tuple[ir.Graph | None, int], Array]()
         self._attributes: dict[tuple[str, str], ir.Attr] = {}
         self._place: ir.Node
 
@@ -266,10 +268,11 @@ class Rewriter:
             self.facts.learn(value, tensor.dtype, array.shape)
             return value
 
-        # Once an initializer is removed, its array is freed and another may get that id.
-        if self._once(id(array), register).const_value is None:
-            del self._shared[self._place.graph, id(array)]
-        return self._once(id(array), register)
+        # An array that is freed, as when its initializer is removed, leaves its id to another.
+        key = self._place.graph, id(array)
+        if self._arrays.get(key) is not array or self._shared[key].const_value is None:
+            self._arrays[key], self._shared[key] = array, register()
+        return self._shared[key]
 
     def add(
         self, problem: Problem, inputs: Sequence[ir.Value], shape: Shape, name: Name

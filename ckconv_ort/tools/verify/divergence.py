@@ -161,16 +161,12 @@ def _first_fault(
     with probing(original, [pair.source for pair in pairs], open_stock) as run:
         expected = run(feeds)
         stepped = _within_a_step(original, pairs, feeds, expected, bounds)
-        suspects = {
-            index: suspect
+        judged = (
+            (index, Suspect(_as_floats(pair.actual), _as_floats(reference), pair.source, bounds))
             for index, (pair, reference) in enumerate(zip(pairs, expected, strict=True))
             if index not in stepped
-            and (
-                suspect := Suspect(
-                    _as_floats(pair.actual), _as_floats(reference), pair.source, bounds
-                )
-            ).is_wrong
-        }
+        )
+        suspects = {index: suspect for index, suspect in judged if suspect.is_wrong}
         for jitter in jitters(bounds.tolerance):
             if not suspects:
                 break
