@@ -19,6 +19,7 @@ _STATIC: dict[str, dict[str, Any]] = {
     "qdq_per_channel": {"per_channel": True},
     "qdq_symmetric": {"per_channel": True, "extra_options": {"ActivationSymmetric": True}},
     "qdq_unsigned": _UNSIGNED | {"weight_type": QuantType.QUInt8, "per_channel": True},
+    "qdq_16_bits": {"activation_type": QuantType.QUInt16, "per_channel": True},
     "qoperator": _UNSIGNED | {"quant_format": QuantFormat.QOperator, "per_channel": True},
     "qoperator_signed": {"quant_format": QuantFormat.QOperator},
     "qoperator_unsigned": _UNSIGNED

@@ -23,7 +23,13 @@ from ckconv_ort.ops import BYTES, FLOATS, DType, Operator
 from ckconv_ort.ops.expression import Standalone
 from ckconv_ort.passes.analysis.attributes import get_string
 from ckconv_ort.passes.analysis.facts import Array
-from ckconv_ort.passes.analysis.nodes import readers, reads_no_data, standard_op, subgraphs
+from ckconv_ort.passes.analysis.nodes import (
+    is_convolution,
+    readers,
+    reads_no_data,
+    standard_op,
+    subgraphs,
+)
 from ckconv_ort.passes.fusion.formulas import Formula
 from ckconv_ort.passes.fusion.magnitudes import Magnitude, Magnitudes, measure, slopes, widest
 from ckconv_ort.passes.fusion.products import Product
@@ -155,7 +161,8 @@ class Precision:
                 if value.producer() is not node and node not in readers(value):
                     continue
                 for other in filter(None, [value.producer(), *readers(value)]):
-                    if other in self._taken and other not in left and not self._is_product(other):
+                    is_free = other not in left and not is_convolution(other)
+                    if other in self._taken and is_free and not self._is_product(other):
                         left.update(self._taken[other].nodes)
                         pending += self._taken[other].nodes
         return left

@@ -34,6 +34,7 @@ from ckconv_ort.passes.rewriting.rewriter import Rewriter
 
 # The share of a step by which the runtime's QLinearConv, whose bias is whole, may be off.
 _BIAS_ERROR = 1 / 16
+_EXACT_TERMS = 2**24 // 255**2  # Of a sum in fp32.
 
 
 class Weights(NamedTuple):
@@ -217,8 +218,8 @@ def _with_fallback(
             form = FallbackProduct.requantizing
         elif not (problem.window.rank and product.absorbed):
             form = FallbackProduct.integers
-    elif problem.out_dtype is DType.int32:
-        raise Refusal("its weight has a zero point for each channel, and its result is integers")
+    elif problem.out_dtype is DType.int32 and product.weights.data[0].size > _EXACT_TERMS:
+        raise Refusal("it has long sums, and its weight has a zero point for each channel")
     is_unsigned = bool(form) and product.weights.were_unsigned
     return replace(problem, fallback_product=form, fallback_unsigned=is_unsigned)
 

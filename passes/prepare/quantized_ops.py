@@ -16,7 +16,7 @@ from ckconv_ort.passes.analysis.nodes import (
     optional_input,
     required_input,
 )
-from ckconv_ort.passes.analysis.quantization import DEQUANTIZE, QUANTIZE
+from ckconv_ort.passes.analysis.quantization import DEQUANTIZE, QUANTIZE, constant_parameters
 from ckconv_ort.passes.prepare.fused import STAYS_WHOLE
 from ckconv_ort.passes.prepare.selection import SelectivePass
 from ckconv_ort.passes.rewriting.builder import Builder
@@ -29,7 +29,8 @@ _BYTES = (ir.DataType.UINT8, ir.DataType.INT8)
 class SplitQuantizedOps(SelectivePass):
     """Turns each accepted `QLinearConv`, `QLinearAdd` and their kin into the QDQ form.
 
-    The float op in the middle keeps the node's name. `DynamicQuantizeLinear` is spelled out too.
+    The float op in the middle keeps the node's name. `DynamicQuantizeLinear` is spelled out too,
+    and activations of 16 bits become floats that are rounded to the same steps.
     """
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
@@ -47,12 +48,14 @@ class SplitQuantizedOps(SelectivePass):
         return ir.passes.PassResult(model, modified=bool(count))
 
     def _wants(self, node: ir.Node) -> bool:
-        return (node.domain, node.op_type) in _SPELLINGS and self.accepts(node)
+        return _spelling_of(node) is not None and self.accepts(node)
 
     def _split(self, splitter: "_Splitter") -> bool:
         node, added = splitter.node, splitter.op.added
+        spelling = _spelling_of(node)
+        assert spelling is not None
         try:
-            results = _SPELLINGS[node.domain, node.op_type](splitter)
+            results = spelling(splitter)
         except Refusal as refusal:
             self.report.notes.append(f"{node.op_type} {label(node)!r} {STAYS_WHOLE} {refusal}.")
             remove_unread(each.outputs[0] for each in added)
@@ -170,6 +173,23 @@ def _standard(s: _Splitter) -> list[ir.Value]:
     return [s.core(s.node.op_type, *filter(None, s.node.inputs))]
 
 
+def _from_16_bits(s: _Splitter) -> list[ir.Value]:
+    """A DequantizeLinear, with the QuantizeLinear before it, in arithmetic."""
+    op, node, q = s.op, s.node, required_input(s.node, 0)
+    if s.facts.dtype(required_input(node, 1)) != _FLOAT:
+        raise Refusal("its scale is not fp32")
+    scale, zero = (op.constant(each, _FLOAT) for each in constant_parameters(node, s.facts))
+    source = q.producer()
+    if source is None or source.op_type != QUANTIZE or source.inputs[1:] != node.inputs[1:]:
+        return [op("Mul", op("Sub", op("Cast", q, to=int(_FLOAT)), zero), scale)]
+    if s.facts.shape(required_input(node, 1)) not in ((), (1,)):
+        raise Refusal("it has several scales")
+    dtype = s.facts.dtype(required_input(node, 2)) or _FLOAT
+    bounds = (op("Sub", op.constant(bound, _FLOAT), zero) for bound in (dtype.min, dtype.max))
+    steps = op("Round", op("Div", required_input(source, 0), scale))
+    return [op("Mul", op("Clip", steps, *bounds), scale)]
+
+
 def _dynamic(s: _Splitter) -> list[ir.Value]:
     """The range keeps its axes for as long as it can, since our kernels write no scalar."""
     op, x = s.op, required_input(s.node, 0)
@@ -186,15 +206,15 @@ def _dynamic(s: _Splitter) -> list[ir.Value]:
 
 def _scales_tensors(node: ir.Node, facts: Facts) -> bool:
     """Whether it is a Mul whose result may have an axis, as all that it multiplies has one."""
-    y = node.outputs[0]
     return nodes.standard_op(node) == "Mul" and all(
         nodes.standard_op(each) == "Mul" and any(v and facts.shape(v) for v in each.inputs)
-        for each in y.consumers()
+        for each in node.outputs[0].consumers()
     )
 
 
 _UNARY = "AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid"
-_SPELLINGS: dict[tuple[str, str], Callable[[_Splitter], list[ir.Value]]] = {
+_Spelling = Callable[[_Splitter], list[ir.Value]]
+_SPELLINGS: dict[tuple[str, str], _Spelling] = {
     ("", "DynamicQuantizeLinear"): _dynamic,
     ("", "QLinearConv"): _conv,
     ("", "QLinearMatMul"): _matmul,
@@ -207,3 +227,13 @@ _SPELLINGS: dict[tuple[str, str], Callable[[_Splitter], list[ir.Value]]] = {
     (MICROSOFT, "QLinearSoftmax"): _softmax,
     (MICROSOFT, "QLinearWhere"): _where,
 }
+
+
+def _spelling_of(node: ir.Node) -> _Spelling | None:
+    if node.op_type in (QUANTIZE, DEQUANTIZE) and node.domain in ("", MICROSOFT):
+        zero = nodes.stored_tensor(value) if (value := optional_input(node, 2)) else None
+        if zero is not None and zero.dtype in (ir.DataType.INT16, ir.DataType.UINT16):
+            is_constant = nodes.stored_tensor(required_input(node, 0)) is not None
+            is_spelled = node.op_type == DEQUANTIZE and (node.domain or not is_constant)
+            return _from_16_bits if is_spelled else None
+    return _SPELLINGS.get((node.domain, node.op_type))

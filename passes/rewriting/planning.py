@@ -41,7 +41,8 @@ class Plan:
         while True:
             placed = place(self._all_candidates(), rewriter.facts)
             refused = len(self.reasons)
-            precision = Precision(self.order, placed, rewriter)
+            absorbed = {n for p in placed if isinstance(p, QuantizedProduct) for n in p.absorbed}
+            precision = Precision([n for n in self.order if n not in absorbed], placed, rewriter)
             rewriter.planned_dtypes = precision.dtypes()
             if left := precision.left_to_the_runtime():
                 self.reasons |= dict.fromkeys(left, _IN_A_CHAIN)

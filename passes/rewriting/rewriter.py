@@ -171,6 +171,8 @@ class Rewriter:
         return self._insert(node, [dtype], [shape])[0]
 
     def copy(self, x: ir.Value, shape: Shape, source: DType, dtype: DType, name: Name) -> ir.Value:
+        if dtype is DType.int32:  # Only the host reads integers.
+            return self.standard("Identity", [x], dtype, shape)
         if not shape:  # Only a view takes a scalar.
             vector = self.reshape(x, (), (1,), source, f"{x.name}.vector")
             vector = self.copy(vector, (1,), source, dtype, name)

@@ -64,8 +64,6 @@ def test_only_functions_with_a_convolution_are_inlined():
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("d = DequantizeLinear(q, step)  y = Conv(x, d)", "QDQ"),
-        ("u = QuantizeLinear(x, step)  d = DequantizeLinear(u, step)  y = Conv(d, w)", "QDQ"),
         ("y = com.microsoft.NhwcConv(x, w)", "no kernel for NhwcConv"),
         ("u = local.Unknown(w)  y = Conv(x, u)", "shape of its weight"),
         (
@@ -75,8 +73,7 @@ def test_only_functions_with_a_convolution_are_inlined():
     ],
 )
 def test_a_model_with_nothing_to_replace_stays_whole(body, reason):
-    weights = {"w": (4, 4, 1), "q": np.ones((4, 4, 1), np.int8), "step": 0.1}
-    model = parse(f"{SIGNATURE} {{ {body} }}", opset=11, ir_version=6, **weights)
+    model = parse(f"{SIGNATURE} {{ {body} }}", opset=11, ir_version=6, w=(4, 4, 1))
     result = optimize(model)
     (fate,) = result.report.convolutions
     assert not fate.replaced

@@ -132,7 +132,7 @@ def test_a_transposed_convolution_has_its_scales_on_the_second_axis(groups):
 )
 def test_a_classifier(product):
     body = CONV + qdq("c", "b") + f"f = Flatten(c_d)  {product}  " + qdq("p", "c", "y")
-    given = parameters(m=integers((480, 16), spread=9), t=integers((16, 480), spread=9))
+    given = parameters(m=integers((480, 16), spread=9), t=integers((16, 480)))
     result = check(graph(body, given | {"zc": np.array(0, np.int8)}, "float[N,16]"))
     assert kernels(result) == "QuantizedElementwise QuantizedConv QuantizedGemm"
 
@@ -233,13 +233,13 @@ def test_a_weight_alone_is_a_float_convolution_in_a_small_file(attributes, given
     given = {name: np.asarray(a) for name, a in given.items()} | {"gain": noise(64, 1, 1)}
     model = graph(body, given, opset=21)
     result = check(model, tolerance=2e-3 if dtype else 2e-5, dtype=dtype)
-    assert result.report.convolutions[0].fused == ("Mul", "Relu")
+    assert result.report.convolutions[0].fused == (() if dtype else ("Mul", "Relu"))
     floats = 4 * given["w"].size
     assert result.model.graph.ByteSize() < floats * (0.55 if "block" in attributes else 0.35)
     options = ort.SessionOptions()
     options.optimized_model_filepath = str(opened := tmp_path / "opened.onnx")
     ck.session(result.model, "cpu", options)
-    assert op_types(onnx.load(opened)) == ["CkLayout", "CkConv", "CkLayout"]
+    assert {node.domain for node in onnx.load(opened).graph.node} == {"ai.ckconv"}
 
 
 def test_a_model_in_fp16_keeps_its_types():

@@ -11,7 +11,7 @@ import ckconv_ort
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
 _BYTES = (TensorProto.UINT8, TensorProto.BOOL)
-_NEWEST_OPSET = 24  # The runtime may not know onnx's newest.
+NEWEST_OPSET = 24  # The runtime may not know onnx's newest.
 
 
 def node_tests(*modules):
@@ -42,7 +42,7 @@ def _beside_convolutions(case, constants):
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     model.ir_version = min(model.ir_version, 10)
-    model.opset_import[0].version = min(max(model.opset_import[0].version, 7), _NEWEST_OPSET)
+    model.opset_import[0].version = min(max(model.opset_import[0].version, 7), NEWEST_OPSET)
     graph, tested = model.graph, model.graph.node[0]
     tested.name = "tested"
     feed = {x.name: np.asarray(a) for x, a in zip(graph.input, case.data_sets[0][0], strict=True)}
@@ -52,10 +52,10 @@ def _beside_convolutions(case, constants):
             graph.initializer.append(numpy_helper.from_array(feed.pop(x.name), x.name))
             graph.input.remove(x)
         elif x.type.tensor_type.elem_type in _FLOATS and feed[x.name].size:
-            _convolve(graph, x, feed)
+            convolve_input(graph, x, feed)
         elif x.type.tensor_type.elem_type in _BYTES and feed[x.name].size:
             _cast_from_float(graph, x, feed)
-            _convolve(graph, x, feed)
+            convolve_input(graph, x, feed)
     if len(graph.node) == 1 and (y := case.data_sets[0][1][0]).dtype.kind == "f" and y.size:
         _convolve_result(graph, y)
     return model, feed
@@ -68,7 +68,7 @@ def _cast_from_float(graph, x, feed):
     feed[x.name] = feed.pop(name).astype(np.float32)
 
 
-def _convolve(graph, x, feed):
+def convolve_input(graph, x, feed):
     """Makes x the result of a convolution that changes nothing."""
     name, array = x.name, feed.pop(x.name)
     feed[f"{name}.flat"] = array.reshape(1, 1, -1)

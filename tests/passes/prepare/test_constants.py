@@ -129,7 +129,7 @@ def test_a_stored_weight_pays_for_one_result():
     assert [node.op_type for node in model.graph].count("Constant") == 17
 
 
-def test_a_quantized_convolution_stays_intact_beside_one_that_is_replaced():
+def test_a_weight_is_computed_ahead_of_its_quantizer():
     text = """(float[2,4,7] x) => (float[2,4,5] y) {
         a = Conv(x, v)  q = QuantizeLinear(a, step)  d = DequantizeLinear(q, step)
         p = Pad(d, pads)  scaled = Mul(v, g)
@@ -137,15 +137,10 @@ def test_a_quantized_convolution_stays_intact_beside_one_that_is_replaced():
         ["integer"] c = Conv(p, w)  o = QuantizeLinear(c, step)  y = DequantizeLinear(o, step) }"""
     model = parse(text, pads=np.int64([0, 0, 1, 0, 0, 1]), **WEIGHTS)
     result = ck.optimize(model)
-    replaced, left = result.report.convolutions
-    assert replaced.replaced
-    assert (left.name, left.replaced) == ("integer", False)
-    assert "QDQ" in left.reason
-
-    def wiring(nodes):
-        return {(node.op_type, *node.input, *node.output) for node in nodes}
-
-    assert wiring(model.graph.node[1:]) <= wiring(result.model.graph.node)
+    assert [node.op_type for node in result.model.graph.node if node.name == "integer"] == [
+        "CkQuantizedConv_1"
+    ]
+    assert not {"Mul", "Pad"} & {node.op_type for node in result.model.graph.node}
     onnx.checker.check_model(result.model, full_check=True)
     feed = {"x": noise(2, 4, 7)}
     assert (
