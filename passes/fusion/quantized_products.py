@@ -193,6 +193,9 @@ def _factors(
         x = rewriter.twin(product.x, plain.input_shape, problem.dtype, problem.dtype)
     else:
         x = rewriter.fetch(product.x, Layout.same)
+        if x.shape is None:  # Without its rank, the library cannot tell the runtime Y's type.
+            x.dtype = ir.DataType(problem.dtype)
+            x.shape = ir.Shape([None] * len(plain.input_shape))
     arrays = {"weight": product.weights.data, "bias": in_fp32(plain.bias), "scale": product.scale}
     inputs = [x, *(rewriter.initializer(a, f"{name}.ck_{role}") for role, a in arrays.items())]
     if isinstance(product.zero_point, ir.Value):

@@ -264,7 +264,6 @@ class Rewriter:
         def register() -> ir.Value:
             name = self.names.fresh(wish)
             tensor = ir.Tensor(array, name=name)
-            tensor.meta["array"] = array  # Of fp8 and bf16 it holds a view, and would free the id.
             value = ir.val(name, tensor.dtype, tensor.shape, const_value=tensor)
             graph_of(self._place).register_initializer(value)
             self.facts.learn(value, tensor.dtype, array.shape)

@@ -68,6 +68,8 @@ def empty_pack(tmp_path_factory):
 def library_accepts(op_type, attributes, input_types, output_types, empty_pack):
     """An op that only GPUs run has had its attributes read when it misses its kernel."""
     types = {f"x{index}": each for index, each in enumerate(input_types)}
+    if op_type == "CkQuantizedGemm":  # The type of its result is inferred only with a rank.
+        types["x0"] = input_types[0], [None, None]
     outputs = {f"y{index}": each for index, each in enumerate(output_types)}
     node = helper.make_node(op_type, list(types), list(outputs), domain=ops.DOMAIN, **attributes)
     place = ("cpu",) if ops.OPS[op_type].has_cpu_kernel else ("sim:gfx942", empty_pack)
