@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from ckconv_ort.ops.bodies import Value, channels_first, channels_last, node, stored, wide
 from ckconv_ort.ops.declaration import (
@@ -47,7 +47,7 @@ class PoolProblem(ImageProblem):
     window: Window
     ceil_mode: bool | None = None  # How an image smaller than the window is sized. None refuses it.
 
-    ops = (
+    ops: ClassVar[tuple[Op, ...]] = (
         Op("CkMaxPool", "The largest element of each window; NaN wins", _MAX, *_OPERANDS),
         Op("CkAveragePool", "The mean of each window", _AVERAGE, *_OPERANDS),
         # These need functions of their own, as AveragePool has no dilations before opset 19.

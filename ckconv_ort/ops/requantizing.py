@@ -75,14 +75,19 @@ class QuantizedPoolProblem(PoolProblem, Requantizing):
         _of_bytes(PoolProblem.ops[1], "CkQuantizedAveragePool", "`CkAveragePool`, requantized", 1),
     )
 
+    @classmethod
+    def of(cls, pool: PoolProblem, scales: tuple[float, ...] = (), zero_points: Dims = ()) -> Self:
+        fields = pool.channels, pool.kind, pool.window, pool.ceil_mode
+        return cls(DType.uint8, *fields, scales=scales, zero_points=zero_points)
+
     @property
     def op(self) -> Op:
         return self.ops[self.kind != "max"]
 
     @classmethod
     def from_attributes(cls, op: Op, values: dict[str, Any]) -> Self:
-        scales, zero_points = values.get("scales", ()), values.get("zero_points", ())
-        return replace(super().from_attributes(op, values), scales=scales, zero_points=zero_points)
+        pool = super().from_attributes(op, values)
+        return cls.of(pool, values.get("scales", ()), values.get("zero_points", ()))
 
     def check(self) -> None:
         super().check()

@@ -1,5 +1,7 @@
 """Pools over a window."""
 
+from dataclasses import replace
+
 import onnx_ir as ir
 
 from ckconv_ort.ops import COPIED, FLOATS, DType, PoolKind, PoolProblem, QuantizedPoolProblem
@@ -25,8 +27,7 @@ def windowed(node: ir.Node, rewriter: Rewriter) -> Match:
 
     def emit(_: Layout) -> ir.Value:
         dtype = rewriter.held_dtype(x) if pool.kind == "max" else rewriter.working_dtype(x, y)
-        kind = PoolProblem if dtype in FLOATS else QuantizedPoolProblem
-        problem = kind(**vars(pool) | {"dtype": dtype})
+        problem = replace(pool, dtype=dtype) if dtype in FLOATS else QuantizedPoolProblem.of(pool)
         return rewriter.add(problem, [rewriter.fetch(x, _LAST, dtype)], _LAST.arrange(result), node)
 
     return Match.unary([node], x, result, _LAST, emit)

@@ -93,9 +93,7 @@ def average_pool(node: ir.Node, rewriter: Rewriter) -> Match:
     unit, pool = _Unit.around(node, rewriter), read_pool(node, rewriter)
     if pool.is_dilated or pool.window.taps > MAX_AVERAGED_TAPS:
         raise Refusal("its window is dilated or too large")
-    problem = QuantizedPoolProblem(
-        **vars(pool) | {"dtype": _UINT8}, scales=unit.scales, zero_points=unit.zero_points
-    )
+    problem = QuantizedPoolProblem.of(pool, unit.scales, unit.zero_points)
     return unit.match(_LAST, lambda _: problem, rewriter)
 
 

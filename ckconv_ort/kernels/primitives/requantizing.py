@@ -13,6 +13,7 @@ from ckconv_ort.kernels.primitives.kernel import Primitive
 from ckconv_ort.kernels.primitives.pools import geometry_over
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.ops.pooling import PoolKind
+from ckconv_ort.ops.requantizing import Requantization
 
 CONCAT = Primitive("requantizing.h", "QuantizedConcat")
 POOL = Primitive("requantizing.h", "QuantizedPool", ((16,), (4,), (1,)))
@@ -36,7 +37,7 @@ def concat(problem: ops.QuantizedConcatProblem, target: Target) -> list[Variant]
 
 
 def pool(problem: ops.QuantizedPoolProblem, target: Target) -> list[Variant]:
-    (requantization,) = problem.requantizations or [(0.0, 1.0, 0.0)]
+    (requantization,) = problem.requantizations or [Requantization(0.0, 1.0, 0.0)]
     method = get_args(PoolKind).index(problem.kind), requantization
 
     def launch(width: int) -> Launch:
@@ -51,9 +52,9 @@ def global_average(problem: ops.QuantizedGlobalAverageProblem, target: Target) -
     grid = grid_of((BATCH, 1), (channels, _AVERAGED_COLUMNS))
 
     def launch(width: int) -> Launch:
-        tensors = tensors_of(problem, width)[0], tensors_of(problem, 1)[1]
-        fields = *tensors, IN_PIXELS, channels, *problem.requantizations
-        return AVERAGE.launch(target, (width,), grid, *fields)
+        x, y = tensors_of(problem, width)[0], tensors_of(problem, 1)[1]
+        sizes = IN_PIXELS, channels
+        return AVERAGE.launch(target, (width,), grid, x, y, *sizes, *problem.requantizations)
 
     return [Variant((launch(width),), wide=True) for width in _widths(AVERAGE, problem.channels)]
 

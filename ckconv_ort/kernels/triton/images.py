@@ -32,9 +32,9 @@ def pool_bytes(problem: QuantizedPoolProblem, launch: Launcher) -> Launch:
     lanes = Tile.warps * launch.target.wave_size
     tile = row_tile(channels, lanes * max(math.gcd(channels, MOST_MOVED), 4))
     grid = grid_of((ROWS, tile.rows), (channels, tile.columns))
-    arguments = *tensors_of(problem, channels), GEOMETRY, tuple(requantizations(problem))
+    (x, y), numbers = tensors_of(problem, channels), tuple(requantizations(problem))
     room = {"gathers": False, "registers": _BYTE_POOL_REGISTERS}
-    return launch("pool.pool_bytes", tile, grid, *arguments, **room)
+    return launch("pool.pool_bytes", tile, grid, x, y, GEOMETRY, numbers, **room)
 
 
 def layout(problem: LayoutProblem, launch: Launcher) -> Launch:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from kernels import indexing_cases
+from kernels import byte_cases, indexing_cases
 from kernels.cases import BF16, FP16, layout, parameters
 from kernels.tensor_cases import (
     BYTE_CASES,
@@ -36,6 +36,7 @@ CASES = {
         if isinstance(case.problem, (*OURS, ops.TransposeProblem))
     },
     **indexing_cases.CASES,
+    **{f"bytes-{name}": case for name, case in byte_cases.CASES.items()},
     "silu-in-vectors": elementwise(
         "sigmoid 0, mul 2 0, sub 1 3", (-3, 9, 88), (1, 9, 1), dtype=BF16
     ),

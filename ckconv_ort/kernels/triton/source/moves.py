@@ -72,7 +72,7 @@ def concat(
     await_inputs(OP)
     tile, column = index(tl.program_id(0), OP), index(0, OP)
     x, width, x_tile, x_column = inputs[0], widths[0], tile, column
-    own = requantizations[0] if len(requantizations) > 0 else ()
+    own: tl.tuple = requantizations[0] if len(requantizations) > 0 else ()
     for i in tl.static_range(1, len(inputs)):
         tile -= tl.cdiv(rows * widths[i - 1], OP.tile_rows)
         column += widths[i - 1]
