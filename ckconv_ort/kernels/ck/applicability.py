@@ -27,7 +27,7 @@ def why_no_ck(problem: ConvProblem, target: Target) -> str | None:
     if fault := target_fault(target, matrix_type(problem)):
         return fault.reason
     if not copy_fits(problem, 1):
-        return "the copy of the weights reaches 2 GiB, past CK Tile's 32-bit offsets"
+        return "the packed weights reach 2 GiB, past CK Tile's 32-bit offsets"
     if problem.tf32 and target.has_tf32:
         return "CK Tile has no tf32"
     if max(problem.groups, Gemm(problem).phases * MAX_SPLIT_K) > _MAX_GRID_Y_OR_Z:

@@ -25,7 +25,8 @@ def may_merge(problem: ConvProblem) -> bool:
 
 def copy_fits(problem: ConvProblem, count: int) -> bool:
     if isinstance(problem, QuantizedConvProblem):
-        return PackedFilters(Gemm(problem), count).size <= MAX_NARROW_BYTES
+        gemm = Gemm(problem)
+        return max(PackedFilters(gemm, count).size, gemm.weights) <= MAX_NARROW_BYTES
     has_no_copy = problem.direction == "backward_weight" or count == 1
     return has_no_copy or _copy_bytes(problem, count) <= MAX_NARROW_BYTES
 

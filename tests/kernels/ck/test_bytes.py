@@ -1,5 +1,6 @@
 """CK Tile's instances for 8-bit tensors."""
 
+import random
 import re
 from dataclasses import replace
 
@@ -22,6 +23,7 @@ from ckconv_ort.ops import FP8S, Workload
 from ckconv_ort.runtime import simulator
 from ckconv_ort.runtime.launch_profile import Cost
 from support import reference
+from support.ck_configs import LOOPS, SIDES
 from support.devices import require_amd_compiler
 
 GENERATIONS = "gfx942", "gfx1100", "gfx1201", "gfx90a", "gfx950"
@@ -204,6 +206,11 @@ def test_every_general_config_is_valid(name):
                         assert why_not(config, problem) is None, name_of(config)
 
 
+@pytest.mark.parametrize("layer", [conv, transposed])
+def test_weights_of_2_gib_are_left_to_triton(layer):
+    assert not isinstance(usual(layer((1 << 16, 1 << 15), (1,), (1,))), CkConfig)
+
+
 def test_configs_in_8_bits_are_checked_corrected_and_stored():
     wrong = CkConfig(
         "gfx942", dtype="int8", tile="64x64x32", warp_tile="16x16x32", vector_sizes="8x8x16"
@@ -235,4 +242,36 @@ def every_tile():
 @pytest.mark.full
 @pytest.mark.parametrize(("case", "config"), [*every_tile()])
 def test_a_built_in_config_is_right(case, config):
+    check(case, config)
+
+
+def any_valid(count):
+    """Validation alone judges what is drawn."""
+    rng = random.Random(0)
+    for index in range(count):
+        target, (pipeline, scheduler) = GENERATIONS[index % 5], LOOPS[index % 4]
+        forward = pipeline == "compv4" or index % 3 > 0
+        dtypes = [t for t in (I8, FP8, FNUZ) if t.name in find_target(target).matrix_tiles]
+        dtype = rng.choice(dtypes)
+        signature = target, "forward" if forward else "backward_data", dtype
+        config = None
+        while config is None or faults(config):
+            config = CkConfig(
+                *signature,
+                tile=[rng.choice(SIDES) for _ in range(3)],
+                waves=(rng.choice((1, 2, 3, 4)), rng.choice((1, 2, 4)), 1),
+                warp_tile=rng.choice(limits.warp_tiles(CkConfig(*signature))),
+                vector_sizes=[rng.choice((1, 2, 4, 8, 16)) for _ in range(3)],
+                pipeline=pipeline,
+                scheduler=scheduler,
+                epilogue=rng.choice(("cshuffle", "default")),
+            )
+        types = (cases.U8, "xw") if dtype is I8 else (dtype, "")
+        case = overhanging(conv if forward else transposed, *types)
+        yield pytest.param(case, config, id=name_of(config))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("case", "config"), [*any_valid(20)])
+def test_any_valid_config_is_right(case, config):
     check(case, config)
