@@ -16,6 +16,7 @@ SIZES = "2 2 9 24 16 3 5 28 30 2 1 1 4 6 7 6 7"
 FLAGS = "-n 9 -c 32 -H 28 -W 30 -k 48 -y 3 -x 5 -p 6 -q 7 -u 2 -v 1 -l 1 -j 4 -g 2"
 LAYER = "N=9 G=2 C=32 K=48 image=28x30 filter=3x5 strides=2x1 dilations=1x4 pads=6x7"
 SMALL = {"in_channels": 4, "out_channels": 6, "image": (8, 8), "filter": 3}
+WIDE = SMALL | {"in_channels": 64, "out_channels": 64}
 
 
 def forward(code, operation="fwd"):
@@ -145,3 +146,19 @@ def test_a_registry_file_has_the_dispatchers_word(arch, word, dtype, written):
     config = from_json({"arch": arch, "signature": {"dtype": word}})
     assert config.dtype is dtype and to_json(config)["signature"]["dtype"] == written
     assert from_json(json.loads(json.dumps(to_json(config)))) == config
+
+
+def test_a_registry_of_two_targets_filters_and_selects_by_each_ones_fp8(ckconv, tmp_path):
+    types = {"gfx942": "fp8_fnuz", "gfx950": "fp8_ocp"}
+    registry = dispatch.Registry(
+        next(iter(dispatch.Registry.builtin(target, dispatch.convolution(**WIDE, dtype=dtype))))
+        for target, fp8 in types.items()
+        for dtype in (fp8, "int8")
+    )
+    for word, count in {"fp8": 2, "fp8_fnuz": 1, "e4m3fn": 1, "uint8": 2, "fp16": 0}.items():
+        assert len(registry.filter(dtype=word)) == count
+    registry.save(path := tmp_path / "registry.json")
+    for target, fp8 in types.items():
+        line = "convfp8 -c 64 -k 64 -F 1"
+        status, out, _ = ckconv("kernels", "select", path, "--target", target, "--problem", line)
+        assert status == 0 and f"{target}_forward_{fp8.removesuffix('_ocp')}_2d" in out
