@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.dispatch import building, registry_file
-from ckconv_ort.dispatch.describe import DIRECTIONS, in_direction
+from ckconv_ort.dispatch.describe import in_direction
 from ckconv_ort.dispatch.retyping import with_dtype
 from ckconv_ort.kernels import libraries
 from ckconv_ort.kernels.ck.config import CkConfig, read_target
@@ -48,7 +48,9 @@ class Registry:
         """The configs that the tuner tries for `problems`; by default for wide 2-D layers."""
         gpu = read_target(target)
         convs = _typical(gpu) if problems is None else (each.problem for each in _listed(problems))
-        return cls((config for conv in convs for config in configs_for(conv, gpu)), "builtin")
+        configs = (config for conv in convs for config in configs_for(conv, gpu))
+        # In the order of a file, which has a list for each library.
+        return cls(sorted(configs, key=lambda config: own_target(config) is None), "builtin")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, correct: bool = False) -> Self:
@@ -226,18 +228,13 @@ def _listed(problems: Problems) -> list[Workload]:
 
 
 def _typical(target: Target) -> Iterator[ConvProblem]:
-    """The dense ones come first, as a file lists CK Tile's configs ahead of Triton's."""
     window = Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1))
-
-    def in_floats(groups: int) -> Iterator[ConvProblem]:
+    for groups in 1, 256:
         for dtype in DType.fp16, DType.bf16, DType.fp32:
-            for direction in DIRECTIONS:
+            for direction in "forward", "backward_data", "backward_weight":
                 yield ConvProblem(dtype, 256, 256, groups, window, direction=direction)
-
-    yield from in_floats(groups=1)
     layer = Workload(ConvProblem(DType.fp16, 256, 256, 1, window), 1, (8, 8))
     for name, result in ("int8", "uint8"), ("fp8", "fp8"), ("fp8_fnuz", "fp8"):
         if name in target.matrix_tiles:
             typed = with_dtype(layer, name, result)
             yield from (typed.problem, in_direction(typed, "backward_data").problem)
-    yield from in_floats(groups=256)
