@@ -186,7 +186,7 @@ struct ResizeBytes : Interpolate<Index, 1, false, false> {
     for (int axis = 0; axis < 3; ++axis) {
       source = source * Index(this->in[axis]) + taps[axis].at[0].pixel;
     }
-    const VectorWalk walk{.width = int(uint32_t(this->channels) / uint32_t(spread))};
+    const VectorWalk walk{0, int(uint32_t(this->channels) / uint32_t(spread)), 0};
     walk.move(this->x.data, source * spread + vector, this->y, flat);
   }
 };
