@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from ckconv_ort.kernels.ck.compiler import OUR_HEADERS, ck_compiler, compile_kernel, fingerprint_of
 from ckconv_ort.kernels.plan.gemm import Gemm
-from ckconv_ort.kernels.plan.launch import Binary, Integer, Launch, three_axes
+from ckconv_ort.kernels.plan.launch import Binary, Integer, Launch, LaunchArgument, three_axes
 from ckconv_ort.kernels.plan.sizes import Size, ceil_div
 from ckconv_ort.kernels.targets import Target
 from ckconv_ort.ops import Dims, DType
@@ -75,7 +75,7 @@ class PackedFilters:
     def launch(self, target: Target) -> Launch:
         gemm, w, c = self.gemm, self.gemm.factors[1], self.gemm.channels[0]
         strides = gemm.taps * c, c, 1
-        arguments = (
+        arguments: tuple[LaunchArgument, ...] = (
             *(w.in_rows(1), w.packed, self.sums_offset, self.pitch),
             *(gemm.result_channels, gemm.columns, self.merged_groups),
             *(self._tap_depth, gemm.reduced_channels),
