@@ -640,7 +640,7 @@ std::vector<OpType> op_types() {
        {.name = "operand_dtypes", .dtypes = {DType::f32, DType::f16, DType::bf16, DType::uint8, DType::int8, DType::f8, DType::f8_fnuz}, .least_length = 1, .most_length = 15},
        {.name = "fallback_product", .bounds = Bounds{0, 3}, .in_signature = false},
        {.name = "fallback_unsigned", .bounds = Bounds{0, 1}, .in_signature = false},}},
-    {.name = "CkQuantizedElementwise", .create = kCkQuantizedElementwise, .has_cpu_kernel = false, .aliases = 64,
+    {.name = "CkQuantizedElementwise", .create = kCkQuantizedElementwise, .has_cpu_kernel = false, .aliases = 128,
      .inputs = {},
      .outputs = {{"y", 0, "dtype", false, false}},
      .attributes = {
