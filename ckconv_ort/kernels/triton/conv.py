@@ -107,9 +107,11 @@ def _fitted(launch: Launcher, gemm: Gemm, tile: Tile) -> Constants:
     constants, problem, steps = launch.constants, gemm.problem, gemm.steps(tile.depth)
     if problem.is_pointwise:
         constants = replace(constants, **of_window(Window()))
-    has_vectors = gemm.lane_bytes >= 4 * min(problem.dtype.size, 2)
+    has_vectors = gemm.lane_bytes >= 8
     # Unrolled, each of a stem's many single loads has a constant offset.
-    unrolls = problem.direction == "forward" and not has_vectors and steps <= MOST_UNROLLED_STEPS
+    is_padded_bytes = problem.dtype.size == 1 and gemm.lane_bytes == 4
+    most = MOST_UNROLLED_STEPS + is_padded_bytes
+    unrolls = problem.direction == "forward" and not has_vectors and steps <= most
     return replace(
         _with_tap_bits(constants, problem.direction),
         groups=problem.groups,

@@ -120,9 +120,9 @@ def _merged(problem: ConvProblem) -> Gemm:
 
 def _fitted(shapes: Iterable[_Shape], problem: ConvProblem, target: Target) -> list[Tile]:
     """The shapes, cut down to the problem, less those that the target cannot hold."""
-    is_long = Gemm(problem).steps(32) > MOST_UNROLLED_STEPS
-    # Four bytes are the least that is copied to shared memory without passing a register.
-    pads = (is_long or problem.dtype.size == 1) and not has_weight_zero_points(problem)
+    # Padding pays sooner for bytes: four are copied to shared memory without passing a register.
+    most_steps = _MOST_SHORT_STEPS if problem.dtype.size == 1 else MOST_UNROLLED_STEPS
+    pads = Gemm(problem).steps(32) > most_steps and not has_weight_zero_points(problem)
     multiple = padding.STEM_CHANNELS if padding.is_stem(problem) and pads else 1
     gemm, size = _merged(padding.padded(problem, multiple)), multiplied_size(problem)
     is_sum = problem.direction == "backward_weight"
@@ -176,3 +176,5 @@ def _depths(gemm: Gemm, most: int, most_of_narrow_loads: int) -> Iterator[int]:
         yield max(depth, least)
         if depth > 32 and ceil_div(length, depth // 2) % 2:
             yield depth // 2
+        if gemm.taps > 1 and channels == least // 2 >= 16:  # Deeper steps would end half empty.
+            yield least
