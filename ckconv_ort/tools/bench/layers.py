@@ -122,7 +122,7 @@ def _sources(original: ir.Model, optimized: ir.Model) -> dict[ir.Value, ir.Value
     return {value: others[stem] for value, stem in stems.items() if stem in others} | same
 
 
-def _times(side: Side, groups: list[Group]) -> list[float | None]:
+def _times(side: Side, groups: Sequence[Group]) -> list[float | None]:
     """Each group's milliseconds, None for an empty one; then those of the host's other nodes."""
     profile = _profile(side)
     times: list[float | None] = [
@@ -160,7 +160,7 @@ def _fused_from(name: str, nodes: dict[str | None, ir.Node]) -> ir.Node | None:
     return nodes.get(name)
 
 
-def _time_alone(side: Side, groups: list[Group]) -> Iterator[float | None]:
+def _time_alone(side: Side, groups: Sequence[Group]) -> Iterator[float | None]:
     """Each group as a session of its own, on the tensors that it meets in the model."""
     assert side.to_device is not None
     ends = [v for group in groups if group for v in (*_inputs(group), group[-1].outputs[0])]

@@ -162,12 +162,13 @@ def _quantized_checks(device: Device) -> Iterator[Convolution]:
     """fp8 is the device's own encoding, if it has one."""
     fp8 = type_named("fp8", target_of(device) if device.target else None).name
     requantized = _PLAIN | {"dtype": "uint8", "out_dtype": "uint8"}
-    for kind, words in {
+    kinds: dict[str, dict[str, Any]] = {
         "2d-int8": _PLAIN | {"dtype": "int8"},
         "2d-uint8": requantized,
         "depthwise-uint8": requantized | {"in_channels": 56, "groups": 56},
         "2d-fp8": _PLAIN | {"dtype": fp8},
-    }.items():
+    }
+    for kind, words in kinds.items():
         for direction, strides in ("forward", 1), ("transposed", 2):
             layer = convolution(**words, direction=direction, strides=strides)
             if isinstance(problem := layer.problem, QuantizedConvProblem) and "uint8" in kind:
