@@ -93,6 +93,7 @@ def _op_row(op: Op, on_images: bool) -> str:
     flags = {"splits_batch": on_images, "is_view": op.is_view, "zeros_if_empty": op.zeros_if_empty}
     rest = {name: "true" for name, is_set in flags.items() if is_set}
     rest |= {} if op.has_cpu_kernel else {"has_cpu_kernel": "false"}
+    rest |= {} if op.has_gpu_kernel else {"has_gpu_kernel": "false"}
     rest |= {"aliases": str(op.aliases)} if op.aliases else {}
     rest |= {} if op.overwrites is None else {"overwrites": str(op.overwrites)}
     options = "".join(f" .{name} = {value}," for name, value in rest.items())
@@ -135,6 +136,7 @@ def manual_table(declarations: Declarations) -> str:
     for op, _ in declarations:
         inputs = [*map(_described_operand, op.inputs), *["..."] * bool(op.aliases)]
         summary = op.summary + ". GPU only" * (not op.has_cpu_kernel)
+        summary += ". CPU only" * (not op.has_gpu_kernel)
         cells = inputs, map(_described_operand, op.outputs), [summary]
         attributes = _described_attributes(op.all_attributes[op.dtypes == FLOATS :])
         for name, group in _GROUPS.items():

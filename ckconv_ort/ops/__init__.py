@@ -35,6 +35,7 @@ from ckconv_ort.ops.indexing import (
     SelectProblem,
 )
 from ckconv_ort.ops.integers import IntegerCastProblem, RangeProblem
+from ckconv_ort.ops.lookup import LookupProblem
 from ckconv_ort.ops.matrices import AttentionProblem, MatMulProblem
 from ckconv_ort.ops.movement import (
     MAX_CONCAT_INPUTS,

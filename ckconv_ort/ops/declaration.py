@@ -106,6 +106,8 @@ class Op:
     overwrites: int | None = None  # The input whose memory the output may take, on the CPU.
     dtypes: tuple[DType, ...] = FLOATS  # Those that `dtype` may hold.
     has_cpu_kernel: bool = True  # If not, the runtime's own kernels run its fallback there.
+    has_gpu_kernel: bool = True
+    follows_scalars: bool = False  # Its function also depends on its problem's `scalars`.
 
     @property
     def all_attributes(self) -> tuple[Attribute, ...]:
@@ -131,6 +133,11 @@ class Problem:
     def precision(self) -> DType:
         """The type whose tolerances hold for its result."""
         return self.dtype
+
+    @property
+    def scalars(self) -> Dims:
+        """The operands of its expression that have one element, if the op `follows_scalars`."""
+        return ()
 
     def to_attributes(self) -> Mapping[str, object]:
         """By default an attribute is the field of its name. None and () are left out."""

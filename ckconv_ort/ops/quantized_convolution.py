@@ -7,11 +7,12 @@ from typing import Any, Self
 
 from ckconv_ort.ops.bodies import Value, node, wide
 from ckconv_ort.ops.convolution import ConvProblem, Epilogue, OperandKind, Transposition
-from ckconv_ort.ops.declaration import IMAGES, RESULT_IMAGES, Attribute, Op, Operand, require
+from ckconv_ort.ops.declaration import IMAGES, RESULT_IMAGES, Attribute, Dims, Op, Operand, require
 from ckconv_ort.ops.dtypes import FLOATS, FP8S, QUANTIZED, DType
 from ckconv_ort.ops.expression import EXPRESSION, MAX_OPERANDS, Quantizing, from_code
-from ckconv_ort.ops.quantized_elementwise import check_quantizing, evaluate_quantizing
+from ckconv_ort.ops.quantized_elementwise import check_quantizing
 from ckconv_ort.ops.quantized_fallbacks import Factors
+from ckconv_ort.ops.quantized_spelling import evaluate_quantizing
 from ckconv_ort.ops.windows import Window
 
 
@@ -19,10 +20,11 @@ class FallbackProduct(enum.IntEnum):
     """The standard op in which the fallback function multiplies."""
 
     floats = 0
-    # The others are for an X in uint8 that is not transposed, and W's zero points all alike.
+    # The next three are for an X in uint8 that is not transposed, and W's zero points all alike.
     integers = 1  # ConvInteger or MatMulInteger.
     sums = 2  # The same, for a result in int32.
     requantizing = 3  # QLinearConv. The first step alone reads the sum, and B / S fits int32.
+    ck_conv = 4  # As `floats`, for a convolution whose sums need not be exact.
 
 
 _OPERANDS = 1, MAX_OPERANDS - 1
@@ -53,6 +55,7 @@ def _quantized(float_op: str, summary: str) -> Op:
         form=_FORM,
         dtypes=QUANTIZED,
         has_cpu_kernel=False,
+        follows_scalars=True,
     )
 
 
@@ -90,6 +93,11 @@ class QuantizedConvProblem(ConvProblem):
     @property
     def precision(self) -> DType:
         return self.out_dtype
+
+    @property
+    def scalars(self) -> Dims:
+        kinds = enumerate(self.epilogue.operands, 1)
+        return tuple(number for number, kind in kinds if kind is OperandKind.scalar)
 
     def to_attributes(self) -> Mapping[str, object]:
         return {**super().to_attributes(), "weight_dtype": self.weight_dtype}
@@ -142,13 +150,13 @@ class QuantizedConvProblem(ConvProblem):
         if self.fallback_product is FallbackProduct.requantizing:
             parameters = (operands[index - 1] for index in expression[0].arguments[1:])
             first_step = self._factors.requantized(*parameters)
-        elif self.fallback_product is FallbackProduct.floats:
-            total = self._factors.in_floats()
+        elif self.fallback_product in (FallbackProduct.floats, FallbackProduct.ck_conv):
+            total = self._factors.in_floats(by_our_op=bool(self.fallback_product))
         else:
             total = self._factors.summed()
             if self.fallback_product is FallbackProduct.integers:
                 total = wide(total) * "S" + "B"
-        result = evaluate_quantizing(expression, [total, *operands], first_step)
+        result = evaluate_quantizing(expression, [total, *operands], self.scalars, first_step)
         return [node("Cast", result, to="@out_dtype")]
 
     @property

@@ -1,29 +1,22 @@
-"""The expressions that quantize and dequantize, and the op that evaluates one."""
+"""The op that evaluates an expression which quantizes or dequantizes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ckconv_ort.ops.bodies import Argument, Value, node, wide
-from ckconv_ort.ops.declaration import Attribute, ManyInputsProblem, Op, require
-from ckconv_ort.ops.dtypes import FLOATS, FP8S, QUANTIZED, DType
-from ckconv_ort.ops.elementwise import SPELLINGS, ElementwiseProblem, Spellings
+from ckconv_ort.ops.bodies import Value, node
+from ckconv_ort.ops.declaration import Attribute, Dims, ManyInputsProblem, Op, require
+from ckconv_ort.ops.dtypes import FLOATS, QUANTIZED, DType
+from ckconv_ort.ops.elementwise import ElementwiseProblem
 from ckconv_ort.ops.expression import (
     EXPRESSION,
     MAX_OPERANDS,
     Expression,
-    Operator,
     Quantizing,
     Standalone,
     from_code,
 )
-
-# The runtime has 8-bit kernels for these, which it takes only for the bare op.
-_SPELLINGS: Spellings = {
-    **SPELLINGS,
-    Operator.sigmoid: lambda x: node("Sigmoid", x),
-    Operator.relu: lambda x: node("Relu", x),
-}
+from ckconv_ort.ops.quantized_spelling import evaluate_quantizing
 
 
 def check_quantizing(expression: Expression, is_scalar: Sequence[bool], result: DType) -> None:
@@ -35,39 +28,6 @@ def check_quantizing(expression: Expression, is_scalar: Sequence[bool], result: 
     if result in QUANTIZED:
         last = Quantizing[f"quantize_{result.name}"]
         require(expression and expression[-1].operator is last, f"{last.name} as its last step")
-
-
-def scalar(x: Argument, dtype: DType = DType.fp32) -> Value:
-    """The runtime's integer kernels take a parameter only with no axis."""
-    return node("Cast", node("Squeeze", x), to=int(dtype))
-
-
-def evaluate_quantizing(
-    expression: Expression, operands: Sequence[Argument], first_step: Value | None = None
-) -> Argument:
-    """In the form from which the runtime makes its integer kernels. 8-bit values keep their type.
-
-    `first_step` is the value of that step, if it has been computed otherwise.
-    """
-    values: list[Argument] = [*operands, *filter(None, [first_step])]
-    # The runtime drops a Relu ahead of any QuantizeLinear to fp8.
-    has_fp8 = any(
-        isinstance(s.operator, Quantizing) and s.operator.dtype in FP8S for s in expression
-    )
-    spellings = SPELLINGS if has_fp8 else _SPELLINGS
-    for step in expression[first_step is not None :]:
-        x, *others = (values[index] for index in step.arguments)
-        if not isinstance(operator := step.operator, Quantizing):
-            values.append(spellings[operator](wide(x), *map(wide, others)))
-            continue
-        zero_point = 0.0 if operator.dtype in FP8S else others[1]
-        parameters = scalar(others[0]), scalar(zero_point, operator.dtype)
-        if operator.quantizes:
-            values.append(node("QuantizeLinear", wide(x), *parameters))
-        else:
-            stored = node("Cast", x, to=int(operator.dtype))
-            values.append(node("DequantizeLinear", stored, *parameters))
-    return values[-1]
 
 
 @dataclass(frozen=True)
@@ -86,6 +46,7 @@ class QuantizedElementwiseProblem(ElementwiseProblem):
             aliases=128,
             dtypes=(*FLOATS, *QUANTIZED),
             has_cpu_kernel=False,
+            follows_scalars=True,
         ),
     )
 
@@ -95,6 +56,10 @@ class QuantizedElementwiseProblem(ElementwiseProblem):
         values["expression"] = from_code(code, operands, (*Standalone, *Quantizing))
         return super(ElementwiseProblem, cls).from_attributes(op, values)
 
+    @property
+    def scalars(self) -> Dims:
+        return tuple(index for index, shape in enumerate(self.shapes) if set(shape) == {1})
+
     def check(self) -> None:
         super().check()
         operands = zip(self.in_dtypes, self.shapes, strict=True)
@@ -102,5 +67,6 @@ class QuantizedElementwiseProblem(ElementwiseProblem):
         check_quantizing(self.expression, is_scalar, self.dtype)
 
     def fallback(self, opset: int) -> list[Value]:
-        result = evaluate_quantizing(self.expression, [operand.name for operand in self.inputs])
+        names = [operand.name for operand in self.inputs]
+        result = evaluate_quantizing(self.expression, names, self.scalars)
         return [node("Cast", result, to="@dtype")]

@@ -4,8 +4,17 @@ from dataclasses import dataclass
 
 from ckconv_ort.ops import convolution_fallbacks as fallbacks
 from ckconv_ort.ops.bodies import Argument, Value, channels_last, node, wide
+from ckconv_ort.ops.declaration import LARGEST_FLOAT
 from ckconv_ort.ops.dtypes import DType
-from ckconv_ort.ops.quantized_elementwise import scalar
+from ckconv_ort.ops.quantized_spelling import scalar
+
+_CK_CONV = {
+    **fallbacks.CONV_ATTRIBUTES,
+    **{name: f"@{name}" for name in ("in_channels", "out_channels", "to_first", "to_last")},
+    "dtype": int(DType.fp32),
+    "clamp_min": -LARGEST_FLOAT,
+    "clamp_max": LARGEST_FLOAT,
+}
 
 
 @dataclass(frozen=True)
@@ -18,8 +27,9 @@ class Factors:
     has_weight_zero_points: bool
     as_unsigned: bool  # The integer ops get W in uint8.
 
-    def in_floats(self) -> Value:
+    def in_floats(self, by_our_op: bool) -> Value:
         """The sum times S, plus B."""
+        # Behind a DequantizeLinear, the runtime would quantize the float weights in its own way.
         x = wide("X") - scalar("Xz") if self.has_zero_point else wide("X")
         shape = node("Shape", wide("W"))
         if self.is_transposed:  # A channel of the result is a group and a place on W's last axis.
@@ -32,6 +42,8 @@ class Factors:
         if self.has_weight_zero_points:
             w -= node("Reshape", wide("Wz"), each_channel)
         w = node("Reshape", w * node("Reshape", "S", each_channel), shape)
+        if by_our_op:
+            return node("ai.ckconv.CkConv", x, w, "B", **_CK_CONV)
         if self.is_transposed:
             return fallbacks.transposed_convolution(x, w)
         return (fallbacks.convolution if self.has_window else fallbacks.matrix_product)(x, w)

@@ -159,7 +159,9 @@ class Domain {
     for (const Provider& provider : providers_) {
       for (const auto& [name, op] : op_names()) {
         // The runtime inlines the function of an op only if no provider has it.
-        const bool is_served = op.type.has_cpu_kernel || (for_gpu && &provider != &providers_[0]);
+        const bool is_served = &provider == &providers_[0]
+                                   ? op.type.has_cpu_kernel
+                                   : op.type.has_gpu_kernel && (for_gpu || op.type.has_cpu_kernel);
         if (is_served && op.alias <= last_alias) add(name.c_str(), op.type, provider);
       }
     }

@@ -3,11 +3,26 @@
 import onnx.parser
 import onnx_ir as ir
 
-from ckconv_ort.ops import DOMAIN, OPS, Problem, base_name
+from ckconv_ort.ops import (
+    DOMAIN,
+    OPS,
+    ConvProblem,
+    DType,
+    LookupProblem,
+    Problem,
+    Window,
+    base_name,
+)
 from ckconv_ort.passes.analysis.attributes import problem_of
 from ckconv_ort.passes.analysis.nodes import opset
 from ckconv_ort.passes.fallback.scopes import separate_names
 from ckconv_ort.passes.fallback.spelling import function_text
+
+# The ops that other functions call. Any problem of one gives its function.
+_CALLED = {
+    "CkConv": ConvProblem(DType.fp32, 1, 1, window=Window((1,), (1,), (1,), (0,), (0,))),
+    "CkLookup": LookupProblem(),
+}
 
 
 class AddFallbackFunctions(ir.passes.InPlacePass):
@@ -23,11 +38,16 @@ class AddFallbackFunctions(ir.passes.InPlacePass):
             modified |= _add_fallback_attributes(node, problem)
             if not has_function:
                 problems[node.op_type] = problem
-        for op_type in sorted(problems):
-            text = function_text(op_type, problems[op_type], opset(model))
-            function = ir.serde.deserialize_function(onnx.parser.parse_function(text))
-            model.functions[function.identifier()] = function
+        functions = [_function(op_type, problems[op_type], model) for op_type in sorted(problems)]
+        called = {n.op_type for function in functions for n in function if n.domain == DOMAIN}
+        functions[:0] = (_function(name, _CALLED[name], model) for name in sorted(called))
+        model.functions.update({function.identifier(): function for function in functions})
         return ir.passes.PassResult(model, modified=modified or bool(problems))
+
+
+def _function(op_type: str, problem: Problem, model: ir.Model) -> ir.Function:
+    text = function_text(op_type, problem, opset(model))
+    return ir.serde.deserialize_function(onnx.parser.parse_function(text))
 
 
 def _add_fallback_attributes(node: ir.Node, problem: Problem) -> bool:

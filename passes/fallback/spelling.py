@@ -1,6 +1,6 @@
 """Writes a problem's fallback as a function in ONNX's text format."""
 
-from ckconv_ort.ops import DOMAIN, Problem
+from ckconv_ort.ops import DOMAIN, DOMAIN_VERSION, Problem
 from ckconv_ort.ops.bodies import Argument, NodeOutput, Value, node
 
 
@@ -36,7 +36,9 @@ def function_text(op_type: str, problem: Problem, opset: int) -> str:
         return names[value]
 
     inputs, results = ", ".join(x.name for x in problem.inputs), ", ".join(map(name_of, outputs))
-    return f"""<domain: "{DOMAIN}", opset_import: ["": {opset}]>
+    calls_ours = any(value.op_type.startswith(DOMAIN) for value in lines)
+    imports = f'"": {opset}' + f', "{DOMAIN}": {DOMAIN_VERSION}' * calls_ours
+    return f"""<domain: "{DOMAIN}", opset_import: [{imports}]>
         {op_type} <{", ".join(types)}> ({inputs}) => ({results}) {{ {" ".join(lines.values())} }}"""
 
 

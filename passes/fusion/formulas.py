@@ -121,7 +121,9 @@ def match_formula(formula: Formula) -> Match:
         raise Refusal("it has more operands or steps than one expression takes")
     spare = _SPARE_ALIASES if len(formula.nodes) > 1 else 0
     kind = QuantizedElementwiseProblem if formula.is_quantized else ElementwiseProblem
-    rewriter.aliases.name(kind.ops[0].name, expression, len(operands), spare)
+    sizes = (x.data.shape if isinstance(x, Constant) else rewriter.shape(x.value) for x in operands)
+    scalars = tuple(i for i, each in enumerate(sizes) if formula.is_quantized and set(each) <= {1})
+    rewriter.aliases.name(kind.ops[0].name, expression, len(operands), spare, scalars)
 
     def emit(chosen: Layout) -> ir.Value:
         layout = resolve(either(len(shape)), chosen)
@@ -171,6 +173,8 @@ def _operand(formula: Formula, leaf: Leaf, layout: Layout) -> Operand:
     shape, dtype = rewriter.shape(leaf.value), rewriter.held_dtype(leaf.value)
     if leaf.is_rounded:
         dtype = rewriter.stored_dtype(leaf.value)
+    if leaf.in_fp32:
+        dtype = DType.fp32
     if len(shape) == rank:
         return rewriter.fetch(leaf.value, layout, dtype), dtype, layout.arrange(shape)
     ones = (1,) * (rank - len(shape))

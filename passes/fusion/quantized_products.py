@@ -211,7 +211,7 @@ def _factors(
 def _with_fallback(
     problem: QuantizedConvProblem, product: QuantizedProduct, operands: list[_Operand]
 ) -> QuantizedConvProblem:
-    """In integers where the runtime would have multiplied the original in integers."""
+    """In integers where the runtime has a fast kernel for that."""
     is_uniform = len(np.unique(product.weights.zero_points)) == 1
     form = FallbackProduct.floats
     if problem.dtype is DType.uint8 and is_uniform and not problem.transposition:
@@ -219,8 +219,10 @@ def _with_fallback(
             form = FallbackProduct.sums
         elif problem.window.rank and _requantizes(problem, product, operands):
             form = FallbackProduct.requantizing
-        elif not (problem.window.rank and product.absorbed):
+        elif not problem.window.rank:
             form = FallbackProduct.integers
+        elif not product.absorbed:  # The runtime's ConvInteger is slow, and has its channels first.
+            return replace(problem, fallback_product=FallbackProduct.ck_conv)
     elif problem.out_dtype is DType.int32 and product.weights.data[0].size > _EXACT_TERMS:
         raise Refusal("it has long sums, and its weight has a zero point for each channel")
     is_unsigned = bool(form) and product.weights.were_unsigned

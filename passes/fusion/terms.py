@@ -34,6 +34,7 @@ class Read:
     """A vector that lies along axis 1, where broadcasting would put it last."""
     is_rounded: bool = False
     """To the value's own type, even if we hold it in fp32."""
+    in_fp32: bool = False
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ckconv_ort.ops import DOMAIN, OPS, Problem, base_name, encode
 from ckconv_ort.ops.expression import Expression, to_code
-from ckconv_ort.passes.analysis.attributes import get_int, get_ints
+from ckconv_ort.passes.analysis.attributes import get_int, get_ints, problem_of
 from ckconv_ort.passes.analysis.nodes import Refusal
 
 # What a function depends on: the op, the code of its form and expression, and its number of inputs.
@@ -17,7 +17,13 @@ _Form = tuple[str, tuple[int, ...], int]
 def form_of(node: ir.Node) -> _Form:
     base = base_name(node.op_type)
     choices = tuple(get_int(node, name, 0) for name in OPS[base].form)
-    return base, choices * any(choices) + get_ints(node, "expression"), len(node.inputs)
+    scalars = problem_of(node).scalars if OPS[base].follows_scalars else ()
+    code = _code(get_ints(node, "expression"), scalars)
+    return base, choices * any(choices) + code, len(node.inputs)
+
+
+def _code(expression: tuple[int, ...], scalars: tuple[int, ...]) -> tuple[int, ...]:
+    return expression and (*expression, *(-1 - number for number in scalars))
 
 
 def form_of_problem(problem: Problem) -> _Form:
@@ -37,9 +43,16 @@ class Aliases:
                 self._names[form_of(node)] = node.op_type
                 self._highest[base] = max(self._highest[base], int(node.op_type.split("_")[1]))
 
-    def name(self, op_type: str, expression: Expression, inputs: int, spare: int = 0) -> str:
+    def name(
+        self,
+        op_type: str,
+        expression: Expression,
+        inputs: int,
+        spare: int = 0,
+        scalars: tuple[int, ...] = (),
+    ) -> str:
         """Reserves a name if need be, but none of the last `spare`."""
-        return self.name_of((op_type, to_code(expression), inputs), spare)
+        return self.name_of((op_type, _code(to_code(expression), scalars), inputs), spare)
 
     def name_of(self, form: _Form, spare: int = 0) -> str:
         op_type, code, inputs = form

@@ -16,6 +16,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ckconv_ort.ops import (
+    BYTES,
     DOMAIN,
     FLOATS,
     MAX_RANK,
@@ -27,6 +28,7 @@ from ckconv_ort.ops import (
     FlattenProblem,
     LayoutProblem,
     Problem,
+    QuantizedElementwiseProblem,
     ReshapeProblem,
     TransposeProblem,
     encode,
@@ -177,7 +179,8 @@ class Rewriter:
             vector = self.reshape(x, (), (1,), source, f"{x.name}.vector")
             vector = self.copy(vector, (1,), source, dtype, name)
             return self.reshape(vector, (1,), (), dtype, f"{x.name}.scalar")
-        return self.add(ElementwiseProblem(dtype, (source,), (stamped(shape),)), [x], shape, name)
+        kind = ElementwiseProblem if source in FLOATS + BYTES else QuantizedElementwiseProblem
+        return self.add(kind(dtype, (source,), (stamped(shape),)), [x], shape, name)
 
     def transpose(
         self, x: ir.Value, shape: Shape, perm: Dims, source: DType, dtype: DType, name: Name

@@ -25,7 +25,10 @@ def quantize(node: ir.Node, rewriter: Rewriter) -> Formula:
     scale, zero_point = _parameters(node, len(shape), rewriter)
     if dtype in FP8S and (scalar(zero_point) != 0 or not get_int(node, "saturate", 1)):
         raise Refusal("it has a zero point in fp8, or does not saturate")
-    if not _is_plain(scale, zero_point):
+    computed = [each.value for each in (scale, zero_point) if isinstance(each, Read)]
+    if len(computed) == 2 and all(set(rewriter.shape(each)) <= {1} for each in computed):
+        scale, zero_point = (Read(each, in_fp32=True) for each in computed)
+    elif not _is_plain(scale, zero_point):
         x, scale = op("div", x, scale), constant(1)
         if dtype not in FP8S:
             x, zero_point = op("add", op("round", x), zero_point), constant(0)

@@ -74,6 +74,7 @@ def seeds():
     """Valid nodes, by op type."""
     found = [
         Case(FlattenProblem(cases.FP32), (3, 4)),
+        quantized_cases.LOOKUP,
         *map(tensor_cases.random_tensor_case, range(90)),
     ]
     for table in (

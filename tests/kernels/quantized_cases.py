@@ -5,6 +5,7 @@ from dataclasses import replace
 from ckconv_ort.ops import (
     DType,
     Epilogue,
+    LookupProblem,
     OperandKind,
     QuantizedConvProblem,
     QuantizedElementwiseProblem,
@@ -13,7 +14,7 @@ from ckconv_ort.ops import (
 from ckconv_ort.ops.quantized_convolution import FallbackProduct
 from kernels.tensor_cases import program
 from support.quantized_op import QuantizedConvCase, QuantizedTensorCase
-from support.single_op import window
+from support.single_op import TensorCase, window
 
 U8, I8, FP8, FNUZ = DType.uint8, DType.int8, DType.fp8, DType.fp8_fnuz
 FP32, FP16 = DType.fp32, DType.fp16
@@ -150,3 +151,4 @@ ELEMENTWISE = {
         }.items()
     },
 }
+LOOKUP = TensorCase(LookupProblem(), ((3, 11_000), (256,)))

@@ -66,3 +66,9 @@ def test_the_fallbacks_in_integers(name, product):
     case = cases.CONVS[name]
     form = {"fallback_product": FallbackProduct[product], "fallback_unsigned": True}
     check_quantized(replace(case, problem=replace(case.problem, **form)), "cpu")
+
+
+def test_a_table_of_bytes_on_the_cpu():
+    x, table = (inputs := cases.LOOKUP.inputs()).values()
+    y = SingleOp(cases.LOOKUP.problem, inputs, "cpu").run(inputs, x.shape)
+    np.testing.assert_array_equal(y, table[x], strict=True)

@@ -92,6 +92,7 @@ struct OpType {
   bool is_view = false;
   bool zeros_if_empty = false;
   bool has_cpu_kernel = true;
+  bool has_gpu_kernel = true;
   int aliases = 0;  // An op that has any may have operands beyond `inputs`.
   std::optional<int> overwrites{};
   std::vector<Operand> inputs;

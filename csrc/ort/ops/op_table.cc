@@ -44,6 +44,7 @@ extern const CreateOp kCkLRN;
 extern const CreateOp kCkLSTM;
 extern const CreateOp kCkLayerNorm;
 extern const CreateOp kCkLayout;
+extern const CreateOp kCkLookup;
 extern const CreateOp kCkMatMul;
 extern const CreateOp kCkMaxPool;
 extern const CreateOp kCkMaxPoolGrad;
@@ -496,6 +497,11 @@ std::vector<OpType> op_types() {
        {.name = "channels", .bounds = Bounds{1, 2147483647}},
        {.name = "channels_last", .bounds = Bounds{0, 1}},
        {.name = "perm", .bounds = Bounds{0, 4}, .least_length = 2, .most_length = 5},}},
+    {.name = "CkLookup", .create = kCkLookup, .has_gpu_kernel = false,
+     .inputs = {{"x0", 0, "dtype", false, false}, {"x1", 0, "dtype", false, false}},
+     .outputs = {{"y", 0, "dtype", false, false}},
+     .attributes = {
+       {.name = "dtype", .dtypes = {DType::uint8}},}},
     {.name = "CkMatMul", .create = kCkMatMul, .has_cpu_kernel = false, .aliases = 3,
      .inputs = {{"x0", 0, "dtype", false, false}},
      .outputs = {{"y", 0, "dtype", false, false}},
