@@ -29,8 +29,11 @@ class Factors:
 
     def in_floats(self, by_our_op: bool) -> Value:
         """The sum times S, plus B."""
-        # Behind a DequantizeLinear, the runtime would quantize the float weights in its own way.
-        x = wide("X") - scalar("Xz") if self.has_zero_point else wide("X")
+        x = wide("X")
+        if self.has_zero_point and by_our_op:
+            x = node("DequantizeLinear", "X", 1.0, node("Squeeze", "Xz"))
+        elif self.has_zero_point:  # Behind that op, the runtime would quantize a Conv's weights.
+            x -= scalar("Xz")
         shape = node("Shape", wide("W"))
         if self.is_transposed:  # A channel of the result is a group and a place on W's last axis.
             groups, last = node("Mul", "@group", [1]), node("Gather", shape, [-1])
