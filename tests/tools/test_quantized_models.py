@@ -94,7 +94,7 @@ def test_inspect_shows_the_epilogues_of_an_optimized_model(ckconv, tmp_path):
 
 
 @pytest.mark.parametrize("form", ["qdq", pytest.param("fp8", marks=pytest.mark.full)])
-@pytest.mark.parametrize("gpu", ["sim", "cuda", "hip"])
+@pytest.mark.parametrize("gpu", [pytest.param("sim", marks=pytest.mark.full), "cuda", "hip"])
 def test_it_is_tuned_and_a_build_takes_the_winners(gpu, form, tmp_path):
     name, variables = as_real_gpu(gpu, tmp_path)
     original, optimized = written(tmp_path, form)
