@@ -4,7 +4,7 @@ import enum
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from ckconv_ort.ops import convolution_fallbacks as fallbacks
 from ckconv_ort.ops.bodies import Value, clamped, node, stored, wide
@@ -116,7 +116,7 @@ class ConvProblem(ImageProblem):
     transposition: Transposition | None = None
     tf32: bool = False  # Lets a target that has tf32 multiply fp32 in it.
 
-    ops = (
+    ops: ClassVar[tuple[Op, ...]] = (
         _fusing("CkConv", "clamp(X * W + B)", _CONV),
         _fusing("CkConvAdd", "clamp(X * W + B + Z)", _CONV, _Z),
         _fusing("CkConvTranspose", "clamp(X *ᵀ W + B)", _TRANSPOSED),

@@ -109,8 +109,8 @@ class _Editor:
                 node.outputs[0].replace_all_uses_with(required_input(source, 0))
                 self._remove(node.outputs[0])
         elif moved := self._moved(node):
-            sources, parameters = zip(*map(self._source, moved), strict=True)
-            if len(set(parameters)) == 1:
+            sources, all_parameters = zip(*map(self._source, moved), strict=True)
+            if len(set(all_parameters)) == 1:
                 self._sink(sources, node)
 
     def unshare(self, node: ir.Node) -> None:

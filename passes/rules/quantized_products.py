@@ -82,7 +82,7 @@ def _is_cast_to_fp32(node: ir.Node, facts: Facts) -> bool:
 
 
 def _problem(problem: ConvProblem, dtype: DType) -> QuantizedConvProblem:
-    return QuantizedConvProblem(**vars(problem) | {"dtype": dtype, "tf32": False})
+    return replace(QuantizedConvProblem(**vars(problem)), dtype=dtype, tf32=False)
 
 
 def _by_channel(parameters: Array, product: Product) -> Array:

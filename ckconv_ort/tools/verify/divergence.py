@@ -111,9 +111,9 @@ def _pairs(original: ir.Model, optimized: ir.Model, feeds: Feeds, ours: Opener) 
         and source in computed
     ]
     facts = Facts(original)
-    for _, _, source in shared:  # A probe has to know of these.
-        if (dtype := facts.dtype(source)) in FP8S:
-            source.dtype = ir.DataType(dtype or 0)
+    for *_, counterpart in shared:  # A probe has to know of fp8.
+        if (dtype := facts.dtype(counterpart)) and dtype in map(ir.DataType, FP8S):
+            counterpart.dtype = dtype
     actual = probe(optimized, [value for _, value, _ in shared], feeds, ours)
     return [
         _Pair(node, source, _in_source_layout(node, value, data))
