@@ -3,12 +3,14 @@
 from collections.abc import Collection, Sequence
 
 from ckconv_ort.ops.bodies import Argument, Value, node, wide
-from ckconv_ort.ops.dtypes import DType
+from ckconv_ort.ops.dtypes import FP8S, DType
 from ckconv_ort.ops.elementwise import SPELLINGS, Spellings
 from ckconv_ort.ops.expression import Expression, Operator, Quantizing, Step
 
 _LOOKUP = "ai.ckconv.CkLookup"
 _EVERY_BYTE = node("Range", 0.0, 256.0, 1.0)
+# The runtime folds no sequence. Unlike `disguised`, an Expand by this keeps the inferred sizes.
+_HIDDEN_ONE = node("SequenceAt", node("SequenceConstruct", [1]), 0)
 # The guards against a lost NaN would take longer than the product, and bytes have no NaN.
 _BARE: Spellings = {
     **SPELLINGS,
@@ -75,5 +77,7 @@ def _spelled(step: Step, arguments: list[Argument], spellings: Spellings) -> Val
     x, scale, zero_point, *_ = *arguments, 0.0
     parameters = scalar(scale), scalar(zero_point, operator.dtype)
     if operator.quantizes:
-        return node("QuantizeLinear", wide(x), *parameters)
+        # The runtime would move a Transpose behind it, and that takes no fp8 before opset 21.
+        real = node("Expand", wide(x), _HIDDEN_ONE) if operator.dtype in FP8S else wide(x)
+        return node("QuantizeLinear", real, *parameters)
     return node("DequantizeLinear", node("Cast", x, to=int(operator.dtype)), *parameters)

@@ -10,7 +10,7 @@ from functools import partial
 import onnx
 import pytest
 
-from ckconv_ort import optimize
+from ckconv_ort import optimize, session
 from ckconv_ort.kernels.selection import database
 from ckconv_ort.model import load_model
 from ckconv_ort.ops import DYNAMIC, QuantizedConvProblem, base_name, signature
@@ -22,7 +22,7 @@ from ckconv_ort.tools.bench.layers import Side, time_layers
 from ckconv_ort.tuning.model_workloads import workloads_of
 from models.quantized import quantize
 from support.devices import as_real_gpu
-from support.graphs import noise, parse
+from support.graphs import noise, parse, relative_error, run
 
 NETWORK = """(float[N,16,H,W] x) => (float[N,16,?,?] y) {
     [first] a = Conv<pads=[1,1,1,1], strides=[2,2]>(x, w)
@@ -32,9 +32,9 @@ NETWORK = """(float[N,16,H,W] x) => (float[N,16,?,?] y) {
 SHAPE = 2, 16, 9, 12
 
 
-def written(folder, form):
+def written(folder, form, text=NETWORK):
     paths = [folder / f"{name}.onnx" for name in ("floats", "quantized", "optimized")]
-    onnx.save(parse(NETWORK, 19, 9, w=(16, 16, 3, 3), v=(16, 1, 3, 3)), paths[0])
+    onnx.save(parse(text, 19, 9, w=(16, 16, 3, 3), v=(16, 1, 3, 3)), paths[0])
     with contextlib.redirect_stdout(None):
         quantize(*paths[:2], [{"x": noise(*SHAPE)}], form)
     optimize(paths[1], strict=True).save(paths[2])
@@ -86,6 +86,13 @@ def test_each_layer_runs_alone_on_bound_tensors(form, device, tmp_path):
     assert len(convolutions(map(vars, layers))) == 2 and all(x.ckconv_ms > 0 for x in layers)
 
 
+def test_the_cpu_opens_an_fp8_layer_whose_result_is_also_an_output(tmp_path):
+    original, optimized = written(tmp_path, "fp8", NETWORK.replace("y)", "y, float[N,16,?,?] a)"))
+    feeds = {"x": noise(*SHAPE)}
+    ours, theirs = session(optimized, "cpu").run(None, feeds), run(original, feeds)
+    assert len(ours) == 2 and max(map(relative_error, ours, theirs)) < 1e-2
+
+
 def test_inspect_shows_the_epilogues_of_an_optimized_model(ckconv, tmp_path):
     status, out, _ = ckconv("inspect", written(tmp_path, "qdq")[1], "--json")
     first, second = (fields := json.loads(out))["convolutions"]
@@ -99,18 +106,18 @@ def test_it_is_tuned_and_a_build_takes_the_winners(gpu, form, tmp_path):
     name, variables = as_real_gpu(gpu, tmp_path)
     original, optimized = written(tmp_path, form)
 
-    def run(*arguments):
+    def command_line(*arguments):
         command = [sys.executable, "-m", "ckconv_ort", *arguments, "--shape=x=2x16x9x12", "--json"]
         ended = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
         assert ended.returncode == 0, ended.stdout + ended.stderr
         return json.loads(ended.stdout)
 
-    layers = run("tune", optimized, "--device", name, "--configs=1")["layers"]
+    layers = command_line("tune", optimized, "--device", name, "--configs=1")["layers"]
     assert len(layers) == 2 and all(each["winner"] and not each["faults"] for each in layers)
     entries = database.read(tmp_path / "tuning.json")
     problems = (each.problem for each in expected_workloads(load_model(optimized), None))
     keys = {signature(each) for each in problems if isinstance(each, QuantizedConvProblem)}
     assert {entry.problem for entry in entries} == keys
-    built = run("build", optimized, "--device", name, "-o", tmp_path / "pack")
+    built = command_line("build", optimized, "--device", name, "-o", tmp_path / "pack")
     assert built["tuned_for"] == entries[0].gpu
-    assert run("verify", original, optimized, "--device", name)["passed"]
+    assert command_line("verify", original, optimized, "--device", name)["passed"]
