@@ -134,9 +134,10 @@ class Precision:
             return DType.fp32
         demand, node = self._demands[value], value.producer()
         types = self._rewriter.types
-        follows = types.named and node in self._taken and not types.is_fixed(node)
-        if follows and demand.has_one_half and not self._is_product(node):
-            return next(iter(demand.dtypes))  # So its readers need no conversion.
+        if node and types.named and demand.has_one_half:
+            follows = node in self._taken and not (types.is_fixed(node) or self._is_product(node))
+            if follows:  # So its readers need no conversion.
+                return next(iter(demand.dtypes))
         return self._rewriter.compute_dtype(value)
 
     def spare_share(self, value: ir.Value) -> float:
@@ -197,8 +198,9 @@ class Precision:
 
     def _is_wide(self, node: ir.Node) -> bool:
         """Whether it has to be in fp32, in a model with several types."""
-        types, half = self._rewriter.types, next(filter(None, map(self._float, node.outputs)), None)
-        return bool(half and types.is_fixed(node) and types.of(node, half) is DType.fp32)
+        if not (types := self._rewriter.types).is_fixed(node):
+            return False
+        return any(types.of(node, x) is DType.fp32 for x in map(self._float, node.outputs) if x)
 
     def _float(self, value: ir.Value) -> DType | None:
         stored = self._facts.dtype(value)

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import onnx
 import pytest
+from runtime.nodes import counting
 
 import ckconv_ort as ck
 from ckconv_ort.model import load_model
@@ -142,6 +143,16 @@ def test_any_node_of_an_attention_stands_for_it(name):
     body = """a = Conv(x, w)  k = Transpose <perm = [0, 1, 3, 2]> (a)
         scores = MatMul(a, k)  weights = Softmax(scores)  y = MatMul(weights, a)"""
     assert product_types(mixed(build(body), "fp16", {name: "fp32"})) == ["fp16", "fp32"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("device", ["sim", "cuda", "hip"], indirect=True)
+def test_all_three_types_on_a_gpu(device):
+    model = build(CHAIN)
+    ours = ck.session(mixed(model, "fp16", {"dec/b[0]": "bf16", "y": "fp32"}), device)
+    with counting() as counts:
+        assert relative_error(*ours.run(None, X), *run(model, X)) < 2e-2
+    assert "cpu" not in counts and counts["host_to_device"] == counts["device_to_host"] == 1
 
 
 def test_a_call_stands_for_its_nodes_unless_they_are_named():

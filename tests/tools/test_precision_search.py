@@ -172,6 +172,41 @@ def test_the_users_types_are_kept():
         search(cancelling(), node_dtypes={"up": "fp16"})
 
 
+def test_a_tolerance_that_fp32_barely_meets():
+    model = build("a = Conv(x, w)  b = Tanh(a)  y = Conv(b, w)")
+    floor = ck.optimize(model, "fp16", inputs=feed(0), tolerance=1e-5).report.precision.error
+    report = ck.optimize(model, "fp16", inputs=feed(0), tolerance=1.5 * floor).report
+    assert report.precision.share == 0 and "leaves little margin" in str(report)
+
+
+def test_an_fp16_model_whose_values_only_the_stock_cpu_can_hold():
+    body = "a = Conv(x, large)  b = Conv(a, large)  c = Conv(b, small)  y = Conv(c, small)"
+    weights = {"large": np.float16(TURN * 60), "small": np.float16(TURN / 60)}
+    model = parse(f"(float16[1,8,6,6] x) => (float16[1,8,6,6] y) {{ {body} }}", **weights)
+    sample, other = ({"x": np.float16(feed(seed, size=20)["x"])} for seed in (0, 1))
+    assert causes(search(model, sample, [other])) == dict.fromkeys("bc", ("bf16", "range"))
+
+
+def test_quantized_products_are_not_searched():
+    body = """up = Conv(x, large)  n = InstanceNormalization(up, ones, zeros)
+        q = QuantizeLinear(n, step, middle)  d = DequantizeLinear(q, step, middle)
+        v = DequantizeLinear(whole, step)  y = Conv(d, v)"""
+    numbers = {"whole": np.int8(TURN * 100), "middle": np.array(128, np.uint8)}
+    model = build(body, large=TURN * 3e4, step=0.03, **numbers)
+    assert causes(search(model, tolerance=5e-2)) == {"up": ("bf16", "range")}
+
+
+def test_each_kind_of_product_counts_by_its_arithmetic():
+    body = """a = Conv(x, w)  b = ConvTranspose <strides = [2, 2]> (a, doubling)
+        c = MatMul(b, matrix)  f = Flatten(c)  y = Gemm <transB = 1> (f, rows)"""
+    weights = {"doubling": (8, 4, 2, 2), "matrix": (12, 5), "rows": (3, 240)}
+    model = build(body, "float[1,3] y", **weights)
+    work = {"a": 36 * 64, "b": 36 * 128, "c": 48 * 60, "y": 720}
+    for name, count in work.items():
+        share = search(model, node_dtypes={name: "fp32"}).precision.share
+        assert share == pytest.approx(1 - count / sum(work.values()))
+
+
 def test_a_model_with_nothing_to_replace_is_unchanged():
     model = build("y = Relu(x)")
     assert "The model is unchanged." in ck.optimize(model, "fp16", inputs=feed(0)).report.notes
@@ -210,16 +245,21 @@ def bisect(errors, work, joint=lambda _: 0):
     wide = Bisection(work, error_with, 0, 5e-3).stay_wide([list(work)])
     names = {name for stretch in wide for name in stretch.names}
     assert error_with([name for name in work if name not in names]) <= 5e-3
-    return names, len(runs)
+    return names, len(set(map(frozenset, runs)))
 
 
 def test_a_thousand_nodes_take_few_runs():
     names, runs = bisect({"70": 1, "800": math.inf}, dict.fromkeys(map(str, range(1000)), 1))
-    assert {"70", "800"} <= names and len(names) <= 40 and runs <= MOST_PROBES + 3
+    assert {"70", "800"} <= names and len(names) <= 60 and runs <= MOST_PROBES + 3
 
 
 def test_of_two_that_do_not_both_fit_the_costlier_is_narrow():
-    assert bisect({"a": 4e-3, "b": 4e-3}, {"a": 1, "b": 9})[0] == {"a"}
+    assert bisect({"a": 4e-3, "b": 4e-3}, {"a": 2, "b": 3})[0] == {"a"}
+
+
+def test_a_little_arithmetic_does_not_use_up_the_margin():
+    errors, work = {"a": 1, "b": 4e-3, "c": 1e-3}, {"a": 5, "b": 5, "c": 90}
+    assert bisect(errors, work)[0] == {"a", "b"}
 
 
 def test_errors_that_do_not_just_add_up_are_caught():

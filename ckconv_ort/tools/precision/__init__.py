@@ -45,7 +45,14 @@ class Request:
     node_dtypes: Mapping[str, str] | None
 
     def applied_to(self, model: ModelSource, wider: Wider) -> OptimizeResult:
-        return optimize(model, **vars(self) | {"node_dtypes": self.dtypes_with(wider)})
+        return optimize(
+            model,
+            self.dtype,
+            include=self.include,
+            exclude=self.exclude,
+            strict=self.strict,
+            node_dtypes=self.dtypes_with(wider),
+        )
 
     def dtypes_with(self, wider: Wider) -> dict[str, str]:
         return {**(self.node_dtypes or {}), **{name: each.dtype for name, each in wider.items()}}
@@ -160,7 +167,7 @@ class _Search:
         free = [name for name, node in self._free.items() if node.products[0] in first.narrow]
 
         def with_narrow(narrow: Collection[str]) -> _Trial:
-            wide = Stretch([name for name in free if name not in narrow], 0, 0)
+            wide = Stretch([name for name in free if name not in narrow], 0, 0, 0)
             return self._try(first.wider | self._for_error([wide]))
 
         floor = with_narrow(()).outcome
@@ -169,6 +176,8 @@ class _Search:
             raise ToleranceError(
                 f"the tolerance {tolerance:g} cannot be met: with {which} in fp32, {floor.account}"
             )
+        if floor.error > _MARGIN * tolerance:
+            self.notes.append(f"Even in fp32, {floor.account}, which leaves little margin.")
         # bf16 has 8 times the error of fp16, so the two start apart.
         groups = [[n for n in free if (n in first.wider) == is_bf16] for is_bf16 in (False, True)]
         bisection = Bisection(

@@ -34,7 +34,7 @@ def others_out_of_range(
 ) -> Iterator[Widened]:
     """These compute in fp32 anyway, and now store that too."""
     for name in (name for node in typed if node.dtype == "fp16" for name in node.writes):
-        if misfit := _misfit([name], peaks):
+        if name in op_types and (misfit := _misfit([name], peaks)):
             yield Widened(name, op_types[name], "fp32", "range", f"its result {misfit}")
 
 

@@ -29,15 +29,15 @@ _SIZE_INPUTS = {
 
 
 def size_deciders(graph: ir.Graph) -> dict[str, ir.Node]:
-    """For each one's name, the first node whose size it decides."""
+    """For each one's name, the last node whose size it decides."""
     owners = {x: node for node in graph.all_nodes() for g in subgraphs(node) for x in g.inputs}
     seen: set[ir.Node] = set()
     found: dict[str, ir.Node] = {}
-    for goal in graph.all_nodes():
+    for goal in reversed(list(graph.all_nodes())):
         pending = list(_sizes_of(goal))
         while pending:
             value = pending.pop()
-            node = value and owners.get(value, value.producer())
+            node = owners.get(value, value.producer()) if value else None
             if node is None or node in seen or standard_op(node) == "Size":
                 continue
             seen.add(node)

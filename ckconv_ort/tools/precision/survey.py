@@ -15,12 +15,13 @@ from ckconv_ort.model import Feeds, ModelSource, load_model
 from ckconv_ort.ops import FLOATS, Dims
 from ckconv_ort.passes.analysis.attributes import get_int
 from ckconv_ort.passes.analysis.facts import Facts
-from ckconv_ort.passes.analysis.nodes import Names, is_product, opset, standard_op
+from ckconv_ort.passes.analysis.nodes import Names, is_product, opset, required_input, standard_op
 from ckconv_ort.passes.analysis.sizes import static
 from ckconv_ort.passes.prepare.selection import NamedTypes
 from ckconv_ort.passes.rewriting.builder import Builder
 from ckconv_ort.runtime.probing import probing, take_branches
 from ckconv_ort.runtime.sessions import open_stock, unoptimized
+from ckconv_ort.tools.precision.trials import quiet_options
 
 
 @dataclass
@@ -42,7 +43,7 @@ def survey(source: ModelSource, samples: Sequence[Feeds]) -> Survey:
         return found
     for index, feeds in enumerate(samples):  # Each may take other branches.
         model, names = _opened(source) if index else (model, names)
-        take_branches(model, feeds, open_stock)
+        take_branches(model, feeds, partial(open_stock, options=quiet_options()))
         _measure(model, names, [feeds], found)
     return found
 
@@ -59,11 +60,12 @@ def _opened(source: ModelSource) -> tuple[ir.Model, NamedTypes]:
 def _measure(model: ir.Model, names: NamedTypes, samples: Sequence[Feeds], found: Survey) -> None:
     """The graph reduces each value itself, as all of them together may not fit in memory."""
     graph, facts, fresh = model.graph, Facts(model), Names(model)
-    for node in graph.all_nodes():
-        if node.graph is not graph and _is_float_product(node, facts):
-            found.hidden.add(name := names.name_of(node))
-            found.work[name] += math.prod(static(facts.shape(node.inputs[1])) or ())  # type: ignore[arg-type]
+    for inner in graph.all_nodes():
+        if inner.graph is not graph and _is_float_product(inner, facts):
+            found.hidden.add(name := names.name_of(inner))
+            found.work[name] += math.prod(static(facts.shape(required_input(inner, 1))) or ())
     nodes = list(graph)
+    # A builder adds ahead of a node, so the last one needs a successor.
     graph.append(end := ir.node("Constant", [], {"value_int": 0}, name=fresh.fresh("end")))
     end.outputs[0].name = fresh.fresh("end")
     peaks: list[tuple[str, ir.Value]] = []
@@ -76,7 +78,7 @@ def _measure(model: ir.Model, names: NamedTypes, samples: Sequence[Feeds], found
         if node and _is_float_product(node, facts):
             tensors = filter(None, [*node.inputs[:3], *node.outputs[:1]])
             shapes[node] = [op("Shape", value) for value in tensors if value.name]
-    options = unoptimized(ort.SessionOptions())
+    options = unoptimized(quiet_options())
     # By default the runtime would put off the reductions, and hold their inputs.
     options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
     wanted = [*(peak for _, peak in peaks), *(x for each in shapes.values() for x in each)]

@@ -29,7 +29,7 @@ class Trials:
     def __init__(self, original: ModelSource, samples: Sequence[Feeds]) -> None:
         self._samples = samples
         with runtime_errors("the stock runtime cannot run the original on the samples"):
-            stock = open_stock(original, _quiet())
+            stock = open_stock(original, quiet_options())
             self._names = [output.name for output in stock.get_outputs()]
             self._expected = [stock.run(self._names, feeds) for feeds in samples]
         for values in self._expected:
@@ -42,7 +42,7 @@ class Trials:
     def run(self, result: OptimizeResult) -> Outcome:
         with scratch_file() as path:
             result.save(path)
-            ours = session(path, "cpu", _quiet(), optimize=False)
+            ours = session(path, "cpu", quiet_options(), optimize=False)
             try:
                 with runtime_errors("the optimized model fails"):
                     errors = [
@@ -64,7 +64,7 @@ def _unfit(outputs: str) -> CkConvError:
     return CkConvError(f"the samples prove nothing, as the original gives {outputs}")
 
 
-def _quiet() -> ort.SessionOptions:
+def quiet_options() -> ort.SessionOptions:
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY  # The runtime logs each error that it also raises.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
