@@ -40,7 +40,8 @@ def load_terms(
     tensors: tl.tuple, channel: tl.tensor, mask: tl.tensor, OP: tl.constexpr
 ) -> tl.tuple:
     """B, S and the operands. A full one is still its pointer."""
-    terms = tl.load(tensors[0] + channel, mask, 0.0), tl.load(tensors[1] + channel, mask, 0.0)
+    terms: tl.tuple = (tl.load(tensors[0] + channel, mask, 0.0),)
+    terms += (tl.load(tensors[1] + channel, mask, 0.0),)
     for i in tl.static_range(len(OP.is_full)):
         if OP.is_full[i]:
             terms += (tensors[3 + i],)
@@ -55,7 +56,7 @@ def load_terms(
 def with_full_operands(
     terms: tl.tuple, offset: tl.tensor, mask: tl.tensor, OP: tl.constexpr
 ) -> tl.tuple:
-    loaded = terms[0], terms[1]
+    loaded: tl.tuple = terms[0], terms[1]
     for i in tl.static_range(len(OP.is_full)):
         if OP.is_full[i]:
             loaded += (tl.load(terms[2 + i] + offset, mask),)

@@ -45,7 +45,8 @@ def absent_taps(
     """A bit for each tap of each axis that lies outside the image. Taps are STEPS apart."""
     bits = tl.where(row_mask, _NO_TAP, _NO_TAP | _ANY_TAP)
     for axis in tl.static_range(3):
-        if OP.tap_bits[axis][1] > 3 and STEPS[axis] == 1:
+        # Triton 3.9 would give a stem of floats a quarter more instructions this way.
+        if OP.factor_type != "" and (OP.tap_bits[axis][1] > 3 and STEPS[axis] == 1):
             bits |= (
                 absent_ends(start[axis], sizes[axis], OP.tap_bits[axis][1]) << OP.tap_bits[axis][0]
             )

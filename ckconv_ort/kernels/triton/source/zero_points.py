@@ -23,7 +23,7 @@ def load_zero_points(
     if OP.has_weight_zero_points:
         wz = tl.load(factors[3] + channel, mask, 0).to(tl.int32)
     if OP.padding_at >= 0:
-        row = tl.program_id(0) % PADDING_TABLES * 256 + (xz.to(tl.int32) & 255)
+        row = tl.program_id(0) % PADDING_TABLES * 256 + (tl.cast(xz, tl.int32) & 255)
         padding = factors[5] + OP.padding_at + row * PADDING_ROW
     return xz, wz, padding
 
