@@ -261,3 +261,11 @@ def test_parameters_that_do_not_fit_are_named(given, message):
     body = qdq("x", "a") + "d = DequantizeLinear <axis = 0> (w, sw, zw)  y = Conv(x_d, d)"
     with pytest.raises(ck.CkConvError, match=message):
         ck.optimize(graph(body, parameters(**given)))
+
+
+def test_fp8_may_leave_a_model_whose_opset_cannot_transpose_it():
+    zeros = {"za": np.zeros((), FP8S["ocp"]), "zw": np.zeros(16, FP8S["ocp"])}
+    body = CONV + "q = QuantizeLinear(c, sb, za)  y = Cast <to = 1> (q)"
+    check(
+        graph(body, parameters(w=integers((16, 16, 3, 3), spread=16).astype(FP8S["ocp"]), **zeros))
+    )
