@@ -113,8 +113,7 @@ struct DepthwiseForward {
       for (uint32_t v = 0; v < sizes[2]; v += kTaps) {
 #pragma unroll 1
         for (uint32_t h = 0; h < sizes[1]; h += kHigh) {
-          // Clang would vectorize a sum of integers over this loop, and make its loads flat.
-          if constexpr (kType == Type::int8) asm volatile("");
+          if constexpr (kType == Type::int8) keep_loop();
           Line<kTaps> lines[kHigh];
 #pragma unroll
           for (int i = 0; i < kHigh; ++i) {

@@ -65,15 +65,15 @@ class Patches {
   __device__ void in_pieces(Vector<kType>* vectors, const Window* windows, Digits place,
                             bool exist) const {
     constexpr int kInPiece = sizeof(Piece) / sizeof(Bits<kType>);
-    Piece pieces[kCount][kWidth / kInPiece];
+    load_in_pieces<kType, Piece, kCount>(vectors, [&](auto& pieces) {
+      constexpr int kPieces = sizeof(pieces[0]) / sizeof(Piece);
 #pragma unroll
-    for (int e = 0; e < kWidth / kInPiece; ++e) {
+      for (int e = 0; e < kPieces; ++e) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) pieces[i][e] = load<Piece>(windows[i], place, exist);
-      advance(place, {0, {{0, 0, kInPiece}}});
-    }
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) vectors[i] = packed<kType>(pieces[i]);
+        for (int i = 0; i < kCount; ++i) pieces[i][e] = load<Piece>(windows[i], place, exist);
+        advance(place, {0, {{0, 0, kInPiece}}});
+      }
+    });
   }
 
   template <typename Loaded>

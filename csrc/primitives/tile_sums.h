@@ -30,15 +30,15 @@ class VectorSums {
   __device__ void add(const Bits<kType>* a, int a_stride, const Bits<kType>* b, int b_stride,
                       int depth) {
 #pragma unroll 1
-    for (int first = 0; first < lesser(depth, kDepth); first += kVectorWidth<kType>) {
-      Vector<kType> columns[kWide];
+    for (int first = 0; first < lesser(depth, kDepth); first += kRun) {
+      Run columns[kWide];
 #pragma unroll
       for (int j = 0; j < kWide; ++j) {
-        columns[j] = Vector<kType>::load(b, column(j) * b_stride + first);
+        columns[j] = Run::load(b, column(j) * b_stride + first);
       }
 #pragma unroll
       for (int i = 0; i < kHigh; ++i) {
-        add_to_row(sums_[i], Vector<kType>::load(a, row(i) * a_stride + first), columns);
+        add_to_row(sums_[i], Run::load(a, row(i) * a_stride + first), columns);
       }
     }
   }
@@ -76,16 +76,19 @@ class VectorSums {
  private:
   static constexpr int kDown = kTileThreads / kAcross;
   static constexpr int kHigh = kRows / kDown, kWide = kColumns / kAcross;
+  // Without dot products, each byte of a run takes a register.
+  static constexpr int kRun = kType == Type::int8 && !kHasPairProduct ? 4 : kVectorWidth<kType>;
+  using Run = Packed<Bits<kType>, kRun>;
 
   __device__ static int column(int j) { return unsigned(thread_index()) % kAcross + j * kAcross; }
 
-  __device__ static void add_to_row(Sum<kType> (&sums)[kWide], const Vector<kType>& a,
-                                    const Vector<kType> (&b)[kWide]) {
+  __device__ static void add_to_row(Sum<kType> (&sums)[kWide], const Run& a,
+                                    const Run (&b)[kWide]) {
     constexpr bool kInPairs = kType == Type::fp16 && kHasPairProduct;
     constexpr bool kInWords = kInPairs || kType == Type::int8;
-    using Words = Packed<uint32_t, 4>;
+    using Words = Packed<uint32_t, sizeof(Run) / 4>;
 #pragma unroll
-    for (int e = 0; e < (kInWords ? 4 : kVectorWidth<kType>); ++e) {
+    for (int e = 0; e < (kInWords ? int{sizeof(Run)} / 4 : kRun); ++e) {
 #pragma unroll
       for (int j = 0; j < kWide; ++j) {
         if constexpr (kType == Type::int8) {

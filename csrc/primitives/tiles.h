@@ -62,13 +62,35 @@ __device__ Loaded load_or_zero(bool exists, const void* address) {
   return load_or<Loaded>(exists, address, zeros);
 }
 
-// Packing waits for the loads, so a caller starts all of them first.
-template <Type kType, typename Piece, int kPieces>
-__device__ Vector<kType> packed(const Piece (&pieces)[kPieces]) {
-  Packed<Piece, kPieces> vector{};
+// In a loop of integers, which clang would otherwise vectorize. Its loads would then be flat.
+__device__ inline void keep_loop() { asm volatile(""); }
+
+// Loads kCount vectors in pieces. `load(pieces)` gets the next few of each vector: packing waits
+// for the loads, so all of those are started first. Bytes come a word at a time, since sixteen in
+// flight would cost the whole kernel its occupancy.
+template <Type kType, typename Piece, int kCount>
+__device__ void load_in_pieces(Vector<kType>* vectors, const auto& load) {
+  constexpr int kWords = sizeof(Piece) == 1 ? 1 : 4, kPieces = kWords * 4 / sizeof(Piece);
+  struct Words {
+    Packed<Piece, kPieces> rounds[4 / kWords];
+  } words[kCount] = {};
+#pragma unroll 1
+  for (int round = 0; round < 4 / kWords; ++round) {
+    if constexpr (kWords < 4) keep_loop();
+    Piece pieces[kCount][kPieces];
+    load(pieces);
 #pragma unroll
-  for (int i = 0; i < kPieces; ++i) vector.set(i, pieces[i]);
-  return bit_cast<Vector<kType>>(vector);
+    for (int i = 0; i < kCount; ++i) {
+      auto& rounds = words[i].rounds;
+#pragma unroll
+      for (int later = 1; later < 4 / kWords; ++later) rounds[later - 1] = rounds[later];
+      auto& last = rounds[4 / kWords - 1] = {};
+#pragma unroll
+      for (int e = 0; e < kPieces; ++e) last.set(e, pieces[i][e]);
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) vectors[i] = bit_cast<Vector<kType>>(words[i]);
 }
 
 // Bytes that allow no vectors often allow words, as with 24 channels. `sizes` are joined by or.
@@ -183,20 +205,22 @@ class StridedFactor {
     const auto in_pieces = [&]<typename Piece>(Piece) {
       constexpr int kInPiece = sizeof(Piece) / sizeof(Bits<kType>);
       const int64_t step = (is_turned_ ? lines_.stride : depth_.stride) * kInPiece;
-      Piece pieces[Own::kCount][Own::kWidth / kInPiece];
+      int done = 0;
+      load_in_pieces<kType, Piece, Own::kCount>(share.vectors, [&](auto& pieces) {
+        constexpr int kPieces = sizeof(pieces[0]) / sizeof(Piece);
 #pragma unroll
-      for (int i = 0; i < Own::kCount; ++i) {
-        const int line = Own::line(is_turned_, i);
-        int count = is_turned_ ? lines - line : depth_left;
-        if (line >= lines || depth_left <= 0) count = 0;
-        const auto* next = start(line);
+        for (int i = 0; i < Own::kCount; ++i) {
+          const int line = Own::line(is_turned_, i);
+          int count = is_turned_ ? lines - line : depth_left;
+          if (line >= lines || depth_left <= 0) count = 0;
+          const auto* next = start(line) + done * step;
 #pragma unroll
-        for (int e = 0; e < Own::kWidth; e += kInPiece, next += step) {
-          pieces[i][e / kInPiece] = load_or_zero<Piece>(e < count, next);
+          for (int e = 0; e < kPieces; ++e, next += step) {
+            pieces[i][e] = load_or_zero<Piece>((done + e) * kInPiece < count, next);
+          }
         }
-      }
-#pragma unroll
-      for (int i = 0; i < Own::kCount; ++i) share.vectors[i] = packed<kType>(pieces[i]);
+        done += kPieces;
+      });
     };
     has_words_ ? in_pieces(uint32_t{}) : in_pieces(Bits<kType>{});
   }
