@@ -53,10 +53,13 @@ struct ByteProducts {
   static constexpr index_t get_num_of_access() { return 1; }
 
   __device__ __forceinline__ void operator()(auto& sums, const auto& a, const auto& b, auto) const {
-    using Parts = std::array<Part, kKPerThread / sizeof(Part)>;
+    struct Parts {
+      Part parts[kKPerThread / sizeof(Part)];
+    };
     const Parts as = __builtin_bit_cast(Parts, a), bs = __builtin_bit_cast(Parts, b);
 #pragma unroll
-    for (size_t i = 0; i < as.size(); ++i) sums = product(as[i], bs[i], sums);
+    for (index_t i = 0; i < std::ssize(as.parts); ++i)
+      sums = product(as.parts[i], bs.parts[i], sums);
   }
 
  private:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from kernels import quantized_cases as cases
 from kernels.quantized_cases import DENSE, FNUZ, FP8, I8, IN_FP8, SUMS, TO_FP32, conv, transposed
+from runtime.outside import clang_from_conda
 
 from benchmarks.main_loop import loop_instructions
 from ckconv_ort.dispatch import Registry
@@ -275,3 +276,23 @@ def any_valid(count):
 @pytest.mark.parametrize(("case", "config"), [*any_valid(20)])
 def test_any_valid_config_is_right(case, config):
     check(case, config)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("major", "target", "name"),
+    [
+        (19, "gfx942", "fp8_fnuz_3x3"),
+        (19, "gfx1201", "weight_zero_points"),
+        (20, "gfx950", "fp8_3x3"),
+        (23, "gfx950", "fp8_3x3"),
+        (23, "gfx942", "weight_zero_points"),
+        (23, "gfx1100", "stem"),
+        (23, "gfx1201", "fp8_3x3"),
+    ],
+)
+def test_other_clangs_build_them(major, target, name, monkeypatch):
+    monkeypatch.setenv("CKCONV_CLANG", str(clang_from_conda(major)))
+    check(case := PRODUCTS[name], config := usual(case, target))
+    (binary,) = compile_all([schedule_of(case.problem, config.target, config).kernel]).values()
+    assert f"clang version {major}.".encode() in binary.image
