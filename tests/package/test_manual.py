@@ -46,6 +46,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("CKCONV_TUNING_DB", str(tmp_path / "tuning.json"))
     onnx.save(network(), "m.onnx")
     ck.optimize("m.onnx").save("m.ck.onnx")
+    np.savez("sample.npz", x=X)
     shutil.copy(manual.ROOT / "tests/samples/tuning-v1.json", "other-machine.json")
 
 
