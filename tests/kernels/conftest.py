@@ -14,6 +14,7 @@ QUICK = {
     (DType.fp32, False, False, False),
     (DType.bf16, True, True, True),
 }
+QUICK_QUANTIZED = {"3x3", "residual", "stem", "depthwise", "depthwise_odd", "fp8_3x3"}
 
 
 def _mark_on_sim(problem):
@@ -32,12 +33,22 @@ def _mark_on_sim(problem):
     return None if is_quick else pytest.mark.full
 
 
+def _is_heavy_and_quantized(item, parameters):
+    """Each of these products compiles up to three instances."""
+    problem = getattr(parameters.get("quantized"), "problem", None)
+    return (
+        isinstance(problem, ConvProblem) and item.callspec.id.split("-")[-1] not in QUICK_QUANTIZED
+    )
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent != Path(__file__).parent:
             continue
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if parameters.get("device") == "sim" and _is_heavy_and_quantized(item, parameters):
+            item.add_marker(pytest.mark.full)
         problem = getattr(parameters.get("case"), "problem", None)
         if parameters.get("device") != "sim" or not isinstance(problem, ConvProblem):
             continue
