@@ -122,7 +122,7 @@ def _foreign_dtype(value: ir.Value) -> ir.DataType | None:
     if node is not None and node.domain == DOMAIN:
         stated = node.attributes.get_int("out_dtype") or node.attributes.get_int("dtype")
         dtype = ir.DataType(stated or 0)
-    return dtype if dtype in map(ir.DataType, (DType.bf16, *FP8S)) else None
+    return dtype if dtype in [*map(ir.DataType, (DType.bf16, *FP8S))] else None
 
 
 def _is_fork(node: ir.Node) -> bool:
