@@ -24,7 +24,7 @@ from ckconv_ort.ops.declaration import (
     TensorProblem,
     require,
 )
-from ckconv_ort.ops.dtypes import COPIED, FLOATS, QUANTIZED, DType
+from ckconv_ort.ops.dtypes import COPIED, FLOATS, FP8S, QUANTIZED, DType
 from ckconv_ort.ops.windows import to_first_perm, to_last_perm
 
 PadMode = Literal["constant", "reflect", "edge"]
@@ -215,7 +215,12 @@ class ReshapeProblem(TensorProblem):
         return [tuple(math.prod(x) // -math.prod(sizes) if size < 0 else size for size in sizes)]
 
     def fallback(self, opset: int) -> list[Value]:
-        return [node("Reshape", "X", "S")]
+        return [self._reshaped(opset)]
+
+    def _reshaped(self, opset: int, **attributes: int) -> Value:
+        if self.dtype in FP8S and opset < 21:  # There the runtime has no Reshape of fp8.
+            return stored(node("Reshape", node("Cast", "X", to=_FLOAT64), "S", **attributes))
+        return node("Reshape", "X", "S", **attributes)
 
 
 @dataclass(frozen=True)
@@ -224,7 +229,7 @@ class ExactReshapeProblem(ReshapeProblem):
 
     def fallback(self, opset: int) -> list[Value]:
         if opset >= 14:
-            return [node("Reshape", "X", "S", allowzero=1)]
+            return [self._reshaped(opset, allowzero=1)]
         # Without allowzero, a -1 makes the first empty axis, and the others expand from 1.
         is_empty = node("Equal", "S", 0)
         is_first = node("Equal", node("CumSum", node("Cast", is_empty, to=int(DType.int64)), 0), 1)

@@ -58,13 +58,24 @@ def evaluate_quantizing(
             values.append(node(_LOOKUP, x, tables[number][1], dtype=int(DType.uint8)))
         else:
             arguments = [values[n] for n in step.arguments]
+            if number == len(operands) + len(expression) - 1 and _dequantizes(step):
+                arguments[1] = _hidden(arguments[1])
             values.append(_spelled(step, arguments, SPELLINGS if has_fp8 else _BARE))
     return values[-1]
 
 
+def _dequantizes(step: Step) -> bool:
+    return isinstance(step.operator, Quantizing) and not step.operator.quantizes
+
+
+def _hidden(scale: Argument) -> Value:
+    """The runtime carries a constant scale on through moves, and aborts if a subgraph reads one."""
+    return node("SequenceAt", node("SequenceConstruct", scale), 0)
+
+
 def _folded(step: Step, arguments: list[Argument]) -> Value:
     """In ops that the runtime computes as it opens the model, which DequantizeLinear is not."""
-    if isinstance(step.operator, Quantizing) and not step.operator.quantizes:
+    if _dequantizes(step):
         q, scale, zero_point = map(wide, arguments)
         return (q - zero_point) * scale
     return _spelled(step, arguments, SPELLINGS)

@@ -15,6 +15,7 @@ from ckconv_ort.ops import DOMAIN, OPS, base_name
 from ckconv_ort.passes.analysis.nodes import is_idle_accumulator, standard_op, subgraphs
 
 INPUT, OUTPUT = "graph input", "graph output"
+_NOT_FOLDED = "DequantizeLinear", "Random"
 _HOST_INPUTS = {(op.name, i) for op in OPS.values() for i, x in enumerate(op.inputs) if x.on_host}
 
 
@@ -106,7 +107,7 @@ def constant_values(model: ir.Model) -> set[ir.Value]:
     known = weights.difference(model.graph.inputs)  # The caller may override those.
     for node in model.graph.all_nodes():
         op_type, inputs = standard_op(node), [value for value in node.inputs if value]
-        is_foldable = op_type and not op_type.startswith("Random") and not [*subgraphs(node)]
+        is_foldable = op_type and not op_type.startswith(_NOT_FOLDED) and not [*subgraphs(node)]
         reads_fixed_shape = op_type == "Shape" and all(map(_has_fixed_shape, inputs))
         if reads_fixed_shape or (is_foldable and known.issuperset(inputs)):
             known.update(node.outputs)

@@ -231,6 +231,8 @@ class Facts:
         elif node.op_type in ("Conv", "ConvInteger", "ConvTranspose"):
             self._visit_conv(node)
         elif (x := optional_input(node, 0)) is not None:
+            if node.op_type == "QuantizeLinear" and (zero_point := optional_input(node, 2)):
+                self._dtypes[node.outputs[0]] = self.dtype(zero_point)  # Whatever x may be.
             self._infer(node)
             self._correct_image(node, x)
             self._correct_sizes(node, x)
@@ -246,8 +248,9 @@ class Facts:
 
     def _visit_conv(self, node: ir.Node) -> None:
         x, w, y = nodes.required_input(node, 0), nodes.required_input(node, 1), node.outputs[0]
-        dtype = self.dtype(x) or self.dtype(w)
-        self._dtypes[y] = ir.DataType.INT32 if node.op_type == "ConvInteger" else dtype
+        is_integer = node.op_type == "ConvInteger"  # Its factors may differ in type.
+        dtype = self.dtype(x) or (None if is_integer else self.dtype(w))
+        self._dtypes[y] = ir.DataType.INT32 if is_integer else dtype
         weight = static(self.shape(w))
         if weight is None or len(weight) < 3 or 0 in weight:
             return

@@ -5,6 +5,7 @@ import onnx_ir as ir
 
 from ckconv_ort.ops import (
     DOMAIN,
+    FP8S,
     OPS,
     ConvProblem,
     DType,
@@ -36,7 +37,8 @@ class AddFallbackFunctions(ir.passes.InPlacePass):
                 continue  # A newer release wrote it.
             problem = problem_of(node)
             modified |= _add_fallback_attributes(node, problem)
-            if not has_function:
+            # A body that suits fp8 suits every type.
+            if not has_function and (node.op_type not in problems or problem.dtype in FP8S):
                 problems[node.op_type] = problem
         functions = [_function(op_type, problems[op_type], model) for op_type in sorted(problems)]
         called = {n.op_type for function in functions for n in function if n.domain == DOMAIN}

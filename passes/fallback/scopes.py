@@ -11,13 +11,14 @@ import onnx_ir as ir
 from ckconv_ort.ops import DOMAIN, DType
 from ckconv_ort.passes.analysis.facts import Facts
 from ckconv_ort.passes.analysis.nodes import Names, opset, subgraphs
+from ckconv_ort.passes.analysis.quantization import DEQUANTIZE, QUANTIZE
 from ckconv_ort.passes.rewriting.builder import Builder
 
 _INLINED = "_inlfunc_Ck"
 # No value inside one of our functions has another type, even once the runtime has moved its casts.
 _INNER_TYPES = (ir.DataType.DOUBLE, *map(ir.DataType, DType))
 # The runtime never swaps the result of one of these for another value.
-_KEEP_THEIR_NAMES = ("CkReshape", "Constant", "If", "Loop", "Reshape", "Scan")
+_KEEP_THEIR_NAMES = ("CkReshape", "Constant", "If", "Loop", "Reshape", "Scan", QUANTIZE, DEQUANTIZE)
 
 
 def separate_names(model: ir.Model) -> bool:

@@ -1,13 +1,14 @@
 """The pass that brings a QDQ graph into the one form that the rules read."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from ckconv_ort.passes.analysis import nodes
-from ckconv_ort.passes.analysis.attributes import get_int, get_string
+from ckconv_ort.passes.analysis.attributes import get_int, get_ints, get_string
 from ckconv_ort.passes.analysis.facts import Array, Facts
 from ckconv_ort.passes.analysis.nodes import (
     Names,
@@ -28,6 +29,7 @@ from ckconv_ort.passes.analysis.quantization import (
     tensor_parameters,
 )
 from ckconv_ort.passes.analysis.shape_arithmetic import SAME_ELEMENTS
+from ckconv_ort.passes.analysis.sizes import static
 from ckconv_ort.passes.prepare.selection import Accepts, SelectivePass
 from ckconv_ort.passes.rewriting.builder import Builder
 from ckconv_ort.passes.rewriting.editing import (
@@ -59,7 +61,13 @@ class KeepInEightBits(SelectivePass):
             return ir.passes.PassResult(model, modified=False)
         editor = _Editor(model, self.accepts)
         with unlisted_outputs(model):
-            for edit in (editor.fold, editor.make_unsigned, editor.move_bytes, editor.unshare):
+            for edit in (
+                editor.fold_weight,
+                editor.fold_dequantizer,
+                editor.make_unsigned,
+                editor.move_bytes,
+                editor.unshare,
+            ):
                 for node in list(model.graph.all_nodes()):
                     if node.graph is not None and self.accepts(node):
                         with contextlib.suppress(Refusal):
@@ -77,19 +85,26 @@ class _Editor:
         self._accepts = accepts
         self._unsigned: dict[ir.Value, ir.Value] = {}
 
-    def fold(self, node: ir.Node) -> None:
-        if standard_op(node) not in (QUANTIZE, DEQUANTIZE):
-            return
-        x, y = self._facts.tensor(required_input(node, 0)), node.outputs[0]
-        if x is None or not all(map(self._accepts, y.consumers())):
-            return
-        if node.op_type == QUANTIZE:
+    def fold_weight(self, node: ir.Node) -> None:
+        """Quantizes a constant, and transposes or reshapes its bytes."""
+        if standard_op(node) == QUANTIZE and self._is_foldable(node):
             data = _quantized_constant(node, self._facts)
-        elif x.size <= _MOST_WIDENED and not any(is_weight(*use) for use in y.uses()):
-            data = dequantized(node, self._facts)
-        else:
-            return
-        self._replace(y, self._add(node, "Constant", [], {"value": ir.tensor(data)})[0])
+            self._replace(node.outputs[0], self._constant(node, data))
+        elif standard_op(node) in ("Transpose", *SAME_ELEMENTS):
+            source = dequantizer_of(required_input(node, 0))
+            if source is not None and self._accepts(source) and self._is_foldable(source):
+                data, axis = _moved_constant(source, node, self._facts)
+                _require_scales_by_channel(source, node.outputs[0], axis, self._facts)
+                inputs = [self._constant(node, data), *source.inputs[1:]]
+                (real,) = self._add(node, DEQUANTIZE, inputs, {**source.attributes, "axis": axis})
+                self._replace(node.outputs[0], real)
+
+    def fold_dequantizer(self, node: ir.Node) -> None:
+        if standard_op(node) == DEQUANTIZE and self._is_foldable(node):
+            x, y = self._facts.tensor(required_input(node, 0)), node.outputs[0]
+            assert x is not None
+            if x.size <= _MOST_WIDENED and not any(is_weight(*use) for use in y.uses()):
+                self._replace(y, self._constant(node, dequantized(node, self._facts)))
 
     def make_unsigned(self, node: ir.Node) -> None:
         """The matrix units take either, and the runtime's CPU kernels are faster on uint8."""
@@ -116,9 +131,11 @@ class _Editor:
     def unshare(self, node: ir.Node) -> None:
         if standard_op(node) != DEQUANTIZE or self._is_constant(required_input(node, 0)):
             return
-        y = node.outputs[0]
+        y, dtype = node.outputs[0], self._facts.dtype(required_input(node, 0))
+        # The runtime has no Shape of 4 bits, nor of fp8 in an earlier opset.
+        has_shape = dtype in (_FOLDED_TYPES if self._opset >= 21 else (_UINT8, _INT8))
         for reader, place in list(y.uses()):
-            if standard_op(reader) == "Shape":
+            if standard_op(reader) == "Shape" and has_shape:
                 reader.replace_input_with(0, node.inputs[0])
             elif reader.graph is not None and len(y.uses()) > 1:
                 copy = self._add(reader, DEQUANTIZE, node.inputs, dict(node.attributes))[0]
@@ -133,6 +150,10 @@ class _Editor:
 
     def _is_constant(self, value: ir.Value) -> bool:
         return self._facts.tensor(value) is not None
+
+    def _is_foldable(self, node: ir.Node) -> bool:
+        is_wanted = all(map(self._accepts, node.outputs[0].consumers()))
+        return is_wanted and self._is_constant(required_input(node, 0))
 
     def _moved(self, node: ir.Node) -> list[ir.Value]:
         """The inputs among whose elements a node picks, whatever their scale and zero point."""
@@ -204,7 +225,10 @@ class _Editor:
         return scale if self._facts.shape(scale) == () else self._add(node, "Squeeze", [scale])[0]
 
     def _byte(self, place: ir.Node, number: int) -> ir.Value:
-        return self._add(place, "Constant", [], {"value": ir.tensor(np.array(number, np.uint8))})[0]
+        return self._constant(place, np.array(number, np.uint8))
+
+    def _constant(self, place: ir.Node, data: Array) -> ir.Value:
+        return self._add(place, "Constant", [], {"value": ir.tensor(data)})[0]
 
     def _like(self, node: ir.Node, inputs: Sequence[ir.Value | None]) -> Sequence[ir.Value]:
         twin = self._add(node, node.op_type, inputs, dict(node.attributes), len(node.outputs))
@@ -251,3 +275,31 @@ def _quantized_constant(node: ir.Node, facts: Facts) -> Array:
     scale, zero_point = constant_parameters(node, facts)
     steps = x / scale if dtype.is_floating_point() else np.round(x / scale) + zero_point
     return np.asarray(steps.clip(float(dtype.min), float(dtype.max)).astype(dtype.numpy()))
+
+
+def _moved_constant(source: ir.Node, move: ir.Node, facts: Facts) -> tuple[Array, int]:
+    """The bytes of a DequantizeLinear after the move of its result, and the axis of its scales."""
+    q, shape = facts.constant(required_input(source, 0)), static(facts.shape(move.outputs[0]))
+    if q is None or not shape or not q.ndim or get_int(source, "block_size", 0):
+        raise Refusal("it has blocks, or no known shape")
+    has_one_scale = constant_parameters(source, facts)[0].size == 1
+    axis = get_int(source, "axis", 1) % q.ndim
+    if move.op_type == "Transpose":
+        perm = get_ints(move, "perm", tuple(reversed(range(q.ndim))))
+        if sorted(perm) != list(range(q.ndim)):
+            raise Refusal("it is malformed")
+        return np.ascontiguousarray(q.transpose(perm)), perm.index(axis)
+    for place, size in enumerate(shape if math.prod(shape) == q.size else ()):
+        is_kept = size == q.shape[axis] and math.prod(shape[:place]) == math.prod(q.shape[:axis])
+        if is_kept or has_one_scale:
+            return q.reshape(shape), place
+    raise Refusal("the axis of its scales is merged or split")
+
+
+def _require_scales_by_channel(source: ir.Node, w: ir.Value, axis: int, facts: Facts) -> None:
+    """The runtime fuses a product that we leave as if its weight's scales lay along no other."""
+    for reader, place in w.uses() if constant_parameters(source, facts)[0].size > 1 else ():
+        last = len(facts.shape(w) or ()) - 1
+        axes = {"MatMul": last, "Gemm": 1 - get_int(reader, "transB", 0), "ConvTranspose": 1}
+        if is_weight(reader, place) and axis != axes.get(reader.op_type, 0):
+            raise Refusal("its scales would lie along another axis than the result's channels")

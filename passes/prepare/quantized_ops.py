@@ -86,7 +86,12 @@ class _Splitter:
         shape = self.facts.shape(required_input(self.node, place + 1))
         if shape is None or (set(shape) - {1} and (axis is None or len(shape) > 1)):
             raise Refusal("it has no single scale, or one for each channel")
-        if set(shape) <= {1}:
+        zeros = self.facts.shape(zero) if zero else ()
+        if zero and set(shape) <= {1} and (zeros is None or set(zeros) - {1}):
+            if axis is None or zeros is None or len(zeros) > 1:
+                raise Refusal("it has no single zero point, or one for each channel")
+            scale = self.op("Expand", scale, self.op("Shape", zero))
+        elif set(shape) <= {1}:
             scale, zero = self._scalar(scale), zero and self._scalar(zero)
         elif zero is not None and self.facts.shape(zero) != shape:
             zero = self.op("Expand", zero, self.op("Shape", scale))

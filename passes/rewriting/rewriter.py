@@ -101,7 +101,8 @@ class Rewriter:
             raise Refusal(f"the type of {value.name!r} is not known")
         if dtype not in [int(known) for known in among]:
             *others, last = (known.name for known in among)
-            raise Refusal(f"its type is {dtype.name.lower()}, not {', '.join(others)} or {last}")
+            wanted = f"{', '.join(others)} or {last}" if others else last
+            raise Refusal(f"its type is {dtype.name.lower()}, not {wanted}")
         return DType(dtype)
 
     def compute_dtype(self, value: ir.Value) -> DType:

@@ -11,6 +11,7 @@ import pytest
 import ckconv_ort as ck
 from ckconv_ort.runtime.sessions import open_stock, unoptimized
 from support.graphs import noise, op_types, parse, relative_error, rewritten
+from support.levels import same_at_every_level
 
 RANDOM = np.random.default_rng(0)
 FP8S = {"ocp": ml_dtypes.float8_e4m3fn, "fnuz": ml_dtypes.float8_e4m3fnuz}
@@ -44,7 +45,8 @@ def qdq(source, name, result=None):
 
 
 FACTORS = qdq("x", "a") + (
-    "w_d = DequantizeLinear <axis = 0> (w, sw, zw)  b_d = DequantizeLinear <axis = 0> (bias, sbias) "
+    "w_d = DequantizeLinear <axis = 0> (w, sw, zw)  "
+    "b_d = DequantizeLinear <axis = 0> (bias, sbias) "
 )
 CONV = FACTORS + '["conv"] c = Conv <pads = [1, 1, 1, 1]> (x_d, w_d, b_d)  '
 
@@ -126,7 +128,8 @@ def test_a_transposed_convolution_has_its_scales_on_the_second_axis(groups):
     "product",
     [
         "d = DequantizeLinear <axis = 1> (m, sw, zw)  p = MatMul(f, d)",
-        "d = DequantizeLinear <axis = 0> (t, sw, zw)  p = Gemm <transB = 1, alpha = 0.5> (f, d, b_d)",
+        "d = DequantizeLinear <axis = 0> (t, sw, zw)  "
+        "p = Gemm <transB = 1, alpha = 0.5> (f, d, b_d)",
     ],
     ids=["MatMul", "Gemm"],
 )
@@ -197,7 +200,8 @@ def test_excluded_nodes_keep_their_form():
 
 @pytest.mark.parametrize("zeros", [X, {"x": X["x"] * 0}], ids=["noise", "zeros"])
 def test_dynamic_quantization_stays_on_the_device(zeros, device):
-    body = """q, s, z = DynamicQuantizeLinear(x)  i = ConvInteger <pads = [1, 1, 1, 1]> (q, w, z, zw)
+    body = """q, s, z = DynamicQuantizeLinear(x)
+        i = ConvInteger <pads = [1, 1, 1, 1]> (q, w, z, zw)
         f = Cast <to = 1> (i)  both = Mul(s, sb)  m = Mul(f, both)  y = Add(m, shift)"""
     given = parameters(weights=np.uint8, zw=np.uint8(120), shift=noise(16, 1, 1))
     result = check(graph(body, given), device, zeros, 2e-5)
@@ -269,3 +273,68 @@ def test_fp8_may_leave_a_model_whose_opset_cannot_transpose_it():
     check(
         graph(body, parameters(w=integers((16, 16, 3, 3), spread=16).astype(FP8S["ocp"]), **zeros))
     )
+
+
+def test_a_qlinear_conv_with_one_scale_and_a_zero_point_for_each_channel():
+    body = "q = QuantizeLinear(x, sa, za)  c = QLinearConv(q, sa, za, w, sw, zw, sb, zb)  "
+    model = graph(body + "y = DequantizeLinear(c, sb, zb)", parameters(np.uint8, sw=steps(8)))
+    assert kernels(check(model)) == "QuantizedElementwise QuantizedConv"
+
+
+@pytest.mark.parametrize(
+    ("move", "shape", "axis"),
+    [("Transpose(d)", (16, 480), 0), ("Reshape(d, sizes)", (4, 120, 16), -1)],
+    ids=["Transpose", "Reshape"],
+)
+def test_a_weight_that_is_moved_once_dequantized_is_multiplied_in_eight_bits(move, shape, axis):
+    body = CONV + qdq("c", "b") + f"d = DequantizeLinear <axis = {axis}> (m, sw, zw)  t = {move}"
+    given = parameters(m=integers(shape, spread=9), sizes=np.int64([480, 16]))
+    result = check(graph(body + "  f = Flatten(c_d)  y = MatMul(f, t)", given, "float[N,16]"))
+    assert kernels(result) == "QuantizedElementwise QuantizedConv QuantizedGemm"
+
+
+def test_the_report_counts_the_copy_of_a_table_that_the_runtime_dequantizes_in_each_run():
+    body = CONV + "d = DequantizeLinear(table, sa)  g = Gather(d, rows)  y = Mul(c, g)"
+    given = parameters(table=integers((20_000, 5)), rows=np.arange(6))
+    assert check(graph(body, given)).report.copies["Gather"] == 1
+
+
+@pytest.mark.parametrize("exclude", [None, ["last"]])
+@pytest.mark.parametrize("kind", [np.uint8, FP8S["ocp"]])
+def test_branches_read_quantized_and_dequantized_values(kind, exclude):
+    body = CONV + 'q = QuantizeLinear(c, sb, zb)  ["last"] d = DequantizeLinear(q, sb, zb)'
+    body += """y = If(which) <
+        then_branch = one () => (float[N,?,?,?] a) { a = Conv(d, w_d) },
+        else_branch = two () => (float[N,?,?,?] b) {
+            e = DequantizeLinear(q, sb, zb)  b = Conv(e, w_d) }>"""
+    zeros = dict.fromkeys(("za", "zb"), np.zeros((), kind)) | {"zw": np.zeros(16, kind)}
+    given = parameters(w=RANDOM.integers(0, 4, (16, 16, 3, 3)).astype(kind), **zeros)
+    model = graph(body, given, inputs="float[N,16,6,5] x, bool which")
+    feeds = [X | {"which": np.array(which)} for which in (False, True)]
+    same_at_every_level(model, *feeds, exclude=exclude)
+
+
+def test_the_shape_of_dequantized_fp8_in_an_opset_that_has_none_of_fp8():
+    zeros = dict.fromkeys(("za", "zb"), np.zeros((), FP8S["ocp"]))
+    body = qdq("x", "a") + "c = Conv(x_d, v)  " + qdq("c", "b")
+    model = graph(
+        body + "s = Shape(c_d)  y = Expand(c_d, s)", parameters(v=noise(4, 16, 1, 1), **zeros)
+    )
+    check(model, tolerance=2e-5)
+
+
+# Behind this, neither a type nor a shape is known.
+UNKNOWN = "list = SequenceConstruct(c)  u = SequenceAt(list, first)  "
+
+
+def test_the_input_of_a_conv_integer_need_not_have_the_type_of_its_weight():
+    body = CONV + UNKNOWN + "q = QuantizeLinear(u, sa, za)  y = ConvInteger(q, v, za)"
+    given = parameters(first=np.int64(0), v=integers((4, 16, 1, 1), np.uint8))
+    same_at_every_level(graph(body, given, "int32[N,?,?,?]"), X)
+
+
+def test_scales_are_not_moved_to_the_summed_axis_of_a_product_that_stays():
+    body = CONV + UNKNOWN + qdq("u", "b") + "d = DequantizeLinear <axis = 1> (m, s, z)  "
+    weight = {"m": integers((5, 5)), "s": steps(3, 4, 5, 6, 7), "z": np.zeros(5, np.int8)}
+    given = parameters(np.uint8, first=np.int64(0), **weight)
+    same_at_every_level(graph(body + "t = Transpose(d)  y = MatMul(u_d, t)", given), X)

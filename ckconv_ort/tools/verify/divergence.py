@@ -111,9 +111,9 @@ def _pairs(original: ir.Model, optimized: ir.Model, feeds: Feeds, ours: Opener) 
         and source in computed
     ]
     facts = Facts(original)
-    for *_, counterpart in shared:  # A probe has to know of fp8.
+    for _, value, counterpart in shared:  # A probe has to know of fp8.
         if (dtype := facts.dtype(counterpart)) and dtype in map(ir.DataType, FP8S):
-            counterpart.dtype = dtype
+            value.dtype = counterpart.dtype = dtype
     actual = probe(optimized, [value for _, value, _ in shared], feeds, ours)
     return [
         _Pair(node, source, _in_source_layout(node, value, data))
@@ -188,7 +188,9 @@ def _within_a_step(
 
     Its integer kernels saturate on some processors, and it drops a Relu ahead of fp8.
     """
-    quantized = {index for index, pair in enumerate(pairs) if is_quantized(pair.node)}
+    stepped = {pair.source for pair in pairs if is_quantized(pair.node)}
+    # A change of layout gives the same value again.
+    quantized = {index for index, pair in enumerate(pairs) if pair.source in stepped}
     if not quantized:
         return set()
     facts, sources = Facts(original), [pair.source for pair in pairs]
