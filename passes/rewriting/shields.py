@@ -20,7 +20,7 @@ def shield(kept: Iterable[ir.Node], facts: Facts, names: Names, opset: int) -> N
         for value in node.outputs:
             _forget_unproven_sizes(value, facts)
         x = optional_input(node, 0)
-        if x is not None and (_is_misinferred(node, facts) or _is_mistransposed(node)):
+        if x is not None and (_is_misinferred(node, facts) or _is_mistransposed(node, facts)):
             node.replace_input_with(0, _disguised(x, Builder(node, names, opset), facts))
 
 
@@ -70,11 +70,15 @@ def _is_misinferred(node: ir.Node, facts: Facts) -> bool:
     return bool(ceil_mode) and any(end + stride > size for size, end, stride in axes)
 
 
-def _is_mistransposed(node: ir.Node) -> bool:
+def _is_mistransposed(node: ir.Node, facts: Facts) -> bool:
     """The runtime moves a Transpose through a Pad as if that had no `axes`.
 
-    It also moves one through a cubic Resize, whose kernel then refuses to shrink.
+    It also moves one through a cubic Resize, whose kernel then refuses to shrink, and through
+    a QuantizeLinear to fp8, which a Transpose takes only from opset 21.
     """
+    if standard_op(node) == "QuantizeLinear":
+        dtype = facts.dtype(node.outputs[0])
+        return bool(dtype and dtype.is_floating_point() and not facts.is_fixed(node.outputs[0]))
     if standard_op(node) == "Resize":
         return get_string(node, "mode", "") == "cubic"
     return standard_op(node) == "Pad" and optional_input(node, 3) is not None

@@ -338,3 +338,10 @@ def test_scales_are_not_moved_to_the_summed_axis_of_a_product_that_stays():
     weight = {"m": integers((5, 5)), "s": steps(3, 4, 5, 6, 7), "z": np.zeros(5, np.int8)}
     given = parameters(np.uint8, first=np.int64(0), **weight)
     same_at_every_level(graph(body + "t = Transpose(d)  y = MatMul(u_d, t)", given), X)
+
+
+def test_a_relu_ahead_of_a_quantizer_to_fp8_that_stays_is_kept():
+    body = 'c = Conv(x, v)  ["relu"] r = Relu(c)  ["left"] q = QuantizeLinear(r, sb, zb)  '
+    given = parameters(v=np.round(noise(16, 16, 1, 1)), zb=np.zeros((), FP8S["ocp"]))
+    model = graph(body + "y = DequantizeLinear(q, sb, zb)", given)
+    same_at_every_level(model, X, exclude=["relu", "left"])

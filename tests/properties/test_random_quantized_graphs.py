@@ -1,5 +1,7 @@
 """A quantized model is right once optimized, with the library and without."""
 
+import contextlib
+
 import numpy as np
 import onnx
 import pytest
@@ -39,9 +41,11 @@ def check(seed):
     assert exclude or ck.optimize(optimized, dtype).model == optimized
     original, feeds = open_at(model), [grower.feed]
     expected = [original.run(None, grower.feed)]
-    if grower.declared[0] == "N":
-        feeds.append({"x": np.tile(grower.feed["x"].T, 2).T[1:].copy()})
-        expected.append(original.run(None, feeds[1]))
+    for rows in ([1, 0, 1], []) if grower.declared[0] == "N" else ():
+        feed = {"x": grower.feed["x"][rows]}
+        with contextlib.suppress(Exception):  # A step may have mixed the batch with other axes.
+            expected.append(original.run(None, feed))
+            feeds.append(feed)
     for level in LEVELS[0], LEVELS[-1]:
         for device in (None, "cpu") if is_right_at(level, model, feeds[0], expected[0]) else ():
             session = open_at(optimized, level, device, last_alias=16)
