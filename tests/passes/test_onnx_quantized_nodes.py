@@ -70,6 +70,6 @@ def test_each_case(name, are_constant, device):
     is_for_the_host = any(kind in name for kind in ("integer", "blocked", "matmul"))
     assert is_left == (is_for_the_host and not are_constant), str(result.report)
     outputs = ckconv_ort.session(result.model, device).run(None, feed)
-    for actual, wanted in zip(outputs, CASES[name].data_sets[0][1], strict=True):
-        assert actual.shape == (wanted := as_array(wanted)).shape
+    for actual, wanted in zip(outputs, map(as_array, CASES[name].data_sets[0][1]), strict=True):
+        assert actual.shape == wanted.shape
         np.testing.assert_allclose(actual.astype("d"), wanted.astype("d"), CASES[name].rtol, 1e-7)

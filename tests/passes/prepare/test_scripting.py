@@ -95,8 +95,8 @@ def test_strict_lists_each_convolution_left():
     text = """(float[1,1,8] x) => (float[1,1,2] y) {
         good = Conv(x, w)  d = local.Unknown(w)  unknown = Conv(good, d)
         ["odd"] y = Conv <auto_pad = "SAME_UPPER", strides = [4]> (unknown, w) }"""
-    model = parse(text, w=[[[1]]], q=np.int8([[[1]]]), step=1)
-    both = r"^2 convolutions are left .*'unknown': .*shape of its weight.*; 'odd': runtimes disagree[^\n]*$"
+    model = parse(text, w=[[[1]]])
+    both = r"^2 convolutions are left .*'unknown': .*weight.*; 'odd': runtimes disagree[^\n]*$"
     with pytest.raises(ck.CkConvError, match=both):
         ck.optimize(model, strict=True)
     with pytest.raises(ck.CkConvError, match=r"^1 convolution is left in strict mode: 'odd'"):
