@@ -27,16 +27,19 @@ def test_a_record_agrees_with_onnx(dtype):
 @pytest.mark.parametrize("op_type", ops.OPS)
 def test_the_library_gives_the_declared_types_and_shapes(op_type):
     checked = 0
-    for seed in sorted(seeds()[op_type], key=lambda seed: np.prod(seed.inputs[0].shape))[:20]:
+    smallest = sorted(seeds()[op_type], key=lambda seed: np.prod(seed.inputs[0].shape))
+    for seed in smallest[: 5 if "Quantized" in op_type else 20]:  # Each compiles its own kernels.
         problem = ops.decode(op_type, seed.attributes)
         assert [x.type for x in problem.inputs] == [x.type for x in seed.inputs]
-        if any(x.type == ops.DType.bf16 for x in problem.inputs + problem.outputs):
+        if any(x.type in (ops.DType.bf16, *ops.FP8S) for x in problem.inputs + problem.outputs):
             continue  # The runtime can neither take nor give it as an array.
         feed = {
             x.name: np.full(x.shape, x.values or 1, onnx.helper.tensor_dtype_to_np_dtype(x.type))
             for x in seed.inputs
         }
         types = {x.name: x.type for x in seed.inputs}
+        if op_type == "CkQuantizedGemm":  # The type of its result is inferred only with a rank.
+            types["x"] = types["x"], [None] * feed["x"].ndim
         outputs = {f"y{index or ''}": y.type for index, y in enumerate(problem.outputs)}
         graph = model([node(problem, list(feed), "y")], types, outputs)
         graph.graph.node[0].output[:] = outputs
