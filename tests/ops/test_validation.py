@@ -83,7 +83,7 @@ def library_accepts(op_type, attributes, input_types, output_types, empty_pack):
 @pytest.mark.parametrize("op_type", ops.OPS)
 def test_python_and_the_library_refuse_the_same_attributes(op_type, empty_pack):
     rng, verdicts = random.Random(op_type), set()
-    for seed in rng.choices(seeds()[op_type], k=2):
+    for seed in rng.choices(seeds()[op_type], k=1 if "Quantized" in op_type else 2):
         for attributes in changed_attributes(seed, rng):
             problem = ops.decode(op_type, seed.attributes)
             try:

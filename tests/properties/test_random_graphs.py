@@ -83,6 +83,10 @@ def test_on_a_gpu(seed, gpu):
     check(seed, gpu)
 
 
+# They have random graphs of their own, in test_random_quantized_graphs.py.
+QUANTIZED_OPS = {"QuantizeLinear", "DequantizeLinear", "ConvInteger", "MatMulInteger"}
+
+
 def checked_op_types(seed):
     nodes = all_nodes(case_of(seed).model.graph) if levels_that_are_right(seed) else ()
     return {f"{node.domain}.{node.op_type}".lstrip(".") for node in nodes}
@@ -90,6 +94,7 @@ def checked_op_types(seed):
 
 def test_every_op_that_we_take_is_in_graphs_that_are_checked():
     taken = {name for name in RULES if not name.startswith(FUSED)}  # No model has those.
+    taken -= QUANTIZED_OPS
     assert taken - STEPS.keys() == set(), "give each new op a step"
     found = [*filter(None, map(checked_op_types, BRIEF))]
     assert len(found) > 0.8 * len(BRIEF)

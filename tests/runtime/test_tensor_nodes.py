@@ -57,9 +57,10 @@ def test_so_it_does_for_the_ops_that_only_a_gpu_has(op_type, last, tmp_path):
     options.add_session_config_entry("ckconv.pack", str(tmp_path))
     options.register_custom_ops_library(ckconv_ort.get_library_path())
     for alias, reason in [(last, "NOT_IMPLEMENTED"), (last + 1, "not a registered function/op")]:
-        outputs = dict.fromkeys((y.name for y in ops.OPS[op_type].outputs), F32)
+        dtype = F32 if F32 in ops.OPS[op_type].dtypes else ops.DType.uint8
+        outputs = {y.name: dtype if y.type == "dtype" else F32 for y in ops.OPS[op_type].outputs}
         bare = helper.make_node(f"{op_type}_{alias}", ["x", "x"], outputs, domain=ops.DOMAIN)
-        source = model([bare], {"x": F32}, outputs).SerializeToString()
+        source = model([bare], {"x": dtype}, outputs).SerializeToString()
         with pytest.raises(Exception, match=reason):
             onnxruntime.InferenceSession(source, options)
 

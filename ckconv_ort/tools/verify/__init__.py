@@ -17,12 +17,12 @@ from ckconv_ort.runtime import simulator
 from ckconv_ort.runtime.devices import Device
 from ckconv_ort.runtime.library import launch_counts
 from ckconv_ort.runtime.model_problems import our_nodes, problem_of
-from ckconv_ort.runtime.sessions import device_for, open_stock, runtime_errors, session
+from ckconv_ort.runtime.sessions import device_for, runtime_errors, session
 from ckconv_ort.tools.verify.comparison import Channel, is_discrete
 from ckconv_ort.tools.verify.divergence import Layer
 from ckconv_ort.tools.verify.randomness import seeded
 from ckconv_ort.tools.verify.sensitivity import SATURATION_ERROR, Bounds
-from ckconv_ort.tools.verify.steps import is_quantized
+from ckconv_ort.tools.verify.steps import is_quantized, reference_for
 from ckconv_ort.tools.verify.verdict import Finding, Output, Verdict, decide
 
 # Under 2^-14, fp16 rounds in fixed steps of 2^-24, and a sum over many tiny weights gathers them.
@@ -125,7 +125,7 @@ def verify(
         seeded(original, before) as (source, random_ops),
         runtime_errors(f"the stock runtime cannot run the original{made_up}"),
     ):
-        expected = open_stock(source).run(names, feeds)
+        expected = reference_for(before)(source).run(names, feeds)
     with seeded(optimized, after) as (source, _):
         ours = open_ours(source)
         start = _counters(chosen)

@@ -8,12 +8,10 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
-import onnxruntime as ort
 
 from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.model import Feeds
@@ -22,10 +20,16 @@ from ckconv_ort.passes.analysis.facts import Facts
 from ckconv_ort.passes.analysis.nodes import Names, is_convolution, label
 from ckconv_ort.passes.rewriting.rewriter import LAYOUT_KEY, key_for
 from ckconv_ort.runtime.probing import Opener, probe, probing, source_name, take_branches
-from ckconv_ort.runtime.sessions import open_stock, unoptimized
 from ckconv_ort.tools.verify.comparison import Channel, Value, is_blank, relative_error
 from ckconv_ort.tools.verify.sensitivity import Bounds, Suspect, jittered, jitters
-from ckconv_ort.tools.verify.steps import FP8_ARRAYS, is_quantized, is_within_a_step, signed_like
+from ckconv_ort.tools.verify.steps import (
+    FP8_ARRAYS,
+    is_quantized,
+    is_within_a_step,
+    open_as_written,
+    reference_for,
+    signed_like,
+)
 
 
 @dataclass(frozen=True)
@@ -64,10 +68,10 @@ def check_layers(
     original: ir.Model, optimized: ir.Model, feeds: Feeds, ours: Opener, bounds: Bounds
 ) -> LayerCheck:
     """Checks each node that has a counterpart in the original. Both models lose their Ifs."""
-    take_branches(original, feeds, open_stock)
+    take_branches(original, feeds, stock := reference_for(original))
     take_branches(optimized, feeds, ours)
     pairs = _pairs(original, optimized, feeds, ours)
-    expected = probe(original, [pair.source for pair in pairs], feeds, open_stock)
+    expected = probe(original, [pair.source for pair in pairs], feeds, stock)
     pairs = [
         pair._replace(actual=signed_like(pair.actual, reference))
         for pair, reference in zip(pairs, expected, strict=True)
@@ -158,7 +162,7 @@ def _fed_from_outside(model: ir.Model, given: dict[ir.Value, Value]) -> Iterator
 def _first_fault(
     original: ir.Model, pairs: Sequence[_Pair], feeds: Feeds, bounds: Bounds
 ) -> Layer | None:
-    with probing(original, [pair.source for pair in pairs], open_stock) as run:
+    with probing(original, [pair.source for pair in pairs], reference_for(original)) as run:
         expected = run(feeds)
         stepped = _within_a_step(original, pairs, feeds, expected, bounds)
         judged = (
@@ -186,7 +190,7 @@ def _within_a_step(
 ) -> set[int]:
     """The places of the quantized layers that match the runtime, with or without its fusions.
 
-    Its integer kernels saturate on some processors, and it drops a Relu ahead of fp8.
+    Its integer kernels saturate on some processors.
     """
     stepped = {pair.source for pair in pairs if is_quantized(pair.node)}
     # A change of layout gives the same value again.
@@ -204,8 +208,7 @@ def _within_a_step(
 
     if (found := matching(expected)) == quantized:
         return found
-    as_written = partial(open_stock, options=unoptimized(ort.SessionOptions()))
-    return found | matching(probe(original, sources, feeds, as_written))
+    return found | matching(probe(original, sources, feeds, open_as_written))
 
 
 def _as_floats(value: Value) -> Value:

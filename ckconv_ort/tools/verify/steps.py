@@ -1,14 +1,19 @@
 """Compares the values of a quantized model, which a last bit may move by a whole step."""
 
 import contextlib
+from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
+import onnxruntime as ort
 
+from ckconv_ort.model import ModelSource
+from ckconv_ort.model.tensors import slots
 from ckconv_ort.ops import DOMAIN, FP8S
 from ckconv_ort.passes.analysis.facts import Array, Facts
 from ckconv_ort.passes.analysis.nodes import Refusal
 from ckconv_ort.passes.analysis.quantization import dequantizer_of, tensor_parameters
+from ckconv_ort.runtime.sessions import open_stock, unoptimized
 from ckconv_ort.tools.verify.comparison import Value
 
 FP8_ARRAYS = [ir.DataType(dtype).numpy() for dtype in FP8S]
@@ -19,6 +24,16 @@ _FP8_STEP, _LEAST_FP8_STEP = 2**-3, 2**-9
 
 def is_quantized(node: ir.Node) -> bool:
     return node.domain == DOMAIN and node.op_type.startswith("CkQuantized")
+
+
+def open_as_written(model: ModelSource) -> ort.InferenceSession:
+    return open_stock(model, unoptimized(ort.SessionOptions()))
+
+
+def reference_for(original: ir.Model) -> Callable[[ModelSource], ort.InferenceSession]:
+    """The runtime's fusions take fp8 for integers, and then fail or drop a Relu."""
+    has_fp8 = any(slot.tensor.dtype in map(ir.DataType, FP8S) for slot in slots(original))
+    return open_as_written if has_fp8 else open_stock
 
 
 def signed_like(actual: Value, expected: Value) -> Value:
