@@ -56,10 +56,10 @@ def evaluate_quantizing(
         elif step.operator is Quantizing.quantize_uint8 and number in tables and source is not None:
             x = node("Cast", values[source], to=int(DType.uint8))
             values.append(node(_LOOKUP, x, tables[number][1], dtype=int(DType.uint8)))
+        elif number == len(operands) + len(expression) - 1 and _dequantizes(step):
+            values.append(_dequantized_for_others(step, *(values[n] for n in step.arguments)))
         else:
             arguments = [values[n] for n in step.arguments]
-            if number == len(operands) + len(expression) - 1 and _dequantizes(step):
-                arguments[1] = _hidden(arguments[1])
             values.append(_spelled(step, arguments, SPELLINGS if has_fp8 else _BARE))
     return values[-1]
 
@@ -68,9 +68,14 @@ def _dequantizes(step: Step) -> bool:
     return isinstance(step.operator, Quantizing) and not step.operator.quantizes
 
 
-def _hidden(scale: Argument) -> Value:
-    """The runtime carries a constant scale on through moves, and aborts if a subgraph reads one."""
-    return node("SequenceAt", node("SequenceConstruct", scale), 0)
+def _dequantized_for_others(step: Step, q: Argument, scale: Argument, zero: Argument) -> Value:
+    """It ends in a Mul that the runtime cannot drop, even by 1.
+
+    The runtime rewrites the readers of a DequantizeLinear, and may crash on a subgraph or a Where.
+    """
+    return _spelled(step, [q, 1.0, zero], _BARE) * node(
+        "SequenceAt", node("SequenceConstruct", scalar(scale)), 0
+    )
 
 
 def _folded(step: Step, arguments: list[Argument]) -> Value:

@@ -345,3 +345,10 @@ def test_a_relu_ahead_of_a_quantizer_to_fp8_that_stays_is_kept():
     given = parameters(v=np.round(noise(16, 16, 1, 1)), zb=np.zeros((), FP8S["ocp"]))
     model = graph(body + "y = DequantizeLinear(q, sb, zb)", given)
     same_at_every_level(model, X, exclude=["relu", "left"])
+
+
+def test_floats_may_follow_without_the_library():
+    body = CONV + qdq("c", "b") + "y = Softmax <axis = 1> (c_d)"
+    model = graph(body, parameters(np.uint8))
+    (actual,), (expected,) = (open_stock(m).run(None, X) for m in (rewritten(model).model, model))
+    assert relative_error(actual, expected) < 2e-5

@@ -61,3 +61,10 @@ except Exception as error:
 """
     build = outside.runtime_build(*requirements)
     assert message in outside.run(sys.executable, "-c", script, PYTHONPATH=build)
+
+
+@pytest.mark.parametrize("version", ["1.19.2", "1.24.2"])
+def test_the_fallbacks_of_quantized_ops(version):
+    build = outside.runtime_build(f"onnxruntime=={version}")
+    graphs = HERE.parent / "passes/test_quantized_graphs.py"
+    outside.run_tests(f"{graphs}::test_floats_may_follow_without_the_library", PYTHONPATH=build)
