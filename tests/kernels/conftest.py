@@ -14,6 +14,10 @@ QUICK = {
     (DType.fp32, False, False, False),
     (DType.bf16, True, True, True),
 }
+HEAVY_QUANTIZED = (
+    "test_weights_may_change_between_runs",
+    "test_a_product_reads_every_fp8_number",
+)
 QUICK_QUANTIZED = {"3x3", "residual", "stem", "depthwise", "depthwise_odd", "fp8_3x3"}
 
 
@@ -35,6 +39,8 @@ def _mark_on_sim(problem):
 
 def _is_heavy_and_quantized(item, parameters):
     """Each of these products compiles up to three instances."""
+    if item.originalname in HEAVY_QUANTIZED:
+        return True
     problem = getattr(parameters.get("quantized"), "problem", None)
     return (
         isinstance(problem, ConvProblem) and item.callspec.id.split("-")[-1] not in QUICK_QUANTIZED

@@ -46,7 +46,7 @@ def test_each_form(tiny, form, device, tmp_path):
         assert verification.launches["ck_tile"] >= 7
 
 
-@pytest.mark.parametrize("target", ["gfx1100", "gfx1030"])
+@pytest.mark.parametrize("target", [pytest.param("gfx1100", marks=pytest.mark.full), "gfx1030"])
 def test_the_base_kernels_run_it(tiny, target, tmp_path, monkeypatch):
     monkeypatch.setenv("CKCONV_KERNELS", "base")
     assert not check(tiny, TINY, "qoperator", f"sim:{target}", tmp_path, 6).launches["triton"]

@@ -80,10 +80,16 @@ def library_accepts(op_type, attributes, input_types, output_types, empty_pack):
     return True
 
 
-@pytest.mark.parametrize("op_type", ops.OPS)
+def marked(op):
+    """Each of its hundreds of nodes opens a session, which on the simulator is slow."""
+    is_quick = op.has_cpu_kernel or op.name in ("CkExpand", "CkQuantizedElementwise")
+    return pytest.param(op.name, marks=[pytest.mark.full] * (not is_quick))
+
+
+@pytest.mark.parametrize("op_type", [*map(marked, ops.OPS.values())])
 def test_python_and_the_library_refuse_the_same_attributes(op_type, empty_pack):
     rng, verdicts = random.Random(op_type), set()
-    for seed in rng.choices(seeds()[op_type], k=1 if "Quantized" in op_type else 2):
+    for seed in rng.choices(seeds()[op_type], k=2):
         for attributes in changed_attributes(seed, rng):
             problem = ops.decode(op_type, seed.attributes)
             try:
