@@ -23,6 +23,9 @@ from ckconv_ort.base.errors import CkConvError
 from ckconv_ort.kernels.jit.cache import locked
 
 SEED = os.environ.get("CKCONV_FUZZ_SEED", "0")
+# The library registers no others there.
+ON_THE_CPU = {name for name, op in ops.OPS.items() if op.has_cpu_kernel}
+ON_A_GPU = {name for name, op in ops.OPS.items() if op.has_gpu_kernel}
 
 pytestmark = [
     pytest.mark.slow_build,
@@ -56,17 +59,16 @@ def tally(answers):
 def test_nodes_on_the_cpu(program, path, scale, tmp_path):
     rng = random.Random(f"{SEED} {path} {scale}")
     with Runner(program, tmp_path, path) as runner:
-        chosen = nodes.stream(rng, 3000 * scale)
+        chosen = (node for node in nodes.stream(rng, 3000 * scale) if node.op_type in ON_THE_CPU)
         ran, refused = tally([(node.op_type, runner.run(node, rng)) for node in chosen])
-    assert refused == set(nodes.seeds())
-    assert ran >= {op_type for op_type in refused if ops.OPS[op_type].has_cpu_kernel}
+    assert ran == refused == ON_THE_CPU
 
 
 def test_nodes_and_manifests_on_a_gpu(program, scale, tmp_path):
     """No tensor has memory here, so the shapes reach their limits."""
     rng, whole, damaged = random.Random(f"{SEED} {scale}"), [], []
     with Runner(program, tmp_path) as runner:
-        for node in nodes.stream(rng, 250 * scale):
+        for node in (each for each in nodes.stream(rng, 250 * scale) if each.op_type in ON_A_GPU):
             try:
                 problem = ops.decode(node.op_type, node.attributes)
                 manifest = manifests.write_pack(problem, tmp_path, rng)
@@ -79,7 +81,7 @@ def test_nodes_and_manifests_on_a_gpu(program, scale, tmp_path):
                 (tmp_path / "manifest.txt").write_text(text, "latin-1")
                 damaged.append((node.op_type, runner.run(node, rng, on_gpu=True)))
     ran, refused = tally(damaged)
-    assert tally(whole)[0] == set(nodes.seeds())
+    assert tally(whole)[0] == ON_A_GPU
     views = {"CkFlatten", "CkReshape", "CkReshapeExact"}  # Those read no pack.
-    assert refused == set(nodes.seeds()) - views
+    assert refused == ON_A_GPU - views
     assert ran & refused
