@@ -151,7 +151,7 @@ class QuantizedConvProblem(ConvProblem):
             parameters = (operands[index - 1] for index in expression[0].arguments[1:])
             first_step = self._factors.requantized(*parameters)
         elif self.fallback_product in (FallbackProduct.floats, FallbackProduct.ck_conv):
-            total = self._factors.in_floats(by_our_op=bool(self.fallback_product))
+            total = self._factors.in_floats(self.fallback_product is FallbackProduct.ck_conv)
         else:
             total = self._factors.summed()
             if self.fallback_product is FallbackProduct.integers:

@@ -206,6 +206,11 @@ def open_stock(
     return open_session(model, options or ort.SessionOptions(), [providers.CPU_PROVIDER])
 
 
+def open_as_written(model: ModelSource) -> ort.InferenceSession:
+    """As `open_stock`, with the runtime's graph optimizations off."""
+    return open_stock(model, unoptimized(ort.SessionOptions()))
+
+
 def timing_options(threads: int) -> ort.SessionOptions:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads

@@ -171,7 +171,7 @@ class QuantizedFuser:
             result = rewriter.add(typed, inputs, layout.arrange(shape), head)
             if stored is DType.int32 and problem.window.rank:  # Only the host reads integers.
                 perm = to_first_perm(problem.window.rank)
-                result = rewriter.standard("Transpose", [result], stored, shape, perm=perm)
+                result = rewriter.standard("Transpose", result, stored, shape, perm=perm)
             return result
 
         read = (

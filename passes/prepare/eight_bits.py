@@ -169,6 +169,7 @@ class _Editor:
                 fill = optional_input(node, 2)
                 data = self._facts.constant(fill) if fill else np.zeros(1)
                 is_move = data is not None and not data.any()
+                # A Pad of int8 fills with 0, which as uint8 would have to be 128.
                 is_move &= self._facts.dtype(required_input(node, 0)) != _INT8
             case op_type:
                 is_move = op_type in _MOVES

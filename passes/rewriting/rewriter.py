@@ -162,20 +162,26 @@ class Rewriter:
         """A standard Cast."""
         if source is target:
             return value
-        cast = ir.node("Cast", [value], {"to": int(target)})
-        cast.name = self.names.fresh(f"{value.name}.to_{target.name}")
-        return self._insert(cast, [target], [self.facts.shape(value)])[0]
+        name, shape = f"{value.name}.to_{target.name}", self.facts.shape(value)
+        return self.standard("Cast", value, target, shape, name, to=int(target))
 
     def standard(
-        self, op_type: str, inputs: list[ir.Value], dtype: DType, shape: Shape, **attributes: Dims
+        self,
+        op_type: str,
+        x: ir.Value,
+        dtype: DType,
+        shape: Shape | None,
+        name: str | None = None,
+        **attributes: int | Dims,
     ) -> ir.Value:
-        node = ir.node(op_type, inputs, attributes)
-        node.name = self.names.fresh(f"{inputs[0].name}.{op_type}")
+        """Adds a node of ONNX's own domain, whose result has `dtype` and `shape`."""
+        node = ir.node(op_type, [x], attributes)
+        node.name = self.names.fresh(name or f"{x.name}.{op_type}")
         return self._insert(node, [dtype], [shape])[0]
 
     def copy(self, x: ir.Value, shape: Shape, source: DType, dtype: DType, name: Name) -> ir.Value:
         if dtype is DType.int32:  # Only the host reads integers.
-            return self.standard("Identity", [x], dtype, shape)
+            return self.standard("Identity", x, dtype, shape)
         if not shape:  # Only a view takes a scalar.
             vector = self.reshape(x, (), (1,), source, f"{x.name}.vector")
             vector = self.copy(vector, (1,), source, dtype, name)
@@ -356,9 +362,8 @@ class Rewriter:
         """With standard nodes, which the runtime folds too."""
         shape = self.shape(value)
         if (perm := layout.perm(len(shape))) != Layout.same.perm(len(shape)):
-            move = ir.node("Transpose", [value], {"perm": perm})
-            move.name = self.names.fresh(f"{value.name}.to_last")
-            (value,) = self._insert(move, [DType.fp32], [layout.arrange(shape)])
+            moved, name = layout.arrange(shape), f"{value.name}.to_last"
+            value = self.standard("Transpose", value, DType.fp32, moved, name, perm=perm)
         return self.cast(value, DType.fp32, dtype)
 
     def _insert(

@@ -9,7 +9,7 @@ import onnxruntime as ort
 import pytest
 
 import ckconv_ort as ck
-from ckconv_ort.runtime.sessions import open_stock, unoptimized
+from ckconv_ort.runtime.sessions import open_as_written, open_stock
 from support.graphs import noise, op_types, parse, relative_error, rewritten
 from support.levels import same_at_every_level
 
@@ -60,7 +60,7 @@ def check(model, device="cpu", feed=X, tolerance=0, dtype=None):
     """Against the runtime without its fusions, which follows ONNX to the letter."""
     result = rewritten(model, dtype)
     assert all(fate.replaced for fate in result.report.convolutions), str(result.report)
-    (expected,) = open_stock(model, unoptimized(ort.SessionOptions())).run(None, feed)
+    (expected,) = open_as_written(model).run(None, feed)
     assert len(np.unique(expected)) > 8
     (actual,) = ck.session(result.model, device).run(None, feed)
     assert relative_error(actual, expected) <= tolerance

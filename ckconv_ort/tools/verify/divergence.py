@@ -20,13 +20,13 @@ from ckconv_ort.passes.analysis.facts import Facts
 from ckconv_ort.passes.analysis.nodes import Names, is_convolution, label
 from ckconv_ort.passes.rewriting.rewriter import LAYOUT_KEY, key_for
 from ckconv_ort.runtime.probing import Opener, probe, probing, source_name, take_branches
+from ckconv_ort.runtime.sessions import open_as_written
 from ckconv_ort.tools.verify.comparison import Channel, Value, is_blank, relative_error
 from ckconv_ort.tools.verify.sensitivity import Bounds, Suspect, jittered, jitters
 from ckconv_ort.tools.verify.steps import (
     FP8_ARRAYS,
     is_quantized,
     is_within_a_step,
-    open_as_written,
     reference_for,
     signed_like,
 )

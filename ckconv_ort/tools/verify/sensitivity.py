@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-import onnxruntime as ort
 from numpy.typing import NDArray
 
 from ckconv_ort.model import Feeds
 from ckconv_ort.model.tensors import slots
 from ckconv_ort.passes.analysis.nodes import standard_op
 from ckconv_ort.runtime.probing import probe
-from ckconv_ort.runtime.sessions import open_stock, unoptimized
+from ckconv_ort.runtime.sessions import open_as_written, open_stock
 from ckconv_ort.tools.verify.comparison import Channel, Value, difference, is_discrete, is_float
 
 Jitter = Callable[[NDArray[Any]], NDArray[Any]]
@@ -93,8 +92,7 @@ def control_runs(
     model: ir.Model, values: Sequence[ir.Value], feeds: Feeds, tolerance: float
 ) -> Iterator[list[Value]]:
     """`values` with the runtime's optimizations off, then with inputs and weights jittered."""
-    options = unoptimized(ort.SessionOptions())
-    yield probe(model, values, feeds, partial(open_stock, options=options))
+    yield probe(model, values, feeds, open_as_written)
     weights = [slot for slot in slots(model) if slot.tensor.dtype.is_floating_point()]
     for jitter in jitters(tolerance):
         for slot in weights:

@@ -13,7 +13,7 @@ from ckconv_ort.ops import DOMAIN, FP8S
 from ckconv_ort.passes.analysis.facts import Array, Facts
 from ckconv_ort.passes.analysis.nodes import Refusal
 from ckconv_ort.passes.analysis.quantization import dequantizer_of, tensor_parameters
-from ckconv_ort.runtime.sessions import open_stock, unoptimized
+from ckconv_ort.runtime.sessions import open_as_written, open_stock
 from ckconv_ort.tools.verify.comparison import Value
 
 FP8_ARRAYS = [ir.DataType(dtype).numpy() for dtype in FP8S]
@@ -24,10 +24,6 @@ _FP8_STEP, _LEAST_FP8_STEP = 2**-3, 2**-9
 
 def is_quantized(node: ir.Node) -> bool:
     return node.domain == DOMAIN and node.op_type.startswith("CkQuantized")
-
-
-def open_as_written(model: ModelSource) -> ort.InferenceSession:
-    return open_stock(model, unoptimized(ort.SessionOptions()))
 
 
 def reference_for(original: ir.Model) -> Callable[[ModelSource], ort.InferenceSession]:
